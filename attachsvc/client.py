@@ -1,0 +1,314 @@
+"""The Python client, which the command line and the agent use too."""
+
+import re
+import ssl
+import time
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Self, TypeVar
+from uuid import UUID
+
+import httpx2
+from pydantic import BaseModel, ValidationError
+
+from attachsvc import wire
+from attachsvc.core.errors import Code, Error, quoted
+from attachsvc.core.ids import parse_instance_id, parse_volume_id
+
+M = TypeVar("M", bound=BaseModel)
+_REPLY_MARGIN = 30  # seconds that the service may take beyond `wait`
+
+
+class Client:
+    """Every method raises `Error`; a service that cannot be reached is `unavailable`.
+
+    Methods that take `wait` hold on for that many seconds, and then return the attachment as it
+    stands. Check `finished`, or pass it to `follow`. `token` may be a function, which is asked
+    before each request. A client can be shared between threads.
+    """
+
+    def __init__(
+        self,
+        url: str = "http://127.0.0.1:8470",
+        *,
+        token: str | Callable[[], str | None] | None = None,
+        ca_file: str | Path | None = None,
+    ) -> None:
+        self._url = _checked_url(url)
+        self._token = token if callable(token) else lambda: token
+        # Loading the system's CA bundle costs time and memory that plain HTTP has no use for.
+        verify = _tls_context(ca_file) if self._url.scheme == "https" else False
+        self._http = httpx2.Client(base_url=self._url, verify=verify, trust_env=False)
+
+    def close(self) -> None:
+        self._http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def attach(
+        self,
+        volume: str,
+        instance: str,
+        *,
+        device: str | None = None,
+        takeover: bool = False,
+        shared: bool = False,
+        restore: bool = False,
+        wait: float = wire.DEFAULT_WAIT,
+    ) -> wire.Attachment:
+        body = {"device": device, "takeover": takeover, "shared": shared, "restore": restore}
+        return self._call(wire.Attachment, "PUT", _pair(volume, instance), body, wait=wait)
+
+    def detach(
+        self,
+        volume: str,
+        instance: str,
+        *,
+        generation: str | None = None,
+        ignore_mounted: bool = False,
+        force: bool = False,
+        reason: str | None = None,
+        wait: float = wire.DEFAULT_WAIT,
+    ) -> wire.Attachment:
+        return self._call(
+            wire.Attachment,
+            "DELETE",
+            _pair(volume, instance),
+            generation=generation,
+            ignore_mounted=ignore_mounted or None,
+            force=force or None,
+            reason=reason,
+            wait=wait,
+        )
+
+    def attachment(self, volume: str, instance: str, *, wait: float = 0) -> wire.Attachment:
+        """The attachment in any state. A failure is in its `error`, and is not raised."""
+        return self._call(wire.Attachment, "GET", _pair(volume, instance), wait=wait)
+
+    def follow(self, attachment: wire.Attachment, *, timeout: float) -> wire.Attachment:
+        """Wait for an unfinished attachment. Raises if it fails, or ends the other way round."""
+        deadline, latest = time.monotonic() + timeout, attachment
+        while not latest.finished and (left := deadline - time.monotonic()) > 0:
+            wait = min(left, wire.DEFAULT_WAIT)
+            latest = self.attachment(latest.volume_id, latest.instance_id, wait=wait)
+        if latest.error:
+            raise _error_of(latest.error)
+        if (latest.state if latest.finished else latest.desired) != attachment.desired:
+            detail = f"{latest.volume_id} is now {latest.state}: someone asked for the opposite"
+            raise Error(Code.SUPERSEDED, detail)
+        return latest
+
+    def claim(
+        self,
+        name: str,
+        instance: str,
+        tags: dict[str, str],
+        *,
+        takeover: bool = False,
+        unique: bool = False,
+        wait: float = wire.DEFAULT_WAIT,
+    ) -> wire.Attachment:
+        body = {"tags": tags, "takeover": takeover, "unique": unique}
+        return self._call(wire.Attachment, "PUT", _claim(name, instance), body, wait=wait)
+
+    def claimed(self, name: str, instance: str, *, wait: float = 0) -> wire.Attachment:
+        return self._call(wire.Attachment, "GET", _claim(name, instance), wait=wait)
+
+    def release(
+        self, name: str, instance: str, *, wait: float = wire.DEFAULT_WAIT
+    ) -> wire.Attachment:
+        """End a claim by detaching its volume."""
+        return self._call(wire.Attachment, "DELETE", _claim(name, instance), wait=wait)
+
+    def mapping(self, instance: str, *, fresh: bool = False) -> wire.Mapping:
+        path = f"{_instance(instance)}/devices"
+        return self._call(wire.Mapping, "GET", path, fresh=fresh or None)
+
+    def volume(self, volume: str) -> wire.Volume:
+        return self._call(wire.Volume, "GET", f"/v1/volumes/{parse_volume_id(volume)}")
+
+    def explain(self, volume: str) -> wire.Explanation:
+        path = f"/v1/volumes/{parse_volume_id(volume)}/explanation"
+        return self._call(wire.Explanation, "GET", path)
+
+    def instances(self, *, search: str | None = None) -> Iterator[wire.Mapping]:
+        return self._items(wire.Page[wire.Mapping], "/v1/instances", search=search)
+
+    def attachments(self, *, state: str | None = None) -> Iterator[wire.Attachment]:
+        return self._items(wire.Page[wire.Attachment], "/v1/attachments", state=state)
+
+    def events(
+        self,
+        *,
+        volume: str | None = None,
+        instance: str | None = None,
+        since: datetime | None = None,
+        after: int | None = None,
+        newest_first: bool = False,
+        wait: float = 0,
+    ) -> Iterator[wire.Event]:
+        """`after` is an event's id. `wait` holds on until there is at least one event."""
+        return self._items(
+            wire.Page[wire.Event],
+            "/v1/events",
+            volume_id=volume and parse_volume_id(volume),
+            instance_id=instance and parse_instance_id(instance),
+            since=since and since.isoformat(),
+            cursor=after,
+            newest_first=newest_first or None,
+            wait=wait,
+        )
+
+    def reconcile(self, instance: str | None = None) -> wire.Reconciliation:
+        instance_id = instance and parse_instance_id(instance)
+        return self._call(wire.Reconciliation, "POST", "/v1/reconcile", instance_id=instance_id)
+
+    def status(self) -> wire.Status:
+        return self._call(wire.Status, "GET", "/v1/status")
+
+    def quarantine(self, instance: str | None = None) -> Iterator[wire.QuarantinedLetter]:
+        instance_id = instance and parse_instance_id(instance)
+        page = wire.Page[wire.QuarantinedLetter]
+        return self._items(page, "/v1/quarantine", instance_id=instance_id)
+
+    def clear_quarantine(
+        self, instance: str, letter: str | None = None
+    ) -> list[wire.QuarantinedLetter]:
+        """Returns the letters that were cleared: the one named, or all."""
+        page, path = wire.Page[wire.QuarantinedLetter], f"{_instance(instance)}/quarantine"
+        return self._call(page, "DELETE", path, letter=letter).items
+
+    def pause(self, reason: str = "") -> wire.Pause:
+        return self._call(wire.Pause, "PUT", "/v1/pause", {"reason": reason})
+
+    def resume(self) -> wire.Pause:
+        return self._call(wire.Pause, "DELETE", "/v1/pause")
+
+    def report(
+        self,
+        instance: str,
+        mounted: list[str],
+        *,
+        revision: int | None = None,
+        filesystems: list[str] | None = None,
+    ) -> wire.ReportReply:
+        """On `revision_mismatch`, read the revision from `last_report` and report again."""
+        body = {"mounted": mounted, "revision": revision, "filesystems": filesystems or []}
+        return self._call(wire.ReportReply, "PUT", f"{_instance(instance)}/report", body)
+
+    def last_report(self, instance: str) -> wire.Report:
+        """Before the first report this is an empty one of revision 0."""
+        return self._call(wire.Report, "GET", f"{_instance(instance)}/report")
+
+    def grant_format(
+        self, volume: str, instance: str, uuid: UUID | None = None, *, approve: bool = False
+    ) -> wire.FormatGrant:
+        body = {"uuid": uuid and str(uuid), "approve": approve}
+        return self._call(wire.FormatGrant, "PUT", f"{_pair(volume, instance)}/format", body)
+
+    def login(
+        self, *, credential: str, date: str, session_token: str, signature: str
+    ) -> wire.Login:
+        """Trade the parts of a signed STS GetCallerIdentity for an agent token."""
+        body = {
+            "credential": credential,
+            "date": date,
+            "session_token": session_token,
+            "signature": signature,
+        }
+        return self._send(wire.Login, "POST", "/v1/login", body, {}, token=None)
+
+    def _items(self, page: type[wire.Page[M]], path: str, **query: Any) -> Iterator[M]:
+        while True:
+            reply = self._call(page, "GET", path, **query)
+            yield from reply.items
+            if reply.next is None:
+                return
+            query |= {"cursor": reply.next, "wait": None}
+
+    def _call(self, model: type[M], method: str, path: str, body: Any = None, **query: Any) -> M:
+        given = {key: value for key, value in query.items() if value is not None}
+        return self._send(model, method, path, body, given, self._token())
+
+    def _send(
+        self,
+        model: type[M],
+        method: str,
+        path: str,
+        body: Any,
+        query: dict[str, Any],
+        token: str | None,
+    ) -> M:
+        timeout = httpx2.Timeout(query.get("wait", 0) + _REPLY_MARGIN, connect=5)
+        try:
+            response = self._http.request(
+                method, path, json=body, params=query, headers=_headers(token), timeout=timeout
+            )
+        except httpx2.HTTPError as error:
+            cause = str(error) or type(error).__name__
+            raise Error(Code.UNAVAILABLE, f"no answer from {self._url}: {cause}") from error
+        try:
+            if response.is_success:
+                return model.model_validate_json(response.content)
+            problem = wire.Problem.model_validate_json(response.content)
+        except ValidationError:
+            detail = f"{self._url} answered HTTP {response.status_code}, but not as attachsvc does"
+            raise Error(Code.UNAVAILABLE, detail) from None
+        raise _error_of(problem, response.headers.get("Retry-After", ""))
+
+
+def _checked_url(text: str) -> httpx2.URL:
+    try:
+        url = httpx2.URL(text.strip())
+    except httpx2.InvalidURL:
+        url = httpx2.URL()
+    if url.scheme not in ("http", "https") or not url.host or url.userinfo:
+        detail = "the service's url must look like https://HOST:PORT, with no user or password"
+        raise Error(Code.INVALID_REQUEST, detail)
+    return url
+
+
+def _tls_context(ca_file: str | Path | None) -> ssl.SSLContext:
+    try:
+        return ssl.create_default_context(cafile=ca_file)
+    except OSError as error:
+        detail = f"cannot use ca_file {quoted(str(ca_file))}: {error.strerror}"
+        raise Error(Code.INVALID_REQUEST, detail) from None
+
+
+def _headers(token: str | None) -> dict[str, str]:
+    if token and not (token.isascii() and token.isprintable() and " " not in token):
+        raise Error(Code.UNAUTHENTICATED, "the token holds spaces or other stray characters")
+    return {"Authorization": f"Bearer {token}"} if token else {}
+
+
+def _error_of(problem: wire.Problem, retry_after: str = "") -> Error:
+    return Error(
+        problem.code,
+        problem.detail,
+        holder=problem.holder,
+        aws_code=problem.aws_code,
+        aws_request_id=problem.aws_request_id,
+        retryable=problem.retryable,
+        retry_after=float(retry_after) if retry_after.isdecimal() else None,
+    )
+
+
+def _instance(instance: str) -> str:
+    return f"/v1/instances/{parse_instance_id(instance)}"
+
+
+def _pair(volume: str, instance: str) -> str:
+    return f"{_instance(instance)}/attachments/{parse_volume_id(volume)}"
+
+
+def _claim(name: str, instance: str) -> str:
+    if not re.fullmatch(wire.CLAIM_NAME, name):
+        detail = f"{quoted(name)} is not a claim name: use letters, digits, '.', '_' and '-'"
+        raise Error(Code.INVALID_REQUEST, detail)
+    return f"{_instance(instance)}/claims/{name}"

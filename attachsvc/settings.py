@@ -1,0 +1,272 @@
+"""Settings: each is a flag, an ATTACHSVC_* variable and a key in a TOML file, in that order."""
+
+import difflib
+import ipaddress
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    SecretStr,
+    ValidationError,
+    model_validator,
+)
+from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
+
+from attachsvc.core.errors import SetupError, quoted
+from attachsvc.core.letters import letter_of
+
+_SECONDS_PER = {"": 1, "ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+
+
+def parse_duration(value: object) -> object:
+    """Seconds from `90`, `90s`, `2m`, `1h` or `30d`."""
+    if isinstance(value, bool):
+        raise ValueError("expected seconds, or a duration such as 90s or 2m")
+    if not isinstance(value, str):
+        return value
+    match = re.fullmatch(r"(\d+\.?\d*|\.\d+) *(ms|s|m|min|h|d|)", value.strip().lower())
+    if not match:
+        raise ValueError(f"{quoted(value)} is neither seconds nor a duration such as 90s or 2m")
+    return float(match[1]) * _SECONDS_PER[match[2]]
+
+
+def _split_list(value: object) -> object:
+    if isinstance(value, str):
+        return [each.strip() for each in value.split(",") if each.strip()]
+    return value
+
+
+def _split_pairs(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    pairs = [each.partition("=") for each in value.split(",") if each.strip()]
+    if not all(key.strip() and equals for key, equals, _ in pairs):
+        raise ValueError(f"expected key=value,key=value, not {quoted(value)}")
+    return {key.strip(): each.strip() for key, _, each in pairs}
+
+
+def _on_or_off(value: object) -> object:
+    spellings = {"true": "on", "false": "off"}
+    return spellings.get(text := str(value).strip().lower(), text)
+
+
+def _check_device_names(names: list[str]) -> list[str]:
+    letters = [letter_of(name) for name in names]
+    for name, letter in zip(names, letters, strict=True):
+        if letter is None or name != name.lower():
+            raise ValueError(f"{quoted(name)} is not a device name such as /dev/sdf or /dev/vdb")
+        if letters.count(letter) > 1:
+            raise ValueError(f"the letter {letter} is listed twice")
+    return names
+
+
+def _default_database() -> str:
+    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    return f"sqlite:///{state}/attachsvc/state.db"
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+Duration = Annotated[
+    float, BeforeValidator(parse_duration), Field(gt=0, le=3650 * 86400, allow_inf_nan=False)
+]
+Rate = Annotated[float, Field(gt=0, le=1e9, allow_inf_nan=False)]
+Count = Annotated[int, Field(ge=1, le=10**9)]
+Names = Annotated[list[str], NoDecode, BeforeValidator(_split_list)]
+
+
+class _Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="ATTACHSVC_", env_ignore_empty=True, frozen=True, extra="forbid"
+    )
+
+    audience: str | None = Field(
+        None,
+        pattern=r"^[A-Za-z0-9._:/-]{1,200}$",
+        description="The deployment's name, the same on service and agents. Turns login on.",
+    )
+    sts_endpoint: str | None = Field(
+        None, description="The STS endpoint that logins are signed for. Default: the region's."
+    )
+    log_level: Literal["debug", "info", "warning", "error"] = Field(
+        "info", description="The least level that is logged."
+    )
+
+
+class ClientSettings(_Settings):
+    """For the command line and the agent."""
+
+    url: str = Field("http://127.0.0.1:8470", description="Where the service is.")
+    token: SecretStr | None = Field(None, description="The token itself. It has no flag.")
+    token_file: Path | None = Field(None, description="A file that holds the token.")
+    ca_file: Path | None = Field(None, description="The CA bundle that the service's TLS needs.")
+
+    def read_token(self) -> str | None:
+        if self.token_file is None:
+            return self.token.get_secret_value().strip() if self.token else None
+        token = read_text(self.token_file, "token_file").strip()
+        if not token:
+            raise SetupError(f"token_file {self.token_file} is empty")
+        return token
+
+
+class Settings(_Settings):
+    """For the service."""
+
+    host: str = Field("127.0.0.1", description="The address to listen on.")
+    port: int = Field(8470, ge=1, le=65535, description="The port to listen on.")
+    database: str = Field(
+        default_factory=_default_database,
+        repr=False,
+        description="sqlite:///PATH or postgresql://…. As a flag it may hold no password.",
+    )
+    auth: Annotated[Literal["on", "off"], BeforeValidator(_on_or_off)] = Field(
+        "on", description="off is accepted only on a loopback address."
+    )
+    tls_cert: Path | None = Field(None, description="The certificate chain, as PEM.")
+    tls_key: Path | None = Field(None, description="Its private key, as PEM.")
+    behind_proxy: bool = Field(
+        False, description="Allow plain HTTP beyond loopback, because a proxy adds TLS."
+    )
+    account_id: str | None = Field(
+        None,
+        pattern=r"^[0-9]{12}$",
+        description="The account whose instances may log in. Default: the service's own.",
+    )
+    login_roles: Names = Field(
+        [], description="IAM roles that may log in besides the instance identity role."
+    )
+
+    instance_tags: Annotated[dict[str, str], NoDecode, BeforeValidator(_split_pairs)] = Field(
+        {}, max_length=50, description="Also track the instances that have all of key=value,…."
+    )
+    settle_time: Duration = Field(10, description="How far EC2's reads are assumed to lag.")
+    attach_timeout: Duration = Field(90, description="From the AttachVolume call to uncertain.")
+    detach_timeout: Duration = Field(120, description="From the DetachVolume call to uncertain.")
+    queue_timeout: Duration = Field(600, description="How long a request may stay unsent.")
+    reconcile_interval: Duration = Field(60, description="The time between sweeps.")
+    stuck_letters: int = Field(
+        3, ge=0, le=20, description="Letters that a stuck attach may try. 0 leaves it attaching."
+    )
+    device_names: Annotated[Names, AfterValidator(_check_device_names)] = Field(
+        [], description="The names to allocate, for a cloud whose names are not EC2's."
+    )
+    attachment_limits: Annotated[dict[str, Count], NoDecode, BeforeValidator(_split_pairs)] = Field(
+        {}, description="Volumes per instance, root included, as type=count,…; * is every type."
+    )
+
+    mutation_burst: Count = Field(50, description="EC2's bucket for each of attach and detach.")
+    mutation_rate: Rate = Field(5, description="Its refill per second.")
+    describe_burst: Count = Field(100, description="EC2's bucket for each Describe action.")
+    describe_rate: Rate = Field(20, description="Its refill per second.")
+    poll_share: float = Field(
+        0.25, gt=0, le=1, description="The part of describe_rate that requests may use."
+    )
+
+    caller_rate: Rate = Field(500, description="Requests a second for each token but agents'.")
+    agent_rate: Rate = Field(20, description="Requests a second for each instance's agent.")
+    agent_ec2_rate: Rate = Field(0.5, description="Of those, the ones that can call EC2.")
+    max_waiting: Count = Field(20_000, description="Requests that may be held open at once.")
+    max_unfinished: Count = Field(10_000, description="Attachments that may be unfinished.")
+    cache_size: Count = Field(20_000, description="Mappings kept in memory.")
+    event_retention: Duration = Field(30 * 86400, description="How long history is kept.")
+    max_events: Count = Field(5_000_000, description="Events kept, however recent.")
+
+    @model_validator(mode="after")
+    def _refuse_unsafe_listeners(self) -> Self:
+        if (self.tls_cert is None) != (self.tls_key is None):
+            raise ValueError("tls_cert and tls_key go together; set both or neither")
+        if self.auth == "off" and (self.behind_proxy or not is_loopback(self.host)):
+            raise ValueError(
+                "auth=off is accepted only on a loopback address and without behind_proxy; "
+                f"host is {quoted(self.host)}"
+            )
+        if not (is_loopback(self.host) or self.tls_cert or self.behind_proxy):
+            raise ValueError(
+                f"plain HTTP on {quoted(self.host)} would expose tokens; set tls_cert and "
+                "tls_key, or behind_proxy if a proxy adds TLS"
+            )
+        return self
+
+
+S = TypeVar("S", bound=_Settings)
+_KNOWN = Settings.model_fields.keys() | ClientSettings.model_fields.keys()
+
+
+def load_settings(kind: type[S], flags: Mapping[str, Any], config: Path | None = None) -> S:
+    """`flags` may hold None for those not given. `config` defaults to ATTACHSVC_CONFIG."""
+    if config is None and os.environ.get("ATTACHSVC_CONFIG"):
+        config = Path(os.environ["ATTACHSVC_CONFIG"])
+    if re.search(r"://[^/]*:[^/]*@|[?&]password=", str(flags.get("database"))):
+        raise SetupError(
+            "--database holds a password, which every user of this machine could read; "
+            "set ATTACHSVC_DATABASE or use the settings file"
+        )
+    values: dict[str, Any] = {}
+    origins: dict[str, str] = {}
+    for layer, origin in (
+        (_read_config(config) if config else {}, lambda key: f"{key} in {config}"),
+        (EnvSettingsSource(kind)(), lambda key: f"ATTACHSVC_{key.upper()}"),
+        (flags, lambda key: f"--{key.replace('_', '-')}"),
+    ):
+        given = {k: v for k, v in layer.items() if v is not None and k in kind.model_fields}
+        if given.keys() & {"token", "token_file"}:  # two ways to give one thing
+            values |= {"token": None, "token_file": None}
+        values |= given
+        origins |= {key: origin(key) for key in given}  # type: ignore[no-untyped-call]
+    try:
+        return kind(**values)
+    except ValidationError as error:
+        raise SetupError(_describe(error, origins)) from None
+
+
+def unknown_variables() -> list[str]:
+    """ATTACHSVC_* variables that set nothing: probably misspelled."""
+    known = {f"ATTACHSVC_{key.upper()}" for key in (*_KNOWN, "config")}
+    return sorted(k for k in os.environ if k.startswith("ATTACHSVC_") and k not in known)
+
+
+def read_text(path: Path, what: str) -> str:
+    """A small text file as editors save it: UTF-8 with or without a BOM, or UTF-16 with one."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(2**20 + 1)
+        if len(data) > 2**20:
+            raise SetupError(f"{what} {path} is larger than 1 MiB")
+        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except OSError as error:
+        raise SetupError(f"cannot read {what} {path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        raise SetupError(f"{what} {path} is not UTF-8 at byte {error.start}") from None
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    try:
+        values = tomllib.loads(re.sub(r"\r\n?", "\n", read_text(path, "the settings file")))
+    except tomllib.TOMLDecodeError as error:
+        raise SetupError(f"{path} is not valid TOML: {error}") from None
+    for key in sorted(values.keys() - _KNOWN):
+        close = difflib.get_close_matches(key.lower(), _KNOWN, n=1)
+        hint = f"; did you mean {close[0]}?" if close else ""
+        raise SetupError(f"{path}: {quoted(key)} is not a setting{hint}")
+    return values
+
+
+def _describe(error: ValidationError, origins: Mapping[str, str]) -> str:
+    causes = []
+    for each in error.errors():
+        where = f"{origins[str(each['loc'][0])]}: " if each["loc"] else ""
+        causes.append(where + each["msg"].removeprefix("Value error, "))
+    return "bad setting: " + "; ".join(causes)

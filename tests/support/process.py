@@ -1,0 +1,66 @@
+"""The installed `attachsvc` command as real processes."""
+
+import contextlib
+import signal
+import subprocess
+
+import httpx2
+
+from attachsvc import Client
+from tests.support.environment import ATTACHSVC, eventually, free_port, sealed_environment
+
+QUICK = {"settle_time": 1, "attach_timeout": 5, "detach_timeout": 5, "reconcile_interval": 1}
+
+
+class ServiceProcess:
+    """`attachsvc serve` against the EC2 at `endpoint`, with its files in `folder`."""
+
+    def __init__(self, endpoint, folder, *, quick=True, **settings):
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.log = folder / f"serve-{self.port}.log"
+        self.process = None
+        defaults = {"database": f"sqlite:///{folder}/state.db", "auth": "off"}
+        chosen = defaults | (QUICK if quick else {}) | settings
+        self.env = sealed_environment(endpoint, port=self.port, url=self.url, **chosen)
+        self.client = Client(self.url)
+
+    def launch(self):
+        with self.log.open("a") as log:
+            command = [ATTACHSVC, "serve"]
+            self.process = subprocess.Popen(command, env=self.env, stdout=log, stderr=log)
+        return self
+
+    def start(self):
+        eventually(self.launch().is_ready, within=60)
+        return self
+
+    def is_ready(self):
+        assert self.process.poll() is None, f"serve exited:\n{self.log.read_text()[-2000:]}"
+        with contextlib.suppress(httpx2.HTTPError):
+            return httpx2.get(f"{self.url}/readyz", verify=False).status_code == 200
+
+    def stop(self):
+        self.process.send_signal(signal.SIGTERM)
+        return self.process.wait(timeout=30)
+
+    def kill(self):
+        if self.process:
+            self.process.kill()
+            self.process.wait()
+
+    def run(self, *arguments, **options):
+        """Run another attachsvc command, pointed at this service and its database."""
+        options = {"env": self.env, "timeout": 60} | options
+        return subprocess.run([ATTACHSVC, *arguments], capture_output=True, text=True, **options)
+
+    def __enter__(self):
+        try:
+            return self.start()
+        except BaseException:
+            self.kill()
+            raise
+
+    def __exit__(self, *_):
+        self.kill()
+        self.client.close()
