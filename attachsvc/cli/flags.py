@@ -1,0 +1,80 @@
+"""Flags generated from the settings models, so that no setting can lack one or disagree with it."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+import typer
+from pydantic.fields import FieldInfo
+
+from attachsvc.settings import ClientSettings, Settings, load_settings, parse_duration
+
+Command = Callable[..., None]
+_METAVARS = {int: "N", float: "N", list: "A,B", dict: "KEY=VALUE,…"}
+_CONFIG_HELP = "A TOML file of settings. Flags and ATTACHSVC_* variables come before it."
+
+
+def takes_settings(
+    kind: type[Settings] | type[ClientSettings], names: Iterable[str] = ()
+) -> Callable[[Command], Command]:
+    """Swap a command's first parameter for flags, and pass it the settings that they give."""
+    fields = {name: kind.model_fields[name] for name in names or kind.model_fields}
+    config_option = typer.Option(metavar="FILE", help=_CONFIG_HELP)
+    flags = [_parameter("config", Path | None, config_option)]
+    flags += [_flag(name, field) for name, field in fields.items()]
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def run(config: Path | None, **arguments: Any) -> None:
+            given = {name: arguments.pop(name) for name in fields}
+            command(load_settings(kind, given, config), **arguments)
+
+        parameters = [*list(inspect.signature(command).parameters.values())[1:], *flags]
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {each.name: each.annotation for each in parameters}
+        return run
+
+    return decorate
+
+
+def _flag(name: str, field: FieldInfo) -> inspect.Parameter:
+    # Values stay text: the model parses them, exactly as it does variables.
+    switch = field.annotation is bool
+    option = typer.Option(
+        metavar=None if switch else _metavar(field),
+        help=f"{field.description} {_default(field)}".strip(),
+        show_default=False,
+    )
+    return _parameter(name, (bool if switch else str) | None, option)
+
+
+def _parameter(name: str, kind: Any, option: Any) -> inspect.Parameter:
+    annotation = Annotated[kind, option]  # type: ignore[valid-type]
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    return inspect.Parameter(name, keyword, default=None, annotation=annotation)
+
+
+def _is_duration(field: FieldInfo) -> bool:
+    return any(getattr(each, "func", None) is parse_duration for each in field.metadata)
+
+
+def _metavar(field: FieldInfo) -> str:
+    kind: Any = field.annotation
+    if _is_duration(field):
+        return "DURATION"
+    if get_origin(kind) is Literal:
+        return "|".join(get_args(kind))
+    return "FILE" if Path in get_args(kind) else _METAVARS.get(get_origin(kind) or kind, "TEXT")
+
+
+def _default(field: FieldInfo) -> str:
+    value = field.get_default(call_default_factory=True)
+    if value in (None, [], {}) or value is False:
+        return ""
+    if _is_duration(field):
+        units = (("d", 86400), ("h", 3600), ("m", 60))
+        whole = (f"{value // size:g}{unit}" for unit, size in units if value % size == 0)
+        value = next(whole, f"{value:g}s")
+    return f"Default: {value}"
