@@ -112,6 +112,9 @@ class ClientSettings(_Settings):
     token: SecretStr | None = Field(None, description="The token itself. It has no flag.")
     token_file: Path | None = Field(None, description="A file that holds the token.")
     ca_file: Path | None = Field(None, description="The CA bundle that the service's TLS needs.")
+    login_with: Literal["identity", "profile"] = Field(
+        "identity", description="The role that signs a login: the identity role, or the profile's."
+    )
 
     def read_token(self) -> str | None:
         if self.token_file is None:
