@@ -4,16 +4,16 @@ The agent runs under it, so importing it must stay light. A command imports the 
 database or boto3 only when it runs.
 """
 
+import io
 import sys
 from collections.abc import Sequence
-from typing import Annotated, NoReturn
+from typing import Annotated
 
 import typer
 
-from attachsvc.cli import service
-from attachsvc.cli.exits import ExitCode, Stop, describe, exit_code_of
-from attachsvc.cli.text import plain
-from attachsvc.core.errors import Error, SetupError
+from attachsvc.cli import attachments, demo, events, fleet, move, selftest, service, views
+from attachsvc.cli.exits import ENDINGS, as_line, exit_code_of
+from attachsvc.cli.output import note
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -45,20 +45,31 @@ def _root(
     """
 
 
-app.command()(service.serve)
+for _command in (
+    views.status,
+    views.explain,
+    views.devices,
+    events.events,
+    attachments.attach,
+    attachments.detach,
+    move.move,
+    attachments.allow_format,
+    fleet.reconcile,
+    fleet.pause,
+    fleet.resume,
+    selftest.selftest,
+    service.serve,
+    demo.demo,
+):
+    app.command()(_command)
+app.add_typer(fleet.quarantine_app, name="quarantine")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a tag may be in any script
     try:
         app(arguments, prog_name="attachsvc")
-    except Error as error:
-        _leave(exit_code_of(error), describe(error))
-    except SetupError as error:
-        _leave(ExitCode.USAGE, str(error))
-    except Stop as stop:
-        _leave(stop.exit_code, str(stop))
-
-
-def _leave(exit_code: ExitCode, message: str) -> NoReturn:
-    print(f"attachsvc: {plain(message)}", file=sys.stderr)
-    sys.exit(exit_code)
+    except ENDINGS as ending:
+        note(f"attachsvc: {as_line(ending)}")
+        sys.exit(exit_code_of(ending))

@@ -1,8 +1,10 @@
 """How a command ends: its exit code, and one line on standard error unless it went well."""
 
 from enum import IntEnum
+from typing import Any
 
-from attachsvc.core.errors import Code, Error
+from attachsvc import wire
+from attachsvc.core.errors import Code, Error, SetupError
 
 
 class ExitCode(IntEnum):
@@ -26,17 +28,42 @@ _EXIT_CODES: dict[str, ExitCode] = {
 class Stop(Exception):
     """A command ends early for a reason of its own, which the service has no code for."""
 
-    def __init__(self, exit_code: ExitCode, message: str) -> None:
+    def __init__(
+        self, exit_code: ExitCode, message: str, *, attachment: wire.Attachment | None = None
+    ) -> None:
         super().__init__(message)
         self.exit_code = exit_code
+        self.detail = message
+        self.attachment = attachment
 
 
-def exit_code_of(error: Error) -> ExitCode:
-    return _EXIT_CODES.get(error.code, ExitCode.FAILED)
+Ending = Error | SetupError | Stop
+ENDINGS = (Error, SetupError, Stop)
 
 
-def describe(error: Error) -> str:
+def exit_code_of(ending: Ending) -> ExitCode:
+    if isinstance(ending, Error):
+        return _EXIT_CODES.get(ending.code, ExitCode.FAILED)
+    return ending.exit_code if isinstance(ending, Stop) else ExitCode.USAGE
+
+
+def as_line(ending: Ending) -> str:
     """The cause, and then the codes that one would search the docs or CloudTrail for."""
-    extras = (error.aws_code, error.aws_request_id)
-    codes = [error.code, *(each for each in extras if each and each not in error.detail)]
-    return f"{error.detail} [{', '.join(codes)}]"
+    if not isinstance(ending, Error):
+        return _detail(ending)
+    extras = (ending.aws_code, ending.aws_request_id)
+    codes = [ending.code, *(each for each in extras if each and each not in ending.detail)]
+    return f"{ending.detail} [{', '.join(codes)}]"
+
+
+def as_json(ending: Ending) -> dict[str, Any]:
+    extras = ("holder", "aws_code", "aws_request_id", "attachment")
+    return {
+        "code": ending.code if isinstance(ending, Error) else exit_code_of(ending).name.lower(),
+        "detail": _detail(ending),
+        **{name: value for name in extras if (value := getattr(ending, name, None))},
+    }
+
+
+def _detail(ending: Ending) -> str:
+    return str(ending) if isinstance(ending, SetupError) else ending.detail

@@ -9,6 +9,8 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 import typer
 from pydantic.fields import FieldInfo
 
+from attachsvc.cli.exits import ENDINGS, as_json
+from attachsvc.cli.output import show_json
 from attachsvc.settings import ClientSettings, Settings, load_settings, parse_duration
 
 Command = Callable[..., None]
@@ -19,7 +21,10 @@ _CONFIG_HELP = "A TOML file of settings. Flags and ATTACHSVC_* variables come be
 def takes_settings(
     kind: type[Settings] | type[ClientSettings], names: Iterable[str] = ()
 ) -> Callable[[Command], Command]:
-    """Swap a command's first parameter for flags, and pass it the settings that they give."""
+    """Swap a command's first parameter for flags, and pass it the settings that they give.
+
+    If the command has an `as_json` switch and it is on, an error is printed as JSON too.
+    """
     fields = {name: kind.model_fields[name] for name in names or kind.model_fields}
     config_option = typer.Option(metavar="FILE", help=_CONFIG_HELP)
     flags = [_parameter("config", Path | None, config_option)]
@@ -29,7 +34,12 @@ def takes_settings(
         @functools.wraps(command)
         def run(config: Path | None, **arguments: Any) -> None:
             given = {name: arguments.pop(name) for name in fields}
-            command(load_settings(kind, given, config), **arguments)
+            try:
+                command(load_settings(kind, given, config), **arguments)
+            except ENDINGS as ending:
+                if arguments.get("as_json"):
+                    show_json(as_json(ending), one_line=True)
+                raise
 
         parameters = [*list(inspect.signature(command).parameters.values())[1:], *flags]
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
@@ -51,7 +61,7 @@ def _flag(name: str, field: FieldInfo) -> inspect.Parameter:
 
 
 def _parameter(name: str, kind: Any, option: Any) -> inspect.Parameter:
-    annotation = Annotated[kind, option]  # type: ignore[valid-type]
+    annotation = Annotated[kind, option]
     keyword = inspect.Parameter.KEYWORD_ONLY
     return inspect.Parameter(name, keyword, default=None, annotation=annotation)
 

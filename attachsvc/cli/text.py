@@ -1,6 +1,62 @@
 """Values as words for a terminal."""
 
+from datetime import UTC, datetime
+
+from attachsvc import wire
+
 
 def plain(text: object) -> str:
     """One line in which nothing can move the cursor, change colours or reorder what is shown."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(text))
+
+
+def span(seconds: float) -> str:
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds // size:.0f} {unit}"
+    return f"{max(seconds, 0):.0f} s"
+
+
+def age(at: datetime) -> str:
+    return span((datetime.now(UTC) - at).total_seconds())
+
+
+def ago(at: datetime | None) -> str:
+    return f"{age(at)} ago" if at else "never"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def whereabouts(attachment: wire.Attachment) -> str:
+    """What follows "the volume is": "attached to i-… at /dev/xvdba", and so on."""
+    where = attachment.instance_id + (f" at {attachment.device}" if attachment.device else "")
+    if not attachment.finished:
+        verb = "being attached to" if attachment.desired == "attached" else "being detached from"
+        return f"{verb} {where} ({attachment.waiting_for})"
+    if attachment.state == "attached":
+        return f"attached to {where}"
+    if attachment.state == "detached":
+        return f"detached from {attachment.instance_id}"
+    return f"{attachment.state} on {where}"
+
+
+def pause_in_words(pause: wire.Pause) -> str:
+    reason = f": {pause.reason}" if pause.reason else ""
+    return f"paused by {pause.actor} {ago(pause.at)}{reason}"
+
+
+def event_in_words(event: wire.Event, *, with_volume: bool = True) -> str:
+    subject = (event.volume_id if with_volume else None, event.instance_id, event.device)
+    codes = ", ".join(each for each in (event.code, event.aws_request_id) if each)
+    words = (
+        f"{event.at.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}",
+        event.kind,
+        " ".join(each for each in subject if each),
+        f"by {event.actor}",
+        event.detail,
+        event.reason and f'reason: "{event.reason}"',
+        codes and f"[{codes}]",
+    )
+    return "  ".join(each for each in words if each)

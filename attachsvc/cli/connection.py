@@ -1,0 +1,59 @@
+"""What the commands that call the service have in common: a client, and some arguments."""
+
+import functools
+from typing import Annotated, Any
+
+import typer
+
+from attachsvc.cli.flags import Command, takes_settings
+from attachsvc.client import Client
+from attachsvc.core.errors import Code, Error
+from attachsvc.settings import ClientSettings, parse_duration
+
+_LONGEST = 3650 * 86400
+
+
+def parse_seconds(text: str) -> float:
+    try:
+        seconds = float(str(parse_duration(text)))
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
+    if seconds > _LONGEST:
+        raise typer.BadParameter("it is longer than ten years")
+    return seconds
+
+
+Volume = Annotated[str, typer.Argument(metavar="VOLUME", help="A volume's id or ARN.")]
+Instance = Annotated[str, typer.Argument(metavar="INSTANCE", help="An instance's id or ARN.")]
+AnyInstance = Annotated[
+    str | None, typer.Argument(metavar="INSTANCE", help="Only this instance. Default: all.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for an error too.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")]
+Timeout = Annotated[
+    float,
+    typer.Option(
+        parser=parse_seconds,
+        metavar="DURATION",
+        show_default=False,
+        help="How long to wait for each attach or detach, which goes on afterwards. Default: 5m",
+    ),
+]
+DEFAULT_TIMEOUT = 300
+
+
+def takes_client(command: Command) -> Command:
+    """Swap a command's first parameter for the flags that say where the service is."""
+
+    @functools.wraps(command)
+    def run(settings: ClientSettings, **arguments: Any) -> None:
+        token = settings.read_token()
+        with Client(settings.url, token=token, ca_file=settings.ca_file) as client:
+            try:
+                command(client, **arguments)
+            except Error as error:
+                if error.code == Code.UNAUTHENTICATED and not token:
+                    error.detail = "the service needs a token: give --token-file or ATTACHSVC_TOKEN"
+                raise
+
+    return takes_settings(ClientSettings, ["url", "token_file", "ca_file"])(run)

@@ -1,0 +1,148 @@
+"""selftest: a trial of the whole path, service and EC2, with a volume that nobody needs."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from attachsvc import wire
+from attachsvc.cli.checks import check_can_attach, holders_of, location_of
+from attachsvc.cli.connection import (
+    DEFAULT_TIMEOUT,
+    AsJson,
+    Instance,
+    Timeout,
+    Volume,
+    takes_client,
+)
+from attachsvc.cli.exits import ExitCode, Stop
+from attachsvc.cli.output import say, show_json, spinner
+from attachsvc.cli.waiting import carry_out
+from attachsvc.client import Client
+from attachsvc.core.errors import Code, Error
+from attachsvc.core.ids import parse_instance_id, parse_volume_id
+
+_LONGEST_LAG = 30  # seconds for which a check gives EC2's reads to catch up
+_SETTLING = "confirmed no sooner than settle_time after the attach; a lone detach can be quicker"
+
+
+@takes_client
+def selftest(
+    client: Client,
+    instance: Instance,
+    volume: Volume,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+    as_json: AsJson = False,
+) -> None:
+    """Attach, check and detach a spare volume, with timings.
+
+    The volume must not be attached anywhere. Nothing is read from it or written to it.
+    """
+    trial = _Trial(client, parse_volume_id(volume), parse_instance_id(instance), timeout)
+    trial.check_spare()
+    steps = []
+    try:
+        for name, step in trial.steps():
+            started = time.monotonic()
+            detail = step()
+            seconds = round(time.monotonic() - started, 2)
+            steps.append({"step": name, "seconds": seconds, "detail": detail})
+            if not as_json:
+                say(f"{name:<14} {seconds:6.2f} s  {detail}")
+    except (Error, Stop) as ending:
+        ending.detail = f"selftest failed at '{name}': {ending.detail}. {trial.clean_up()}"
+        raise
+    except KeyboardInterrupt:
+        raise Stop(ExitCode.INTERRUPTED, f"interrupted. {trial.clean_up()}") from None
+    if as_json:
+        return show_json({"instance_id": trial.instance, "volume_id": trial.volume, "steps": steps})
+    say("The selftest passed.")
+
+
+@dataclass
+class _Trial:
+    client: Client
+    volume: str
+    instance: str
+    timeout: float
+    attachment: wire.Attachment | None = None  # ours, as last seen
+    refused: bool = False
+
+    def steps(self) -> list[tuple[str, Callable[[], str]]]:
+        return [
+            ("attach", self._attach),
+            ("check attached", self._check_attached),
+            ("detach", self._detach),
+            ("check detached", self._check_detached),
+        ]
+
+    def check_spare(self) -> None:
+        volume, mapping = self._read()
+        # Either read may lag, and an attach would adopt a volume that is in use here.
+        if holders_of(volume) or self._entries(mapping) or volume.state == "in-use":
+            where = location_of(volume) if holders_of(volume) else f"{self.volume} is in use"
+            raise Error(Code.VOLUME_IN_USE, f"{where}; selftest needs a spare volume")
+        check_can_attach(self.client, volume, mapping)
+
+    def clean_up(self) -> str:
+        if self.refused:
+            return "Nothing was changed"
+        try:
+            self._detach()
+        except (Error, Stop) as ending:
+            command = f"attachsvc detach {self.volume} {self.instance}"
+            return f"Cleaning up did not finish: {ending.detail}. Make sure with `{command}`"
+        return f"Cleaned up: {self.volume} is detached from {self.instance}"
+
+    def _attach(self) -> str:
+        self.attachment = carry_out(self.client, "attached", self._send_attach, self.timeout)
+        return f"at {self.attachment.device}"
+
+    def _send_attach(self, wait: float) -> wire.Attachment:
+        try:
+            self.attachment = self.client.attach(self.volume, self.instance, wait=wait)
+        except Error as error:
+            self.refused = error.code != Code.UNAVAILABLE
+            raise
+        return self.attachment
+
+    def _detach(self) -> str:
+        def send(wait: float) -> wire.Attachment:
+            generation = self.attachment.generation if self.attachment else None
+            return self.client.detach(
+                self.volume, self.instance, generation=generation, reason="selftest", wait=wait
+            )
+
+        carry_out(self.client, "detached", send, self.timeout)
+        return _SETTLING
+
+    def _check_attached(self) -> str:
+        self._expect([("attached", self.attachment.device if self.attachment else None)])
+        return "the instance's mapping and the volume both show it"
+
+    def _check_detached(self) -> str:
+        self._expect([])
+        return "neither shows it any more"
+
+    def _expect(self, wanted: list[tuple[str, str | None]]) -> None:
+        deadline = time.monotonic() + min(self.timeout, _LONGEST_LAG)
+        with spinner("reading the instance and the volume from EC2"):
+            while disagreement := self._disagreement(wanted):
+                if time.monotonic() > deadline:
+                    raise Stop(ExitCode.FAILED, disagreement)
+                time.sleep(0.5)
+
+    def _disagreement(self, wanted: list[tuple[str, str | None]]) -> str | None:
+        volume, mapping = self._read()
+        if [(each.state, each.device) for each in holders_of(volume)] != wanted:
+            return location_of(volume)
+        if (entries := self._entries(mapping)) != wanted:
+            shown = ", ".join(f"{state} at {device}" for state, device in entries) or "absent"
+            return f"the mapping of {self.instance} shows {self.volume} as {shown}"
+        return None
+
+    def _read(self) -> tuple[wire.Volume, wire.Mapping]:
+        return self.client.volume(self.volume), self.client.mapping(self.instance, fresh=True)
+
+    def _entries(self, mapping: wire.Mapping) -> list[tuple[str, str | None]]:
+        ours = (each for each in mapping.devices if each.volume_id == self.volume)
+        return [(each.state, each.device) for each in ours]

@@ -1,0 +1,149 @@
+"""devices, explain and status: the commands that only look."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+import typer
+
+from attachsvc import wire
+from attachsvc.cli.connection import AsJson, Instance, Volume, takes_client
+from attachsvc.cli.output import say, show_json, show_table
+from attachsvc.cli.text import age, ago, counted, event_in_words, pause_in_words
+from attachsvc.client import Client
+
+_UNFINISHED_SHOWN = 10
+
+
+@takes_client
+def devices(
+    client: Client,
+    instance: Instance,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Read EC2, not the cache.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show which volume sits at which device of an instance."""
+    mapping = client.mapping(instance, fresh=fresh)
+    if as_json:
+        return show_json(mapping)
+    name = f" ({mapping.tags['Name']})" if mapping.tags.get("Name") else ""
+    facts = f"{mapping.instance_state}, {mapping.instance_type}, {mapping.zone}"
+    say(f"{mapping.instance_id}{name}: {facts}")
+    room = "" if mapping.free_slots is None else f"; room for {mapping.free_slots} more"
+    volumes = counted(len(mapping.devices), "volume")
+    say(f"{volumes}{room}; read from EC2 {ago(mapping.observed_at)}")
+    if mapping.stale:
+        say("STALE: the service cannot refresh this. `attachsvc status` says why.")
+    if mapping.devices:
+        say()
+        show_table(
+            [(e.device, e.volume_id, e.state, _notes(e, mapping)) for e in mapping.devices],
+            header=("DEVICE", "VOLUME", "STATE", "NOTES"),
+        )
+
+
+def _notes(entry: wire.Attachment, mapping: wire.Mapping) -> str:
+    notes = (
+        "root"
+        if entry.device == mapping.root_device
+        else not entry.managed and "attached by others",
+        entry.shared and "shared",
+        entry.claim and f"claim {entry.claim}",
+        entry.waiting_for,
+    )
+    return "; ".join(each for each in notes if each)
+
+
+@takes_client
+def explain(client: Client, volume: Volume, as_json: AsJson = False) -> None:
+    """Say where a volume is, why, and what to do next."""
+    told = client.explain(volume)
+    if as_json:
+        return show_json(told)
+    seen = f"read from EC2 {ago(told.observed_at)}" if told.observed_at else "not read from EC2"
+    say(f"{told.volume_id}: {told.volume_state or 'state unknown'}, {seen}")
+    if told.ec2_problem:
+        say(f"EC2 cannot be read now: {told.ec2_problem}")
+    for each in told.attachments:
+        say()
+        show_table(_facts(each, told))
+    if told.events:
+        say()
+    for event in told.events:
+        say(event_in_words(event, with_volume=False))
+    say()
+    say(told.advice)
+    if told.next_command:
+        say(f"  {told.next_command}")
+
+
+def _facts(told: wire.ExplainedAttachment, whole: wire.Explanation) -> Iterator[tuple[str, str]]:
+    attachment = told.attachment
+    yield "Instance", f"{attachment.instance_id} ({told.instance_state or 'state unknown'})"
+    yield "State", attachment.state
+    if attachment.waiting_for:
+        yield "Waiting", attachment.waiting_for
+    if attachment.error:
+        yield "Error", f"{attachment.error.detail} [{attachment.error.code}]"
+    if attachment.revoked:
+        yield "Revoked", "by an override; an admin's attach --restore lifts that"
+    if attachment.device:
+        yield "Device", "  ".join(filter(None, (attachment.device, attachment.by_id_path)))
+    yield "Asked", _request(told)
+    yield "EC2 shows", told.ec2_state or ("no attachment" if whole.observed_at else "unknown")
+    if told.reported_mounted is None:
+        yield "Agent", "has never reported, so whether it is mounted is unknown"
+    else:
+        mounted = "mounted" if told.reported_mounted else "not mounted"
+        yield "Agent", f"reported it {mounted} {ago(told.reported_at)}"
+
+
+def _request(told: wire.ExplainedAttachment) -> str:
+    if not told.asked_by:
+        return "not through this service"
+    verb = "attach" if told.attachment.desired == "attached" else "detach"
+    claim = f" as claim {told.attachment.claim}" if told.attachment.claim else ""
+    reason = f', reason: "{told.reason}"' if told.reason else ""
+    return f"to {verb}{claim}, by {told.asked_by} {ago(told.asked_at)}{reason}"
+
+
+@takes_client
+def status(client: Client, as_json: AsJson = False) -> None:
+    """Show the fleet in a few lines, stuck things first."""
+    fleet = client.status()
+    if as_json:
+        return show_json(fleet)
+    troubles = list(_troubles(fleet))
+    for line in troubles:
+        say(line)
+    if fleet.unfinished:
+        _show_unfinished(fleet)
+    elif not troubles:
+        say("Nothing is stuck or unfinished.")
+    states = ", ".join(f"{count} {state}" for state, count in fleet.attachments.items() if count)
+    say(f"{counted(fleet.instances, 'instance')}; attachments: {states or 'none'}")
+    say(f"attachsvc {fleet.version} in {fleet.region}; last sweep: {ago(fleet.swept_at)}")
+
+
+def _troubles(fleet: wire.Status) -> Iterator[str]:
+    if fleet.pause.paused:
+        yield f"PAUSED until `attachsvc resume`; {pause_in_words(fleet.pause)}"
+    if fleet.ec2_problem:
+        yield f"EC2 CANNOT BE READ: {fleet.ec2_problem}; run `attachsvc doctor` beside the service"
+    if fleet.silent_agents:
+        yield f"{counted(fleet.silent_agents, 'agent')} with mounted volumes stopped reporting"
+    if fleet.quarantined_letters:
+        letters = counted(fleet.quarantined_letters, "letter")
+        yield f"{letters} in quarantine; see `attachsvc quarantine list`"
+
+
+def _show_unfinished(fleet: wire.Status) -> None:
+    shown = fleet.unfinished[:_UNFINISHED_SHOWN]
+    show_table(
+        [(e.state, e.volume_id, e.instance_id, age(e.updated_at), e.waiting_for) for e in shown],
+        header=("STATE", "VOLUME", "INSTANCE", "FOR", "WAITING FOR"),
+    )
+    total = sum(fleet.attachments.get(each, 0) for each in ("attaching", "detaching", "uncertain"))
+    if total > len(shown):
+        say(f"and {total - len(shown)} more")
+    say(f"Start with `attachsvc explain {shown[0].volume_id}`")
+    say()
