@@ -1,0 +1,140 @@
+"""The two ways to reach the simulator: in process, and over loopback HTTP."""
+
+import asyncio
+import contextlib
+import re
+import socket
+import threading
+from email.utils import formatdate
+from http import HTTPStatus
+from urllib.parse import parse_qsl
+
+from attachsvc.ec2.transport import NoReply, Reply
+from tests.support.ec2sim.faults import MUTATIONS
+
+_TICK = 0.005
+_LENGTH = re.compile(rb"\r\ncontent-length: *(\d+)", re.IGNORECASE)
+
+
+class SimTransport:
+    """`read` and `write` are round trips, and `timeout` how long a lost reply is waited for."""
+
+    def __init__(self, sim, *, read=0.08, write=0.2, timeout=10):
+        self.sim, self.read, self.write, self.timeout = sim, read, write, timeout
+
+    async def call(self, action, params):
+        half = (self.write if action in MUTATIONS else self.read) / 2
+        params, replies, refused = dict(params), [], self.sim.outage is True
+        if refused:
+            await asyncio.sleep(half)
+            raise NoReply("connection refused", sent=False)
+        # From here on it is the simulator's, and lands even if this task is cancelled.
+        arrival = self.sim.after(half, lambda: replies.append(self.sim.call(action, params)))
+        await asyncio.sleep(half)
+        self.sim.advance(to=arrival)
+        if replies[0] is None:
+            await asyncio.sleep(max(0, self.timeout - half))
+            raise NoReply("timed out", sent=True)
+        await asyncio.sleep(half)
+        return Reply(*replies[0], formatdate(arrival + self.sim.clock_skew, usegmt=True))
+
+
+class SimServer:
+    """Serves on `url` from a thread. Where a reply is lost it hangs up, after `timeout`.
+
+    What a hook raises in that thread is raised again on leaving the `with` block.
+    """
+
+    def __init__(self, sim, *, read=0, write=0, timeout=0):
+        self.sim, self.read, self.write, self.timeout = sim, read, write, timeout
+        # Bound but not listening, it keeps the port ours while an outage refuses connections.
+        self._reserved = socket.socket()
+        self._reserved.bind(("127.0.0.1", 0))
+        self._reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+        self.port = self._reserved.getsockname()[1]
+        self.url = f"http://127.0.0.1:{self.port}"
+        self._thread = threading.Thread(target=lambda: asyncio.run(self._serve()), daemon=True)
+        self._ready, self._leaving = threading.Event(), False
+        self._writers, self._errors = set(), []
+
+    def __enter__(self):
+        self._thread.start()
+        assert self._ready.wait(30), "the simulator's server did not start"
+        return self
+
+    def __exit__(self, *_):
+        self._leaving = True
+        self._thread.join()
+        self._reserved.close()
+        if self._errors:
+            raise self._errors[0]
+
+    async def _serve(self):
+        while not self._leaving:
+            listener = None
+            if self.sim.outage is not True:
+                listener = await asyncio.start_server(
+                    self._talk, "127.0.0.1", self.port, reuse_port=True, backlog=1024
+                )
+            self._ready.set()
+            while not self._leaving and (self.sim.outage is True) == (listener is None):
+                with self._keeping_errors():
+                    self.sim.advance()
+                await asyncio.sleep(_TICK)
+            for each in filter(None, (listener, *self._writers)):
+                each.close()
+
+    @contextlib.contextmanager
+    def _keeping_errors(self):
+        try:
+            yield
+        except Exception as error:
+            self._errors = self._errors or [error]
+
+    async def _talk(self, reader, writer):
+        self._writers.add(writer)
+        hung_up = (asyncio.IncompleteReadError, ConnectionError, asyncio.CancelledError)
+        with self._keeping_errors(), contextlib.suppress(*hung_up):
+            while await self._exchange(reader, writer):
+                pass
+        self._writers.discard(writer)
+        writer.close()
+
+    async def _exchange(self, reader, writer):
+        length = _LENGTH.search(await reader.readuntil(b"\r\n\r\n"))
+        action, params = parse_query(await reader.readexactly(int(length[1]) if length else 0))
+        half = (self.write if action in MUTATIONS else self.read) / 2
+        await asyncio.sleep(half)
+        reply = self.sim.call(action, params)
+        await asyncio.sleep(half if reply else self.timeout)
+        if reply:
+            status, body = reply
+            head = (
+                f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\n"
+                f"Date: {formatdate(self.sim.now() + self.sim.clock_skew, usegmt=True)}\r\n"
+                f"Content-Type: text/xml;charset=UTF-8\r\nContent-Length: {len(body)}\r\n\r\n"
+            )
+            writer.write(head.encode() + body)
+            await writer.drain()
+        return bool(reply)
+
+
+def parse_query(body):
+    """A Query-protocol body as its action and boto3's keyword arguments."""
+    params, filters = {}, {}
+    for key, value in parse_qsl(body.decode(), keep_blank_values=True):
+        name, *path = key.split(".")
+        if name == "Filter" and path[1] == "Name":
+            filters.setdefault(path[0], {})["Name"] = value
+        elif name == "Filter":
+            filters.setdefault(path[0], {}).setdefault("Values", []).append(value)
+        elif path:
+            params.setdefault(f"{name}s", []).append(value)
+        elif name in ("DryRun", "Force"):
+            params[name] = value == "true"
+        else:
+            params[name] = int(value) if name in ("MaxResults", "EbsCardIndex") else value
+    if filters:
+        params["Filters"] = list(filters.values())
+    params.pop("Version", None)
+    return params.pop("Action", ""), params
