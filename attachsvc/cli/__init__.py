@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from attachsvc.cli import attachments, demo, events, fleet, move, selftest, service, views
+from attachsvc.cli import agent, attachments, demo, events, fleet, move, selftest, service, views
 from attachsvc.cli.exits import ENDINGS, as_line, exit_code_of
 from attachsvc.cli.output import note
 
@@ -58,11 +58,13 @@ for _command in (
     fleet.pause,
     fleet.resume,
     selftest.selftest,
+    service.doctor,
     service.serve,
     demo.demo,
 ):
     app.command()(_command)
 app.add_typer(fleet.quarantine_app, name="quarantine")
+app.add_typer(agent.app, name="agent")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -20,7 +20,6 @@ from attachsvc.cli.output import confirm, say, show_json
 from attachsvc.cli.text import whereabouts
 from attachsvc.cli.waiting import carry_out
 from attachsvc.client import Client
-from attachsvc.core.ids import parse_instance_id, parse_volume_id
 
 _COST_OF_IGNORING = (
     "If the volume is still mounted, its disk is pulled from under the filesystem: writes not yet "
@@ -89,7 +88,6 @@ def detach(
 
     Unmount it first. Only an agent's report lets the service know that a volume is mounted.
     """
-    volume = parse_volume_id(volume)
     if force or ignore_mounted:
         _confirm_override(volume, instance, reason, force=force, yes=yes)
     holder = _only_holder(client, volume) if instance is None else instance
@@ -116,7 +114,6 @@ def allow_format(
     A blank encrypted volume cannot be told from a damaged one, so the service wants an admin's
     word for any whose whole history it does not know.
     """
-    volume, instance = parse_volume_id(volume), parse_instance_id(instance)
     cost = f"The agent on {instance} will format {volume}. Any data on it is lost for good."
     confirm(cost, f"Is {volume} blank?", yes=yes)
     grant = client.grant_format(volume, instance, approve=True)
@@ -153,5 +150,5 @@ def _confirm_override(
     if not (reason and reason.strip()):
         raise Stop(ExitCode.USAGE, f"{flag} needs --reason, which goes on the record")
     cost = _COST_OF_FORCING if force else _COST_OF_IGNORING
-    question = f"Detach {volume} from {parse_instance_id(instance)} with {flag}?"
+    question = f"Detach {volume} from {instance} with {flag}?"
     confirm(f"{cost} {_REVOCATION}", question, yes=yes)

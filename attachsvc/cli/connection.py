@@ -8,9 +8,11 @@ import typer
 from attachsvc.cli.flags import Command, takes_settings
 from attachsvc.client import Client
 from attachsvc.core.errors import Code, Error
+from attachsvc.core.ids import parse_instance_id, parse_volume_id
 from attachsvc.settings import ClientSettings, parse_duration
 
 _LONGEST = 3650 * 86400
+_ID_PARSERS = {"volume": parse_volume_id, "instance": parse_instance_id}
 
 
 def parse_seconds(text: str) -> float:
@@ -43,10 +45,14 @@ DEFAULT_TIMEOUT = 300
 
 
 def takes_client(command: Command) -> Command:
-    """Swap a command's first parameter for the flags that say where the service is."""
+    """Swap a command's first parameter for the flags that say where the service is.
+
+    The command gets a client, and its `volume` and `instance` as parsed ids.
+    """
 
     @functools.wraps(command)
     def run(settings: ClientSettings, **arguments: Any) -> None:
+        arguments = {name: _tidied(name, value) for name, value in arguments.items()}
         token = settings.read_token()
         with Client(settings.url, token=token, ca_file=settings.ca_file) as client:
             try:
@@ -57,3 +63,12 @@ def takes_client(command: Command) -> Command:
                 raise
 
     return takes_settings(ClientSettings, ["url", "token_file", "ca_file"])(run)
+
+
+def _tidied(name: str, value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if value != value.encode(errors="replace").decode():
+        raise Error(Code.INVALID_REQUEST, f"the {name} is not valid UTF-8")
+    # An empty id is most often an unset shell variable, and must not be taken to mean all.
+    return _ID_PARSERS[name](value) if name in _ID_PARSERS else value

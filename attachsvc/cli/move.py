@@ -16,7 +16,6 @@ from attachsvc.cli.output import say
 from attachsvc.cli.waiting import carry_out
 from attachsvc.client import Client
 from attachsvc.core.errors import Code, Error
-from attachsvc.core.ids import parse_instance_id, parse_volume_id
 
 
 @takes_client
@@ -32,7 +31,6 @@ def move(
     Nothing is detached unless INSTANCE can take the volume. Unmount it first. If the command is
     cut short, running it again finishes the move.
     """
-    volume, instance = parse_volume_id(volume), parse_instance_id(instance)
     try:
         holder = _checked_holder(client, volume, instance)
     except (Error, Stop) as ending:

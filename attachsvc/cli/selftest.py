@@ -19,7 +19,6 @@ from attachsvc.cli.output import say, show_json, spinner
 from attachsvc.cli.waiting import carry_out
 from attachsvc.client import Client
 from attachsvc.core.errors import Code, Error
-from attachsvc.core.ids import parse_instance_id, parse_volume_id
 
 _LONGEST_LAG = 30  # seconds for which a check gives EC2's reads to catch up
 _SETTLING = "confirmed no sooner than settle_time after the attach; a lone detach can be quicker"
@@ -37,7 +36,7 @@ def selftest(
 
     The volume must not be attached anywhere. Nothing is read from it or written to it.
     """
-    trial = _Trial(client, parse_volume_id(volume), parse_instance_id(instance), timeout)
+    trial = _Trial(client, volume, instance, timeout)
     trial.check_spare()
     steps = []
     try:
