@@ -1,0 +1,92 @@
+"""How things stand, for the commands that run beside the agent.
+
+Whether something is mounted is always read afresh from the kernel. Only the reasons why not come
+from the file that the agent leaves, which may be from before a reboot.
+"""
+
+import dataclasses
+import json
+from dataclasses import dataclass
+
+from pydantic import TypeAdapter
+
+from attachsvc.agent.cleanup import Leftover, find_leftovers
+from attachsvc.agent.commands import cause_of
+from attachsvc.agent.folders import Folders
+from attachsvc.agent.ledger import Ledger
+from attachsvc.agent.lock import is_running
+from attachsvc.agent.plan import plan
+from attachsvc.agent.records import write_atomically
+from attachsvc.agent.survey import survey
+from attachsvc.agent.verdicts import Line, State
+from attachsvc.agent.workloads import read_wishes
+from attachsvc.agent.world import World
+from attachsvc.core.errors import SetupError
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    mounts: tuple[Line, ...] = ()
+    leftovers: tuple[Leftover, ...] = ()
+    drained: bool = False
+    service_problem: str | None = None
+    running: bool | None = None
+
+    @property
+    def as_asked(self) -> bool:
+        return all(line.state in (State.MOUNTED, State.DRAINED) for line in self.mounts)
+
+    def to_json(self) -> str:
+        return json.dumps(dataclasses.asdict(self), indent=2)
+
+
+_ADAPTER = TypeAdapter(Status)
+
+
+def save_status(folders: Folders, status: Status) -> None:
+    write_atomically(folders.status_file, status.to_json() + "\n")
+
+
+def read_status(folders: Folders) -> Status:
+    """Nothing is written, and the service is not asked."""
+    try:
+        world = survey(folders, Ledger(folders, None), read_wishes(folders), xen=False)
+        leftovers = _leftovers(world)
+    except OSError as error:
+        raise SetupError(f"cannot read {cause_of(error)}") from None
+    saved, lines = _saved_status(folders), plan(world).lines
+    explained = {_subject(line): line for line in saved.mounts}
+    mounts = [_explained(line, explained.get(_subject(line))) for line in lines]
+    # Only the agent knows that a mounted volume could not be grown.
+    mounted = {line.volume_id for line in lines if line.state == State.MOUNTED}
+    mounts += [line for line in saved.mounts if line.path is None and line.volume_id in mounted]
+    return Status(
+        mounts=tuple(mounts),
+        leftovers=leftovers,
+        drained=world.drained,
+        service_problem=saved.service_problem,
+        running=is_running(folders),
+    )
+
+
+def _leftovers(world: World) -> tuple[Leftover, ...]:
+    try:
+        return tuple(find_leftovers(world.folders, world.table, world.known.volumes))
+    except PermissionError:  # only root may look there
+        return ()
+
+
+def _subject(line: Line) -> tuple[str | None, ...]:
+    return line.workload, line.path, line.volume_id
+
+
+def _explained(line: Line, saved: Line | None) -> Line:
+    in_progress = line.state in (State.WAITING, State.RELEASING)
+    return saved if saved and in_progress and saved.state in (line.state, State.FAILED) else line
+
+
+def _saved_status(folders: Folders) -> Status:
+    try:
+        return _ADAPTER.validate_python(json.loads(folders.status_file.read_bytes()))
+    except (OSError, ValueError):
+        return Status()

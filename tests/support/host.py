@@ -1,0 +1,241 @@
+"""An instance as the agent sees it, on real loop devices. It needs root.
+
+A volume is an image file. While the simulator has it attached, it is a loop device with an entry
+in the host's own sysfs and /dev folders, which look like Nitro's or, with `xen`, like Xen's.
+"""
+
+import ctypes
+import functools
+import hashlib
+import itertools
+import json
+import os
+import shutil
+import stat
+import subprocess
+import tempfile
+import threading
+from pathlib import Path
+
+from attachsvc.agent.folders import Folders
+from attachsvc.agent.loop import Agent
+from attachsvc.agent.mount_table import read_mount_table
+
+MIB = 2**20
+XFS_SIZE = 320 * MIB  # mkfs.xfs refuses less than 300 MB
+SKIP_REASON = "needs root, loop devices and mounts, with e2fsprogs and xfsprogs"
+
+
+def sh(*command, **options):
+    path = os.environ["PATH"] + ":/usr/sbin:/sbin"
+    done = subprocess.run(
+        command, capture_output=True, text=True, env=os.environ | {"PATH": path}, **options
+    )
+    assert done.returncode == 0, f"{command}: {done.stderr}"
+    return done.stdout.strip()
+
+
+@functools.cache
+def available():
+    if os.geteuid() != 0:
+        return False
+    with tempfile.TemporaryDirectory() as folder:
+        image = make_image(Path(folder, "image"), {})
+        try:
+            sh("mkfs.xfs", "-V")
+            sh("unshare", "--mount", "--propagation=private", "mount", "-oloop", image, folder)
+        except (AssertionError, FileNotFoundError):
+            return False
+    return True
+
+
+def enter_private_mount_namespace():
+    """A namespace that one test makes would otherwise copy, and so pin, another test's mounts."""
+    clone_newns = 0x20000
+    if ctypes.CDLL(None, use_errno=True).unshare(clone_newns) != 0:
+        raise OSError(ctypes.get_errno(), "cannot unshare the mount namespace")
+    sh("mount", "--make-rprivate", "/")
+
+
+def make_image(path, files=None, *, filesystem="ext4", size=None):
+    """Blank, or with `files` a filesystem that holds them."""
+    with path.open("wb") as image:
+        image.truncate(size or (XFS_SIZE if filesystem == "xfs" else 16 * MIB))
+    if files is None:
+        return path
+    with tempfile.TemporaryDirectory() as folder:
+        if filesystem == "xfs":
+            sh("mkfs.xfs", "-q", path)
+            sh("mount", "-o", "loop", path, folder)
+        try:
+            for name, text in files.items():
+                Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+                Path(folder, name).write_text(text)
+            if filesystem != "xfs":
+                sh(f"mkfs.{filesystem}", "-q", "-d", folder, path)
+        finally:
+            if filesystem == "xfs":
+                sh("umount", folder)
+    return path
+
+
+class Machines:
+    """The hosts of one simulator, and the images of its volumes."""
+
+    def __init__(self, ec2):
+        self.ec2 = ec2
+        # Not pytest's tmp_path, which a database's account cannot enter.
+        self.folder = Path(os.path.realpath(tempfile.mkdtemp(prefix="attachsvc-hosts-")))
+        self.folder.chmod(0o755)
+        self.hosts = {}
+        ec2.on_attached = lambda volume, instance: self._tell(instance, Host.plug, volume)
+        ec2.on_detached = lambda volume, instance: self._tell(instance, Host.unplug, volume)
+
+    def add_host(self, url, *, xen=False, **instance):
+        host = Host(self, self.ec2.add_instance(**instance), url, xen)
+        self.hosts[host.instance] = host
+        return host
+
+    def add_volume(self, files=None, *, filesystem="ext4", size=None, **volume):
+        volume = self.ec2.add_volume(**volume)
+        make_image(self.image(volume), files, filesystem=filesystem, size=size)
+        return volume
+
+    def image(self, volume):
+        return self.folder / f"{volume}.img"
+
+    def digest(self, volume):
+        with self.image(volume).open("rb") as image:
+            return hashlib.file_digest(image, "sha1").hexdigest()
+
+    def close(self):
+        for host in self.hosts.values():
+            host.close()
+        assert not read_mount_table().below(str(self.folder)), "something is still mounted"
+        subprocess.run(["chattr", "-R", "-f", "-i", self.folder], capture_output=True)
+        sh("rm", "-r", self.folder)  # safe only because nothing is mounted below it
+
+    def _tell(self, instance, what, volume):
+        if instance in self.hosts and self.image(volume).exists():
+            what(self.hosts[instance], volume)
+
+
+class Host:
+    def __init__(self, machines, instance, url, xen):
+        self.machines, self.instance, self.url, self.xen = machines, instance, url, xen
+        self.root = machines.folder / instance
+        self.folders = Folders(*(self.root / n for n in ("workloads", "state", "sys", "dev")))
+        for folder in (self.folders.workloads, self.folders.sysfs / "block", self.folders.dev):
+            folder.mkdir(parents=True)
+        self.disks = {}  # volume -> (kernel name, loop device)
+        self.pulled_in_use = []
+        self._names = itertools.count(1)
+        self._lock = threading.RLock()
+        self._closed = False
+
+    @property
+    def flags(self):
+        names = ("workloads", "state", "sysfs", "dev")
+        return [f"--{name}={getattr(self.folders, name)}" for name in names]
+
+    def path(self, name):
+        return self.root / "mnt" / name
+
+    def file(self, name):
+        return self.folders.workloads / f"{name}.toml"
+
+    def want(self, name, volume=None, **keys):
+        """Write a workload of one mount, and return its path."""
+        keys = {"path": str(self.path(name))} | ({"volume": volume} if volume else {}) | keys
+        lines = "".join(f"{key} = {_toml(value)}\n" for key, value in keys.items())
+        self.file(name).write_text("[[mount]]\n" + lines)
+        return Path(keys["path"])
+
+    def drop(self, name):
+        self.file(name).unlink()
+
+    def agent(self, client, **options):
+        return Agent(self.folders, self.instance, client, **{"xen": self.xen} | options)
+
+    def mounts(self):
+        return [Path(entry.path) for entry in read_mount_table().below(str(self.root))]
+
+    def staging(self, volume):
+        return Path(self.folders.staging(volume))
+
+    def node(self, volume):
+        return self.folders.dev / self.disks[volume][0]
+
+    def plug(self, volume):
+        with self._lock:
+            if self._closed:
+                return
+            loop = Path(sh("losetup", "--find", "--show", self.machines.image(volume)))
+            name = self._name(volume)
+            self.disks[volume] = name, loop
+            os.mknod(self.folders.dev / name, stat.S_IFBLK | 0o600, loop.stat().st_rdev)
+            draft = self.folders.sysfs / name
+            (draft / "device").mkdir(parents=True)
+            for attribute in ("dev", "size"):
+                (draft / attribute).symlink_to(Path("/sys/block", loop.name, attribute))
+            if not self.xen:
+                (draft / "device/serial").write_text(f"{volume.replace('-', ''):20}\n")
+                (draft / "device/model").write_text(f"{'Amazon Elastic Block Store':40}\n")
+            draft.rename(self.folders.sysfs / "block" / name)
+
+    def unplug(self, volume):
+        with self._lock:
+            if volume not in self.disks:
+                return
+            name, loop = self.disks.pop(volume)
+            try:
+                os.close(os.open(loop, os.O_RDONLY | os.O_EXCL))
+            except OSError:
+                self.pulled_in_use.append(volume)
+            gone = self.folders.sysfs / f"gone-{next(self._names)}"
+            (self.folders.sysfs / "block" / name).rename(gone)
+            (self.folders.dev / name).unlink()
+            sh("losetup", "--detach", loop)  # one in use goes when it is let go
+
+    def resize(self, volume, size):
+        os.truncate(self.machines.image(volume), size)
+        sh("losetup", "--set-capacity", self.disks[volume][1])
+
+    def power_off(self):
+        """Every mount is gone. The disks stay attached."""
+        for _ in range(3):
+            for path in reversed(self.mounts()):
+                subprocess.run([shutil.which("umount"), "-c", path], capture_output=True)
+
+    def reboot(self):
+        """The disks come back in the opposite order, under each other's names."""
+        self.power_off()
+        with self._lock:
+            volumes, names = list(self.disks), [name for name, _ in self.disks.values()]
+            for volume in volumes:
+                self.unplug(volume)
+            if not self.xen:
+                counter, self._names = self._names, (int(name[4:-2]) for name in names)
+                self._names = itertools.chain(self._names, counter)
+            for volume in reversed(volumes):
+                self.plug(volume)
+
+    def close(self):
+        self.power_off()
+        with self._lock:
+            self._closed = True
+            for volume in list(self.disks):
+                self.unplug(volume)
+
+    def _name(self, volume):
+        if not self.xen:
+            return f"nvme{next(self._names)}n1"
+        device = self.machines.ec2.attachment(volume, self.instance).device
+        return device.removeprefix("/dev/").replace("sd", "xvd", 1)
+
+
+def _toml(value):
+    if isinstance(value, dict):
+        pairs = (f"{json.dumps(key)} = {json.dumps(each)}" for key, each in value.items())
+        return "{ " + ", ".join(pairs) + " }"
+    return json.dumps(value, ensure_ascii=False)
