@@ -11,7 +11,7 @@ from uuid import UUID
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictBool, StringConstraints
 
-from attachsvc.core.errors import Error
+from attachsvc.core.errors import Code, Error
 from attachsvc.core.ids import parse_instance_id, parse_volume_id
 
 MAX_BODY_BYTES = 64 * 1024
@@ -20,6 +20,28 @@ DEFAULT_WAIT = 50
 MAX_PAGE = 1000
 CLAIM_NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$"
 PRINTABLE = r"^[^\x00-\x1f\x7f-\x9f]*$"
+
+# Every other code is 409: a final refusal, which no proxy retries.
+_STATUS = {
+    Code.UNAUTHENTICATED: 401,
+    Code.FORBIDDEN: 403,
+    Code.INSTANCE_NOT_FOUND: 404,
+    Code.VOLUME_NOT_FOUND: 404,
+    Code.ATTACHMENT_NOT_FOUND: 404,
+    Code.DEVICE_NOT_FOUND: 404,
+    Code.ROUTE_NOT_FOUND: 404,
+    Code.METHOD_NOT_ALLOWED: 405,
+    Code.TOO_LARGE: 413,
+    Code.INVALID_REQUEST: 422,
+    Code.TOO_MANY_REQUESTS: 429,
+    Code.INTERNAL_ERROR: 500,
+    Code.UNAVAILABLE: 503,
+}
+
+
+def status_of(code: str) -> int:
+    return _STATUS.get(Code(code), 409)
+
 
 _INSTANCE = "i-0123456789abcdef0"
 _VOLUME = "vol-0123456789abcdef0"

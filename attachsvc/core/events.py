@@ -1,0 +1,70 @@
+"""The history of what was asked, done and noticed. It is also the audit log."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from attachsvc.core.errors import Problem
+from attachsvc.core.record import Record
+
+SERVICE = "attachsvc"
+
+
+class Kind(StrEnum):
+    ATTACH_REQUESTED = "attach_requested"
+    DETACH_REQUESTED = "detach_requested"
+    EC2_CALLED = "ec2_called"
+    ATTACHED = "attached"
+    DETACHED = "detached"
+    UNCERTAIN = "uncertain"
+    FAILED = "failed"
+    REFUSED = "refused"
+    DRIFT = "drift"
+    QUARANTINED = "quarantined"
+    QUARANTINE_CLEARED = "quarantine_cleared"
+    FORMAT_GRANTED = "format_granted"
+    FORMAT_APPROVED = "format_approved"
+    INSTANCE_FORGOTTEN = "instance_forgotten"
+    PAUSED = "paused"
+    RESUMED = "resumed"
+    TOKEN_CREATED = "token_created"
+    TOKEN_REVOKED = "token_revoked"
+    LOGGED_IN = "logged_in"
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    kind: Kind
+    detail: str
+    actor: str = SERVICE
+    instance_id: str | None = None
+    volume_id: str | None = None
+    device: str | None = None
+    reason: str | None = None
+    code: str | None = None
+    aws_request_id: str | None = None
+
+
+def event_on(
+    record: Record,
+    kind: Kind,
+    detail: str,
+    actor: str = SERVICE,
+    *,
+    reason: str | None = None,
+    code: str | None = None,
+    aws_request_id: str | None = None,
+) -> Event:
+    ids = record.instance_id, record.volume_id
+    return Event(kind, detail, actor, *ids, record.device, reason, code, aws_request_id)
+
+
+def failure_on(record: Record, problem: Problem, actor: str, reason: str | None = None) -> Event:
+    return event_on(
+        record,
+        Kind.FAILED,
+        problem.detail,
+        actor,
+        reason=reason,
+        code=problem.code,
+        aws_request_id=problem.aws_request_id,
+    )

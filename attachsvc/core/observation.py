@@ -1,0 +1,108 @@
+"""What EC2 showed, and when we asked."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from attachsvc.core.letters import Letter, letter_of
+
+GROUP_TAG = "attachsvc:group"
+
+
+@dataclass(frozen=True, slots=True)
+class ObservedAttachment:
+    volume_id: str
+    instance_id: str | None  # None when an AWS-managed resource holds the volume
+    device: str | None
+    state: str
+    attach_time: float | None = None
+    card: int | None = None
+
+    @property
+    def letter(self) -> Letter | None:
+        return letter_of(self.device) if self.device else None
+
+    @property
+    def leaving(self) -> bool:
+        return self.state in ("detaching", "busy")
+
+
+@dataclass(frozen=True, slots=True)
+class ObservedVolume:
+    id: str
+    zone: str
+    state: str
+    attachments: tuple[ObservedAttachment, ...] = ()
+    multi_attach: bool = False
+    encrypted: bool = False
+    snapshot_id: str | None = None
+    created_at: float | None = None
+    tags: dict[str, str] = field(default_factory=dict)
+
+    def attachment_to(self, instance_id: str) -> ObservedAttachment | None:
+        return next((each for each in self.attachments if each.instance_id == instance_id), None)
+
+
+@dataclass(frozen=True, slots=True)
+class ObservedInstance:
+    id: str
+    zone: str
+    state: str
+    type: str
+    root_device: str | None = None
+    attachments: tuple[ObservedAttachment, ...] = ()
+    hibernated: bool = False
+    windows: bool = False
+    interfaces: int = 1
+    tags: dict[str, str] = field(default_factory=dict)
+    # From the instance's type.
+    nitro: bool = False
+    limit: int | None = None  # volumes that fit, the root included
+    cards: int = 1
+
+    @property
+    def looks_down(self) -> bool:
+        """A hibernated instance shows as stopped, but its filesystems live on in saved memory."""
+        return self.state == "terminated" or (self.state == "stopped" and not self.hibernated)
+
+    @property
+    def ending(self) -> bool:
+        return self.state in ("shutting-down", "terminated")
+
+    @property
+    def condition(self) -> str:
+        return "hibernated" if self.hibernated else self.state
+
+    @property
+    def root_letter(self) -> Letter | None:
+        return letter_of(self.root_device) if self.root_device else None
+
+    def is_root(self, attachment: ObservedAttachment) -> bool:
+        if attachment.letter is None:
+            return attachment.device == self.root_device
+        return attachment.letter == self.root_letter
+
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Read(Generic[T]):
+    """`value` was true at some moment from settle_time before `at` until `ended_at`."""
+
+    value: T | None  # None if EC2 did not list it
+    at: float
+    ended_at: float
+
+
+def attachment_in(read: Read[ObservedVolume], instance_id: str) -> ObservedAttachment | None:
+    return read.value.attachment_to(instance_id) if read.value else None
+
+
+@dataclass(frozen=True, slots=True)
+class Observation:
+    """The latest reads made for one attachment."""
+
+    volume: Read[ObservedVolume] | None = None
+    instances: Mapping[str, Read[ObservedInstance]] = field(default_factory=dict)
+    trouble: str | None = None  # why the latest attempt to read failed
