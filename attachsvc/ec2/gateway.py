@@ -1,0 +1,222 @@
+"""EC2 in the service's own terms: paced, paged, and with its errors told apart."""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+from xml.etree.ElementTree import Element
+
+from cachetools import TTLCache
+from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponential
+
+from attachsvc.clock import Clock
+from attachsvc.core.errors import Code, Error
+from attachsvc.core.observation import ObservedInstance, ObservedVolume
+from attachsvc.core.record import Action, Call, Outcome, Pair, Result
+from attachsvc.ec2 import replies
+from attachsvc.ec2.pacer import Pacer
+from attachsvc.ec2.replies import InstanceType
+from attachsvc.ec2.transport import NoReply, Transport
+from attachsvc.metrics import Metrics
+from attachsvc.settings import Settings
+
+T = TypeVar("T")
+
+MOST_IDS = 200  # the values that one call's filters may have
+VOLUMES, INSTANCES, TYPES = "DescribeVolumes", "DescribeInstances", "DescribeInstanceTypes"
+_PAGE = {VOLUMES: 500, INSTANCES: MOST_IDS}
+_MOST_PAGES = 2000
+# How far our buckets stay inside EC2's.
+_SPARE_TOKENS, _RATE_SHARE = 0.25, 0.998
+_POLL_BURST = 2
+
+
+class ReadFailed(Error):
+    def __init__(self, action: str, result: Result) -> None:
+        super().__init__(
+            Code.UNAVAILABLE,
+            f"EC2 cannot be read: {action}: {result.message}",
+            aws_code=result.aws_code,
+            aws_request_id=result.aws_request_id,
+        )
+        self.passing = result.outcome in (Outcome.UNKNOWN, Outcome.THROTTLED, Outcome.UNSENT)
+
+
+class Ec2:
+    """Reads raise `ReadFailed` rather than return part of a listing.
+
+    Ids are looked up by filter, since one unknown id fails a whole call by id list. Reads for
+    requests also draw on `shares`, of which the caller pays for the first call and we for the
+    rest. Reads in the `background` take only spare tokens.
+    """
+
+    def __init__(
+        self, transport: Transport, settings: Settings, clock: Clock, metrics: Metrics
+    ) -> None:
+        def inside(burst: float, rate: float) -> Pacer:
+            return Pacer(burst - _SPARE_TOKENS, rate * _RATE_SHARE, clock)
+
+        self._transport, self._clock, self._metrics = transport, clock, metrics
+        self._limits = settings.attachment_limits
+        self.pacers: dict[str, Pacer] = {
+            action: inside(settings.mutation_burst, settings.mutation_rate) for action in Action
+        } | {
+            action: inside(settings.describe_burst, settings.describe_rate)
+            for action in (VOLUMES, INSTANCES, TYPES)
+        }
+        self.shares = {
+            action: Pacer(_POLL_BURST, settings.describe_rate * settings.poll_share, clock)
+            for action in (VOLUMES, INSTANCES)
+        }
+        self.trouble: str | None = None  # why the latest read failed
+        self._types: dict[str, InstanceType] = {}
+        self._unknown_types: TTLCache[str, InstanceType] = TTLCache(2000, 300, clock.now)
+        self._asking_for_type = asyncio.Lock()
+
+    async def send(self, pair: Pair, call: Call) -> Result:
+        """Make the call once. The caller has taken a token from `pacers[call.action]`."""
+        # Without InstanceId a late detach would hit the next holder, and without Device a later
+        # attachment to this one.
+        params: dict[str, Any] = {"VolumeId": pair.volume_id, "InstanceId": pair.instance_id}
+        params |= {"Device": call.device} if call.device else {}
+        params |= {"Force": True} if call.force else {}
+        params |= {"EbsCardIndex": call.card} if call.card is not None else {}
+        return (await self._call(call.action, params))[0]
+
+    async def volumes(
+        self, ids: Sequence[str], *, background: bool = False
+    ) -> dict[str, ObservedVolume]:
+        pages = self._pages(VOLUMES, {"volume-id": ids}, "volumeSet", replies.volumes, background)
+        return {each.id: each async for page, _ in pages for each in page}
+
+    async def tagged_volumes(self, tags: Mapping[str, str]) -> list[ObservedVolume]:
+        pages = self._pages(VOLUMES, _tag_filters(tags), "volumeSet", replies.volumes, False)
+        found = {each.id: each async for page, _ in pages for each in page}
+        return [each for each in found.values() if tags.items() <= each.tags.items()]
+
+    async def instances(
+        self, ids: Sequence[str], *, background: bool = False
+    ) -> dict[str, ObservedInstance]:
+        pages = self._instance_pages({"instance-id": ids}, background)
+        return {each.id: each async for page, _ in pages for each in page}
+
+    async def tagged_instances(
+        self, tags: Mapping[str, str]
+    ) -> AsyncIterator[tuple[list[ObservedInstance], float]]:
+        """Each page, with the time at which its call started."""
+        async for page, at in self._instance_pages(_tag_filters(tags), background=True):
+            yield [each for each in page if tags.items() <= each.tags.items()], at
+
+    async def _instance_pages(
+        self, filters: Mapping[str, Sequence[str]], background: bool
+    ) -> AsyncIterator[tuple[list[ObservedInstance], float]]:
+        pages = self._pages(INSTANCES, filters, "reservationSet", replies.instances, background)
+        async for page, at in pages:
+            types = {name: await self._type(name) for name in sorted({each.type for each in page})}
+            yield [self._with_type(each, types[each.type]) for each in page], at
+
+    def _with_type(self, instance: ObservedInstance, kind: InstanceType) -> ObservedInstance:
+        limit = kind.limit
+        if limit is not None and kind.shared_limit:
+            limit -= max(0, instance.interfaces - 1)
+        limit = self._limits.get(instance.type, self._limits.get("*", limit))
+        return replace(instance, nitro=kind.nitro, limit=limit, cards=kind.cards)
+
+    async def _type(self, name: str) -> InstanceType:
+        if name in self._types:
+            return self._types[name]
+        async with self._asking_for_type:
+            if known := self._types.get(name) or self._unknown_types.get(name):
+                return known
+            try:
+                root = await self._read(TYPES, {"InstanceTypes": [name]}, iter(()), False)
+                found = await _items(TYPES, root, "instanceTypeSet", replies.instance_types)
+            except ReadFailed as failure:
+                if failure.passing and failure.aws_code != "NotImplemented":
+                    raise
+                found = []  # a compatible cloud, or a missing permission: attach without a limit
+            known = found[0] if found else InstanceType()
+            (self._types if found else self._unknown_types)[name] = known
+            return known
+
+    async def _pages(
+        self,
+        action: str,
+        filters: Mapping[str, Sequence[str]],
+        listing: str,
+        read: Callable[[Element], Iterator[T]],
+        background: bool,
+    ) -> AsyncIterator[tuple[list[T], float]]:
+        assert all(filters.values()), "an empty filter means everything"
+        named = [{"Name": name, "Values": list(values)} for name, values in filters.items()]
+        params: dict[str, Any] = {"Filters": named, "MaxResults": _PAGE[action]}
+        paid = iter([True])
+        for _ in range(_MOST_PAGES):
+            at = self._clock.now()
+            root = await self._read(action, params, paid, background)
+            yield await _items(action, root, listing, read), at
+            # A page can be short, or empty, and still not be the last.
+            if not (token := root.findtext("nextToken")):
+                return
+            params = params | {"NextToken": token}
+        raise ReadFailed(action, Result(Outcome.REFUSED, f"more than {_MOST_PAGES} pages"))
+
+    @retry(
+        retry=retry_if_exception(lambda error: isinstance(error, ReadFailed) and error.passing),
+        stop=stop_after_attempt(3),
+        wait=wait_exponential(multiplier=0.1),
+        reraise=True,
+    )
+    async def _read(
+        self, action: str, params: Mapping[str, Any], paid: Iterator[bool], background: bool
+    ) -> Element:
+        if not (background or next(paid, False)) and (share := self.shares.get(action)):
+            await share.take()
+            share.release()
+        await (self.pacers[action].take_spare() if background else self.pacers[action].take())
+        result, root = await self._call(action, params)
+        if result.outcome is not Outcome.ACCEPTED:
+            failure = ReadFailed(action, result)
+            self.trouble = failure.detail
+            raise failure
+        self.trouble = None
+        return root
+
+    async def _call(self, action: str, params: Mapping[str, Any]) -> tuple[Result, Element]:
+        sent_at = self._clock.now()
+        try:
+            reply = await self._transport.call(action, params)
+        except NoReply as error:
+            outcome = Outcome.UNKNOWN if error.sent else Outcome.UNSENT
+            result, root = Result(outcome, str(error)), Element("none")
+        else:
+            result, root = await replies.result_of(action, reply)
+        finally:
+            self.pacers[action].release()
+        if result.outcome is Outcome.THROTTLED:
+            self.pacers[action].slow_down(sent_at)
+        self._metrics.ec2_calls.labels(action, _LABELS.get(result.outcome, "refused")).inc()
+        return result, root
+
+
+_LABELS = {
+    Outcome.ACCEPTED: "ok",
+    Outcome.THROTTLED: "throttled",
+    Outcome.UNKNOWN: "unknown",
+    Outcome.UNSENT: "unsent",
+}
+
+
+async def _items(
+    action: str, root: Element, listing: str, read: Callable[[Element], Iterator[T]]
+) -> list[T]:
+    try:
+        return await replies.items(root, listing, read)
+    except replies.Unreadable as error:
+        raise ReadFailed(action, Result(Outcome.REFUSED, str(error))) from None
+
+
+def _tag_filters(tags: Mapping[str, str]) -> dict[str, list[str]]:
+    """Filters treat * and ? as wildcards. Ask for a little more, and compare the tags after."""
+    return {f"tag:{key}": [re.sub(r"[*?\\\[\]]", "?", value) or "*"] for key, value in tags.items()}

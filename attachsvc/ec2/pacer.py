@@ -1,0 +1,89 @@
+"""A token bucket that stays inside one of EC2's, and shrinks when EC2 throttles us anyway."""
+
+import asyncio
+
+from attachsvc.clock import Clock
+
+_DOUBLING_TIME = 10.0  # of the rate, as it recovers
+_SLOWEST = 1 / 16
+_LONGEST_SLEEP = 0.25  # a release or a recovery can bring the next token nearer
+
+
+class Pacer:
+    """Every token taken must be released.
+
+    EC2 counts a call when it arrives, which is some time between our taking the token and the
+    reply. So the place of a token in the bucket does not refill until it is released.
+    """
+
+    def __init__(self, burst: float, rate: float, clock: Clock) -> None:
+        self._burst, self._full_rate, self._clock = max(1.0, burst), rate, clock
+        self._tokens, self._counted_at = self._burst, clock.now()
+        self._held = self._queued = 0
+        self._slowed_to, self._slowed_at = rate, 0.0
+        self._line = asyncio.Lock()
+
+    @property
+    def rate(self) -> float:
+        doublings = min(32, (self._clock.now() - self._slowed_at) / _DOUBLING_TIME)
+        return float(min(self._full_rate, self._slowed_to * 2**doublings))
+
+    @property
+    def backlog(self) -> float:
+        """Roughly how many seconds it takes to serve those who wait now."""
+        return self._queued / self.rate
+
+    def try_take(self) -> bool:
+        return not self._queued and self._take_above(0)
+
+    async def take(self) -> None:
+        """Callers are served in the order in which they came."""
+        self._queued += 1
+        try:
+            async with self._line:
+                while not self._take_above(0):
+                    await self._sleep_for(1)
+        finally:
+            self._queued -= 1
+
+    async def take_spare(self) -> None:
+        """For background work, which leaves half of the bucket to requests."""
+        while True:
+            reserve = (self._capacity - 1) / 2
+            if not self._queued and self._take_above(reserve):
+                return
+            await self._sleep_for(reserve + 1 + self._queued)
+
+    def release(self, *, used: bool = True) -> None:
+        self._refill()
+        self._held -= 1
+        self._tokens += 0 if used else 1
+
+    def slow_down(self, sent_at: float) -> None:
+        """Halve the rate, but only once for all the calls that were under way together."""
+        if sent_at >= self._slowed_at:
+            self._refill()
+            self._slowed_to = max(self.rate / 2, self._full_rate * _SLOWEST)
+            self._slowed_at, self._tokens = self._clock.now(), 0
+
+    @property
+    def _capacity(self) -> float:
+        rate = self.rate
+        return self._burst if rate >= self._full_rate else min(self._burst, max(1, rate))
+
+    def _refill(self) -> None:
+        now = self._clock.now()
+        refilled = self._tokens + max(0, now - self._counted_at) * self.rate
+        self._tokens = min(refilled, self._capacity, self._burst - self._held)
+        self._counted_at = now
+
+    def _take_above(self, reserve: float) -> bool:
+        self._refill()
+        if self._tokens < reserve + 1:
+            return False
+        self._tokens -= 1
+        self._held += 1
+        return True
+
+    async def _sleep_for(self, tokens: float) -> None:
+        await asyncio.sleep(min(_LONGEST_SLEEP, max(0.002, (tokens - self._tokens) / self.rate)))
