@@ -1,0 +1,150 @@
+"""The records of attachments, and the scenes that the planner works on."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from typing import Any
+
+from pydantic import TypeAdapter
+from sqlalchemy import Executable, bindparam, delete, func, or_, select, tuple_
+
+from attachsvc.core.instance import Instance
+from attachsvc.core.record import Pair, Record
+from attachsvc.core.steps import Change, Scene
+from attachsvc.store import instances, meta, volumes
+from attachsvc.store.changes import pair_topic
+from attachsvc.store.schema import attachments as table
+from attachsvc.store.transaction import Transaction
+
+_JSON = TypeAdapter(Record)
+_BODIES = select(table.c.body)
+_HERE, _THIS = table.c.instance_id == bindparam("i"), table.c.volume_id == bindparam("v")
+_ONE = _BODIES.where(_HERE, _THIS)
+_AROUND = _BODIES.where(or_(_HERE, _THIS))
+_OF_INSTANCES = _BODIES.where(table.c.instance_id.in_(bindparam("ids", expanding=True)))
+_OF_VOLUMES = _BODIES.where(table.c.volume_id.in_(bindparam("ids", expanding=True)))
+_ACTIVE = select(table.c.instance_id, table.c.volume_id).where(table.c.active)
+_COUNT_ACTIVE = select(func.count()).where(table.c.active)
+_UNFINISHED = table.c.active & table.c.unfinished_since.is_not(None)
+
+
+def get(tx: Transaction, pair: Pair) -> Record:
+    """A pair that was never mentioned has an empty record."""
+    found = _load(tx, _ONE, i=pair.instance_id, v=pair.volume_id)
+    return found[0] if found else Record(*pair)
+
+
+def scene(tx: Transaction, pair: Pair) -> Scene:
+    around = _load(tx, _AROUND, i=pair.instance_id, v=pair.volume_id)
+    return Scene(
+        record=next((each for each in around if each.pair == pair), Record(*pair)),
+        instance=instances.get(tx, pair.instance_id),
+        neighbours=tuple(each for each in around if each.volume_id != pair.volume_id),
+        siblings=tuple(each for each in around if each.instance_id != pair.instance_id),
+        paused=meta.pause(tx) is not None,
+    )
+
+
+def with_instances(
+    tx: Transaction, instance_ids: Collection[str]
+) -> dict[str, tuple[Instance, list[Record]]]:
+    found: dict[str, tuple[Instance, list[Record]]] = {
+        each.id: (each, []) for each in instances.get_many(tx, instance_ids)
+    }
+    for record in _load(tx, _OF_INSTANCES, ids=list(instance_ids)):
+        found[record.instance_id][1].append(record)
+    return found
+
+
+def of_volumes(tx: Transaction, volume_ids: Collection[str]) -> list[Record]:
+    ids = list(volume_ids)
+    chunks = (ids[start : start + 1000] for start in range(0, len(ids), 1000))
+    return [record for chunk in chunks for record in _load(tx, _OF_VOLUMES, ids=chunk)]
+
+
+def apply(tx: Transaction, change: Change, instance: Instance | None = None) -> None:
+    """`instance` is the scene's, and needed if the change is to its letters."""
+    # What lets go of a reservation is written before what takes it.
+    records = sorted(change.records, key=lambda each: each.holds_volume)
+    tx.upsert(table, [_row(replace(each, updated_at=tx.now)) for each in records])
+    tx.events += change.events
+    for each in records:
+        tx.announce(each.instance_id, each.volume_id, pair_topic(each.pair))
+    if change.letters:
+        assert instance is not None
+        instances.save(tx, [replace(instance, letters=change.letters)])
+    if change.foreign:
+        volumes.note(tx, [each.volume_id for each in records], attached_by_others=True)
+    volumes.note(tx, [each.volume_id for each in records if each.crowded], was_shared=True)
+
+
+def active(tx: Transaction) -> list[Pair]:
+    return [Pair(*row) for row in tx.run(_ACTIVE.order_by(table.c.unfinished_since))]
+
+
+def count_active(tx: Transaction) -> int:
+    return int(tx.run(_COUNT_ACTIVE).scalar_one())
+
+
+def count_by_state(tx: Transaction) -> dict[str, int]:
+    counts = select(table.c.state, func.count()).group_by(table.c.state)
+    return {state: count for state, count in tx.run(counts)}
+
+
+def oldest_unfinished(tx: Transaction) -> float | None:
+    since: float | None = tx.run(
+        select(func.min(table.c.unfinished_since)).where(_UNFINISHED)
+    ).scalar()
+    return since
+
+
+def unfinished(tx: Transaction, limit: int) -> list[Record]:
+    order = (table.c.state != "uncertain", table.c.unfinished_since)
+    return _in_order(tx, _BODIES.where(_UNFINISHED).order_by(*order).limit(limit))
+
+
+def page(tx: Transaction, state: str | None, after: Pair | None, limit: int) -> list[Record]:
+    key = (table.c.instance_id, table.c.volume_id)
+    query = _BODIES.order_by(*key).limit(limit)
+    query = query.where(table.c.state == state) if state else query
+    return _in_order(tx, query.where(tuple_(*key) > after) if after else query)
+
+
+def prune(tx: Transaction, before: float, limit: int) -> int:
+    """Drop the records of pairs that have long been apart. A revocation is kept."""
+    key = (table.c.instance_id, table.c.volume_id)
+    done = ~table.c.listed & ~table.c.active & ~table.c.revoked & (table.c.updated_at < before)
+    ended = select(*key).where(table.c.state.in_(("detached", "failed")), done).limit(limit)
+    return tx.run(delete(table).where(tuple_(*key).in_(ended))).rowcount
+
+
+def forget_instance(tx: Transaction, instance_id: str) -> None:
+    tx.run(delete(table).where(_HERE), i=instance_id)
+    instances.remove(tx, instance_id)
+
+
+def _load(tx: Transaction, query: Executable, **parameters: Any) -> list[Record]:
+    return sorted(_in_order(tx, query, **parameters), key=lambda each: each.pair)
+
+
+def _in_order(tx: Transaction, query: Executable, **parameters: Any) -> list[Record]:
+    bodies: Iterable[str] = tx.run(query, **parameters).scalars().all()
+    return [_JSON.validate_json(body) for body in bodies]
+
+
+def _row(record: Record) -> dict[str, Any]:
+    exclusive = record.reserved and record.holds_volume and not record.shared
+    starts = [each.at for each in (record.attach, record.detach) if each]
+    since = min(starts, default=record.timed_from or record.updated_at)
+    return {
+        "instance_id": record.instance_id,
+        "volume_id": record.volume_id,
+        "state": record.state,
+        "listed": record.listed,
+        "active": record.active,
+        "revoked": record.revoked,
+        "reserved_letter": record.letter if record.reserved else None,
+        "reserved_volume": record.volume_id if exclusive else None,
+        "unfinished_since": since if record.unfinished else None,
+        "updated_at": record.updated_at,
+        "body": _JSON.dump_json(record).decode(),
+    }

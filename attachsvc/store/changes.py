@@ -1,0 +1,83 @@
+"""Telling waiters and caches what a transaction changed.
+
+A topic is an instance id, a volume id, `instance/volume`, `report:instance`, or a constant below.
+"""
+
+import asyncio
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+
+from attachsvc.core.record import Pair
+
+EVENTS, PAUSE, LEASE = "events", "pause", "lease"
+ANYTHING = "anything"  # news may have been missed
+
+
+def pair_topic(pair: Pair) -> str:
+    return "/".join(pair)
+
+
+def report_topic(instance_id: str) -> str:
+    return f"report:{instance_id}"
+
+
+class Watch:
+    """Start watching before reading, so that no change can fall between the two."""
+
+    def __init__(self, owner: object) -> None:
+        self.owner = owner
+        self.fired: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+    def fire(self) -> None:
+        if not self.fired.done():
+            self.fired.set_result(None)
+
+    def reset(self) -> bool:
+        """Whether it had fired."""
+        if not self.fired.done():
+            return False
+        self.fired = asyncio.get_running_loop().create_future()
+        return True
+
+    async def wait(self, timeout: float) -> bool:
+        await asyncio.wait([self.fired], timeout=max(0, timeout))
+        return self.reset()
+
+
+class Changes:
+    def __init__(self) -> None:
+        self.complete = True  # false while other replicas' news cannot reach us
+        self.closing = False
+        self._watches: dict[str, dict[Watch, None]] = {}
+        self._listeners: list[Callable[[Collection[str]], None]] = []
+
+    @contextmanager
+    def watch(self, *topics: str, owner: object = None) -> Iterator[Watch]:
+        """An `owner` is not told of its own writes."""
+        watch, topics = Watch(owner), (*topics, ANYTHING)
+        for topic in topics:
+            self._watches.setdefault(topic, {})[watch] = None
+        try:
+            yield watch
+        finally:
+            for topic in topics:
+                del self._watches[topic][watch]
+                if not self._watches[topic]:
+                    del self._watches[topic]
+
+    def listen(self, listener: Callable[[Collection[str]], None]) -> None:
+        self._listeners.append(listener)
+
+    def publish(self, topics: Collection[str], author: object = None) -> None:
+        for listener in self._listeners:
+            listener(topics)
+        for topic in topics:
+            for watch in self._watches.get(topic, ()):
+                if author is None or watch.owner is not author:
+                    watch.fire()
+
+    def close(self) -> None:
+        """Let every waiting caller go, with whatever there is to say by now."""
+        self.closing = True
+        for watch in self._watches.get(ANYTHING, ()):
+            watch.fire()

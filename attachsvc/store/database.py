@@ -1,0 +1,184 @@
+"""Opening SQLite or PostgreSQL: connections, the serving lock, migrations and their errors."""
+
+import fcntl
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from alembic import command
+from alembic.config import Config
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, make_url
+from sqlalchemy.exc import ArgumentError, DBAPIError
+
+from attachsvc.core.errors import SetupError
+
+THREADS = 4
+_WRITE_LOCK = 0x61747461  # any number, as long as every replica uses the same
+_POSTGRES_OPTIONS = {
+    "connect_timeout": "3",
+    "tcp_user_timeout": "8000",
+    "keepalives_idle": "5",
+    "keepalives_interval": "2",
+    "application_name": "attachsvc",
+}
+# A replica that freezes inside a transaction loses its session, and the write lock with it.
+_POSTGRES_SESSION = (
+    "SET idle_in_transaction_session_timeout = '3s'; SET statement_timeout = '10s'; "
+    "SET default_transaction_isolation = 'read committed'"
+)
+
+
+class Database:
+    """Making one touches nothing. `prepare` creates or migrates it."""
+
+    def __init__(self, url: str) -> None:
+        self.url = _parse(url)
+        self.path = Path(self.url.database or "") if self.url.drivername == "sqlite" else None
+        self.name = str(self.path or self.url.set(query={}).render_as_string(hide_password=True))
+        self.engine = _sqlite(self.url) if self.path else _postgres(self.url)
+        self._lock: int | None = None
+
+    @property
+    def shared(self) -> bool:
+        """Several replicas may be using it."""
+        return self.path is None
+
+    def prepare(self) -> None:
+        self._create_file()
+        with self.explaining(), self.begin(write=True) as connection:
+            if self.shared:
+                connection.exec_driver_sql(
+                    "SET LOCAL idle_in_transaction_session_timeout = 0; "
+                    "SET LOCAL statement_timeout = 0"
+                )
+            if self.needs_migration(connection):
+                command.upgrade(_alembic(connection), "head")
+
+    def needs_migration(self, connection: Connection) -> bool:
+        """Raises if it is not ours, or from a newer release."""
+        scripts = ScriptDirectory.from_config(_alembic(connection))
+        revision = MigrationContext.configure(connection).get_current_revision()
+        if revision is None and (tables := inspect(connection).get_table_names()):
+            raise SetupError(
+                f"the database {self.name} is not attachsvc's: it has a table {tables[0]!r}"
+            )
+        if revision not in (None, *(each.revision for each in scripts.walk_revisions())):
+            raise SetupError(
+                f"the database {self.name} is from a newer release (format {revision}, and this "
+                f"one knows up to {scripts.get_current_head()}); upgrade attachsvc"
+            )
+        return revision != scripts.get_current_head()
+
+    def lock_for_serving(self) -> None:
+        """Keep a second service off an SQLite file, for as long as this process lives."""
+        if self.path is None:
+            return
+        self._create_file()
+        # Not the file itself: closing any descriptor of that would drop SQLite's own locks.
+        with self.explaining():
+            lock = os.open(f"{self.path.resolve()}.lock", os.O_CREAT | os.O_RDWR, 0o600)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(lock)
+            raise SetupError(
+                f"the database {self.name} is locked: another attachsvc is serving from it; "
+                "replicas need PostgreSQL"
+            ) from None
+        self._lock = lock
+
+    @contextmanager
+    def begin(self, *, write: bool) -> Iterator[Connection]:
+        with self.engine.begin() as connection:
+            if not self.shared:
+                connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
+            elif write:
+                connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_WRITE_LOCK})")
+            else:
+                connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+            yield connection
+
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        """For commands and start-up: turn the driver's errors into ones that name the cause."""
+        try:
+            yield
+        except (DBAPIError, sqlite3.Error, OSError) as error:
+            raise SetupError(f"the database {self.name} cannot be used: {cause(error)}") from None
+
+    def close(self) -> None:
+        self.engine.dispose()
+        if self._lock is not None:
+            os.close(self._lock)
+            self._lock = None
+
+    def _create_file(self) -> None:
+        if self.path and not os.path.exists(self.path):
+            with self.explaining():
+                self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                self.path.touch(mode=0o600)
+
+
+def cause(error: BaseException) -> str:
+    original = getattr(error, "orig", None) or error
+    text = str(original).strip().partition("\n")[0] or type(original).__name__
+    if "malformed" in text or "not a database" in text:
+        return f"it is corrupt ({text}); restore a backup, or move it away to start afresh"
+    return f"{text}; another program is writing to it" if "is locked" in text else text
+
+
+def _parse(text: str) -> URL:
+    try:
+        url = make_url(text.strip())
+    except (ArgumentError, ValueError):
+        url = URL.create("unknown")
+    if url.drivername == "sqlite" and url.database not in (None, "", ":memory:") and not url.host:
+        return url.set(database=os.path.expanduser(url.database or ""))
+    if url.drivername in ("postgresql", "postgres", "postgresql+psycopg"):
+        return url.set(drivername="postgresql", query=_POSTGRES_OPTIONS | dict(url.query))
+    raise SetupError("bad setting: database must be sqlite:///PATH or postgresql://USER@HOST/NAME")
+
+
+def _sqlite(url: URL) -> Engine:
+    # Transactions are begun by hand, because Python's sqlite3 would begin them too late.
+    arguments = {"isolation_level": None, "timeout": 5}
+    engine = create_engine(url, connect_args=arguments, pool_size=THREADS + 1, hide_parameters=True)
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, _: Any) -> None:
+        connection.execute("PRAGMA journal_mode = WAL")
+        connection.execute("PRAGMA synchronous = FULL")
+
+    return engine
+
+
+def _postgres(url: URL) -> Engine:
+    try:
+        engine = create_engine(
+            url.set(drivername="postgresql+psycopg"),
+            pool_size=THREADS + 1,
+            pool_pre_ping=True,
+            hide_parameters=True,
+        )
+    except ImportError:
+        raise SetupError(
+            "PostgreSQL needs the extra `postgres`: pip install '.[postgres]'"
+        ) from None
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, _: Any) -> None:
+        connection.execute(_POSTGRES_SESSION)
+        connection.commit()
+
+    return engine
+
+
+def _alembic(connection: Connection) -> Config:
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", "attachsvc.store:migrations")
+    return config

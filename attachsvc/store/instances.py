@@ -1,0 +1,90 @@
+"""The tracked instances: what EC2 last showed, their letters' history, their agents' reports."""
+
+from collections.abc import Collection
+from typing import Any
+
+from pydantic import TypeAdapter
+from sqlalchemy import bindparam, delete, exists, func, select
+
+from attachsvc.core.instance import Instance
+from attachsvc.store.schema import attachments
+from attachsvc.store.schema import instances as table
+from attachsvc.store.transaction import Transaction
+
+_JSON = TypeAdapter(Instance)
+_BODIES = select(table.c.body)
+_ONE = _BODIES.where(table.c.instance_id == bindparam("id"))
+_MANY = _BODIES.where(table.c.instance_id.in_(bindparam("ids", expanding=True)))
+_IDS = select(table.c.instance_id).order_by(table.c.instance_id)
+
+
+def get(tx: Transaction, instance_id: str) -> Instance:
+    """An instance that is not tracked is an empty one."""
+    body = tx.run(_ONE, id=instance_id).scalar()
+    return _JSON.validate_json(body) if body else Instance(instance_id)
+
+
+def get_many(tx: Transaction, instance_ids: Collection[str]) -> list[Instance]:
+    stored = map(_JSON.validate_json, tx.run(_MANY, ids=list(instance_ids)).scalars().all())
+    by_id = {each.id: each for each in stored}
+    return [by_id.get(each) or Instance(each) for each in instance_ids]
+
+
+def save(tx: Transaction, instances: list[Instance]) -> None:
+    """The caller announces it, knowing whether the mapping has changed."""
+    tx.upsert(table, [_row(each) for each in instances])
+
+
+def remove(tx: Transaction, instance_id: str) -> None:
+    tx.run(delete(table).where(table.c.instance_id == instance_id))
+    tx.announce(instance_id)
+
+
+def tracked(tx: Transaction) -> list[str]:
+    return list(tx.run(_IDS).scalars())
+
+
+def page(tx: Transaction, search: str, after: str, limit: int) -> list[str]:
+    query = _IDS.where(table.c.state.is_not(None), table.c.instance_id > after).limit(limit)
+    if text := search.strip().lower():
+        has_volume = exists().where(
+            attachments.c.instance_id == table.c.instance_id,
+            attachments.c.listed,
+            attachments.c.volume_id.contains(text, autoescape=True),
+        )
+        query = query.where(table.c.search_text.contains(text, autoescape=True) | has_volume)
+    return list(tx.run(query).scalars())
+
+
+def with_quarantine(
+    tx: Transaction, instance_id: str | None, after: str, limit: int
+) -> list[Instance]:
+    query = _BODIES.where(table.c.quarantined > 0, table.c.instance_id > after)
+    query = query.where(table.c.instance_id == instance_id) if instance_id else query
+    bodies = tx.run(query.order_by(table.c.instance_id).limit(limit)).scalars()
+    return [_JSON.validate_json(body) for body in bodies]
+
+
+def totals(tx: Transaction, silent_before: float) -> tuple[int, int, int]:
+    """Instances, quarantined letters and silent agents."""
+    silent = (table.c.state == "running") & (table.c.mounts_reported_at < silent_before)
+    query = select(
+        func.count(table.c.state), func.sum(table.c.quarantined), func.count().filter(silent)
+    )
+    count, quarantined, silent_agents = tx.run(query).one()
+    return count, int(quarantined or 0), silent_agents
+
+
+def _row(instance: Instance) -> dict[str, Any]:
+    observed, words = instance.observed, [instance.id]
+    if observed:
+        words += [f"{key}={value}" for key, value in observed.tags.items()]
+        words += [each.volume_id for each in observed.attachments]
+    return {
+        "instance_id": instance.id,
+        "state": observed and observed.state,
+        "search_text": "\n".join(words).lower(),
+        "quarantined": len(instance.letters.quarantine),
+        "mounts_reported_at": instance.report.at if instance.report.mounted else None,
+        "body": _JSON.dump_json(instance).decode(),
+    }

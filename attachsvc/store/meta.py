@@ -1,0 +1,57 @@
+"""Single values: the region, the database's birth, the pause, and a count of revoked tokens."""
+
+import json
+from dataclasses import asdict
+from typing import Any
+
+from sqlalchemy import bindparam, select
+
+from attachsvc.core.errors import SetupError
+from attachsvc.core.record import Asked
+from attachsvc.store.changes import PAUSE
+from attachsvc.store.schema import meta as table
+from attachsvc.store.transaction import Transaction
+
+_GET = select(table.c.value).where(table.c.key == bindparam("name"))
+
+
+def get(tx: Transaction, key: str) -> Any:
+    return json.loads(tx.run(_GET, name=key).scalar() or "null")
+
+
+def put(tx: Transaction, key: str, value: Any) -> None:
+    tx.upsert(table, [{"key": key, "value": json.dumps(value)}])
+
+
+def check_region(tx: Transaction, region: str) -> None:
+    if (recorded := get(tx, "region")) not in (None, region):
+        raise SetupError(
+            f"the database belongs to the region {recorded}, but the service is set to {region}; "
+            "each region needs its own service and database"
+        )
+
+
+def bind_to_region(tx: Transaction, region: str) -> None:
+    check_region(tx, region)
+    if get(tx, "region") is None:
+        put(tx, "region", region)
+        start_history(tx)
+
+
+def start_history(tx: Transaction) -> None:
+    """Of a volume that was created before now, the service may not know the whole past."""
+    put(tx, "history_from", tx.now)
+
+
+def history_from(tx: Transaction) -> float:
+    return float(get(tx, "history_from"))
+
+
+def pause(tx: Transaction) -> Asked | None:
+    stored = get(tx, "pause")
+    return Asked(**stored) if stored else None
+
+
+def set_pause(tx: Transaction, asked: Asked | None) -> None:
+    put(tx, "pause", asked and asdict(asked))
+    tx.announce(PAUSE)
