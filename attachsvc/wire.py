@@ -18,6 +18,7 @@ MAX_BODY_BYTES = 64 * 1024
 MAX_WAIT = 300
 DEFAULT_WAIT = 50
 MAX_PAGE = 1000
+STATES = ("attaching", "attached", "detaching", "uncertain", "detached", "failed")
 CLAIM_NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$"
 PRINTABLE = r"^[^\x00-\x1f\x7f-\x9f]*$"
 
@@ -266,6 +267,10 @@ class Pause(_Reply):
     actor: str | None = None
     reason: str | None = None
     at: datetime | None = None
+
+
+class Probe(_Reply):
+    ok: bool = True
 
 
 class Status(_Reply):

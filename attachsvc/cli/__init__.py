@@ -11,7 +11,18 @@ from typing import Annotated
 
 import typer
 
-from attachsvc.cli import agent, attachments, demo, events, fleet, move, selftest, service, views
+from attachsvc.cli import (
+    agent,
+    attachments,
+    database,
+    demo,
+    events,
+    fleet,
+    move,
+    selftest,
+    service,
+    views,
+)
 from attachsvc.cli.exits import ENDINGS, as_line, exit_code_of
 from attachsvc.cli.output import note
 
@@ -59,11 +70,14 @@ for _command in (
     fleet.resume,
     selftest.selftest,
     service.doctor,
+    database.backup,
+    database.restore,
     service.serve,
     demo.demo,
 ):
     app.command()(_command)
 app.add_typer(fleet.quarantine_app, name="quarantine")
+app.add_typer(database.token_app, name="token")
 app.add_typer(agent.app, name="agent")
 
 

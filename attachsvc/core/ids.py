@@ -11,8 +11,6 @@ _ARN = r"arn:aws[a-z-]*:ec2:[a-z0-9-]*:[0-9]*:"
 _VOLUME = re.compile(rf"(?:{_KUBERNETES}|{_ARN}volume/)?(vol-{_DIGITS})")
 _INSTANCE = re.compile(rf"(?:{_KUBERNETES}|{_ARN}instance/)?(i-{_DIGITS})")
 
-INSTANCE_ID_IN_TEXT = re.compile(rf"\bi-{_DIGITS}\b")
-
 
 def parse_volume_id(text: str) -> str:
     if match := _VOLUME.fullmatch(_tidy(text)):

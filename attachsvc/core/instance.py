@@ -7,6 +7,8 @@ from attachsvc.core.letters import LetterHistory
 from attachsvc.core.observation import ObservedAttachment, ObservedInstance
 from attachsvc.core.record import Phase, Record
 
+SILENT_AFTER = 180  # seconds without a report; agents send one every minute
+
 
 @dataclass(frozen=True, slots=True)
 class Report:
@@ -23,6 +25,13 @@ class Instance:
     observed_at: float = 0
     letters: LetterHistory = field(default_factory=LetterHistory)
     report: Report = Report()
+
+    @property
+    def attached_by_others(self) -> list[str]:
+        """The volumes that no record stood for when it was observed, the root aside."""
+        if (observed := self.observed) is None:
+            return []
+        return [each.volume_id for each in observed.attachments if not observed.is_root(each)]
 
     def foreign(self, records: Iterable[Record]) -> list[ObservedAttachment]:
         if self.observed is None:

@@ -11,6 +11,7 @@ from attachsvc.core.instance import free_slots, unrecorded
 from attachsvc.core.letters import Letter, letter_of, parse_letter
 from attachsvc.core.observation import GROUP_TAG, ObservedInstance, ObservedVolume, Read
 from attachsvc.core.record import Action, AttachRequest, Call, Phase, Record
+from attachsvc.core.requests import unknown_problem
 from attachsvc.core.steps import Case, Change, Look, Send, Step, Wait, change, fail_attach
 
 
@@ -23,9 +24,9 @@ def plan(case: Case) -> Step:
     if read is None:
         return Look(instances=(record.instance_id,))
     if read.value is None:
-        return _unknown(case, record.instance_id, Code.INSTANCE_NOT_FOUND, read.at)
+        return _unknown(case, record.instance_id, read.at)
     if volume is None:
-        return _unknown(case, record.volume_id, Code.VOLUME_NOT_FOUND, case.read.at)
+        return _unknown(case, record.volume_id, case.read.at)
     if obstacle := _unfit(request, volume, read.value) or _not_ready(volume, read.value):
         return _stopped_by(record, obstacle)
     held = holders.check(case, request, volume)
@@ -44,13 +45,14 @@ def _stopped_by(record: Record, obstacle: Problem | Wait) -> Step:
     return obstacle if isinstance(obstacle, Wait) else fail_attach(record, obstacle)
 
 
-def _unknown(case: Case, unknown_id: str, code: Code, read_at: float) -> Step:
+def _unknown(case: Case, unknown_id: str, read_at: float) -> Step:
     assert case.record.attach is not None
     if read_at < case.record.attach.at + case.rules.settle_time:
         reason = f"EC2 does not show {unknown_id} yet; it may be new"
-        return Wait(reason, instances=(unknown_id,) if code is Code.INSTANCE_NOT_FOUND else ())
-    detail = f"EC2 does not know {unknown_id}; check the id, the region and the account"
-    return fail_attach(case.record, Problem(code, detail))
+        return Wait(
+            reason, instances=(unknown_id,) if unknown_id == case.record.instance_id else ()
+        )
+    return fail_attach(case.record, unknown_problem(unknown_id))
 
 
 def _unfit(
@@ -100,7 +102,7 @@ def _place(
         found = _device(case, request, instance, taken)
     if isinstance(found, Problem) and (suspects := contradicted(neighbours, instance, read.at)):
         reason = f"checking whether {suspects[0]} has left {instance.id}, as EC2 suggests"
-        return Wait(reason, instances=(instance.id,), suspects=tuple(suspects))
+        return Wait(reason, instances=(instance.id,))  # the reconciler gets that read too
     return found
 
 

@@ -20,6 +20,7 @@ from attachsvc.core.steps import (
     Change,
     Done,
     Look,
+    Rules,
     Scene,
     Send,
     Step,
@@ -85,12 +86,25 @@ def plan(case: Case) -> Step:
             return detaching.plan(case)
 
 
+def next_timeout(record: Record, now: float, rules: Rules) -> float | None:
+    """In how many seconds the passing of time alone may change the plan."""
+    starts = [record.attach and record.attach.queued_at, record.detach and record.detach.at]
+    moments = [start + rules.queue_timeout for start in starts if start]
+    if record.timed_from and not record.uncertain:
+        moments.append(max(now, record.timed_from + _timeout(record, rules)))
+    return min((each - now + 0.001 for each in moments if each >= now), default=None)
+
+
+def _timeout(record: Record, rules: Rules) -> float:
+    return rules.detach_timeout if record.phase is Phase.DETACHING else rules.attach_timeout
+
+
 def _by_the_clock(case: Case) -> Change | None:
     """What must happen even while EC2 cannot be read."""
     record, rules = case.record, case.rules
     if record.call and record.call.result is None:
         return end_call(record, _CUT_SHORT, case.now)
-    timeout = rules.detach_timeout if record.phase is Phase.DETACHING else rules.attach_timeout
+    timeout = _timeout(record, rules)
     if record.timed_from and not record.uncertain and case.now >= record.timed_from + timeout:
         detail = f"unfinished after {timeout:g} s: {record.waiting_for}"
         return change(replace(record, uncertain=True), event_on(record, Kind.UNCERTAIN, detail))

@@ -109,6 +109,13 @@ def mismatch_problem(record: Record, present: str | None, device: str) -> Proble
     return Problem(Code.DEVICE_MISMATCH, detail)
 
 
+def unknown_problem(unknown_id: str) -> Problem:
+    code = Code.INSTANCE_NOT_FOUND if unknown_id.startswith("i-") else Code.VOLUME_NOT_FOUND
+    return Problem(
+        code, f"EC2 does not know {unknown_id}; check the id, the region and the account"
+    )
+
+
 def revoked_error(record: Record) -> Error:
     detail = (
         f"an admin took {record.volume_id} from {record.instance_id}; "

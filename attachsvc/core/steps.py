@@ -83,7 +83,6 @@ class Wait:
     reason: str
     instances: tuple[str, ...] = ()
     until: float = 0
-    suspects: tuple[str, ...] = ()  # volumes whose records EC2 seems to contradict
 
 
 @dataclass(frozen=True, slots=True)

@@ -78,7 +78,10 @@ def apply(tx: Transaction, change: Change, instance: Instance | None = None) -> 
 
 
 def active(tx: Transaction) -> list[Pair]:
-    return [Pair(*row) for row in tx.run(_ACTIVE.order_by(table.c.unfinished_since))]
+    return [
+        Pair(row.instance_id, row.volume_id)
+        for row in tx.run(_ACTIVE.order_by(table.c.unfinished_since))
+    ]
 
 
 def count_active(tx: Transaction) -> int:
@@ -86,8 +89,8 @@ def count_active(tx: Transaction) -> int:
 
 
 def count_by_state(tx: Transaction) -> dict[str, int]:
-    counts = select(table.c.state, func.count()).group_by(table.c.state)
-    return {state: count for state, count in tx.run(counts)}
+    counts = select(table.c.state, func.count().label("records")).group_by(table.c.state)
+    return {row.state: row.records for row in tx.run(counts)}
 
 
 def oldest_unfinished(tx: Transaction) -> float | None:

@@ -17,6 +17,10 @@ def pair_topic(pair: Pair) -> str:
     return "/".join(pair)
 
 
+def pair_in(topic: str) -> Pair | None:
+    return Pair(*topic.split("/")) if "/" in topic else None
+
+
 def report_topic(instance_id: str) -> str:
     return f"report:{instance_id}"
 
@@ -40,7 +44,9 @@ class Watch:
         return True
 
     async def wait(self, timeout: float) -> bool:
-        await asyncio.wait([self.fired], timeout=max(0, timeout))
+        if timeout <= 0:
+            return False
+        await asyncio.wait([self.fired], timeout=timeout)
         return self.reset()
 
 

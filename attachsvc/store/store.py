@@ -37,6 +37,7 @@ def transact(database: Database, now: float, work: Work[T], *, write: bool = Tru
 class Store:
     def __init__(self, database: Database, clock: Clock, metrics: Metrics) -> None:
         self.database, self.changes = database, Changes()
+        self.shared = database.shared
         self._clock, self._metrics, self._name = clock, metrics, uuid.uuid4().hex
         self._writer = ThreadPoolExecutor(1, "store-write")
         self._readers = ThreadPoolExecutor(THREADS, "store-read")

@@ -22,7 +22,7 @@ class Transaction:
     def on_postgres(self) -> bool:
         return self.connection.dialect.name == "postgresql"
 
-    def run(self, statement: Executable, **parameters: Any) -> CursorResult[Any]:
+    def run(self, statement: Executable, **parameters: Any) -> CursorResult[*tuple[Any, ...]]:
         return self.connection.execute(statement, parameters)
 
     def announce(self, *topics: str) -> None:

@@ -1,0 +1,46 @@
+"""Routes that exist for agents: login, mount reports and the format grant."""
+
+from attachsvc import wire
+from attachsvc.api import shapes
+from attachsvc.api.call import Call
+from attachsvc.api.guard import as_guess
+from attachsvc.api.shapes import refusals
+from attachsvc.core.errors import Code
+from attachsvc.core.record import Pair
+from attachsvc.wire import InstanceId, VolumeId
+
+router = shapes.router("agents")
+
+_REPORT = "/v1/instances/{instance_id}/report"
+
+
+@router.post("/v1/login")
+async def log_in(call: Call, body: wire.LoginRequest) -> wire.Login:
+    """Trade a signed STS GetCallerIdentity for an agent token of one hour."""
+    authentication = call.service.authentication
+    call.instance_id = await as_guess(call, lambda: authentication.identify(body))
+    call.limits.logins.take(call.instance_id)
+    return await authentication.log_in(call.instance_id)
+
+
+@router.put(_REPORT, responses=refusals(Code.REVISION_MISMATCH))
+async def report(call: Call, instance_id: InstanceId, body: wire.ReportRequest) -> wire.ReportReply:
+    """Say what is mounted. It stands until the next report, and bars detaches."""
+    return await call.service.mounts.report(instance_id, body)
+
+
+@router.get(_REPORT)
+async def get_report(call: Call, instance_id: InstanceId) -> wire.Report:
+    """The report that stands. Before the first it is empty, with revision 0."""
+    return await call.service.mounts.last_report(instance_id)
+
+
+@router.put(
+    "/v1/instances/{instance_id}/attachments/{volume_id}/format",
+    responses=refusals(Code.VOLUME_NOT_FOUND, Code.FORMAT_REFUSED),
+)
+async def grant_format(
+    call: Call, instance_id: InstanceId, volume_id: VolumeId, body: wire.FormatRequest
+) -> wire.FormatGrant:
+    """Grant a volume its one format. It can be repeated only with the same UUID."""
+    return await call.service.mounts.grant_format(call.who, Pair(instance_id, volume_id), body)

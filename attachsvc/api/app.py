@@ -1,0 +1,72 @@
+"""Puts the routes together. `python -m attachsvc.api.app` prints the spec."""
+
+import json
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.routing import APIRoute
+from starlette.exceptions import HTTPException
+from starlette.routing import Match
+
+from attachsvc.api import agents, attachments, listings, mappings, operations, page, problems
+from attachsvc.api.limits import Limits
+from attachsvc.api.rules import RULES
+from attachsvc.control.fleet import VERSION
+from attachsvc.control.service import Service
+
+# Routes are tried in order, so the busiest comes first.
+ROUTES = [
+    route
+    for module in (mappings, attachments, agents, listings, operations, page)
+    for route in module.router.routes
+    if isinstance(route, APIRoute)
+]
+
+
+class _App(FastAPI):
+    def __init__(self) -> None:
+        super().__init__(
+            title="attachsvc",
+            version=VERSION,
+            description="Attaches EBS volumes. Ignore the fields, states and codes that are new.",
+            openapi_url=None,
+            redirect_slashes=False,
+            exception_handlers={HTTPException: _no_route},
+        )
+        self.router.routes += ROUTES
+
+    def openapi(self) -> dict[str, Any]:
+        spec = super().openapi()
+        spec["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        for route in (each for each in ROUTES if each.include_in_schema):
+            [method] = route.methods or [""]
+            operation = spec["paths"][route.path_format][method.lower()]
+            operation["operationId"] = route.name
+            if roles := RULES[method, route.path].roles:
+                operation |= {"security": [{"token": []}], "x-roles": sorted(roles)}
+        return spec
+
+
+def create_app(service: Service) -> FastAPI:
+    app = _App()
+    app.state.service = service
+    app.state.limits = Limits(service.parts.settings, service.parts.clock)
+    return app
+
+
+def spec_text() -> str:
+    return json.dumps(_App().openapi(), indent=2, ensure_ascii=False)
+
+
+async def _no_route(request: Request, failure: Exception) -> Response:
+    response = problems.respond(problems.as_error(failure))
+    near = [each for each in ROUTES if each.matches(request.scope)[0] is not Match.NONE]
+    if near:
+        response.headers["Allow"] = ", ".join(
+            sorted(m for each in near for m in each.methods or ())
+        )
+    return response
+
+
+if __name__ == "__main__":
+    print(spec_text())

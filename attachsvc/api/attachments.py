@@ -1,0 +1,123 @@
+"""Routes that attach and detach, by id or by claim."""
+
+from typing import Annotated
+
+from fastapi import Query, Response
+
+from attachsvc import wire
+from attachsvc.api import shapes
+from attachsvc.api.call import Call
+from attachsvc.api.shapes import ACCEPTED, ClaimName, Wait, done_or_going, refusals
+from attachsvc.core.errors import Code
+from attachsvc.core.record import DetachRequest, Pair
+from attachsvc.wire import DEFAULT_WAIT, InstanceId, VolumeId
+
+router = shapes.router("attachments")
+
+_PAIR = "/v1/instances/{instance_id}/attachments/{volume_id}"
+_CLAIM = "/v1/instances/{instance_id}/claims/{name}"
+_EITHER_WAY = (Code.ROOT_VOLUME, Code.SUPERSEDED, Code.EXPIRED, Code.EC2_REFUSED)
+_ATTACHING = (
+    Code.INSTANCE_NOT_FOUND,
+    Code.VOLUME_NOT_FOUND,
+    Code.VOLUME_IN_USE,
+    Code.DEVICE_IN_USE,
+    Code.DEVICE_MISMATCH,
+    Code.INSTANCE_FULL,
+    Code.INSTANCE_TERMINATED,
+    Code.ZONE_MISMATCH,
+    Code.REVOKED,
+    Code.ATTACH_FAILED,
+    *_EITHER_WAY,
+)
+_DETACHING = (Code.VOLUME_MOUNTED, Code.GENERATION_MISMATCH, *_EITHER_WAY)
+_READING = refusals(Code.ATTACHMENT_NOT_FOUND, Code.INSTANCE_NOT_FOUND)
+
+
+@router.put(_PAIR, response_model=wire.Attachment, responses=ACCEPTED | refusals(*_ATTACHING))
+async def attach(
+    call: Call,
+    instance_id: InstanceId,
+    volume_id: VolumeId,
+    body: wire.AttachRequest | None = None,
+    wait: Wait = DEFAULT_WAIT,
+) -> Response:
+    """200 only once EC2 has shown it attached, in a read made for this request."""
+    pair, body = Pair(instance_id, volume_id), body or wire.AttachRequest()
+    return done_or_going(
+        await call.service.attachments.attach(call.who, pair, body, call.hold(wait))
+    )
+
+
+@router.delete(_PAIR, response_model=wire.Attachment, responses=ACCEPTED | refusals(*_DETACHING))
+async def detach(
+    call: Call,
+    instance_id: InstanceId,
+    volume_id: VolumeId,
+    generation: Annotated[
+        str | None,
+        Query(pattern="^[A-Za-z0-9]{1,64}$", description="Refuse if it was attached anew since."),
+    ] = None,
+    ignore_mounted: Annotated[
+        bool, Query(description="Overrule a dead agent's report. For admins.")
+    ] = False,
+    force: Annotated[bool, Query(description="That, and EC2's Force. For admins.")] = False,
+    reason: Annotated[wire.Reason | None, Query(description="An override needs one.")] = None,
+    wait: Wait = DEFAULT_WAIT,
+) -> Response:
+    """200 only once EC2 has shown the two apart, which they may be already."""
+    request = DetachRequest(
+        call.who.name,
+        reason=reason or None,
+        generation=generation,
+        override=ignore_mounted or force,
+        force=force,
+    )
+    pair, attachments = Pair(instance_id, volume_id), call.service.attachments
+    return done_or_going(await attachments.detach(call.who, pair, request, call.hold(wait)))
+
+
+@router.get(_PAIR, responses=_READING)
+async def get_attachment(
+    call: Call, instance_id: InstanceId, volume_id: VolumeId, wait: Wait = 0
+) -> wire.Attachment:
+    """The attachment in any state. `wait` holds on while it is unfinished."""
+    return await call.service.attachments.get(Pair(instance_id, volume_id), call.hold(wait))
+
+
+@router.put(
+    _CLAIM,
+    response_model=wire.Attachment,
+    responses=ACCEPTED | refusals(Code.NO_VOLUME_FREE, Code.CLAIM_MISMATCH, *_ATTACHING),
+)
+async def claim(
+    call: Call,
+    instance_id: InstanceId,
+    name: ClaimName,
+    body: wire.ClaimRequest,
+    wait: Wait = DEFAULT_WAIT,
+) -> Response:
+    """Attach one free volume that has these tags. Repeating it gives the same volume."""
+    claims = call.service.claims
+    return done_or_going(await claims.claim(call.who, instance_id, name, body, call.hold(wait)))
+
+
+@router.delete(
+    _CLAIM,
+    response_model=wire.Attachment,
+    responses=ACCEPTED | refusals(Code.ATTACHMENT_NOT_FOUND, *_DETACHING),
+)
+async def release_claim(
+    call: Call, instance_id: InstanceId, name: ClaimName, wait: Wait = DEFAULT_WAIT
+) -> Response:
+    """End the claim by detaching its volume."""
+    claims = call.service.claims
+    return done_or_going(await claims.release(call.who, instance_id, name, call.hold(wait)))
+
+
+@router.get(_CLAIM, responses=_READING)
+async def get_claim(
+    call: Call, instance_id: InstanceId, name: ClaimName, wait: Wait = 0
+) -> wire.Attachment:
+    """The claim's attachment, or the last one that it had."""
+    return await call.service.claims.get(instance_id, name, call.hold(wait))

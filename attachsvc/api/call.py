@@ -1,0 +1,47 @@
+"""A request as the routes see it: with its caller, and the service."""
+
+from collections.abc import AsyncGenerator
+
+from fastapi import Request
+
+from attachsvc import wire
+from attachsvc.api.limits import Limits
+from attachsvc.control.service import Service
+from attachsvc.core.access import Caller
+from attachsvc.core.errors import Code, Error
+
+
+class Call(Request):
+    service: Service
+    limits: Limits
+    caller: Caller | None = None
+    instance_id: str | None = None  # from the path, if it is well formed
+    waiting = False
+
+    @property
+    def who(self) -> Caller:
+        assert self.caller is not None, "only open routes have no caller"
+        return self.caller
+
+    @property
+    def address(self) -> str:
+        return self.client.host if self.client else ""
+
+    def hold(self, seconds: float) -> float:
+        """Count it among the requests that are held open, if it may be."""
+        if seconds > 0:
+            self.limits.start_waiting(self.who)
+            self.waiting = True
+        return seconds
+
+    async def stream(self) -> AsyncGenerator[bytes, None]:
+        size, declared = 0, self.headers.get("content-length", "")
+        _check_size(int(declared) if declared.isdecimal() else 0)
+        async for chunk in super().stream():
+            _check_size(size := size + len(chunk))
+            yield chunk
+
+
+def _check_size(size: int) -> None:
+    if size > wire.MAX_BODY_BYTES:
+        raise Error(Code.TOO_LARGE, f"the body is larger than {wire.MAX_BODY_BYTES // 1024} KiB")

@@ -1,0 +1,155 @@
+"""What every request passes through: who it is from, whether they may, and what they get to see."""
+
+import re
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, TypeVar
+
+from fastapi import Request, Response
+from fastapi.routing import APIRoute
+
+from attachsvc.api import problems
+from attachsvc.api.call import Call
+from attachsvc.api.rules import RULES, Rule, authorize
+from attachsvc.control.attachments import Failed
+from attachsvc.core.access import ANYONE, Caller
+from attachsvc.core.errors import Code, Error, quoted
+from attachsvc.core.events import Event, Kind
+from attachsvc.core.ids import parse_instance_id, parse_volume_id
+from attachsvc.settings import is_loopback
+
+T = TypeVar("T")
+Handler = Callable[[Request], Coroutine[Any, Any, Response]]
+
+_INSTANCE_ID = re.compile(rb"i-(?<![A-Za-z0-9]i-)(?:[0-9a-f]{17}|[0-9a-f]{8})\b")
+_HOLDER = re.compile(rb'"holder":"[^"]*"')
+_HOST = re.compile(r"(\[[0-9a-f:]+\]|[^:]+)(:[0-9]+)?")
+_UNRECORDED = {Code.UNAVAILABLE, Code.INTERNAL_ERROR}
+_RECORDED_FOR_READS = {Code.UNAUTHENTICATED, Code.FORBIDDEN, Code.TOO_MANY_REQUESTS}
+
+
+class GuardedRoute(APIRoute):
+    def get_route_handler(self) -> Handler:
+        [method] = self.methods or [""]
+        rule, handle = RULES[method, self.path], super().get_route_handler()
+
+        async def guarded(request: Request) -> Response:
+            call, state = Call(request.scope, request.receive), request.app.state
+            call.service, call.limits = state.service, state.limits
+            try:
+                await _admit(call, rule)
+                if method != "GET":
+                    await self._check_input(call)
+                response = await handle(call)
+            except Exception as failure:
+                response = await _refuse(call, problems.as_error(failure), self.name)
+            finally:
+                if call.waiting:
+                    call.limits.stop_waiting(call.who)
+            if call.caller and call.caller.instance_id:
+                _hide_others(response, call.caller.instance_id.encode())
+            return response
+
+        return guarded
+
+    async def _check_input(self, call: Call) -> None:
+        """An option that is misspelled or misplaced must not be ignored: it may be a guard."""
+        known = {each.alias for each in self.dependant.query_params}
+        for name in call.query_params.keys() - known:
+            raise Error(Code.INVALID_REQUEST, f"{quoted(name)} is not a parameter of this route")
+        if not await call.body():
+            return
+        if self.body_field is None:
+            raise Error(Code.INVALID_REQUEST, "this route takes no body; options go in the query")
+        if "json" not in call.headers.get("content-type", "").lower():
+            raise Error(Code.INVALID_REQUEST, "a body needs Content-Type: application/json")
+
+
+async def _admit(call: Call, rule: Rule) -> None:
+    call.instance_id = _id_in_path(call, "instance_id", parse_instance_id)
+    open_to_all = call.service.parts.settings.auth == "off"
+    if open_to_all and (rule.roles or call.method != "GET"):
+        _check_not_a_web_page(call)
+    if rule.roles is None:
+        return
+    call.caller = caller = ANYONE if open_to_all else await _authenticate(call)
+    call.limits.admit(caller)
+    authorize(caller, rule.roles, call.instance_id)
+    if rule.calls_ec2:
+        call.limits.admit_to_ec2(caller)
+
+
+async def _authenticate(call: Call) -> Caller:
+    scheme, _, token = call.headers.get("authorization", "").partition(" ")
+    if scheme.lower() != "bearer" or not (token := token.strip()):
+        detail = "send Authorization: Bearer TOKEN; `attachsvc token create` makes one"
+        raise Error(Code.UNAUTHENTICATED, detail)
+    authentication = call.service.authentication
+    return authentication.recall(token) or await as_guess(
+        call, lambda: authentication.look_up(token)
+    )
+
+
+async def as_guess(call: Call, check: Callable[[], Awaitable[T]]) -> T:
+    """Check a credential, within the limit on wrong ones from the caller's address."""
+    call.limits.guesses.take(call.address)
+    wrong = False
+    try:
+        return await check()
+    except Error as error:
+        wrong = error.code == Code.UNAUTHENTICATED
+        raise
+    finally:
+        if not wrong:
+            call.limits.guesses.give_back(call.address)
+
+
+def _check_not_a_web_page(call: Call) -> None:
+    """Any site can make a browser call loopback, or point its own name there."""
+    host, origin = call.headers.get("host", "").lower(), call.headers.get("origin")
+    name = _HOST.fullmatch(host)
+    if not (name and is_loopback(name[1])):
+        raise Error(Code.FORBIDDEN, f"with auth off, Host must be loopback, not {quoted(host)}")
+    same_origin = origin is None or origin.lower() == f"{call.scope['scheme']}://{host}"
+    if not same_origin or call.headers.get("sec-fetch-site") in ("cross-site", "same-site"):
+        raise Error(Code.FORBIDDEN, "with auth off, other sites' pages may not call the service")
+
+
+async def _refuse(call: Call, error: Error, operation: str) -> Response:
+    call.service.parts.metrics.refusals.labels(error.code).inc()
+    worth_recording = call.method != "GET" or error.code in _RECORDED_FOR_READS
+    if worth_recording and error.code not in _UNRECORDED and not isinstance(error, Failed):
+        caller = call.caller
+        key = (caller.instance_id or caller.token_id or caller.name) if caller else ""
+        if call.limits.recorded_refusals.try_take(key):
+            await call.service.history.note(_refusal(call, error, operation))
+    return problems.respond(error)
+
+
+def _refusal(call: Call, error: Error, operation: str) -> Event:
+    reason = call.query_params.get("reason", "")[:500]
+    return Event(
+        Kind.REFUSED,
+        f"{operation.replace('_', ' ')}: {error.detail}",
+        call.caller.name if call.caller else f"unknown at {call.address}",
+        call.instance_id,
+        _id_in_path(call, "volume_id", parse_volume_id),
+        reason=reason if reason and reason.isprintable() else None,
+        code=error.code,
+    )
+
+
+def _id_in_path(call: Call, name: str, parse: Callable[[str], str]) -> str | None:
+    try:
+        return parse(call.path_params[name])
+    except (KeyError, Error):
+        return None
+
+
+def _hide_others(response: Response, own: bytes) -> None:
+    body = bytes(response.body)
+    if any(each != own for each in _INSTANCE_ID.findall(body)):
+        body = _HOLDER.sub(b'"holder":null', body)
+        response.body = _INSTANCE_ID.sub(
+            lambda m: own if m[0] == own else b"another instance", body
+        )
+        response.headers["content-length"] = str(len(response.body))

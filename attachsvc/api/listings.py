@@ -1,0 +1,92 @@
+"""Routes that read across instances."""
+
+from datetime import UTC, datetime
+from typing import Annotated
+
+from fastapi import Query
+
+from attachsvc import wire
+from attachsvc.api import shapes
+from attachsvc.api.call import Call
+from attachsvc.api.shapes import DEFAULT_PAGE, Limit, Wait, refusals
+from attachsvc.core.errors import Code
+from attachsvc.core.record import Pair
+from attachsvc.store import events
+from attachsvc.wire import InstanceId, Page, VolumeId
+
+router = shapes.router("listings")
+
+_NEXT = "A reply's `next`."
+_AfterInstance = Annotated[InstanceId | None, Query(description=_NEXT)]
+
+
+@router.get("/v1/instances")
+async def list_instances(
+    call: Call,
+    search: Annotated[
+        str,
+        Query(max_length=400, pattern=wire.PRINTABLE, description="Part of an id or of key=value."),
+    ] = "",
+    cursor: _AfterInstance = None,
+    limit: Limit = DEFAULT_PAGE,
+) -> Page[wire.Mapping]:
+    """The mappings of the tracked instances."""
+    items = await call.service.cache.page(search, cursor or "", limit)
+    last = items[-1].instance_id if len(items) == limit else None
+    return Page[wire.Mapping](items=items, next=last)
+
+
+@router.get("/v1/attachments")
+async def list_attachments(
+    call: Call,
+    state: Annotated[str | None, Query(pattern=f"^({'|'.join(wire.STATES)})$")] = None,
+    cursor: Annotated[
+        str | None, Query(pattern="^i-[0-9a-f]{8,17}:vol-[0-9a-f]{8,17}$", description=_NEXT)
+    ] = None,
+    limit: Limit = DEFAULT_PAGE,
+) -> Page[wire.Attachment]:
+    """What the service was asked about. One that has ended is listed for a day."""
+    after = Pair(*cursor.split(":")) if cursor else None
+    items = await call.service.fleet.attachments(state, after, limit)
+    last = f"{items[-1].instance_id}:{items[-1].volume_id}" if len(items) == limit else None
+    return Page[wire.Attachment](items=items, next=last)
+
+
+@router.get("/v1/volumes/{volume_id}", responses=refusals(Code.VOLUME_NOT_FOUND))
+async def get_volume(call: Call, volume_id: VolumeId) -> wire.Volume:
+    """Where a volume is attached. It reads EC2."""
+    return await call.service.volumes.get(volume_id)
+
+
+@router.get("/v1/volumes/{volume_id}/explanation")
+async def explain_volume(call: Call, volume_id: VolumeId) -> wire.Explanation:
+    """What was asked, what EC2 and the agent say, and the safest next step."""
+    return await call.service.volumes.explain(volume_id)
+
+
+@router.get("/v1/events")
+async def list_events(
+    call: Call,
+    volume_id: VolumeId | None = None,
+    instance_id: InstanceId | None = None,
+    since: Annotated[datetime | None, Query(description="UTC unless it has an offset.")] = None,
+    cursor: Annotated[int | None, Query(ge=0, le=2**53, description="An event's id.")] = None,
+    newest_first: bool = False,
+    limit: Limit = DEFAULT_PAGE,
+    wait: Wait = 0,
+) -> Page[wire.Event]:
+    """The history and audit log. `wait` holds on until there is an event to tell."""
+    start = since.replace(tzinfo=since.tzinfo or UTC).timestamp() if since else None
+    query = events.Query(limit, volume_id, instance_id, start, cursor, newest_first)
+    return await call.service.history.page(query, call.hold(wait))
+
+
+@router.get("/v1/quarantine")
+async def list_quarantine(
+    call: Call,
+    instance_id: InstanceId | None = None,
+    cursor: _AfterInstance = None,
+    limit: Limit = DEFAULT_PAGE,
+) -> Page[wire.QuarantinedLetter]:
+    """The letters that are used only when no other is left. `limit` counts instances."""
+    return await call.service.fleet.quarantine(instance_id, cursor or "", limit)

@@ -1,0 +1,90 @@
+"""Routes that read the mapping cache."""
+
+from typing import Any
+
+from fastapi import Response
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, Field, ValidationError
+
+from attachsvc import wire
+from attachsvc.api import shapes
+from attachsvc.api.call import Call
+from attachsvc.api.shapes import refusals
+from attachsvc.control.cache import matches
+from attachsvc.core.errors import Code, Error, quoted
+from attachsvc.core.ids import parse_instance_id
+from attachsvc.core.letters import letter_of
+
+router = shapes.router("mappings")
+
+_DEVICES = "/v1/instances/{instance_id}/devices"
+
+
+class _Options(BaseModel):
+    fresh: bool = Field(False, description="Read EC2 first.")
+    wait: float = Field(
+        0, ge=0, le=wire.MAX_WAIT, description="Seconds to hold on while If-None-Match matches."
+    )
+
+
+class _InPath(BaseModel):
+    instance_id: wire.InstanceId
+
+
+def _parameters(model: type[BaseModel], where: str) -> list[dict[str, Any]]:
+    return [
+        {"name": name, "in": where, "required": where == "path", "schema": schema}
+        for name, schema in model.model_json_schema()["properties"].items()
+    ]
+
+
+_USUAL = _Options()
+_PARAMETERS = [
+    *_parameters(_InPath, "path"),
+    *_parameters(_Options, "query"),
+    {"name": "If-None-Match", "in": "header", "required": False, "schema": {"type": "string"}},
+]
+
+
+# The busiest route parses its own parameters: FastAPI would take longer than all the rest.
+@router.get(
+    _DEVICES,
+    response_model=wire.Mapping,
+    responses={304: {"description": "Unchanged."}} | refusals(Code.INSTANCE_NOT_FOUND),
+    openapi_extra={"parameters": _PARAMETERS},
+)
+async def get_mapping(call: Call) -> Response:
+    """Which volume is at which letter. The ETag ignores `observed_at`."""
+    instance_id = call.instance_id or parse_instance_id(call.path_params["instance_id"])
+    options = _options(call) if call.scope["query_string"] else _USUAL
+    if options.fresh:
+        call.limits.admit_to_ec2(call.who)
+    cache, known = call.service.cache, call.headers.get("if-none-match")
+    mapping = await cache.get(instance_id, fresh=options.fresh)
+    if known and options.wait and matches(mapping.etag, known):
+        mapping = await cache.next_after(instance_id, known, call.hold(options.wait))
+    if known and matches(mapping.etag, known):
+        return Response(None, 304, {"etag": mapping.etag})
+    return Response(mapping.body, 200, {"etag": mapping.etag}, "application/json")
+
+
+@router.get(
+    _DEVICES + "/{name:path}", responses=refusals(Code.INSTANCE_NOT_FOUND, Code.DEVICE_NOT_FOUND)
+)
+async def get_device(call: Call, instance_id: wire.InstanceId, name: str) -> wire.Attachment:
+    """One entry, by any spelling of its name."""
+    devices = (await call.service.cache.get(instance_id)).parsed().devices
+    letter = letter_of(name)
+    found = [each for each in devices if each.device in (name, f"/{name}")]
+    found += [each for each in devices if letter and each.letter == letter]
+    if not found:
+        raise Error(Code.DEVICE_NOT_FOUND, f"{instance_id} has nothing at {quoted(name)}")
+    return found[0]
+
+
+def _options(call: Call) -> _Options:
+    try:
+        return _Options.model_validate(dict(call.query_params))
+    except ValidationError as error:
+        located = [{**each, "loc": ("query", *each["loc"])} for each in error.errors()]
+        raise RequestValidationError(located) from None

@@ -1,0 +1,43 @@
+"""The static files of the read-only page, and the spec."""
+
+from importlib.resources import files
+
+from fastapi import APIRouter, Response
+from fastapi.responses import JSONResponse, RedirectResponse
+from starlette.exceptions import HTTPException
+
+from attachsvc.api.call import Call
+from attachsvc.api.guard import GuardedRoute
+
+router = APIRouter(route_class=GuardedRoute, include_in_schema=False)
+
+_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'; base-uri 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-cache",
+}
+_FILES = {
+    each.name: (each.read_bytes(), kind)
+    for each in (files("attachsvc.api") / "ui").iterdir()
+    if (kind := _TYPES.get(each.name.rpartition(".")[2]))
+}
+
+
+@router.get("/")
+@router.get("/ui")
+async def find_page() -> Response:
+    return RedirectResponse("ui/")
+
+
+@router.get("/ui/{name:path}")
+async def get_file(name: str) -> Response:
+    if (found := _FILES.get(name or "index.html")) is None:
+        raise HTTPException(404)
+    return Response(found[0], headers=_HEADERS, media_type=found[1])
+
+
+@router.get("/openapi.json")
+async def get_spec(call: Call) -> Response:
+    return JSONResponse(call.app.openapi())

@@ -1,0 +1,67 @@
+"""Parameters and replies that several routes share, and how the spec lists them."""
+
+from collections import defaultdict
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Path, Query, Response
+from pydantic import BaseModel
+
+from attachsvc import wire
+from attachsvc.api import problems
+from attachsvc.api.guard import GuardedRoute
+from attachsvc.core.errors import Code
+
+Responses = dict[int | str, dict[str, Any]]
+
+DEFAULT_PAGE = 100
+Wait = Annotated[
+    float,
+    Query(ge=0, le=wire.MAX_WAIT, allow_inf_nan=False, description="Seconds to hold on."),
+]
+Limit = Annotated[int, Query(ge=1, le=wire.MAX_PAGE, description="The most items on a page.")]
+ClaimName = Annotated[str, Path(pattern=wire.CLAIM_NAME, examples=["pg-primary"])]
+
+_ANY_ROUTE = (
+    Code.UNAUTHENTICATED,
+    Code.FORBIDDEN,
+    Code.ROUTE_NOT_FOUND,
+    Code.TOO_LARGE,
+    Code.INVALID_REQUEST,
+    Code.TOO_MANY_REQUESTS,
+    Code.INTERNAL_ERROR,
+    Code.UNAVAILABLE,
+)
+ACCEPTED: Responses = {
+    202: {
+        "model": wire.Attachment,
+        "description": "Accepted and still going. Follow `Location` with GET.",
+        "headers": {name: {"schema": {"type": "string"}} for name in ("Location", "Retry-After")},
+    }
+}
+
+
+def router(tag: str) -> APIRouter:
+    return APIRouter(route_class=GuardedRoute, tags=[tag], responses=refusals())
+
+
+def refusals(*codes: Code) -> Responses:
+    """These codes, and those that any route can answer with."""
+    by_status = defaultdict(list)
+    for code in (*codes, *_ANY_ROUTE):
+        by_status[wire.status_of(code)].append(f"`{code}`")
+    content = {problems.MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
+    return {
+        status: {"description": ", ".join(names), "content": content}
+        for status, names in sorted(by_status.items())
+    }
+
+
+def json(body: BaseModel, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    return Response(body.model_dump_json(), status, headers, "application/json")
+
+
+def done_or_going(attachment: wire.Attachment) -> Response:
+    if attachment.finished:
+        return json(attachment)
+    location = f"/v1/instances/{attachment.instance_id}/attachments/{attachment.volume_id}"
+    return json(attachment, 202, {"Location": location, "Retry-After": "1"})

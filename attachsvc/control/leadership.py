@@ -1,0 +1,63 @@
+"""Which replica changes EC2 and sweeps."""
+
+import asyncio
+import contextlib
+
+import structlog
+
+from attachsvc.control.parts import Parts
+from attachsvc.core.errors import Code, Error
+from attachsvc.store import lease
+from attachsvc.store.transaction import Transaction
+
+log = structlog.get_logger()
+
+RENEW_EVERY = 1.0
+_TERM = 6.0
+_FOR_GOOD = 1e10  # SQLite's file lock has already shut out every other process
+_TOLERATED_SKEW = 0.05
+
+
+class Leadership:
+    def __init__(self, parts: Parts) -> None:
+        self._store, self._clock = parts.store, parts.clock
+        self._name = f"{parts.random.getrandbits(64):016x}"
+        self._held_until = 0.0
+        self._resigned = False
+        self._one_at_a_time = asyncio.Lock()
+        self.swept_at = 0.0  # when the last complete sweep began, on whichever replica
+
+    @property
+    def held(self) -> bool:
+        """As far as this replica knows. Only `check` can be relied on."""
+        return self._clock.now() < self._held_until
+
+    def check(self, tx: Transaction) -> None:
+        if lease.get(tx).holder != self._name:
+            raise Error(Code.UNAVAILABLE, "this replica no longer holds the lease")
+
+    async def renew(self) -> None:
+        async with self._one_at_a_time:
+            if self._resigned or (self.held and not self._store.shared):
+                return
+            term = _TERM if self._store.shared else _FOR_GOOD
+            taken = await self._store.write(lambda tx: self._take(tx, term), urgent=True)
+            self._held_until = taken.database_time + term if taken.holder == self._name else 0
+            self.swept_at = max(self.swept_at, taken.swept_at)
+
+    async def resign(self) -> None:
+        async with self._one_at_a_time:
+            held, self._resigned, self._held_until = self.held, True, 0
+            if held and self._store.shared:
+                with contextlib.suppress(Error):
+                    await self._store.write(lambda tx: lease.give_up(tx, self._name), urgent=True)
+
+    def _take(self, tx: Transaction, term: float) -> lease.Lease:
+        alone = not self._store.shared
+        taken = lease.take(tx, self._name, term, self.swept_at, even_if_held=alone)
+        # The database read its clock between these two readings of ours.
+        ours = min(max(taken.database_time, tx.now), self._clock.now())
+        if abs(skew := taken.database_time - ours) > _TOLERATED_SKEW:
+            log.info("clock_set_to_database", by_seconds=round(skew, 3))
+            self._clock.set(self._clock.now() + skew)
+        return taken

@@ -1,0 +1,114 @@
+"""Records and observations as callers see them."""
+
+from dataclasses import replace
+from datetime import UTC, datetime
+from http import HTTPStatus
+
+from attachsvc import wire
+from attachsvc.core.errors import RETRYABLE, Problem
+from attachsvc.core.instance import Instance, free_slots
+from attachsvc.core.observation import ObservedAttachment
+from attachsvc.core.record import Answer, Phase, Record
+
+
+def moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(round(seconds, 3), UTC)
+
+
+def problem(stored: Problem, retryable: bool | None = None) -> wire.Problem:
+    status = wire.status_of(stored.code)
+    return wire.Problem(
+        title=HTTPStatus(status).phrase,
+        status=status,
+        code=stored.code,
+        detail=stored.detail,
+        retryable=stored.code in RETRYABLE if retryable is None else retryable,
+        holder=stored.holder,
+        aws_code=stored.aws_code,
+        aws_request_id=stored.aws_request_id,
+    )
+
+
+def attachment(record: Record, *, nitro: bool = False) -> wire.Attachment:
+    on_nitro = (nitro or record.nitro) and record.listed
+    return wire.Attachment(
+        instance_id=record.instance_id,
+        volume_id=record.volume_id,
+        letter=record.letter,
+        device=record.device,
+        by_id_path=_by_id_path(record.volume_id) if on_nitro else None,
+        desired=record.desired,
+        state=record.state,
+        waiting_for=(record.waiting_for or "EC2 to finish") if record.unfinished else None,
+        error=record.error and problem(record.error),
+        managed=record.managed or not (record.listed or record.requests == 0),
+        generation=record.current_generation,
+        shared=record.shared or (record.crowded and record.listed),
+        encrypted=record.encrypted,
+        claim=record.claim and record.claim.name,
+        revoked=record.is_revoked,
+        updated_at=moment(record.updated_at),
+    )
+
+
+def answered(record: Record, answer: Answer, state: str) -> wire.Attachment:
+    """As it was when this request succeeded, though another may have been made since."""
+    phase = Phase.ATTACHED if state == "attached" else Phase.APART
+    ended = replace(record.entering(phase), attach=None, detach=None, error=None)
+    return attachment(replace(ended, device=answer.device, generation=answer.generation))
+
+
+def foreign(shown: ObservedAttachment, seen_at: float, *, nitro: bool) -> wire.Attachment:
+    """What others attached."""
+    phases = {"attached": Phase.ATTACHED, "attaching": Phase.ATTACHING}
+    phase = Phase.DETACHING if shown.leaving else phases.get(shown.state, Phase.ATTACHING)
+    record = Record(
+        shown.instance_id or "",
+        shown.volume_id,
+        phase,
+        shown.device,
+        waiting_for=f"EC2 shows it {shown.state}",
+        updated_at=shown.attach_time or seen_at,
+    )
+    return attachment(record, nitro=nitro)
+
+
+def pair(stored: Instance, record: Record) -> wire.Attachment | None:
+    """None if nothing is known of it. A refusal's `error` stands beside what is really there."""
+    nitro = bool(stored.observed and stored.observed.nitro)
+    shown = [each for each in stored.foreign([record]) if each.volume_id == record.volume_id]
+    if shown and not record.unfinished:
+        kept = {"error": record.error and problem(record.error), "revoked": record.revoked}
+        return foreign(shown[0], stored.observed_at, nitro=nitro).model_copy(update=kept)
+    return attachment(record, nitro=nitro) if record.updated_at else None
+
+
+def mapping(stored: Instance, records: list[Record]) -> wire.Mapping | None:
+    """None if EC2 has never shown the instance. The cache fills in how recent it is."""
+    if (observed := stored.observed) is None:
+        return None
+    nitro = observed.nitro
+    devices = [foreign(each, stored.observed_at, nitro=nitro) for each in stored.foreign(records)]
+    devices += [attachment(_as_it_stands(each), nitro=nitro) for each in records if each.listed]
+    devices.sort(key=lambda each: (len(each.letter or "~~~"), each.letter or "", each.volume_id))
+    return wire.Mapping(
+        instance_id=stored.id,
+        instance_state=observed.state,
+        instance_type=observed.type,
+        zone=observed.zone,
+        root_device=observed.root_device,
+        tags=observed.tags,
+        free_slots=free_slots(observed, len(devices)),
+        devices=devices,
+        observed_at=moment(stored.observed_at),
+        stale=False,
+    )
+
+
+def _as_it_stands(record: Record) -> Record:
+    """A PUT that only wants an attachment confirmed does not make it any less attached."""
+    return replace(record, attach=None) if record.phase is Phase.ATTACHED else record
+
+
+def _by_id_path(volume_id: str) -> str:
+    return f"/dev/disk/by-id/nvme-Amazon_Elastic_Block_Store_{volume_id.replace('-', '')}"

@@ -1,0 +1,162 @@
+"""`attachsvc serve`: opens everything, serves until a signal, and stops in order."""
+
+import asyncio
+import contextlib
+import gc
+import os
+import resource
+import signal
+import socket
+import ssl
+import sys
+import threading
+from collections.abc import Iterator
+from random import SystemRandom
+
+import structlog
+import uvicorn
+import uvloop
+
+from attachsvc.api.app import create_app
+from attachsvc.clock import Clock
+from attachsvc.control.service import Service
+from attachsvc.core.errors import Error, SetupError
+from attachsvc.ec2.boto import BotoTransport
+from attachsvc.ec2.gateway import Ec2
+from attachsvc.ec2.sts import Sts
+from attachsvc.metrics import Metrics
+from attachsvc.settings import Settings
+from attachsvc.store import meta, tokens
+from attachsvc.store.database import Database
+from attachsvc.store.store import Store, transact
+
+log = structlog.get_logger()
+
+_BACKLOG = 4096
+_KEEP_ALIVE = 75  # longer than a load balancer's usual 60 s, and than the time between reports
+_LAST_REPLIES = 2
+_EXIT_WITHIN = 1.0
+
+
+def serve(settings: Settings) -> None:
+    """Takes over the process: its signals, its garbage collector and its end."""
+    clock, transport = Clock(), BotoTransport()
+    sts, tls = Sts(settings, transport.region, clock), _tls_context(settings)
+    with contextlib.closing(Database(settings.database)) as database:
+        database.lock_for_serving()
+        database.prepare()
+        transact(database, clock.now(), lambda tx: meta.bind_to_region(tx, transport.region))
+        if settings.auth == "on" and not transact(
+            database, clock.now(), lambda tx: tokens.usable(tx, 1)
+        ):
+            log.warning("there is no token yet; make one with: attachsvc token create --role admin")
+        metrics = Metrics()
+        metrics.include_process()
+        with (
+            _listen(settings) as listener,
+            contextlib.closing(transport),
+            contextlib.closing(Store(database, clock, metrics)) as store,
+        ):
+            ec2 = Ec2(transport, settings, clock, metrics)
+            service = Service(
+                settings,
+                store,
+                ec2,
+                sts.identify,
+                clock=clock,
+                metrics=metrics,
+                random=SystemRandom(),
+            )
+            log.info(
+                "serving",
+                url=f"{'https' if tls else 'http'}://{settings.host}:{settings.port}",
+                region=transport.region,
+                database=database.name,
+                auth=settings.auth,
+            )
+            uvloop.run(_run(service, sts, listener, tls))
+    # Python waits for its threads, and one may be in a call to an EC2 that is silent.
+    deadline = threading.Timer(_EXIT_WITHIN, os._exit, [0])
+    deadline.daemon = True
+    deadline.start()
+
+
+class _Server(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # uvicorn would raise the signal again, before we have stopped
+
+
+async def _run(
+    service: Service, sts: Sts, listener: socket.socket, tls: ssl.SSLContext | None
+) -> None:
+    config = uvicorn.Config(
+        create_app(service),
+        http="httptools",
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        proxy_headers=False,
+        backlog=_BACKLOG,
+        timeout_keep_alive=_KEEP_ALIVE,
+        timeout_graceful_shutdown=_LAST_REPLIES,
+    )
+    config.load()
+    config.ssl = tls
+    server = _Server(config)
+
+    def stop() -> None:
+        server.should_exit = True
+        service.release_callers()
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop)
+    _tune_process()
+    try:
+        await service.start()
+    except Error as error:
+        raise SetupError(error.detail) from None
+    try:
+        await server.serve([listener])
+    finally:
+        await service.stop()
+        await sts.close()
+        log.info("stopped")
+
+
+def _tune_process() -> None:
+    """A held request is a descriptor. Long collections and GIL holds are what reads wait for."""
+    with contextlib.suppress(ValueError, OSError):
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 100)
+    sys.setswitchinterval(0.001)
+
+
+def _listen(settings: Settings) -> socket.socket:
+    host = settings.host.strip("[]")
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, settings.port), family=family, backlog=_BACKLOG)
+    except (OSError, TypeError) as error:
+        cause = str(getattr(error, "strerror", error)).partition(" (while")[0]
+        raise SetupError(f"cannot listen on {settings.host}:{settings.port}: {cause}") from None
+
+
+def _tls_context(settings: Settings) -> ssl.SSLContext | None:
+    if settings.tls_cert is None:
+        return None
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    try:
+        context.load_cert_chain(settings.tls_cert, settings.tls_key, password=lambda: b"")
+    except OSError as error:
+        wrong = "they must be a PEM certificate chain and its unencrypted key"
+        cause = wrong if isinstance(error, ssl.SSLError) else error.strerror
+        raise SetupError(
+            f"cannot use tls_cert {settings.tls_cert} with tls_key {settings.tls_key}: {cause}"
+        ) from None
+    return context
