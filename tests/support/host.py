@@ -15,6 +15,7 @@ import stat
 import subprocess
 import tempfile
 import threading
+import time
 from pathlib import Path
 
 from attachsvc.agent.folders import Folders
@@ -79,6 +80,42 @@ def make_image(path, files=None, *, filesystem="ext4", size=None):
     return path
 
 
+def reasons(status):
+    return "\n".join(line.reason for line in status.mounts)
+
+
+def run_until(agent, check, within=30):
+    """Drive an agent as its daemon would. The limit only keeps a failure from hanging."""
+    deadline = time.monotonic() + within
+    while not check():
+        assert time.monotonic() < deadline, f"still not so after {within} s: {agent.status}"
+        agent.tick(0.05)
+
+
+class Spy:
+    """A client that records its calls, and runs `before[name]` and `after[name]` around them."""
+
+    def __init__(self, client):
+        self.client, self.calls, self.before, self.after = client, [], {}, {}
+
+    def __getattr__(self, name):
+        def call(*arguments, **options):
+            self.calls.append((name, arguments))
+            self.before.get(name, lambda *_: None)(*arguments)
+            result = getattr(self.client, name)(*arguments, **options)
+            self.after.get(name, lambda *_: None)(*arguments)
+            return result
+
+        return call
+
+    def count(self, name):
+        return sum(called == name for called, _ in self.calls)
+
+    @property
+    def reports(self):
+        return [arguments[1] for name, arguments in self.calls if name == "report"]
+
+
 class Machines:
     """The hosts of one simulator, and the images of its volumes."""
 
@@ -91,8 +128,8 @@ class Machines:
         ec2.on_attached = lambda volume, instance: self._tell(instance, Host.plug, volume)
         ec2.on_detached = lambda volume, instance: self._tell(instance, Host.unplug, volume)
 
-    def add_host(self, url, *, xen=False, **instance):
-        host = Host(self, self.ec2.add_instance(**instance), url, xen)
+    def add_host(self, *, xen=False, **instance):
+        host = Host(self, self.ec2.add_instance(**instance), xen)
         self.hosts[host.instance] = host
         return host
 
@@ -121,8 +158,8 @@ class Machines:
 
 
 class Host:
-    def __init__(self, machines, instance, url, xen):
-        self.machines, self.instance, self.url, self.xen = machines, instance, url, xen
+    def __init__(self, machines, instance, xen):
+        self.machines, self.instance, self.xen = machines, instance, xen
         self.root = machines.folder / instance
         self.folders = Folders(*(self.root / n for n in ("workloads", "state", "sys", "dev")))
         for folder in (self.folders.workloads, self.folders.sysfs / "block", self.folders.dev):
@@ -165,6 +202,15 @@ class Host:
 
     def node(self, volume):
         return self.folders.dev / self.disks[volume][0]
+
+    def orphan_with_a_bind(self):
+        """Live data, bound from the same filesystem into the directory of a forgotten volume."""
+        data, orphan = self.root / "data", self.staging("vol-0aaaaaaaaaaaaaaaa")
+        for folder in (data / "empty", orphan / "subpath"):
+            folder.mkdir(parents=True)
+        (data / "canary").write_text("alive")
+        sh("mount", "--bind", data, orphan / "subpath")
+        return data, orphan
 
     def plug(self, volume):
         with self._lock:

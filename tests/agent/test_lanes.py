@@ -1,0 +1,49 @@
+"""Backing off. The clock is a number that the test sets."""
+
+import itertools
+
+import pytest
+
+from attachsvc import Code, Error
+from attachsvc.agent.lanes import LONGEST_DELAY, Lanes
+from attachsvc.agent.steps import Detach
+
+STEP = Detach("vol-0123456789abcdef0")
+
+
+def gaps_between_tries(error, tries):
+    now, times = 0, []
+
+    def perform(_):
+        times.append(now)
+        if error:
+            raise error
+
+    lanes = Lanes(perform, lambda: now)
+    while len(times) < tries:
+        lanes.start([STEP])
+        if lanes.running:
+            assert lanes.collect(wait=30)
+        now += 0.125
+    return [later - earlier for earlier, later in itertools.pairwise(times)], lanes
+
+
+def test_retries_slow_down_to_a_limit_and_do_not_fall_into_step():
+    gaps, lanes = gaps_between_tries(Error(Code.UNAVAILABLE, "away"), tries=30)
+
+    assert gaps[0] <= 0.5 and len(set(gaps[10:])) > 5
+    assert all(LONGEST_DELAY / 2 <= gap <= LONGEST_DELAY for gap in gaps[10:])
+    assert lanes.failures[STEP.key].passing
+
+
+def test_a_retry_waits_as_long_as_the_service_asks():
+    gaps, _ = gaps_between_tries(Error(Code.TOO_MANY_REQUESTS, "slow", retry_after=7), tries=2)
+
+    assert 7 < gaps[0] <= 7.5
+
+
+@pytest.mark.parametrize("error", [None, KeyError("a bug")])
+def test_neither_a_step_without_effect_nor_a_bug_makes_it_spin(error):
+    gaps, _ = gaps_between_tries(error, tries=5)
+
+    assert min(gaps) >= 0.25

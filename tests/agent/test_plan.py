@@ -1,0 +1,253 @@
+"""The planner and what it reads, on values alone. No root is needed."""
+
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+
+from attachsvc import Attachment
+from attachsvc.agent import steps
+from attachsvc.agent.blankness import uuid_for
+from attachsvc.agent.disks import Disk, Disks, scan_disks
+from attachsvc.agent.filesystems import Contents
+from attachsvc.agent.folders import Folders
+from attachsvc.agent.ledger import Knowledge, Notes, Probed, Reported
+from attachsvc.agent.mount_table import parse_mount_table
+from attachsvc.agent.plan import plan
+from attachsvc.agent.records import Formatting, VolumeRecord
+from attachsvc.agent.workload_file import Claim, Mount
+from attachsvc.agent.workloads import Mistake, Wishes
+from attachsvc.agent.world import World
+
+VOLUME, OTHER = "vol-0123456789abcdef0", "vol-0fedcba9876543210"
+FOLDERS = Folders(Path("/w"), Path("/state"), Path("/sys"), Path("/dev"))
+DISK = Disk("nvme1n1", "259:1", 2**30, VOLUME.replace("-", ""), VOLUME)
+MOUNT = Mount("db", "/srv/db", VOLUME)
+ROOT = "1 0 259:0 / / rw,relatime - xfs /dev/nvme0n1 rw\n"
+STAGED = f"2 1 259:1 / /state/volumes/{VOLUME} rw,relatime - ext4 /dev/nvme1n1 rw\n"
+BOUND = "3 1 259:1 / /srv/db rw,relatime shared:4 - ext4 /dev/nvme1n1 rw\n"
+ATTACHED = Attachment(
+    instance_id="i-0123456789abcdef0",
+    volume_id=VOLUME,
+    letter="ba",
+    device="/dev/xvdba",
+    by_id_path=None,
+    desired="attached",
+    state="attached",
+    waiting_for=None,
+    error=None,
+    managed=True,
+    generation="first",
+    updated_at=datetime(2026, 1, 1, tzinfo=UTC),
+)
+EXT4 = Contents(("ext4",), "ext4", "some-uuid")
+BLANK = Contents(zeroes=True)
+OURS = str(uuid_for(VOLUME))
+
+
+def world(
+    *mounts, table="", disks=(DISK,), contents=None, attachment=ATTACHED, mistakes=(), **record
+):
+    """A volume that is attached and reported, but for what is given."""
+    defaults = {"paths": {"/srv/db": "db"}, "in_use": True, "mountable": True}
+    record = VolumeRecord(**defaults | record)
+    probed = contents and Probed(disks[0], contents, at=0)
+    known = Knowledge(
+        volumes={VOLUME: record},
+        seals=record.paths,
+        sealed_now=frozenset(record.paths),
+        notes={VOLUME: Notes(attachment, probed, grown_to=DISK.size)},
+        reported=Reported((VOLUME,) if record.in_use else (), at=0),
+    )
+    present = Disks(disks, frozenset({"259:0", *(disk.number for disk in disks)}))
+    mount_table = parse_mount_table((ROOT + table).encode())
+    return World(FOLDERS, Wishes(mounts, mistakes), mount_table, present, known)
+
+
+def kinds(world):
+    return [type(step).__name__ for step in plan(world).steps]
+
+
+def why(world):
+    (line,) = plan(world).lines
+    return f"{line.state}: {line.reason}"
+
+
+def test_mounts_that_are_right_need_only_the_minutes_report():
+    right = world(MOUNT, table=STAGED + BOUND)
+
+    assert (kinds(right), why(right)) == ([], "mounted: ")
+    assert plan(replace(right, now=60)).steps == (steps.Report((VOLUME,), ()),)
+
+
+def test_nothing_is_asked_for_before_it_is_recorded():
+    fresh = replace(world(MOUNT), known=Knowledge(reported=Reported((), at=0)))
+
+    assert kinds(fresh) == ["Remember", "Seal"]
+
+
+def test_nothing_is_mounted_before_the_service_has_it_and_its_filesystem_in_a_report():
+    ready = {"contents": EXT4, "has_data": True, "data_reported": True}
+
+    assert kinds(world(MOUNT, **ready)) == ["Stage"]
+    assert kinds(world(MOUNT, **ready | {"mountable": None})) == ["Report"]
+    assert kinds(world(MOUNT, **ready | {"data_reported": False})) == ["Report"]
+    assert kinds(world(MOUNT, **ready | {"mountable": False})) == ["ProveFree"]
+    assert kinds(world(MOUNT, **ready | {"shared": True})) == ["ProveFree"]
+    assert kinds(replace(world(MOUNT, **ready), service_asked=False)) == []
+
+
+@pytest.mark.parametrize(
+    ("disks", "reason"),
+    [
+        ((), "has not appeared"),
+        ((replace(DISK, size=0),), "has not appeared"),
+        ((replace(DISK, volume=OTHER),), "has not appeared"),
+        ((DISK, replace(DISK, name="nvme2n1", number="259:2")), "nvme1n1, nvme2n1"),
+        ((Disk("xvdba", "202:1", 2**30, "", None),), "--xen"),
+    ],
+)
+def test_only_exactly_one_disk_of_that_identity_is_touched(disks, reason):
+    unsure = world(replace(MOUNT, may_format=True), disks=disks, device="/dev/xvdba")
+
+    assert kinds(unsure) == [] and reason in why(unsure)
+
+
+def test_on_xen_a_name_counts_only_if_the_service_or_the_filesystem_confirms_it():
+    def on_xen(name, **more):
+        disks = (Disk(name, "202:1", 2**30, "", None),)
+        seen = {"contents": EXT4, "has_data": True, "data_reported": True, "device": "/dev/sdf"}
+        return kinds(replace(world(MOUNT, disks=disks, **seen | more), xen=True))
+
+    assert on_xen("xvdf") == on_xen("sdf") == ["Stage"]
+    assert on_xen("xvdg") == []
+    assert on_xen("xvdf", attachment=None, uuid="some-uuid") == ["Attach", "Stage"]
+    assert on_xen("xvdf", attachment=None, uuid="another") == ["Attach"]
+    assert on_xen("xvdf", attachment=None) == ["Attach"]
+
+
+ENCRYPTED = ATTACHED.model_copy(update={"encrypted": True})
+BEGUN = Formatting(OURS, "first")
+HALF_XFS = Contents(("xfs",), uuid=OURS, half_made=True)
+
+
+@pytest.mark.parametrize(
+    ("situation", "formats"),
+    [
+        ({"contents": BLANK}, True),
+        ({"contents": Contents()}, False),
+        ({"contents": Contents(), "attachment": ENCRYPTED}, True),
+        ({"contents": Contents(("crypto_LUKS",)), "attachment": ENCRYPTED}, False),
+        ({"contents": Contents(("gpt",), zeroes=True)}, False),
+        ({"contents": BLANK, "has_data": True}, False),
+        ({"contents": BLANK, "attachment": None}, False),
+        ({"contents": BLANK, "attachment": ATTACHED.model_copy(update={"shared": True})}, False),
+        ({"contents": Contents(), "formatting": BEGUN}, True),
+        ({"contents": HALF_XFS, "formatting": BEGUN}, True),
+        ({"contents": HALF_XFS}, False),
+        ({"contents": replace(HALF_XFS, uuid="another"), "formatting": BEGUN}, False),
+        ({"contents": replace(EXT4, uuid=OURS), "formatting": BEGUN}, False),
+        ({"contents": Contents(("swap",)), "formatting": BEGUN}, False),
+        ({"contents": Contents(), "formatting": Formatting(OURS, "an earlier one")}, False),
+    ],
+)
+def test_only_a_blank_disk_or_our_own_unfinished_format_is_formatted(situation, formats):
+    assert ("Format" in kinds(world(replace(MOUNT, may_format=True), **situation))) == formats
+    assert "Format" not in kinds(world(MOUNT, **situation))
+
+
+def test_the_uuid_of_a_format_never_changes():
+    assert OURS == "c9b5a96f-b137-5387-9dcc-df007e67cffb"
+
+
+def test_a_release_goes_in_order():
+    assert plan(world(table=STAGED + BOUND)).steps[0].path == "/srv/db"
+    assert kinds(world(table=STAGED)) == ["ForgetPath"]
+    assert kinds(world(table=STAGED, paths={})) == ["Unmount"]
+    assert kinds(world(paths={})) == ["ProveFree"]
+    free = world(paths={}, in_use=False)
+    for standing in (None, Reported((VOLUME,), at=0)):
+        assert kinds(replace(free, known=replace(free.known, reported=standing))) == ["Report"]
+    assert kinds(free) == ["Detach"]
+
+
+@pytest.mark.parametrize(
+    ("mistake", "kept"),
+    [
+        (Mistake(None, "no folder"), True),
+        (Mistake("db", "its own file", "anything"), True),
+        (Mistake("renamed", "not TOML"), True),
+        (Mistake("renamed", "a wrong key", f'volume = "{VOLUME.upper()}"'), True),
+        (Mistake("renamed", "a wrong key", 'path = "/srv/db/"'), True),
+        (Mistake("unrelated", "a wrong key", f'volume = "{OTHER}"'), False),
+    ],
+)
+def test_what_a_faulty_file_might_be_asking_for_is_kept_unless_drained(mistake, kept):
+    doubtful = world(table=STAGED + BOUND, mistakes=(mistake,))
+
+    assert kinds(doubtful) == ([] if kept else ["Unmount"])
+    assert kinds(replace(doubtful, drained=True)) == ["Unmount"]
+
+
+def test_a_mount_without_a_record_is_kept_until_the_claim_for_its_path_is_answered():
+    by_tags = Mount("db", "/srv/db", claim=Claim("tags-x", (("role", "db"),), pool=False))
+
+    found = world(by_tags, table=STAGED + BOUND, paths={"/srv/db": ""}, unexplained=True)
+
+    assert kinds(found) == ["Attach", "Seal"]
+
+
+def test_a_disk_that_is_gone_or_empty_is_unmounted_but_one_whose_serial_is_unreadable_is_not():
+    def unmounted(*disks):
+        found = world(MOUNT, table=STAGED + BOUND, disks=disks, number="259:1")
+        return [step.path for step in plan(found).steps if isinstance(step, steps.Unmount)]
+
+    assert unmounted() == unmounted(replace(DISK, size=0)) == ["/srv/db"]
+    assert unmounted(replace(DISK, serial="", volume=None)) == []
+
+
+def test_a_number_from_before_a_reboot_does_not_make_another_disks_mount_ours():
+    reused = (replace(DISK, volume=OTHER),)
+
+    assert kinds(world(table=BOUND, disks=reused, number="259:1")) == ["ForgetPath"]
+
+
+@pytest.mark.parametrize(
+    ("table", "reason"),
+    [
+        (BOUND + "4 3 0:50 / /srv/db rw - tmpfs tmpfs rw\n", "failed: another mount covers"),
+        (BOUND + "4 1 0:50 / /srv rw - tmpfs tmpfs rw\n", "failed: another mount covers"),
+        ("4 1 0:50 / /srv/db rw - tmpfs tmpfs rw\n", "failed: something else is mounted"),
+        (BOUND.replace("nvme1n1 rw", "nvme1n1 ro"), "failed: the filesystem has become read-only"),
+    ],
+)
+def test_a_mount_that_the_workload_cannot_use_is_reported_and_left(table, reason):
+    troubled = world(MOUNT, table=STAGED + table)
+
+    assert kinds(troubled) == [] and why(troubled).startswith(reason)
+
+
+def test_the_mount_table_is_read_whatever_its_paths_hold():
+    line = b"7 1 259:1 /a//deleted /srv/my\\040d\xffb\\134\\012 ro shared:1 master:2 - xfs  rw,x\n"
+
+    (entry,) = parse_mount_table(line).entries
+
+    assert (entry.root, entry.path) == ("/a//deleted", "/srv/my d\udcffb\\\n")
+    assert (entry.flags, entry.filesystem, entry.options) == ({"ro"}, "xfs", {"rw", "x"})
+
+
+def test_a_disk_is_a_volume_only_with_both_the_serial_and_the_model(tmp_path):
+    serial, ebs = "vol0123456789abcdef0  \n", "Amazon Elastic Block Store     \n"
+    for name, attributes in {
+        "nvme1n1": {"dev": "259:1\n", "device/serial": serial, "device/model": ebs},
+        "nvme1c1n1": {"device/serial": serial, "device/model": ebs},
+        "nvme2n1": {"dev": "259:2\n", "device/serial": serial, "device/model": "Another disk\n"},
+    }.items():
+        (tmp_path / "block" / name / "device").mkdir(parents=True)
+        for attribute, text in (attributes | {"size": "2048\n"}).items():
+            (tmp_path / "block" / name / attribute).write_text(text)
+
+    found = [(disk.name, disk.size, disk.volume) for disk in scan_disks(tmp_path).whole]
+
+    assert found == [("nvme1n1", 2**20, VOLUME), ("nvme2n1", 2**20, None)]

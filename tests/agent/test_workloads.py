@@ -1,0 +1,193 @@
+"""Workload files as people save them, and the mistakes that they make."""
+
+import os
+
+import pytest
+
+from attachsvc.agent.folders import Folders
+from attachsvc.agent.workload_file import Mount
+from attachsvc.agent.workloads import MAX_MOUNTS, read_wishes
+
+VOLUME = "vol-0123456789abcdef0"
+PLAIN = f'[[mount]]\nvolume = "{VOLUME}"\npath = "/srv/db"\n'
+TAGGED = '[[mount]]\ntags = { role = "pg-primary", env = "prod" }\npath = "/srv/db"\n'
+
+
+@pytest.fixture
+def folders(tmp_path):
+    (tmp_path / "workloads").mkdir()
+    return Folders(tmp_path / "workloads", tmp_path / "state", tmp_path, tmp_path)
+
+
+@pytest.fixture
+def read(folders):
+    def read(**files):
+        for name, text in files.items():
+            data = text if isinstance(text, bytes) else text.encode()
+            (folders.workloads / f"{name}.toml").write_bytes(data)
+        return read_wishes(folders)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        PLAIN,
+        PLAIN.encode("utf-8-sig"),
+        PLAIN.encode("utf-16"),
+        PLAIN.replace("\n", "\r\n"),
+        PLAIN.replace("\n", "\r"),
+        PLAIN.rstrip(),
+        PLAIN.replace(VOLUME, VOLUME.upper()),
+        PLAIN.replace(VOLUME, f" {VOLUME} "),
+        PLAIN.replace(VOLUME, f"aws://us-east-1a/{VOLUME}"),
+        PLAIN.replace(VOLUME, f"arn:aws:ec2:us-east-1:123456789012:volume/{VOLUME}"),
+        PLAIN.replace("/srv/db", "/srv//db/"),
+        PLAIN + 'subpath = "./"\nformat = "Never"\noptions = "defaults"\npool = false\n',
+    ],
+)
+def test_each_way_of_saving_a_file_means_the_same(read, text):
+    wishes = read(db=text)
+
+    assert (wishes.mounts, wishes.mistakes) == ((Mount("db", "/srv/db", VOLUME),), ())
+
+
+def test_every_key_is_read(read):
+    keys = 'subpath = "a/b/"\nfilesystem = "XFS"\nformat = "if-blank"\nread_only = true\n'
+    keys += """takeover = true\noptions = ["noatime, nodev", 'context="a:b:c0,c1"', "discard"]"""
+
+    assert read(db=PLAIN + keys).mounts == (
+        Mount(
+            "db",
+            "/srv/db",
+            VOLUME,
+            subpath="a/b",
+            filesystem="xfs",
+            may_format=True,
+            takeover=True,
+            flags=frozenset({"ro", "noatime", "nodev"}),
+            options=('context="a:b:c0,c1"', "discard"),
+        ),
+    )
+
+
+def test_what_editors_leave_beside_a_file_is_ignored(folders, read):
+    for name in ("db.toml~", "#db.toml#", ".db.toml.swp", "._db.toml", "db.toml.rpmnew", "4913"):
+        (folders.workloads / name).write_text(PLAIN)
+    (folders.workloads / ".#db.toml").symlink_to("someone@host.1234")
+
+    wishes = read(db=PLAIN)
+
+    assert (len(wishes.mounts), wishes.mistakes) == (1, ())
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        (PLAIN + "readonly = true", "mount 1: unknown key 'readonly'; did you mean read_only?"),
+        (PLAIN + PLAIN + "size = 1", "mount 2: unknown key 'size'"),
+        (PLAIN.replace("[[mount]]", "[[mounts]]"), "did you mean mount?"),
+        (PLAIN.replace("[[mount]]", "[mount]"), "two brackets"),
+        (PLAIN.replace("[[mount]]", ""), "it belongs below [[mount]]"),
+        ("", "to release its mounts, remove the file"),
+        ("[[mount", "not valid TOML"),
+        ("a = " + "[" * 5000, "not valid TOML"),
+        (b"\xff\x00\xfe", "not UTF-8"),
+        ("#" * 2**21, "larger than 1 MiB"),
+        (PLAIN.replace('path = "/srv/db"', ""), "path is missing"),
+        (PLAIN.replace("/srv/db", "srv/db"), "path: 'srv/db' is not an absolute path"),
+        (PLAIN.replace("/srv/db", "/"), "path: '/' is not an absolute path below /"),
+        (PLAIN.replace("/srv/db", "/srv/../etc"), "path: '/srv/../etc' holds '..'"),
+        (PLAIN.replace("/srv/db", "/srv/db "), "path: '/srv/db ' begins or ends with a space"),
+        (PLAIN.replace("/srv/db", "/srv/\\u0000"), "holds a control character"),
+        (PLAIN.replace(VOLUME, "i-0123456789abcdef0"), "volume: 'i-0123456789abcdef0' is not a"),
+        (PLAIN.replace(f'"{VOLUME}"', "7"), "volume: expected text"),
+        (PLAIN + 'tags = { a = "b" }', "either volume or tags"),
+        (PLAIN + "pool = true", "pool goes with tags"),
+        (PLAIN + 'subpath = "../x"', "subpath: '../x' holds '..'"),
+        (PLAIN + 'subpath = "/x"', "subpath: '/x' starts with /"),
+        (PLAIN + 'filesystem = "btrfs"', 'filesystem: expected "ext4" or "xfs"'),
+        (PLAIN + "format = true", 'format: expected "never" or "if-blank"'),
+        (PLAIN + 'read_only = "false"', "read_only: expected true or false"),
+        (PLAIN + 'options = ["ro"]', "options: use read_only"),
+        (PLAIN + 'options = ["noatime,bind"]', "options: 'bind'"),
+        (PLAIN + 'options = ["X-mount.subdir=a"]', "options: 'X-mount.subdir=a'"),
+        (PLAIN + 'options = ["noatime", "relatime"]', "noatime and relatime exclude each other"),
+        ('[[mount]]\npath = "/a"\ntags = {}', "tags: expected 1 to 50"),
+        ('[[mount]]\npath = "/a"\ntags = { shard = 1 }', "tags: expected text in quotes"),
+        ('[[mount]]\npath = "/a"\ntags = { a.b = "c" }', "put quotes around the key"),
+        (PLAIN + PLAIN, "path: '/srv/db' is also a path in db.toml"),
+    ],
+    ids=lambda value: ascii(value[-30:]),
+)
+def test_a_mistake_names_the_file_and_the_key_and_spares_other_files(read, text, named):
+    wishes = read(db=text, other=PLAIN.replace("/srv/db", "/srv/other"))
+
+    (mistake,) = wishes.mistakes
+    assert mistake.workload == "db" and "db.toml" in mistake.detail and named in mistake.detail
+    assert [mount.workload for mount in wishes.mounts] == ["other"]
+
+
+@pytest.mark.parametrize("second", ["/srv/db/", "/srv/db/wal", "/srv"])
+def test_two_workloads_on_one_path_name_each_other(read, second):
+    near = PLAIN.replace("/srv/db", "/srv-db")
+    wishes = read(a=PLAIN, b=PLAIN.replace("/srv/db", second), near=near)
+
+    a, b = wishes.mistakes
+    assert "a.toml: path:" in a.detail and a.detail.endswith("b.toml")
+    assert "b.toml: path:" in b.detail and b.detail.endswith("a.toml")
+    assert [mount.workload for mount in wishes.mounts] == ["near"]
+
+
+def test_a_path_is_taken_as_the_kernel_will_spell_it(read, tmp_path):
+    (tmp_path / "link").symlink_to(tmp_path / "real")
+
+    (mount,) = read(db=PLAIN.replace("/srv/db", f"{tmp_path}/link/db")).mounts
+
+    assert mount.path == f"{tmp_path}/real/db"
+
+
+def test_a_path_in_the_state_folder_is_refused(read, folders):
+    (mistake,) = read(db=PLAIN.replace("/srv/db", f"{folders.state}/volumes/x")).mistakes
+
+    assert "overlaps the state folder" in mistake.detail
+
+
+def test_one_volume_cannot_have_two_filesystems(read):
+    other = PLAIN.replace("/srv/db", "/srv/b") + 'filesystem = "ext4"'
+
+    wishes = read(a=PLAIN + 'filesystem = "xfs"', b=other)
+
+    assert wishes.mounts == () and "filesystem: b.toml says ext4" in wishes.mistakes[0].detail
+
+
+def test_a_pipe_a_folder_and_a_dangling_link_are_mistakes_not_absences(read, folders):
+    os.mkfifo(folders.workloads / "pipe.toml")
+    (folders.workloads / "folder.toml").mkdir()
+    (folders.workloads / "link.toml").symlink_to("nowhere")
+
+    assert [mistake.workload for mistake in read().mistakes] == ["folder", "link", "pipe"]
+
+
+def test_a_missing_or_overfull_folder_is_not_an_empty_wish_list(read, folders):
+    assert read().mistakes == ()
+    folders.workloads.rmdir()
+    assert [mistake.workload for mistake in read().mistakes] == [None]
+
+    folders.workloads.mkdir()
+    many = "".join(PLAIN.replace("/db", f"/{each}") for each in range(MAX_MOUNTS + 1))
+    assert [mistake.workload for mistake in read(db=many).mistakes] == [None]
+
+
+def test_claim_names_never_change_and_only_a_pool_gives_each_path_its_own(read):
+    reordered = '[[mount]]\ntags = { env = "prod", role = "pg-primary" }\npath = "/srv/b"\n'
+    pooled = [TAGGED.replace("/srv/db", f"/srv/{each}") + "pool = true" for each in "cd"]
+
+    a, b, c, d = read(a=TAGGED, b=reordered, c=pooled[0], d=pooled[1]).mounts
+
+    assert a.claim == b.claim and c.claim.name != d.claim.name
+    assert (a.claim.name, c.claim.name) == (
+        "tags-feff17bc4bbd38ea932b",
+        "pool-339340df1f93501f8f8b",
+    )
