@@ -11,6 +11,7 @@ from typing import Any
 import structlog
 
 from attachsvc.agent import records
+from attachsvc.agent.commands import HostError
 from attachsvc.agent.disks import Disk
 from attachsvc.agent.filesystems import Contents
 from attachsvc.agent.folders import Folders
@@ -67,7 +68,13 @@ class Ledger:
         self.lock = threading.RLock()
         self.now = Knowledge()
         self._folders, self._instance = folders, instance
+        self._closed = False
         self._load()
+
+    def close(self) -> None:
+        """A step can outlive its agent, and must not overwrite the next agent's records."""
+        with self.lock:
+            self._closed = True
 
     def change(self, volume: str, **fields: Any) -> None:
         """Change a volume's record, creating it if there is none."""
@@ -88,10 +95,11 @@ class Ledger:
 
     def forget(self, volume: str) -> None:
         with self.lock:
+            file = self._file(volume)
             # The directory goes first: an empty one without a record counts as a lost record.
             with contextlib.suppress(OSError):
                 os.rmdir(self._folders.staging(volume))
-            records.remove_durably(self._file(volume))
+            records.remove_durably(file)
             volumes, notes = _without(self.now.volumes, volume), _without(self.now.notes, volume)
             self._set(volumes=volumes, notes=notes)
 
@@ -130,6 +138,8 @@ class Ledger:
         self.now = replace(self.now, **fields)
 
     def _file(self, name: str) -> Path:
+        if self._closed:
+            raise HostError("the agent has stopped")
         return self._folders.records / f"{name}.json"
 
     def _write(self, name: str, record: records.R) -> None:

@@ -32,7 +32,7 @@ from attachsvc.core.errors import SetupError
 _TICK = 0.5
 _IDLE_INTERVAL = 2  # between passes when nothing is going on
 _LEFTOVER_INTERVAL = 60
-_PATIENCE = 3  # for the service's first answer, before mounting on the strength of the records
+_PATIENCE = 3  # for the service's first answers, before mounting on the strength of the records
 log = structlog.get_logger()
 
 
@@ -53,7 +53,7 @@ class Agent:
         try:
             self._ledger = _recovered_ledger(folders, instance)
         except BaseException:
-            self.close()
+            os.close(self._lock)
             raise
         self._performers = _performers(
             HostSteps(folders, self._ledger, client, clock),
@@ -62,7 +62,7 @@ class Agent:
         self._lanes = Lanes(lambda step: self._performers[type(step)](step), clock)
         self._wishes = self._newest_wishes = read_wishes(folders)
         self._started = self._wishes_read = self._passed = clock()
-        self._service_asked = False
+        self._out_of_patience = False
         self._leftovers: tuple[Leftover, ...] = ()
         self._leftovers_due = self._started
         self._plan: Plan | None = None
@@ -76,6 +76,7 @@ class Agent:
         self.close()
 
     def close(self) -> None:
+        self._ledger.close()
         os.close(self._lock)
 
     def run(self, stopped: Callable[[], bool]) -> None:
@@ -139,9 +140,8 @@ class Agent:
     def _survey(self) -> World:
         world = survey(self._folders, self._ledger, self._wishes, xen=self._xen)
         failures, now = self._lanes.failures, self._clock()
-        answered = world.known.reported is not None or REPORT_KEY in failures
-        self._service_asked |= answered or now - self._started >= _PATIENCE
-        return replace(world, failures=failures, service_asked=self._service_asked, now=now)
+        self._out_of_patience |= REPORT_KEY in failures or now - self._started >= _PATIENCE
+        return replace(world, failures=failures, out_of_patience=self._out_of_patience, now=now)
 
     def _look_for_leftovers(self, world: World) -> None:
         if self._clock() >= self._leftovers_due:

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from attachsvc.agent import steps
 from attachsvc.agent.plan_mounts import plan_wanted, seal_step
 from attachsvc.agent.plan_release import plan_unwanted
+from attachsvc.agent.records import VolumeRecord
 from attachsvc.agent.steps import Step
-from attachsvc.agent.verdicts import Finding, Line, State, Verdict, releasing, waiting
+from attachsvc.agent.verdicts import Finding, Line, State, Verdict, failed, releasing, waiting
 from attachsvc.agent.workload_file import Mount
 from attachsvc.agent.world import World, view_of
 
@@ -52,10 +53,22 @@ def _volumes(world: World) -> Iterator[Finding]:
         if volume := world.volume_of(mount):
             wanted[volume].append(mount)
     for volume in sorted(wanted.keys() | world.known.volumes.keys()):
-        view = view_of(world, volume, tuple(wanted[volume]))
+        mounts = wanted[volume]
+        intruders = [mount for mount in mounts if _intrudes(world, volume, mount, mounts)]
+        for mount in intruders:
+            verdict = failed("the pool gave it a volume that another path already has")
+            yield None, verdict.line(world, mount.workload, mount.path, volume)
+        view = view_of(world, volume, tuple(mount for mount in mounts if mount not in intruders))
         yield from plan_unwanted(world, view)
         if view.mounts:
             yield from plan_wanted(world, view)
+
+
+def _intrudes(world: World, volume: str, mount: Mount, mounts: list[Mount]) -> bool:
+    """A pool's claim can be given a volume that is here by its id. It expects one of its own."""
+    recorded = world.known.volumes.get(volume, VolumeRecord()).paths
+    newcomer = mount.claim is not None and mount.claim.pool and mount.path not in recorded
+    return newcomer and (bool(recorded) or len(mounts) > 1)
 
 
 def _claims(world: World) -> Iterator[Finding]:

@@ -49,7 +49,7 @@ def _upkeep(world: World, view: View) -> Iterator[steps.Step]:
     probed = view.notes.probed
     if view.record.in_use and (view.record.mountable is False or view.record.shared):
         # A pending detach waits for the volume to leave the report, and our attach for that detach.
-        yield steps.ProveFree(view.volume, view.disks)
+        yield steps.ProveFree(view.volume, view.suspects)
     elif probed and view.disks == (probed.disk,) and world.now - probed.at >= _PROBE_INTERVAL:
         yield steps.Probe(view.volume, probed.disk)
 
@@ -79,8 +79,8 @@ def _obstacle(world: World, view: View) -> Verdict | None:
         return None
     if world.table.all_at(staging := world.folders.staging(view.volume)):
         return failed(f"something else is mounted at {staging}")
-    if not world.service_asked:
-        return waiting("asking the service whether it is still attached here")
+    if not (world.out_of_patience or (view.attached and world.known.reported)):
+        return waiting("asking the service whether it is still attached here, and only here")
     if len(view.disks) != 1:
         return waiting(_why_no_disk(world, view))
     return _disk_verdict(view, view.disks[0])
@@ -96,14 +96,14 @@ def _why_no_disk(world: World, view: View) -> str:
 
 def _disk_verdict(view: View, disk: Disk) -> Verdict:
     # A name proves nothing after a reboot, unless the service or the filesystem confirms it.
-    unconfirmed = disk.volume is None and not view.attached
-    if unconfirmed and view.record.uuid is None:
+    if disk.volume is None and not view.attached and view.record.uuid is None:
         return waiting(*_attaching(view))
     if view.notes.probed is None or view.notes.probed.disk != disk:
         return waiting(f"reading {disk.name}", steps.Probe(view.volume, disk))
     contents = view.notes.probed.contents
-    if unconfirmed and contents.uuid != view.record.uuid:
-        return waiting(*_attaching(view))
+    if disk.volume is None and view.record.uuid not in (None, contents.uuid):
+        # Even the service's word may be older than a swap of disks under this name.
+        return failed(f"{disk.name} does not hold the filesystem that this volume had")
     if contents.filesystem is None:
         return _format_verdict(view, disk, contents)
     if not any(mount.filesystem in (None, contents.filesystem) for mount in view.mounts):

@@ -40,7 +40,9 @@ def _reason_to_keep(world: World, view: View, workload: str, path: str | None) -
         whose = f"the file of {mistake.workload}" if mistake.workload else "the workloads folder"
         return Verdict(State.KEPT, f"it may still be wanted, and {whose} has to be mended first")
     unanswered = [mount.path for mount in world.wanted if world.volume_of(mount) is None]
-    if workload == UNKNOWN_WORKLOAD and (path in unanswered if path else unanswered):
+    # A volume that an earlier claim holds has to be let go before a new claim can have it.
+    unclaimed = view.volume not in world.known.claims.values()
+    if unclaimed and (path in unanswered if path else unanswered):
         return Verdict(State.KEPT, "it may be the volume of a claim that is not answered yet")
     return None
 
@@ -53,7 +55,7 @@ def _volume_verdict(world: World, view: View) -> Verdict:
     if view.staging:
         return releasing("unmounting", steps.Unmount(volume, view.staging.path, view.staging))
     if view.record.in_use:
-        return releasing("checking that the disk is free", steps.ProveFree(volume, view.disks))
+        return releasing("checking that the disk is free", steps.ProveFree(volume, view.suspects))
     if reported is None or volume in reported.mounted:
         return Verdict(State.RELEASING, "unmounted; reporting it free", needs_report=True)
     latest = view.notes.attachment

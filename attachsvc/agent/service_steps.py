@@ -119,6 +119,7 @@ class ServiceSteps:
             dict(step.claim.tags),
             takeover=step.takeover,
             unique=not step.claim.pool,
+            prefer=step.volume,  # the service may have forgotten which of a pool's this path had
             wait=_WAIT,
         )
 

@@ -29,7 +29,7 @@ class World:
     drained: bool = False
     xen: bool = False
     failures: Mapping[str, Failure] = field(default_factory=dict)  # by the step's key
-    service_asked: bool = True  # False in the first moments, while it may yet answer
+    out_of_patience: bool = True  # False in the first moments, while the service may yet answer
     now: float = 0
 
     @property
@@ -63,6 +63,7 @@ class View:
     staging: Entry | None
     binds: dict[str, Entry]  # at the paths that are wanted or recorded
     dead: tuple[Entry, ...]  # those of `binds` and `staging` whose disk was pulled away
+    suspects: tuple[Disk, ...]  # `disks`, and the one last mounted if no serial tells what it is
 
     @property
     def attached(self) -> bool:
@@ -87,7 +88,9 @@ def view_of(world: World, volume: str, mounts: tuple[Mount, ...] = ()) -> View:
     }
     dead = tuple(each for each in (*binds.values(), staging) if each and each.number not in alive)
     notes = world.known.notes.get(volume, Notes())
-    return View(volume, record, notes, mounts, disks, staging, binds, dead)
+    nameless = (d for d in world.disks.whole if d.number == record.number and not d.serial)
+    suspects = (*disks, *(disk for disk in nameless if disk not in disks))
+    return View(volume, record, notes, mounts, disks, staging, binds, dead, suspects)
 
 
 def _is_disk_of(world: World, disk: Disk, volume: str, record: VolumeRecord) -> bool:

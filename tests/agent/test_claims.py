@@ -1,5 +1,7 @@
 """Volumes found by their tags."""
 
+from attachsvc.agent.mount_table import read_mount_table
+from tests.support.environment import eventually
 from tests.support.host import reasons
 
 
@@ -56,9 +58,58 @@ def test_a_file_can_go_from_an_id_to_tags_and_on_to_other_tags(machines, host, c
     converge()
 
     host.want("db", tags=old)
-    converge()
+    with (path / "canary").open():
+        converge()
     assert (path / "canary").read_text() == "first"
 
     host.want("db", tags=new)
     converge()
     assert (path / "canary").read_text() == "second" and ec2.holders(first) == []
+
+
+def test_losing_only_the_record_of_a_claim_unmounts_nothing(machines, host, converge, away):
+    tags = {"role": host.instance}
+    machines.add_volume({}, tags=tags)
+    host.want("db", tags=tags)
+    converge()
+    before = read_mount_table().below(str(host.root))
+    (record,) = host.folders.records.glob("tags-*.json")
+    record.write_text("")
+
+    converge(through=away, expect=False, until="no answer")
+    assert read_mount_table().below(str(host.root)) == before
+
+    converge()
+    assert read_mount_table().below(str(host.root)) == before
+
+
+def test_a_pool_does_not_put_a_second_workload_on_a_volume_that_is_here_by_its_id(
+    machines, host, converge
+):
+    tags = {"pool": host.instance}
+    by_id = host.want("by-id", machines.add_volume({}, tags=tags))
+    converge()
+
+    pooled = host.want("pooled", tags=tags, pool=True)
+
+    converge(expect=False, until="another path already has")
+    assert by_id in host.mounts() and pooled not in host.mounts()
+    host.drop("pooled")
+    converge()
+
+
+def test_a_path_gets_its_own_volume_of_a_pool_back_after_its_claim_has_ended(
+    machines, host, converge, client, ec2
+):
+    tags = {"pool": host.instance}
+    own = machines.add_volume({"canary": "own"}, tags=tags)
+    path = host.want("db", tags=tags, pool=True)
+    converge()
+    machines.add_volume({"canary": "first in order"}, tags=tags, id="vol-00000000000000001")
+    host.power_off()
+    ec2.detach_by_hand(own)
+    eventually(lambda: client.reconcile(host.instance).drift)
+
+    converge()
+
+    assert (path / "canary").read_text() == "own"

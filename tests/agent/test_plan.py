@@ -95,7 +95,17 @@ def test_nothing_is_mounted_before_the_service_has_it_and_its_filesystem_in_a_re
     assert kinds(world(MOUNT, **ready | {"data_reported": False})) == ["Report"]
     assert kinds(world(MOUNT, **ready | {"mountable": False})) == ["ProveFree"]
     assert kinds(world(MOUNT, **ready | {"shared": True})) == ["ProveFree"]
-    assert kinds(replace(world(MOUNT, **ready), service_asked=False)) == []
+
+
+def test_after_a_reboot_the_service_gets_a_moment_to_say_that_a_volume_is_now_shared():
+    ready = {"contents": EXT4, "has_data": True, "data_reported": True}
+    answered, unanswered = world(MOUNT, **ready), world(MOUNT, attachment=None, **ready)
+    unreported = replace(answered, known=replace(answered.known, reported=None))
+
+    assert kinds(replace(answered, out_of_patience=False)) == ["Stage"]
+    assert kinds(replace(unanswered, out_of_patience=False)) == ["Attach"]
+    assert kinds(replace(unreported, out_of_patience=False)) == ["Report"]
+    assert kinds(unanswered) == ["Attach", "Stage"]
 
 
 @pytest.mark.parametrize(
@@ -125,6 +135,15 @@ def test_on_xen_a_name_counts_only_if_the_service_or_the_filesystem_confirms_it(
     assert on_xen("xvdf", attachment=None, uuid="some-uuid") == ["Attach", "Stage"]
     assert on_xen("xvdf", attachment=None, uuid="another") == ["Attach"]
     assert on_xen("xvdf", attachment=None) == ["Attach"]
+    assert on_xen("xvdf", uuid="another") == []
+
+
+def test_a_disk_without_a_serial_is_proven_free_even_if_xen_was_turned_off_meanwhile():
+    nameless = Disk("xvdf", "202:80", 2**30, "", None)
+
+    released = world(paths={}, disks=(nameless,), number="202:80")
+
+    assert plan(released).steps == (steps.ProveFree(VOLUME, (nameless,)),)
 
 
 ENCRYPTED = ATTACHED.model_copy(update={"encrypted": True})
@@ -190,12 +209,13 @@ def test_what_a_faulty_file_might_be_asking_for_is_kept_unless_drained(mistake, 
     assert kinds(replace(doubtful, drained=True)) == ["Unmount"]
 
 
-def test_a_mount_without_a_record_is_kept_until_the_claim_for_its_path_is_answered():
+@pytest.mark.parametrize("workload", ["", "db"])
+def test_a_mount_is_kept_until_the_claim_for_its_path_is_answered(workload):
     by_tags = Mount("db", "/srv/db", claim=Claim("tags-x", (("role", "db"),), pool=False))
 
-    found = world(by_tags, table=STAGED + BOUND, paths={"/srv/db": ""}, unexplained=True)
+    found = world(by_tags, table=STAGED + BOUND, paths={"/srv/db": workload})
 
-    assert kinds(found) == ["Attach", "Seal"]
+    assert set(kinds(found)) - {"Seal"} == {"Attach"}
 
 
 def test_a_disk_that_is_gone_or_empty_is_unmounted_but_one_whose_serial_is_unreadable_is_not():

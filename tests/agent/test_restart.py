@@ -1,5 +1,6 @@
 """The agent forgets nothing: across restarts, reboots, lost records and outages."""
 
+import threading
 import time
 
 import pytest
@@ -259,6 +260,22 @@ def test_status_believes_the_kernel_not_the_file_that_the_agent_left(machines, h
     host.reboot()
 
     assert [line.state for line in read_status(host.folders).mounts] == ["waiting"]
+
+
+def test_a_step_that_outlives_its_agent_writes_no_record(machines, host, client):
+    volume, spy = machines.add_volume({}), Spy(client)
+    asking, stopped = [], threading.Event()
+    spy.after["attach"] = lambda *_: (asking.append(threading.current_thread()), stopped.wait(60))
+    host.want("db", volume)
+    with host.agent(spy) as agent:
+        run_until(agent, lambda: asking)
+    record = host.folders.records / f"{volume}.json"
+    before = record.read_text()
+
+    stopped.set()
+    asking[0].join()
+
+    assert record.read_text() == before
 
 
 def test_a_second_agent_on_one_state_folder_is_refused(host, client):

@@ -5,8 +5,8 @@ in the host's own sysfs and /dev folders, which look like Nitro's or, with `xen`
 """
 
 import ctypes
+import errno
 import functools
-import hashlib
 import itertools
 import json
 import os
@@ -16,6 +16,7 @@ import subprocess
 import tempfile
 import threading
 import time
+import zlib
 from pathlib import Path
 
 from attachsvc.agent.folders import Folders
@@ -142,8 +143,19 @@ class Machines:
         return self.folder / f"{volume}.img"
 
     def digest(self, volume):
-        with self.image(volume).open("rb") as image:
-            return hashlib.file_digest(image, "sha1").hexdigest()
+        """Of each MiB that is not zeroes. The image's holes are skipped unread."""
+        digests, at = {}, 0
+        with self.image(volume).open("rb", buffering=0) as image:
+            size = image.seek(0, os.SEEK_END)
+            while True:
+                try:
+                    at = image.seek(at, os.SEEK_DATA) // MIB * MIB
+                except OSError as error:
+                    assert error.errno == errno.ENXIO
+                    return size, digests
+                if (data := os.pread(image.fileno(), MIB, at)) != bytes(len(data)):
+                    digests[at] = zlib.crc32(data)
+                at += MIB
 
     def close(self):
         for host in self.hosts.values():
