@@ -1,5 +1,6 @@
 """The environment of every test and benchmark, and small tools for real processes."""
 
+import atexit
 import os
 import socket
 import sys
@@ -8,8 +9,14 @@ from pathlib import Path
 
 ATTACHSVC = str(Path(sys.executable).with_name("attachsvc"))
 
+# Bound but not listening: it refuses every connection, and no other program can have the port.
+_closed = socket.socket()
+_closed.bind(("127.0.0.1", 0))
+atexit.register(_closed.close)
+CLOSED_PORT = _closed.getsockname()[1]
 
-def sealed_environment(endpoint="http://127.0.0.1:9", **settings):
+
+def sealed_environment(endpoint=f"http://127.0.0.1:{CLOSED_PORT}", **settings):
     """Dummy keys, no metadata service, a loopback endpoint, and only the settings given."""
     kept = {k: v for k, v in os.environ.items() if not k.startswith(("AWS_", "ATTACHSVC_"))}
     aws = {

@@ -1,8 +1,11 @@
 """The installed `attachsvc` command as real processes."""
 
 import contextlib
+import io
+import os
 import signal
 import subprocess
+from unittest import mock
 
 import httpx2
 
@@ -12,18 +15,35 @@ from tests.support.environment import ATTACHSVC, eventually, free_port, sealed_e
 QUICK = {"settle_time": 1, "attach_timeout": 5, "detach_timeout": 5, "reconcile_interval": 1}
 
 
+def run_here(*arguments, env):
+    """Run a command in this process, which saves a second, and answer as `subprocess.run` does."""
+    from attachsvc.cli import main
+
+    code = 0
+    with (
+        mock.patch.dict(os.environ, env, clear=True),
+        contextlib.redirect_stdout(io.StringIO()) as out,
+        contextlib.redirect_stderr(io.StringIO()) as err,
+    ):
+        try:
+            main([str(each) for each in arguments])
+        except SystemExit as ending:
+            code = ending.code or 0
+    return subprocess.CompletedProcess(arguments, code, out.getvalue(), err.getvalue())
+
+
 class ServiceProcess:
     """`attachsvc serve` against the EC2 at `endpoint`, with its files in `folder`."""
 
     def __init__(self, endpoint, folder, *, quick=True, **settings):
         self.port = free_port()
-        self.url = f"http://127.0.0.1:{self.port}"
+        self.url = f"{'https' if 'tls_cert' in settings else 'http'}://127.0.0.1:{self.port}"
         self.log = folder / f"serve-{self.port}.log"
         self.process = None
         defaults = {"database": f"sqlite:///{folder}/state.db", "auth": "off"}
         chosen = defaults | (QUICK if quick else {}) | settings
         self.env = sealed_environment(endpoint, port=self.port, url=self.url, **chosen)
-        self.client = Client(self.url)
+        self.client = Client(self.url, ca_file=settings.get("ca_file"))
 
     def launch(self):
         with self.log.open("a") as log:
@@ -53,6 +73,12 @@ class ServiceProcess:
         """Run another attachsvc command, pointed at this service and its database."""
         options = {"env": self.env, "timeout": 60} | options
         return subprocess.run([ATTACHSVC, *arguments], capture_output=True, text=True, **options)
+
+    def run_here(self, *arguments):
+        """The same in this process. It must succeed, and what it printed is returned."""
+        done = run_here(*arguments, env=self.env)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
 
     def __enter__(self):
         try:

@@ -1,0 +1,24 @@
+import pytest
+
+from tests.support.ec2sim import Ec2Sim, SimServer
+from tests.support.postgres import SKIP_REASON, Postgres, available
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if not available():
+        pytest.skip(SKIP_REASON)
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def ec2():
+    return Ec2Sim(attach_seconds=0, detach_seconds=0)
+
+
+@pytest.fixture
+def endpoint(ec2):
+    with SimServer(ec2) as server:
+        yield server.url
+    assert ec2.violations == []
