@@ -17,7 +17,7 @@ from attachsvc.cli.exits import ExitCode, Stop
 from attachsvc.cli.flags import takes_settings
 from attachsvc.cli.output import note, say, show_json, show_table
 from attachsvc.core.access import Role, Token
-from attachsvc.core.errors import quoted
+from attachsvc.core.errors import SetupError, quoted
 from attachsvc.core.events import SERVICE
 from attachsvc.core.ids import parse_instance_id
 from attachsvc.settings import Settings, parse_duration
@@ -29,7 +29,7 @@ T = TypeVar("T")
 
 token_app = typer.Typer(no_args_is_help=True, help="Make, list and revoke tokens, on the database.")
 _on_database = takes_settings(Settings, ["database"])
-_NAME = r"[A-Za-z0-9][A-Za-z0-9 ._:@/-]{0,63}"
+_NAME = r"[A-Za-z0-9][A-Za-z0-9 ._:@/-]{0,63}(?<! )"
 _LONGEST_LIFETIME = 3650 * 86400
 
 
@@ -52,7 +52,7 @@ def create_token(
     if (role is Role.AGENT) != (instance is not None):
         raise Stop(ExitCode.USAGE, "--role agent needs --instance, and no other role takes it")
     if name is not None and (not re.fullmatch(_NAME, name) or name == SERVICE):
-        rule = f"up to 64 letters, digits, spaces and ._:@/-, and not {SERVICE}"
+        rule = f"up to 64 letters, digits, inner spaces and ._:@/-, and not {SERVICE}"
         raise Stop(ExitCode.USAGE, f"--name {quoted(name)} must be {rule}")
     instance_id = None if instance is None else parse_instance_id(instance)
     lifetime = None if expires_in is None else _lifetime(expires_in)
@@ -61,6 +61,7 @@ def create_token(
         lambda tx: tokens.create(
             tx, role, actor=_actor(), name=name, instance_id=instance_id, lifetime=lifetime
         ),
+        may_create=True,
     )
     say(text)
 
@@ -89,7 +90,9 @@ def revoke_token(
     """Revoke one token, or all of one name. A running service follows within two seconds."""
     from attachsvc.store import tokens
 
-    revoked = _transact(settings, lambda tx: tokens.revoke(tx, token.strip(), _actor()))
+    revoked = []
+    if re.fullmatch(_NAME, wanted := token.strip()):  # ids fit it too
+        revoked = _transact(settings, lambda tx: tokens.revoke(tx, wanted, _actor()))
     if not revoked:  # what was typed is not repeated, since it may be a token's text
         raise Stop(ExitCode.FAILED, "no token has that id or name; see `attachsvc token list`")
     for each in revoked:
@@ -123,12 +126,19 @@ def restore(
     say("Start the service, look for outdated requests in `attachsvc status`, then resume it.")
 
 
-def _transact(settings: Settings, work: "Callable[[Transaction], T]") -> T:
+def _transact(
+    settings: Settings, work: "Callable[[Transaction], T]", *, may_create: bool = False
+) -> T:
     from attachsvc.store.database import Database
     from attachsvc.store.store import transact
 
     with contextlib.closing(Database(settings.database)) as database:
         if database.path and not os.path.exists(database.path):
+            if not may_create:
+                raise SetupError(
+                    f"there is no database at {database.name}; give the service's own --config "
+                    "or --database, as the service's user"
+                )
             note(f"Creating the database {database.name}.")
         database.prepare()
         return transact(database, time.time(), work)
@@ -137,7 +147,7 @@ def _transact(settings: Settings, work: "Callable[[Transaction], T]") -> T:
 def _lifetime(text: str) -> float:
     with contextlib.suppress(ValueError):
         seconds = parse_duration(text)
-        if isinstance(seconds, float) and 0 < seconds <= _LONGEST_LIFETIME:
+        if isinstance(seconds, float) and 1 <= seconds <= _LONGEST_LIFETIME:
             return seconds
     raise Stop(ExitCode.USAGE, f"--expires-in {quoted(text)} is not a duration from 1s to 3650d")
 
