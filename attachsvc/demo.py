@@ -156,7 +156,8 @@ def _settings(port: int, folder: str) -> Settings:
 
 def _seed(ec2: "EC2Client") -> dict[str, str]:
     """Create the instances and volumes. Returns their ids by name."""
-    image = ec2.describe_images(Owners=["amazon"])["Images"][0]["ImageId"]
+    linux = ec2.describe_images(Filters=[{"Name": "name", "Values": ["amzn2-ami-hvm-*"]}])
+    image = linux["Images"][0]["ImageId"]
     ids = {}
     for name, zone in _INSTANCES.items():
         ids[name] = ec2.run_instances(

@@ -20,7 +20,8 @@ def tags(resource, name):
     return [{"ResourceType": resource, "Tags": listed}]
 
 
-image = ec2.describe_images(Owners=["amazon"])["Images"][0]["ImageId"]
+linux = ec2.describe_images(Filters=[{"Name": "name", "Values": ["amzn2-ami-hvm-*"]}])
+image = linux["Images"][0]["ImageId"]
 
 for name in ("db-1", "db-2"):
     reply = ec2.run_instances(

@@ -109,7 +109,8 @@ def test_the_printed_commands_work_and_nothing_of_the_users_is_touched(tmp_path,
 
         eventually(lambda: len(list(client.instances())) == 3)
         assert attach.startswith(f"{PROGRAM} attach {ids['pg-data']} {ids['db-1']}")
-        assert json.loads(demo.paste(f"{attach} --json"))["state"] == "attached"
+        attached = json.loads(demo.paste(f"{attach} --json"))
+        assert (attached["state"], attached["device"][:8]) == ("attached", "/dev/xvd")
         assert holders() == [ids["db-1"]]
         assert ids["pg-data"] in demo.paste(devices)
         demo.paste(move)

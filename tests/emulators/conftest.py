@@ -49,7 +49,8 @@ class Cloud:
 
     def __init__(self, endpoint):
         self.ec2 = boto3.Session().client("ec2", endpoint_url=endpoint)
-        self._image = self.ec2.describe_images(Owners=["amazon"])["Images"][0]["ImageId"]
+        linux = self.ec2.describe_images(Filters=[{"Name": "name", "Values": ["amzn2-ami-hvm-*"]}])
+        self._image = linux["Images"][0]["ImageId"]
 
     def add_instance(self):
         reply = self.ec2.run_instances(
