@@ -103,7 +103,7 @@ def revoke_token(
 def backup(
     settings: Settings, file: Annotated[Path, typer.Argument(help="A new file for the copy.")]
 ) -> None:
-    """Take a consistent copy of an SQLite database, while the service runs or not."""
+    """Copy an SQLite database, even while the service runs."""
     from attachsvc.store import backup as copies
     from attachsvc.store.database import Database
 
@@ -116,14 +116,17 @@ def backup(
 def restore(
     settings: Settings, file: Annotated[Path, typer.Argument(help="What `backup` wrote.")]
 ) -> None:
-    """Load a backup into a new database, SQLite or PostgreSQL. The service starts paused."""
+    """Load a backup into a new SQLite or PostgreSQL database.
+
+    Requests that were open in the backup are dropped, and the service starts paused.
+    """
     from attachsvc.store import backup as copies
     from attachsvc.store.database import Database
 
     with contextlib.closing(Database(settings.database)) as database:
         copies.restore(file, database, time.time(), _actor())
     say(f"Restored {file} into {database.name}.")
-    say("Start the service, look for outdated requests in `attachsvc status`, then resume it.")
+    say("Start the service, give the agents a minute to report, then run `attachsvc resume`.")
 
 
 def _transact(

@@ -6,6 +6,7 @@ def test_it():
         url = postgres.new_database()
 """
 
+import contextlib
 import importlib.util
 import itertools
 import os
@@ -29,6 +30,7 @@ _SERVER_SETTINGS = {
     "shared_buffers": "32MB",
     "max_connections": "200",
 }
+_SESSIONS = "SELECT pid FROM pg_stat_activity WHERE backend_type = 'client backend'"
 
 
 def binaries():
@@ -52,6 +54,12 @@ def _account():
         return {}
     nobody = pwd.getpwnam("nobody")
     return {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+
+
+def _signal_all(pids, number):
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, number)
 
 
 class Postgres:
@@ -96,6 +104,26 @@ class Postgres:
     def restart(self):
         self.stop()
         return self.start()
+
+    @contextlib.contextmanager
+    def stopped(self):
+        self.stop()
+        try:
+            yield
+        finally:
+            self.start()
+
+    @contextlib.contextmanager
+    def frozen(self):
+        """As on a stalled disk: connections stay open, and nothing answers."""
+        with self._connect() as connection:
+            self._process.send_signal(signal.SIGSTOP)  # first, so that it starts no more sessions
+            pids = [self._process.pid, *(pid for [pid] in connection.execute(_SESSIONS))]
+        try:
+            _signal_all(pids, signal.SIGSTOP)
+            yield
+        finally:
+            _signal_all(pids, signal.SIGCONT)
 
     def close(self):
         self._end(signal.SIGQUIT)
