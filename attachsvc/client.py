@@ -111,9 +111,10 @@ class Client:
         *,
         takeover: bool = False,
         unique: bool = False,
+        prefer: str | None = None,
         wait: float = wire.DEFAULT_WAIT,
     ) -> wire.Attachment:
-        body = {"tags": tags, "takeover": takeover, "unique": unique}
+        body = {"tags": tags, "takeover": takeover, "unique": unique, "prefer": prefer}
         return self._call(wire.Attachment, "PUT", _claim(name, instance), body, wait=wait)
 
     def claimed(self, name: str, instance: str, *, wait: float = 0) -> wire.Attachment:

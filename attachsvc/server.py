@@ -18,6 +18,7 @@ import uvicorn
 import uvloop
 
 from attachsvc.api.app import create_app
+from attachsvc.api.connection import Connection
 from attachsvc.clock import Clock
 from attachsvc.control.service import Service
 from attachsvc.core.errors import Error, SetupError
@@ -92,7 +93,7 @@ async def _run(
 ) -> None:
     config = uvicorn.Config(
         create_app(service),
-        http="httptools",
+        http=Connection,
         ws="none",
         lifespan="off",
         log_config=None,

@@ -8,6 +8,7 @@ import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
+from urllib.parse import quote
 
 from pydantic import (
     AfterValidator,
@@ -69,7 +70,11 @@ def _check_device_names(names: list[str]) -> list[str]:
 
 def _default_database() -> str:
     state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
-    return f"sqlite:///{state}/attachsvc/state.db"
+    return sqlite_url(Path(state, "attachsvc", "state.db"))
+
+
+def sqlite_url(path: Path) -> str:
+    return f"sqlite:///{quote(os.fsencode(path))}"
 
 
 def is_loopback(host: str) -> bool:

@@ -78,7 +78,7 @@ _TagValue = Annotated[str, StringConstraints(max_length=256, pattern=PRINTABLE)]
 
 
 class _Request(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+    model_config = ConfigDict(extra="forbid", frozen=True)
 
 
 class _Reply(BaseModel):
@@ -100,6 +100,9 @@ class ClaimRequest(_Request):
     )
     takeover: StrictBool = Field(False, description="Take one from a holder that is down.")
     unique: StrictBool = Field(False, description="Refuse if several volumes have these tags.")
+    prefer: VolumeId | None = Field(
+        None, description="The volume that this claim had. It is chosen if it can be had."
+    )
 
 
 class ReportRequest(_Request):

@@ -69,7 +69,9 @@ class Claims:
             raise Error(Code.FORBIDDEN, f"an agent claims only within its own {GROUP_TAG}")
         tags = claim.tags | ({GROUP_TAG: group} if group else {})
         matches, at = await self._parts.observer.tagged(tags)
-        return Search(claim, instance, matches, {}, at, body.takeover, body.unique, group)
+        return Search(
+            claim, instance, matches, {}, at, body.takeover, body.unique, group, body.prefer
+        )
 
     async def _instance(self, instance_id: str) -> ObservedInstance:
         instances, settle_time = self._parts.observer.instances, self._parts.rules.settle_time

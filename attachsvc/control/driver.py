@@ -42,18 +42,22 @@ class Driver:
     async def run(self) -> None:
         changes, (instance_id, volume_id) = self._parts.store.changes, self._pair
         with (
-            changes.watch(volume_id, PAUSE, owner=self) as news,
-            changes.watch(instance_id, report_topic(instance_id), owner=self) as neighbourhood,
+            changes.watch(volume_id, report_topic(instance_id), PAUSE, owner=self) as news,
+            changes.watch(instance_id, owner=self) as neighbourhood,
         ):
             try:
-                while await self._pass(news, outdated=news.reset() | neighbourhood.reset()):
+                while await self._pass(news, neighbourhood):
                     pass
             finally:
                 self._turn.give_up()
 
-    async def _pass(self, news: Watch, *, outdated: bool) -> bool:
+    async def _pass(self, news: Watch, neighbourhood: Watch) -> bool:
+        # Neighbours do not bear on a call that has been made.
+        following = self._scene and self._scene.record.phase in (Phase.ATTACHING, Phase.DETACHING)
+        if news.reset() | (not following and neighbourhood.reset()):
+            self._scene = None
         try:
-            plan = await self._plan(outdated)
+            plan = await self._plan()
         except Error:  # the database is away, or the lease is lost
             self._scene = None
             self._turn.give_up()
@@ -68,27 +72,32 @@ class Driver:
             await self._observe(plan.scene.record, plan.step, news)
         return True
 
-    async def _plan(self, outdated: bool) -> Plan:
+    async def _plan(self) -> Plan:
         parts = self._parts
         if self._result is None:
-            if outdated or self._scene is None:
-                self._scene = await parts.store.read(lambda tx: attachments.scene(tx, self._pair))
+            if self._scene is None:
+                self._scene = await parts.store.read(self._read, urgent=True)
             plan = advance(Case(self._scene, self._seen, parts.clock.now(), parts.rules), None)
             if isinstance(plan.step, Send) and not parts.store.changes.closing:
                 self._turn.ask(plan.step.call.action)
             if plan.change is None and not (isinstance(plan.step, Send) and self._turn.granted):
                 return plan
         turn = self._turn.granted
-        before, plan = await parts.store.write(lambda tx: self._commit(tx, turn), author=self)
+        before, plan = await parts.store.write(
+            lambda tx: self._commit(tx, turn), author=self, urgent=turn is not None
+        )
         sending = isinstance(plan.step, Send) and plan.step.call.action is turn
         self._call = plan.scene.record.call if sending else None
         self._scene, self._result = plan.scene, None
         self._measure(before, plan.scene.record)
         return plan
 
+    def _read(self, tx: Transaction) -> Scene:
+        return attachments.scene(tx, self._pair)
+
     def _commit(self, tx: Transaction, turn: Action | None) -> tuple[Record, Plan]:
         self._leadership.check(tx)
-        scene = attachments.scene(tx, self._pair)
+        scene = self._read(tx)
         result = self._result if scene.record.call == self._call else None
         plan = advance(Case(scene, self._seen, tx.now, self._parts.rules), turn, result)
         if plan.change:

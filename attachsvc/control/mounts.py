@@ -10,8 +10,8 @@ from attachsvc.control.parts import Parts
 from attachsvc.core import formatting
 from attachsvc.core.access import Caller, Role
 from attachsvc.core.errors import Code, Error, error_of
-from attachsvc.core.events import Kind, event_on
-from attachsvc.core.instance import Report
+from attachsvc.core.events import Event, Kind, event_on
+from attachsvc.core.instance import Instance, Report
 from attachsvc.core.record import Pair
 from attachsvc.core.requests import unknown_problem
 from attachsvc.store import attachments, instances, meta, volumes
@@ -23,13 +23,17 @@ class Mounts:
     def __init__(self, parts: Parts, cache: MappingCache, requests: Attachments) -> None:
         self._parts, self._store, self._cache, self._requests = parts, parts.store, cache, requests
 
-    async def report(self, instance_id: str, body: wire.ReportRequest) -> wire.ReportReply:
+    async def report(
+        self, caller: Caller, instance_id: str, body: wire.ReportRequest
+    ) -> wire.ReportReply:
         def write(tx: Transaction) -> tuple[wire.ReportReply, bool]:
             stored, records = attachments.with_instances(tx, [instance_id])[instance_id]
             if body.revision not in (None, stored.report.revision):
                 detail = f"the last report has revision {stored.report.revision}; send that one"
                 raise Error(Code.REVISION_MISMATCH, detail)
             report = Report(tuple(dict.fromkeys(body.mounted)), stored.report.revision + 1, tx.now)
+            if caller.token_id and not caller.is_agent:
+                tx.events += _overruled(caller, stored, report)
             stored = replace(stored, report=report)
             instances.save(tx, [stored])
             tx.announce(report_topic(instance_id))
@@ -86,3 +90,10 @@ class Mounts:
 
         approved = (await self._store.write(write)).approved
         return wire.FormatGrant(volume_id=volume.id, uuid=body.uuid, approved=approved)
+
+
+def _overruled(caller: Caller, stored: Instance, report: Report) -> list[Event]:
+    """Such a report opens the way for a detach, so it goes on the record."""
+    detail = "no longer reported mounted, on the word of a token that is not the agent's"
+    dropped = (each for each in stored.report.mounted if each not in report.mounted)
+    return [Event(Kind.REPORT_OVERRULED, detail, caller.name, stored.id, each) for each in dropped]

@@ -16,6 +16,7 @@ from attachsvc.store.changes import Watch
 T = TypeVar("T")
 Tagged = tuple[list[ObservedVolume], float]
 
+POLL_INTERVAL = 0.22  # the least between two calls, unless a request wants its first read
 PATIENCE = 15.0  # seconds for which a caller is kept waiting for a read
 
 
@@ -39,7 +40,7 @@ class Batcher(Generic[T]):
         self._fetch, self._share, self._clock, self._tasks = fetch, share, clock, tasks
         self._wants: dict[asyncio.Future[Read[T]], _Want] = {}
         self._sleeping: tuple[float, Watch] | None = None
-        self._running = False
+        self._running, self._called_at = False, 0.0
         self.on_read: Callable[[Mapping[str, Read[T]]], object] = lambda _: None
 
     def want(self, id: str, due: float = 0, earliest: float = 0) -> asyncio.Future[Read[T]]:
@@ -73,6 +74,7 @@ class Batcher(Generic[T]):
         try:
             while self._wants:
                 due = min(each.due for each in self._wants.values())
+                due = due and max(due, self._called_at + POLL_INTERVAL)
                 if (delay := due - self._clock.now()) > 0.001:
                     self._sleeping = due, Watch(self)
                     await self._sleeping[1].wait(delay)
@@ -81,6 +83,7 @@ class Batcher(Generic[T]):
                 batch = self._take_batch()
                 self._share.release(used=bool(batch))
                 if batch:
+                    self._called_at = self._clock.now()
                     self._tasks.spawn(self._serve(batch))
                 await asyncio.sleep(0)  # for the wants that were cancelled to be forgotten
         finally:

@@ -4,10 +4,11 @@ import math
 from collections import deque
 from typing import NamedTuple
 
+from attachsvc.control.observer import POLL_INTERVAL
 from attachsvc.core.record import Action, Outcome, Record
 from attachsvc.core.steps import GUARD_AGE
 
-_QUICKEST, _SLOWEST, _IN_TROUBLE = 0.22, 5.0, 1.0
+_SLOWEST, _IN_TROUBLE = 5.0, 1.0
 _LATENESS = 0.05  # as a part of the time waited so far
 _REFRESH = 2.0  # leaves a second of GUARD_AGE for the read itself
 _SAMPLES, _FEWEST_SAMPLES = 32, 3
@@ -37,7 +38,7 @@ class Polling:
 
     @staticmethod
     def again(record: Record, read_at: float, until: float) -> When:
-        interval = min(max((read_at - record.fresh_after) * _LATENESS, _QUICKEST), _SLOWEST)
+        interval = min(max((read_at - record.fresh_after) * _LATENESS, POLL_INTERVAL), _SLOWEST)
         return When(max(until, read_at + interval), max(until, read_at + interval / 4))
 
     @staticmethod
@@ -47,5 +48,6 @@ class Polling:
     @staticmethod
     def before_turn(read_at: float, turn_at: float) -> When:
         """Keeps the guards' reads fresh for a call that is queued, on a grid that all share."""
-        due = (math.floor(max(read_at, turn_at - GUARD_AGE) / _REFRESH) + 1) * _REFRESH
-        return When(due, due - _QUICKEST)
+        after = max(read_at + 2 * POLL_INTERVAL, turn_at - GUARD_AGE + POLL_INTERVAL)
+        due = math.ceil(after / _REFRESH) * _REFRESH
+        return When(due, due - POLL_INTERVAL)

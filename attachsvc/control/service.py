@@ -54,9 +54,10 @@ class Service:
         clock: Clock,
         metrics: Metrics,
         random: Random,
+        rules: Rules | None = None,
     ) -> None:
         self._tasks = tasks = Tasks(clock)
-        observer, rules = Observer(ec2, clock, tasks), rules_of(settings)
+        observer, rules = Observer(ec2, clock, tasks), rules or rules_of(settings)
         self.parts = parts = Parts(
             settings, rules, clock, random, metrics, tasks, store, ec2, observer
         )

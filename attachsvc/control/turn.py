@@ -22,7 +22,6 @@ class Turn:
         if self._pacers[action].try_take():
             self.granted = action
         else:
-            self.expected_at = self._clock.now() + self._pacers[action].backlog
             self.coming = self._tasks.spawn(self._queue(action))
 
     def use(self) -> None:
@@ -37,5 +36,6 @@ class Turn:
         self.granted = self.coming = self._asked = None
 
     async def _queue(self, action: Action) -> None:
+        self.expected_at = self._clock.now() + self._pacers[action].backlog
         await self._pacers[action].take()
         self.granted, self.coming = action, None

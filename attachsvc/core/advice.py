@@ -65,6 +65,9 @@ def _ids(holding: Holding) -> str:
 
 
 def _busy(holding: Holding) -> Advice:
+    if holding.record.detach and holding.record.detach.force:
+        instance_id = holding.record.instance_id
+        return Advice(f"Force has been asked for. If that does not end it, stop {instance_id}.")
     text = (
         f"Unmount it on {holding.record.instance_id}, and the detach ends by itself. Or else force "
         "it, which loses writes not yet flushed and can corrupt the filesystem:"
@@ -88,13 +91,13 @@ def _after_refusal(holding: Holding) -> Advice | None:
     if record.revoked and not holding.current:
         text = f"An admin took it from {record.instance_id}. Others may have it; to give it back:"
         return Advice(text, f"attachsvc attach {_ids(holding)} --restore")
-    if error is None or holding.current:
+    if error is None:
         return None
-    if error.code == Code.VOLUME_IN_USE:
-        return None  # the holder's own advice says more
     if error.code == Code.EC2_REFUSED:
         dry_run = f"attachsvc doctor --volume {record.volume_id} --instance {record.instance_id}"
         return Advice("EC2 refused the call. Check the permissions and the KMS key:", dry_run)
+    if holding.current or error.code == Code.VOLUME_IN_USE:
+        return None  # the holder's own advice says more
     if error.code in (Code.INSTANCE_FULL, Code.DEVICE_IN_USE, Code.ATTACH_FAILED):
         text = "The attach failed and left nothing behind. Look at the instance before you retry:"
         return Advice(text, f"attachsvc devices {record.instance_id}")
@@ -109,6 +112,11 @@ def _attached(holding: Holding, now: float) -> Advice:
     if observed and observed.looks_down:
         text = f"{instance.id} is {observed.state}, so another instance can safely take it over:"
         return Advice(text, f"attachsvc attach {volume_id} INSTANCE --takeover")
+    if observed and observed.hibernated:
+        return Advice(
+            f"{instance.id} is hibernated, and its saved memory may still have it mounted. To move "
+            "it safely, start that instance, and then unmount it or stop without hibernating."
+        )
     if holding.mounted and now - instance.report.at > SILENT_AFTER:
         text = (
             f"The agent on {instance.id} had it mounted and has fallen silent, but may still be "

@@ -21,6 +21,7 @@ class Search:
     takeover: bool = False
     unique: bool = False
     group: str | None = None
+    prefer: str | None = None
     excluded: frozenset[str] = frozenset()  # tried already, and found to be held
 
 
@@ -63,7 +64,7 @@ def choose(search: Search, records: list[Record]) -> str:
             raise revoked_error(record)
     if not ranked:
         raise _none_free(search, nearby)
-    return min(ranked)[1]
+    return min(ranked, key=lambda each: (each[1] != search.prefer, each))[1]
 
 
 def _rank(search: Search, volume: ObservedVolume, records: list[Record]) -> int | None:

@@ -21,6 +21,7 @@ class Kind(StrEnum):
     DRIFT = "drift"
     QUARANTINED = "quarantined"
     QUARANTINE_CLEARED = "quarantine_cleared"
+    REPORT_OVERRULED = "report_overruled"
     FORMAT_GRANTED = "format_granted"
     FORMAT_APPROVED = "format_approved"
     INSTANCE_FORGOTTEN = "instance_forgotten"

@@ -57,10 +57,9 @@ class DeviceNames:
 
     def check(self, name: str) -> str:
         """A caller's name, tidied. Raises if no spelling of its letter can be attached."""
-        name = name.strip().lower()
+        letter, match, name = parse_letter(name), _spelling(name), name.strip().lower()
         if name in self.custom:
             return name
-        letter, match = parse_letter(name), _spelling(name)
         if self.custom and letter not in map(letter_of, self.custom):
             raise _illegal(name, "its letter is not in this service's device_names")
         if not self.custom and not _EC2_LETTER.fullmatch(letter):

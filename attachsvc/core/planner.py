@@ -114,20 +114,23 @@ def _by_the_clock(case: Case) -> Change | None:
 def _expire(case: Case) -> Change | None:
     record, cutoff = case.record, case.now - case.rules.queue_timeout
     detail = f"still unsent after {case.rules.queue_timeout:g} s: {record.waiting_for}"
-    attach_sent = record.ours and (
-        record.phase is Phase.ATTACHING
-        or (record.phase is Phase.RESERVED and record.may_land(Action.ATTACH, case.now))
-    )
-    if attach_sent:  # and so its withdrawal must not lapse either
-        return None
     detach = record.detach
-    lapses = detach and detach.cause in (Cause.ASKED, Cause.TAKEOVER) and detach.at <= cutoff
-    if lapses and record.phase is not Phase.DETACHING:
+    if detach and detach.at <= cutoff and detach.lapses and record.phase is not Phase.DETACHING:
         return detaching.refuse(case, Problem(Code.EXPIRED, f"the detach was {detail}"))
-    moving = detach and detach.cause is Cause.STUCK
-    if record.attach and record.attach.queued_at <= cutoff and not moving:
+    if record.attach and record.attach.queued_at <= cutoff and not _attach_was_sent(case):
         return fail_attach(record, Problem(Code.EXPIRED, f"the attach was {detail}"))
     return None
+
+
+def _attach_was_sent(case: Case) -> bool:
+    record = case.record
+    assert record.attach is not None
+    if record.phase is Phase.RESERVED:
+        return bool(record.may_land(Action.ATTACH, case.now))
+    if record.detach:
+        return record.detach.cause is Cause.STUCK
+    in_progress = record.phase is Phase.ATTACHING or record.generation == record.attach.generation
+    return record.ours and record.listed and not record.leaving and in_progress
 
 
 def _first_look(case: Case) -> Step:

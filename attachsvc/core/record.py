@@ -112,6 +112,13 @@ class DetachRequest:
     at: float = 0
     down_since: float | None = None
     took_effect: bool = False
+    withdraws: bool = False  # it was asked for while our attach was under way
+
+    @property
+    def lapses(self) -> bool:
+        """It ends as expired if it stays unsent. What we have begun is always finished."""
+        begun = self.took_effect or self.withdraws
+        return self.cause in (Cause.ASKED, Cause.TAKEOVER) and not begun
 
 
 @dataclass(frozen=True, slots=True)

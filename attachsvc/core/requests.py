@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from attachsvc.core.errors import Code, Error, Problem, error_of
-from attachsvc.core.events import Kind, event_on
+from attachsvc.core.events import Kind, event_on, failure_on
 from attachsvc.core.evidence import own_attachment
 from attachsvc.core.letters import letter_of
 from attachsvc.core.observation import ObservedVolume, Read
@@ -66,12 +66,28 @@ def accept_detach(scene: Scene, request: DetachRequest, now: float, *, looks_dow
     else:
         took_effect = record.detach is not None and record.detach.took_effect
         joined = replace(request, number=record.requests + 1, at=now, took_effect=took_effect)
+        joined = replace(joined, withdraws=record.ours and record.phase is Phase.ATTACHING)
     record = replace(_asked(record, Asked(request.actor, now, request.reason)), detach=joined)
     how = " by force" if request.force else " even if mounted" if request.override else ""
     event = event_on(
         record, Kind.DETACH_REQUESTED, f"asked to detach{how}", request.actor, reason=request.reason
     )
     return result + change(record, event)
+
+
+def dropped(record: Record, why: str) -> Change:
+    """With its open requests ended. A call that was sent is still watched, but never repeated."""
+    problem, result = Problem(Code.EXPIRED, why), change(record)
+    if record.attach:
+        result = fail_attach(record, problem)
+        record = result.records[0]
+    if request := record.detach:
+        record = record.answering(request.number, problem)
+        record = replace(record, detach=None, revoked=record.is_revoked, error=problem)
+        result += change(record, failure_on(record, problem, request.actor))
+    # Nor is an attach undone that may have landed since: it may be in use by now.
+    detaches = tuple(each for each in record.unanswered if each.action is Action.DETACH)
+    return result + change(replace(record, unanswered=detaches))
 
 
 def is_repeat(record: Record, request: AttachRequest, now: float) -> bool:

@@ -28,7 +28,7 @@ VOLUMES, INSTANCES, TYPES = "DescribeVolumes", "DescribeInstances", "DescribeIns
 _PAGE = {VOLUMES: 500, INSTANCES: MOST_IDS}
 _MOST_PAGES = 2000
 # How far our buckets stay inside EC2's.
-_SPARE_TOKENS, _RATE_SHARE = 0.25, 0.998
+_SPARE_TOKENS, _RATE_SHARE = 0.05, 0.999
 _POLL_BURST = 2
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -131,7 +132,12 @@ def _load(tx: Transaction, query: Executable, **parameters: Any) -> list[Record]
 
 def _in_order(tx: Transaction, query: Executable, **parameters: Any) -> list[Record]:
     bodies: Iterable[str] = tx.run(query, **parameters).scalars().all()
-    return [_JSON.validate_json(body) for body in bodies]
+    return [_parse(body) for body in bodies]
+
+
+@lru_cache(maxsize=2048)  # every attach on an instance reads all its neighbours, again and again
+def _parse(body: str) -> Record:
+    return _JSON.validate_json(body)
 
 
 def _row(record: Record) -> dict[str, Any]:

@@ -11,13 +11,18 @@ from sqlalchemy import Connection, Table, func, insert, select
 from attachsvc.core.errors import SetupError
 from attachsvc.core.events import Event, Kind
 from attachsvc.core.record import Asked
-from attachsvc.store import meta, schema
+from attachsvc.core.requests import dropped
+from attachsvc.settings import sqlite_url
+from attachsvc.store import attachments, meta, schema
 from attachsvc.store.database import Database
 from attachsvc.store.store import transact
 from attachsvc.store.transaction import Transaction
 
 _COPIED = [each for each in schema.metadata.sorted_tables if each is not schema.lease]
 _REASON = "restored from a backup; check `attachsvc status`, then resume"
+_DROPPED = (
+    "the request was open in a backup that has been restored; ask again if it is still wanted"
+)
 
 
 def backup(database: Database, target: Path) -> None:
@@ -35,11 +40,11 @@ def backup(database: Database, target: Path) -> None:
 
 
 def restore(source: Path, database: Database, now: float, actor: str) -> None:
-    """The result is paused, since requests that were open in the copy may be outdated."""
+    """The result is paused, and without the requests that were open: they may be outdated."""
     with tempfile.TemporaryDirectory() as folder:
         # The copy may be from an earlier release, and is migrated without being touched.
-        migrated = Database(f"sqlite:///{folder}/copy.db")
-        _copy(Database(f"sqlite:///{source}"), Path(folder, "copy.db"))
+        migrated = Database(sqlite_url(Path(folder, "copy.db")))
+        _copy(Database(sqlite_url(source)), Path(folder, "copy.db"))
         try:
             migrated.prepare()
             database.lock_for_serving()
@@ -79,6 +84,8 @@ def _load(tx: Transaction, source: Connection, name: str, actor: str) -> None:
         tx.connection.exec_driver_sql(
             "SELECT setval(pg_get_serial_sequence('events', 'id'), max(id)) FROM events"
         )
+    for pair in attachments.active(tx):
+        attachments.apply(tx, dropped(attachments.get(tx, pair), _DROPPED))
     meta.start_history(tx)
     meta.set_pause(tx, Asked(actor, tx.now, _REASON))
     tx.events.append(Event(Kind.PAUSED, "paused", actor, reason=_REASON))

@@ -4,6 +4,7 @@ import asyncio
 import uuid
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from typing import TypeVar
 
 import structlog
@@ -41,20 +42,20 @@ class Store:
         self._clock, self._metrics, self._name = clock, metrics, uuid.uuid4().hex
         self._writer = ThreadPoolExecutor(1, "store-write")
         self._readers = ThreadPoolExecutor(THREADS, "store-read")
+        # Ordinary work waits here rather than in the threads' queues, so that urgent work can pass.
+        self._reading, self._writing = asyncio.Semaphore(THREADS), asyncio.Semaphore(2)
 
-    async def read(self, work: Work[T]) -> T:
-        return await self._run(self._readers, lambda: self._transact(work, None))
+    async def read(self, work: Work[T], *, urgent: bool = False) -> T:
+        async with nullcontext() if urgent else self._reading:
+            return await self._run(self._readers, lambda: self._transact(work, None))
 
     async def write(self, work: Work[T], *, author: object = None, urgent: bool = False) -> T:
-        """The change is announced before this returns, and even if the caller is cancelled.
-
-        `urgent` work does not queue behind this process's other writes.
-        """
+        """The change is announced before this returns, and even if the caller is cancelled."""
         begun: list[Transaction] = []
-        threads = self._readers if urgent else self._writer
-        future = self._run(threads, lambda: self._transact(work, begun))
-        future.add_done_callback(lambda _: self._announce(begun, future, author))
-        return await asyncio.shield(future)
+        async with nullcontext() if urgent else self._writing:
+            future = self._run(self._writer, lambda: self._transact(work, begun))
+            future.add_done_callback(lambda _: self._announce(begun, future, author))
+            return await asyncio.shield(future)
 
     async def follow_replicas(self) -> None:
         if self.database.shared:

@@ -1,0 +1,223 @@
+"""The same tests on SQLite and on a real PostgreSQL."""
+
+import asyncio
+import contextlib
+import threading
+from dataclasses import replace
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.runtime.migration import MigrationContext
+from sqlalchemy.exc import IntegrityError
+
+from attachsvc.clock import Clock
+from attachsvc.core.access import Role
+from attachsvc.core.errors import SetupError
+from attachsvc.core.events import Event, Kind
+from attachsvc.core.instance import Instance, Report
+from attachsvc.core.observation import ObservedInstance
+from attachsvc.core.record import Action, AttachRequest, Call, Claim, Phase, Record
+from attachsvc.core.steps import change
+from attachsvc.metrics import Metrics
+from attachsvc.store import attachments, events, instances, lease, meta, schema, tokens, volumes
+from attachsvc.store.changes import ANYTHING
+from attachsvc.store.database import Database
+from attachsvc.store.store import Store, transact
+from tests.support.postgres import SKIP_REASON, Postgres, available
+
+HELD = Record("i-1", "vol-1", Phase.ATTACHED, "/dev/sdf", reserved=True)
+
+
+@pytest.fixture(scope="module")
+def postgres():
+    if not available():
+        pytest.skip(SKIP_REASON)
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database(request, tmp_path):
+    url = f"sqlite:///{tmp_path}/state.db"
+    if request.param == "postgresql":
+        url = request.getfixturevalue("postgres").new_database()
+    with contextlib.closing(Database(url)) as database:
+        database.prepare()
+        yield database
+
+
+@pytest.fixture
+def do(database):
+    return lambda work, now=1000: transact(database, now, work)
+
+
+def save(*records):
+    return lambda tx: [attachments.apply(tx, change(each)) for each in records]
+
+
+def test_the_migrations_make_the_schema_and_can_be_run_again(database):
+    database.prepare()
+
+    with database.begin(write=False) as connection:
+        assert compare_metadata(MigrationContext.configure(connection), schema.metadata) == []
+
+
+def test_a_record_comes_back_whole_with_its_neighbours(do):
+    record = replace(
+        HELD,
+        attach=AttachRequest("ops'; --", "g", stuck=("aa",), at=1_800_000_000.123456),
+        call=Call(Action.ATTACH, "/dev/sdf", 1.5),
+        claim=Claim("c", {"k": 'é%_"\\'}),
+        updated_at=1000,
+    )
+    do(save(record, Record("i-1", "vol-2"), Record("i-2", "vol-1"), Record("i-2", "vol-2")))
+
+    scene = do(lambda tx: attachments.scene(tx, HELD.pair))
+
+    assert scene.record == record
+    assert [each.pair for each in scene.neighbours] == [("i-1", "vol-2")]
+    assert [each.pair for each in scene.siblings] == [("i-2", "vol-1")]
+    assert do(attachments.active) == [HELD.pair]
+
+
+@pytest.mark.parametrize(
+    "rival", [replace(HELD, volume_id="vol-2", device="xvdf"), replace(HELD, instance_id="i-2")]
+)
+def test_the_database_itself_keeps_letters_and_volumes_exclusive(database, do, rival):
+    do(save(HELD))
+    store = Store(database, Clock(), Metrics())
+    with contextlib.closing(store), pytest.raises(IntegrityError):
+        asyncio.run(store.write(save(rival)))
+
+    do(save(HELD.entering(Phase.APART), rival))
+    assert do(lambda tx: attachments.get(tx, rival.pair)).reserved
+
+
+def test_a_failed_transaction_leaves_nothing(do):
+    def half(tx):
+        save(HELD)(tx)
+        tx.events.append(Event(Kind.ATTACHED, ""))
+        raise KeyError
+
+    with pytest.raises(KeyError):
+        do(half)
+
+    assert do(attachments.count_by_state) == {}
+    assert do(lambda tx: events.page(tx, events.Query(10))) == []
+
+
+def test_writers_take_turns(do):
+    def count(tx):
+        meta.put(tx, "count", (meta.get(tx, "count") or 0) + 1)
+
+    threads = [threading.Thread(target=lambda: [do(count) for _ in range(15)]) for _ in range(4)]
+    for each in threads:
+        each.start()
+    for each in threads:
+        each.join()
+
+    assert do(lambda tx: meta.get(tx, "count")) == 60
+
+
+def test_records_are_paged_and_pruned(do):
+    ended = [Record(f"i-{n}", f"vol-{m}") for n in (2, 3) for m in (1, 2)]
+    do(save(HELD, *ended[:3], replace(ended[3], revoked=True)))
+
+    page = do(lambda tx: attachments.page(tx, "detached", ended[0].pair, 2))
+    assert [each.pair for each in page] == [each.pair for each in ended[1:3]]
+    assert [do(lambda tx, at=at: attachments.prune(tx, at, 10)) for at in (999, 1001)] == [0, 3]
+    assert do(attachments.count_by_state) == {"attached": 1, "detached": 1}
+
+
+def test_instances_are_searched_literally_and_counted(do):
+    def instance(id, name, **more):
+        return Instance(id, ObservedInstance(id, "z", "running", "t", tags={"Name": name}), **more)
+
+    silent = instance("i-1", "100%_DB", report=Report(("vol-1",), 1, 5))
+    do(lambda tx: instances.save(tx, [silent, instance("i-2", "100xxdb"), Instance("i-3")]))
+    do(save(HELD))
+
+    def search(text):
+        return do(lambda tx: instances.page(tx, text, "", 10))
+
+    found = [search(each) for each in ("", "%_db", "vol-1", "' OR 1=1 --")]
+    assert found == [["i-1", "i-2"], ["i-1"], ["i-1"], []]
+    assert do(lambda tx: instances.totals(tx, silent_before=10)) == (2, 0, 1)
+
+
+def test_events_are_filtered_paged_and_pruned(do):
+    for n in range(6):
+        event = Event(Kind.DRIFT, str(n), volume_id=f"vol-{n % 2}")
+        do(lambda tx, event=event: tx.events.append(event), now=n)
+
+    def told(**query):
+        return "".join(e.detail for e in do(lambda tx: events.page(tx, events.Query(9, **query))))
+
+    assert (told(volume_id="vol-1"), told(since=4), told(cursor=4)) == ("135", "45", "45")
+    assert told(cursor=4, newest_first=True) == "210"
+    do(lambda tx: events.prune(tx, before=1, keep=100, limit=10))
+    assert told() == "12345"
+    do(lambda tx: events.prune(tx, before=0, keep=2, limit=10))
+    assert told() == "45"
+
+
+def test_what_is_known_of_a_volume_accumulates(do):
+    do(lambda tx: volumes.note(tx, ["vol-1"], had_filesystem=True))
+    do(lambda tx: volumes.note(tx, ["vol-1", "vol-2"], was_shared=True))
+
+    first, second = do(lambda tx: volumes.get_many(tx, ["vol-1", "vol-2"]))
+
+    assert (first.had_filesystem, first.was_shared, second.had_filesystem) == (True, True, False)
+
+
+def test_an_instance_keeps_only_its_latest_logins(do):
+    def create(tx, **options):
+        return tokens.create(tx, Role.AGENT, actor="a", instance_id="i-1", **options)[1]
+
+    by_hand = do(create, now=0)
+    logins = [do(lambda tx: create(tx, from_login=True, lifetime=99), now=n) for n in range(1, 11)]
+
+    assert do(tokens.usable, now=50) == [by_hand, *logins[2:]]
+    assert do(tokens.usable, now=200) == [by_hand]
+
+
+def test_the_lease_has_one_holder_until_it_ends(do):
+    def take(name, seconds=60):
+        return do(lambda tx: lease.take(tx, name, seconds, 0)).holder
+
+    assert [take("a"), take("b")] == ["a", "a"]
+    do(lambda tx: lease.give_up(tx, "b"))
+    assert take("b") == "a"
+    do(lambda tx: lease.give_up(tx, "a"))
+    assert [take("b", seconds=-1), take("a")] == ["b", "a"]
+
+
+def test_a_database_keeps_to_its_region(do):
+    do(lambda tx: meta.bind_to_region(tx, "us-east-1"))
+
+    with pytest.raises(SetupError, match="belongs to the region us-east-1"):
+        do(lambda tx: meta.bind_to_region(tx, "eu-west-1"))
+
+
+async def test_a_replica_hears_of_changes_and_catches_up_after_a_lost_connection(postgres):
+    url = postgres.new_database()
+    writer, reader = (Store(Database(url), Clock(), Metrics()) for _ in range(2))
+    writer.database.prepare()
+    heard = asyncio.Queue()
+    reader.changes.listen(lambda topics: heard.put_nowait((reader.changes.complete, [*topics])))
+    following = asyncio.ensure_future(reader.follow_replicas())
+    try:
+        assert await heard.get() == (True, [ANYTHING])
+        many = [f"i-{n:017x}/vol-{n:017x}" for n in range(200)]
+        await writer.write(lambda tx: tx.announce(*many))
+        assert (await heard.get())[1] + (await heard.get())[1] == many
+
+        await asyncio.to_thread(postgres.restart)
+        assert [await heard.get(), await heard.get()] == [(False, [ANYTHING]), (True, [ANYTHING])]
+        await writer.write(save(HELD))
+        assert HELD.instance_id in (await heard.get())[1]
+    finally:
+        following.cancel()
+        for each in (writer, reader):
+            each.close()
+            each.database.close()
