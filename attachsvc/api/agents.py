@@ -18,15 +18,20 @@ _REPORT = "/v1/instances/{instance_id}/report"
 async def log_in(call: Call, body: wire.LoginRequest) -> wire.Login:
     """Trade a signed STS GetCallerIdentity for an agent token of one hour."""
     authentication = call.service.authentication
-    call.instance_id = await as_guess(call, lambda: authentication.identify(body))
-    call.limits.logins.take(call.instance_id)
-    return await authentication.log_in(call.instance_id)
+
+    # Only STS can name the instance, so a login beyond its limit counts against the address.
+    async def check() -> wire.Login:
+        call.instance_id = await authentication.identify(body)
+        call.limits.logins.take(call.instance_id)
+        return await authentication.log_in(call.instance_id)
+
+    return await as_guess(call, check)
 
 
 @router.put(_REPORT, responses=refusals(Code.REVISION_MISMATCH))
 async def report(call: Call, instance_id: InstanceId, body: wire.ReportRequest) -> wire.ReportReply:
     """Say what is mounted. It stands until the next report, and bars detaches."""
-    return await call.service.mounts.report(instance_id, body)
+    return await call.service.mounts.report(call.who, instance_id, body)
 
 
 @router.get(_REPORT)

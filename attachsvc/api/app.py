@@ -8,11 +8,11 @@ from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 from starlette.routing import Match
 
-from attachsvc.api import agents, attachments, listings, mappings, operations, page, problems
+from attachsvc.api import agents, attachments, listings, mappings, operations, page, problems, spec
 from attachsvc.api.limits import Limits
-from attachsvc.api.rules import RULES
 from attachsvc.control.fleet import VERSION
 from attachsvc.control.service import Service
+from attachsvc.core.errors import Code
 
 # Routes are tried in order, so the busiest comes first.
 ROUTES = [
@@ -36,21 +36,15 @@ class _App(FastAPI):
         self.router.routes += ROUTES
 
     def openapi(self) -> dict[str, Any]:
-        spec = super().openapi()
-        spec["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
-        for route in (each for each in ROUTES if each.include_in_schema):
-            [method] = route.methods or [""]
-            operation = spec["paths"][route.path_format][method.lower()]
-            operation["operationId"] = route.name
-            if roles := RULES[method, route.path].roles:
-                operation |= {"security": [{"token": []}], "x-roles": sorted(roles)}
-        return spec
+        return spec.complete(super().openapi(), ROUTES)
 
 
 def create_app(service: Service) -> FastAPI:
     app = _App()
     app.state.service = service
     app.state.limits = Limits(service.parts.settings, service.parts.clock)
+    for code in Code:  # Prometheus sees no increase in a series that first appears at 1
+        service.parts.metrics.refusals.labels(code)
     return app
 
 

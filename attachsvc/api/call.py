@@ -1,5 +1,7 @@
 """A request as the routes see it: with its caller, and the service."""
 
+import contextlib
+import ipaddress
 from collections.abc import AsyncGenerator
 
 from fastapi import Request
@@ -25,6 +27,11 @@ class Call(Request):
 
     @property
     def address(self) -> str:
+        """Behind a proxy, the one that the proxy added last; the caller wrote any before it."""
+        if self.service.parts.settings.behind_proxy:
+            forwarded = ",".join(self.headers.getlist("x-forwarded-for")).rpartition(",")[2]
+            with contextlib.suppress(ValueError):
+                return str(ipaddress.ip_address(forwarded.strip().partition("%")[0]))
         return self.client.host if self.client else ""
 
     def hold(self, seconds: float) -> float:

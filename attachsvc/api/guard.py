@@ -9,6 +9,7 @@ from fastapi.routing import APIRoute
 
 from attachsvc.api import problems
 from attachsvc.api.call import Call
+from attachsvc.api.limits import key_of
 from attachsvc.api.rules import RULES, Rule, authorize
 from attachsvc.control.attachments import Failed
 from attachsvc.core.access import ANYONE, Caller
@@ -16,12 +17,15 @@ from attachsvc.core.errors import Code, Error, quoted
 from attachsvc.core.events import Event, Kind
 from attachsvc.core.ids import parse_instance_id, parse_volume_id
 from attachsvc.settings import is_loopback
+from attachsvc.store import tokens
 
 T = TypeVar("T")
 Handler = Callable[[Request], Coroutine[Any, Any, Response]]
 
 _INSTANCE_ID = re.compile(rb"i-(?<![A-Za-z0-9]i-)(?:[0-9a-f]{17}|[0-9a-f]{8})\b")
+_CLAIM_OR_ID = re.compile(rb'("claim":"[^"]*")|' + _INSTANCE_ID.pattern)  # agents name their claims
 _HOLDER = re.compile(rb'"holder":"[^"]*"')
+_TOKEN = re.compile(rf"{tokens.PREFIX}[\w-]{{20,}}")  # pasted in the wrong place
 _HOST = re.compile(r"(\[[0-9a-f:]+\]|[^:]+)(:[0-9]+)?")
 _UNRECORDED = {Code.UNAVAILABLE, Code.INTERNAL_ERROR}
 _RECORDED_FOR_READS = {Code.UNAUTHENTICATED, Code.FORBIDDEN, Code.TOO_MANY_REQUESTS}
@@ -30,6 +34,8 @@ _RECORDED_FOR_READS = {Code.UNAUTHENTICATED, Code.FORBIDDEN, Code.TOO_MANY_REQUE
 class GuardedRoute(APIRoute):
     def get_route_handler(self) -> Handler:
         [method] = self.methods or [""]
+        if (method, self.path) not in RULES:
+            raise LookupError(f"{method} {self.path} has no rule in api/rules.py")
         rule, handle = RULES[method, self.path], super().get_route_handler()
 
         async def guarded(request: Request) -> Response:
@@ -54,8 +60,12 @@ class GuardedRoute(APIRoute):
     async def _check_input(self, call: Call) -> None:
         """An option that is misspelled or misplaced must not be ignored: it may be a guard."""
         known = {each.alias for each in self.dependant.query_params}
-        for name in call.query_params.keys() - known:
-            raise Error(Code.INVALID_REQUEST, f"{quoted(name)} is not a parameter of this route")
+        for name in call.query_params:
+            if name not in known:
+                detail = f"{quoted(name)} is not a parameter of this route"
+                raise Error(Code.INVALID_REQUEST, detail)
+            if len(call.query_params.getlist(name)) > 1:
+                raise Error(Code.INVALID_REQUEST, f"{name} is given more than once")
         if not await call.body():
             return
         if self.body_field is None:
@@ -90,17 +100,14 @@ async def _authenticate(call: Call) -> Caller:
 
 
 async def as_guess(call: Call, check: Callable[[], Awaitable[T]]) -> T:
-    """Check a credential, within the limit on wrong ones from the caller's address."""
-    call.limits.guesses.take(call.address)
-    wrong = False
+    """Check a credential, within the limit on refused ones from the caller's address."""
+    call.limits.guesses.check(call.address)
     try:
         return await check()
     except Error as error:
-        wrong = error.code == Code.UNAUTHENTICATED
+        if error.code in (Code.UNAUTHENTICATED, Code.TOO_MANY_REQUESTS):
+            call.limits.guesses.charge(call.address)
         raise
-    finally:
-        if not wrong:
-            call.limits.guesses.give_back(call.address)
 
 
 def _check_not_a_web_page(call: Call) -> None:
@@ -118,18 +125,18 @@ async def _refuse(call: Call, error: Error, operation: str) -> Response:
     call.service.parts.metrics.refusals.labels(error.code).inc()
     worth_recording = call.method != "GET" or error.code in _RECORDED_FOR_READS
     if worth_recording and error.code not in _UNRECORDED and not isinstance(error, Failed):
-        caller = call.caller
-        key = (caller.instance_id or caller.token_id or caller.name) if caller else ""
+        # By code too, so that a flood of one kind cannot keep another off the record.
+        key = f"{key_of(call.caller) if call.caller else ''} {error.code}"
         if call.limits.recorded_refusals.try_take(key):
             await call.service.history.note(_refusal(call, error, operation))
     return problems.respond(error)
 
 
 def _refusal(call: Call, error: Error, operation: str) -> Event:
-    reason = call.query_params.get("reason", "")[:500]
+    reason = _TOKEN.sub("(a token)", call.query_params.get("reason", ""))[:500]
     return Event(
         Kind.REFUSED,
-        f"{operation.replace('_', ' ')}: {error.detail}",
+        f"{operation.replace('_', ' ')}: {_TOKEN.sub('(a token)', error.detail)}",
         call.caller.name if call.caller else f"unknown at {call.address}",
         call.instance_id,
         _id_in_path(call, "volume_id", parse_volume_id),
@@ -146,10 +153,12 @@ def _id_in_path(call: Call, name: str, parse: Callable[[str], str]) -> str | Non
 
 
 def _hide_others(response: Response, own: bytes) -> None:
+    """Done on the rendered reply, so that no message added later can name another instance."""
+
+    def hidden(found: re.Match[bytes]) -> bytes:
+        return found[0] if found[1] or found[0] == own else b"another instance"
+
     body = bytes(response.body)
     if any(each != own for each in _INSTANCE_ID.findall(body)):
-        body = _HOLDER.sub(b'"holder":null', body)
-        response.body = _INSTANCE_ID.sub(
-            lambda m: own if m[0] == own else b"another instance", body
-        )
+        response.body = _CLAIM_OR_ID.sub(hidden, _HOLDER.sub(b'"holder":null', body))
         response.headers["content-length"] = str(len(response.body))

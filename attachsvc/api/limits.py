@@ -12,7 +12,12 @@ from attachsvc.settings import Settings
 BURST_SECONDS = 10  # of caller_rate or agent_rate, that may be spent at once
 AGENT_EC2_BURST = 150  # enough to fill the largest instance
 AGENT_WAITING = 64
+# Each of these is a rate a second, and a burst.
+GUESSES = 10, 500
+LOGINS = 0.1, 20
+RECORDED_REFUSALS = 0.2, 30
 _CALLERS = 100_000
+_ROUNDING = 1e-6
 
 
 class Buckets:
@@ -25,17 +30,29 @@ class Buckets:
     def try_take(self, key: str) -> bool:
         now = self._clock.now()
         full_at = max(now, self._full_at.get(key, 0)) + 1 / self._rate
-        if taken := full_at - now <= self._burst / self._rate + 1e-6:
+        if taken := full_at - now <= self._burst / self._rate + _ROUNDING:
             self._full_at[key] = full_at
         return taken
 
     def take(self, key: str) -> None:
         if not self.try_take(key):
-            detail = f"too many {self._what}: the limit is {self._rate:g} a second"
-            raise Error(Code.TOO_MANY_REQUESTS, detail, retry_after=1 / self._rate)
+            raise self._too_many(key)
 
-    def give_back(self, key: str) -> None:
-        self._full_at[key] = self._full_at.get(key, 0) - 1 / self._rate
+    def check(self, key: str) -> None:
+        """Raise if the bucket is empty, and take nothing."""
+        if self._wait(key) > _ROUNDING:
+            raise self._too_many(key)
+
+    def charge(self, key: str) -> None:
+        """Take one, even into debt: several may have passed `check` side by side."""
+        self._full_at[key] = max(self._clock.now(), self._full_at.get(key, 0)) + 1 / self._rate
+
+    def _wait(self, key: str) -> float:
+        return self._full_at.get(key, 0) - self._clock.now() - (self._burst - 1) / self._rate
+
+    def _too_many(self, key: str) -> Error:
+        detail = f"too many {self._what}: the limit is {self._rate:g} a second"
+        return Error(Code.TOO_MANY_REQUESTS, detail, retry_after=max(1, self._wait(key)))
 
 
 class Limits:
@@ -48,11 +65,13 @@ class Limits:
             "requests that call EC2", settings.agent_ec2_rate, AGENT_EC2_BURST, clock
         )
         # By address. A token that is looked up and found, or a login that STS accepts, is free.
-        self.guesses = Buckets("unknown tokens or failed logins from this address", 10, 500, clock)
-        self.logins = Buckets("logins by this instance", 0.1, 20, clock)
-        self.recorded_refusals = Buckets("refusals", 0.2, 30, clock)
+        self.guesses = Buckets(
+            "unknown tokens or refused logins from this address", *GUESSES, clock
+        )
+        self.logins = Buckets("logins by this instance", *LOGINS, clock)
+        self.recorded_refusals = Buckets("refusals", *RECORDED_REFUSALS, clock)
         self._most_waiting, self._all_waiting = settings.max_waiting, 0
-        self._waiting: Counter[str | None] = Counter()
+        self._waiting: Counter[str] = Counter()
 
     def admit(self, caller: Caller) -> None:
         if caller.instance_id:
@@ -65,18 +84,26 @@ class Limits:
             self._agents_ec2.take(caller.instance_id)
 
     def start_waiting(self, caller: Caller) -> None:
-        if caller.is_agent and self._waiting[caller.instance_id] >= AGENT_WAITING:
-            raise _too_many_waiting(f"{AGENT_WAITING} requests of this instance")
+        key, half = key_of(caller), max(1, self._most_waiting // 2)
+        share = min(AGENT_WAITING, half) if caller.is_agent else half
+        if caller.token_id and self._waiting[key] >= share:
+            raise _too_many_waiting(f"{share} requests of this caller")
         if self._all_waiting >= self._most_waiting:
             raise _too_many_waiting(f"{self._most_waiting} requests")
         self._all_waiting += 1
-        self._waiting[caller.instance_id] += 1
+        self._waiting[key] += 1
 
     def stop_waiting(self, caller: Caller) -> None:
+        key = key_of(caller)
         self._all_waiting -= 1
-        self._waiting[caller.instance_id] -= 1
-        if not self._waiting[caller.instance_id]:
-            del self._waiting[caller.instance_id]
+        self._waiting[key] -= 1
+        if not self._waiting[key]:
+            del self._waiting[key]
+
+
+def key_of(caller: Caller) -> str:
+    """An instance counts as one caller, however many tokens it gets by logging in."""
+    return caller.instance_id or caller.token_id or caller.name
 
 
 def _too_many_waiting(which: str) -> Error:

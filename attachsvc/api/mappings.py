@@ -39,6 +39,10 @@ def _parameters(model: type[BaseModel], where: str) -> list[dict[str, Any]]:
 
 
 _USUAL = _Options()
+_TAGGED: shapes.Responses = {
+    200: shapes.headers("ETag"),
+    304: {"description": "Unchanged.", **shapes.headers("ETag")},
+}
 _PARAMETERS = [
     *_parameters(_InPath, "path"),
     *_parameters(_Options, "query"),
@@ -50,7 +54,7 @@ _PARAMETERS = [
 @router.get(
     _DEVICES,
     response_model=wire.Mapping,
-    responses={304: {"description": "Unchanged."}} | refusals(Code.INSTANCE_NOT_FOUND),
+    responses=_TAGGED | refusals(Code.INSTANCE_NOT_FOUND),
     openapi_extra={"parameters": _PARAMETERS},
 )
 async def get_mapping(call: Call) -> Response:
@@ -75,7 +79,8 @@ async def get_device(call: Call, instance_id: wire.InstanceId, name: str) -> wir
     """One entry, by any spelling of its name."""
     devices = (await call.service.cache.get(instance_id)).parsed().devices
     letter = letter_of(name)
-    found = [each for each in devices if each.device in (name, f"/{name}")]
+    # Two entries can share a letter, so one that is spelled as asked comes first.
+    found = [each for each in devices if each.device in (name, f"/{name}", f"/dev/{name}")]
     found += [each for each in devices if letter and each.letter == letter]
     if not found:
         raise Error(Code.DEVICE_NOT_FOUND, f"{instance_id} has nothing at {quoted(name)}")

@@ -1,9 +1,11 @@
 """The static files of the read-only page, and the spec."""
 
+import functools
+import json
 from importlib.resources import files
 
-from fastapi import APIRouter, Response
-from fastapi.responses import JSONResponse, RedirectResponse
+from fastapi import APIRouter, FastAPI, Response
+from fastapi.responses import RedirectResponse
 from starlette.exceptions import HTTPException
 
 from attachsvc.api.call import Call
@@ -40,4 +42,9 @@ async def get_file(name: str) -> Response:
 
 @router.get("/openapi.json")
 async def get_spec(call: Call) -> Response:
-    return JSONResponse(call.app.openapi())
+    return Response(_rendered(call.app), media_type="application/json")
+
+
+@functools.lru_cache(maxsize=1)  # it is large, and anyone may ask for it
+def _rendered(app: FastAPI) -> bytes:
+    return json.dumps(app.openapi()).encode()

@@ -9,6 +9,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from attachsvc import wire
 from attachsvc.control import present
 from attachsvc.core.errors import Code, Error, problem_of, quoted
 
@@ -52,4 +53,8 @@ def _cause(each: dict[str, Any]) -> str:
     if each["type"] == "extra_forbidden":
         return f"{quoted(where)} is not a field of this request"
     message = each["msg"].removeprefix("Value error, ")
+    if each["type"] == "model_attributes_type":
+        message = "it must be a JSON object"
+    elif each.get("ctx", {}).get("pattern") == wire.PRINTABLE:
+        message = "it holds a control character"
     return f"{where if where.isprintable() and len(where) < 80 else quoted(where)}: {message}"

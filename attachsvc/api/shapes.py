@@ -31,11 +31,17 @@ _ANY_ROUTE = (
     Code.INTERNAL_ERROR,
     Code.UNAVAILABLE,
 )
+
+
+def headers(*names: str) -> dict[str, Any]:
+    return {"headers": {name: {"required": True, "schema": {"type": "string"}} for name in names}}
+
+
 ACCEPTED: Responses = {
     202: {
         "model": wire.Attachment,
         "description": "Accepted and still going. Follow `Location` with GET.",
-        "headers": {name: {"schema": {"type": "string"}} for name in ("Location", "Retry-After")},
+        **headers("Location", "Retry-After"),
     }
 }
 
@@ -48,16 +54,24 @@ def refusals(*codes: Code) -> Responses:
     """These codes, and those that any route can answer with."""
     by_status = defaultdict(list)
     for code in (*codes, *_ANY_ROUTE):
-        by_status[wire.status_of(code)].append(f"`{code}`")
-    content = {problems.MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
+        by_status[wire.status_of(code)].append(code.value)
+    return {status: _refusal(status, names) for status, names in sorted(by_status.items())}
+
+
+def _refusal(status: int, codes: list[str]) -> dict[str, Any]:
+    problem = {
+        "schema": {"$ref": "#/components/schemas/Problem"},
+        "examples": {code: {"$ref": f"#/components/examples/{code}"} for code in codes},
+    }
     return {
-        status: {"description": ", ".join(names), "content": content}
-        for status, names in sorted(by_status.items())
+        "description": ", ".join(f"`{code}`" for code in codes),
+        "content": {problems.MEDIA_TYPE: problem},
+        **(headers("Retry-After") if status in (429, 503) else {}),
     }
 
 
-def json(body: BaseModel, status: int = 200, headers: dict[str, str] | None = None) -> Response:
-    return Response(body.model_dump_json(), status, headers, "application/json")
+def json(body: BaseModel, status: int = 200, extra: dict[str, str] | None = None) -> Response:
+    return Response(body.model_dump_json(), status, extra, "application/json")
 
 
 def done_or_going(attachment: wire.Attachment) -> Response:

@@ -1,0 +1,72 @@
+"""What FastAPI cannot derive for the OpenAPI spec: who may call a route, and what errors mean."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from fastapi.routing import APIRoute
+
+from attachsvc.api.rules import RULES
+from attachsvc.control import present
+from attachsvc.core.errors import Code, Problem
+
+_I, _V = "i-0123456789abcdef0", "vol-0123456789abcdef0"
+_DETAILS = {
+    Code.UNAUTHENTICATED: "the token is unknown, expired or revoked",
+    Code.FORBIDDEN: f"this agent may act only on {_I}",
+    Code.INSTANCE_NOT_FOUND: f"EC2 does not know {_I}",
+    Code.VOLUME_NOT_FOUND: f"EC2 does not know {_V}",
+    Code.ATTACHMENT_NOT_FOUND: f"nothing is known of {_V} on {_I}",
+    Code.DEVICE_NOT_FOUND: f"{_I} has nothing at 'xvdf'",
+    Code.ROUTE_NOT_FOUND: "there is no such route; see /openapi.json",
+    Code.METHOD_NOT_ALLOWED: "this route does not take that method",
+    Code.VOLUME_IN_USE: f"{_V} is attached to {_I}; detach it there first",
+    Code.DEVICE_IN_USE: f"/dev/sdf is taken on {_I}",
+    Code.DEVICE_MISMATCH: f"{_V} is at /dev/xvdba on {_I}, not at /dev/sdf",
+    Code.INSTANCE_FULL: f"{_I} has no room for another volume",
+    Code.INSTANCE_TERMINATED: f"{_I} is terminated",
+    Code.ZONE_MISMATCH: f"{_V} is in us-east-1a, but {_I} is in us-east-1b",
+    Code.ROOT_VOLUME: f"{_V} is the root volume of {_I}, and is never detached",
+    Code.VOLUME_MOUNTED: f"the agent on {_I} reports {_V} mounted",
+    Code.REVOKED: f"an admin took {_V} from {_I}",
+    Code.SUPERSEDED: f"the attach of {_V} was withdrawn: on-call asked to detach",
+    Code.EXPIRED: "the request could not be sent to EC2 within queue_timeout",
+    Code.GENERATION_MISMATCH: f"{_V} has been attached to {_I} anew since then",
+    Code.REVISION_MISMATCH: "the last report has revision 7; send that one",
+    Code.NO_VOLUME_FREE: "none of the 3 volumes in us-east-1a with these tags is free",
+    Code.CLAIM_MISMATCH: "the claim pg-primary exists with other tags; release it first",
+    Code.FORMAT_REFUSED: f"{_V} may not be formatted: it has been seen with a filesystem",
+    Code.EC2_REFUSED: "EC2 refused AttachVolume: UnauthorizedOperation",
+    Code.ATTACH_FAILED: "the attach got stuck on three letters",
+    Code.TOO_LARGE: "the body is larger than 64 KiB",
+    Code.INVALID_REQUEST: "'devcie' is not a field of this request",
+    Code.TOO_MANY_REQUESTS: "too many requests: the limit is 20 a second",
+    Code.INTERNAL_ERROR: "the service has a fault; its log says more",
+    Code.UNAVAILABLE: "EC2 did not answer within 15 s",
+}
+_EXTRAS = {
+    Code.VOLUME_IN_USE: {"holder": _I},
+    Code.EC2_REFUSED: {
+        "aws_code": "UnauthorizedOperation",
+        "aws_request_id": "5f0c2a9e-7b1d-4c3a-9e58-2d6b8a41c7f3",
+    },
+}
+
+
+def complete(spec: dict[str, Any], routes: Iterable[APIRoute]) -> dict[str, Any]:
+    spec["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    spec["components"]["examples"] = {code.value: _example(code) for code in Code}
+    for route in (each for each in routes if each.include_in_schema):
+        [method] = route.methods or [""]
+        operation = spec["paths"][route.path_format][method.lower()]
+        operation["operationId"] = route.name
+        if roles := RULES[method, route.path].roles:
+            operation |= {"security": [{"token": []}], "x-roles": sorted(roles)}
+        elif method == "GET":  # a probe, which has no caller and no input to refuse
+            replies = operation["responses"]
+            operation["responses"] = {k: replies[k] for k in replies if not k.startswith("4")}
+    return spec
+
+
+def _example(code: Code) -> dict[str, Any]:
+    problem = present.problem(Problem(code, _DETAILS[code], **_EXTRAS.get(code, {})))
+    return {"value": problem.model_dump(mode="json")}

@@ -1,0 +1,59 @@
+"""The answers when the service itself is unwell, which a healthy one cannot be made to give."""
+
+from types import SimpleNamespace
+
+import httpx2
+import pytest
+
+from attachsvc.api.app import create_app
+from attachsvc.clock import Clock
+from attachsvc.metrics import Metrics
+from attachsvc.settings import Settings
+from attachsvc.store.changes import Changes
+from tests.api.deployment import problem
+
+
+@pytest.fixture
+def parts():
+    return SimpleNamespace(
+        settings=Settings(auth="off"),
+        clock=Clock(),
+        metrics=Metrics(),
+        tasks=SimpleNamespace(stalled=list),
+        store=SimpleNamespace(changes=Changes()),
+    )
+
+
+async def get(parts, path):
+    transport = httpx2.ASGITransport(create_app(SimpleNamespace(parts=parts)))
+    async with httpx2.AsyncClient(transport=transport, base_url="http://127.0.0.1") as http:
+        return await http.get(path)
+
+
+async def test_a_stalled_loop_fails_liveness(parts):
+    assert (await get(parts, "/healthz")).status_code == 200
+
+    parts.tasks.stalled = lambda: ["worker"]
+
+    assert problem(await get(parts, "/healthz")).endswith("these loops have stalled: worker")
+
+
+async def test_it_is_live_but_not_ready_without_its_database_or_while_stopping(parts):
+    assert (await get(parts, "/readyz")).status_code == 200
+
+    parts.store.changes.complete = False
+    assert problem(await get(parts, "/readyz")) == "503 unavailable: the database is away"
+    parts.store.changes.close()
+    assert problem(await get(parts, "/readyz")) == "503 unavailable: stopping"
+
+    assert (await get(parts, "/healthz")).status_code == 200
+
+
+async def test_a_crash_is_counted_and_tells_the_caller_nothing_of_the_inside(parts):
+    parts.tasks.stalled = lambda: {}["a secret"]
+
+    answer = problem(await get(parts, "/healthz"))
+
+    assert answer.startswith("500 internal_error") and "secret" not in answer
+    count = parts.metrics.registry.get_sample_value
+    assert count("attachsvc_refusals_total", {"code": "internal_error"}) == 1
