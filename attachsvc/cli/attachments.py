@@ -1,5 +1,6 @@
 """attach, detach and allow-format: one request each."""
 
+import contextlib
 from typing import Annotated
 
 import typer
@@ -20,6 +21,7 @@ from attachsvc.cli.output import confirm, say, show_json
 from attachsvc.cli.text import whereabouts
 from attachsvc.cli.waiting import carry_out
 from attachsvc.client import Client
+from attachsvc.core.errors import Error
 
 _COST_OF_IGNORING = (
     "If the volume is still mounted, its disk is pulled from under the filesystem: writes not yet "
@@ -103,6 +105,8 @@ def detach(
         )
 
     show_attachment(carry_out(client, "detached", send, timeout), as_json)
+    if instance is not None and not as_json:
+        _say_if_held_elsewhere(client, volume)
 
 
 @takes_client
@@ -130,6 +134,13 @@ def show_attachment(attachment: wire.Attachment, as_json: bool) -> None:
         say(f"On the instance it is {attachment.by_id_path}")
     if attachment.revoked:
         say(_REVOCATION)
+
+
+def _say_if_held_elsewhere(client: Client, volume_id: str) -> None:
+    """A detach from the wrong instance succeeds, and must not read as if the volume were free."""
+    with contextlib.suppress(Error):
+        if holders_of(volume := client.volume(volume_id)):
+            say(f"But {location_of(volume)}")
 
 
 def _only_holder(client: Client, volume_id: str) -> str | None:

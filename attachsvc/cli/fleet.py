@@ -59,7 +59,7 @@ def clear_quarantine(
     if as_json:
         return show_json(cleared)
     if not cleared:
-        return say("No such letter is in quarantine there.")
+        return say(f"No {'such ' if letter else ''}letter is in quarantine on {instance}.")
     say(f"Cleared {', '.join(each.letter for each in cleared)} on {cleared[0].instance_id}.")
 
 

@@ -16,7 +16,8 @@ from attachsvc.cli.connection import (
 )
 from attachsvc.cli.exits import ExitCode, Stop
 from attachsvc.cli.output import say, show_json, spinner
-from attachsvc.cli.waiting import carry_out
+from attachsvc.cli.text import span, whereabouts
+from attachsvc.cli.waiting import Goal, carry_out
 from attachsvc.client import Client
 from attachsvc.core.errors import Code, Error
 
@@ -93,7 +94,7 @@ class _Trial:
         return f"Cleaned up: {self.volume} is detached from {self.instance}"
 
     def _attach(self) -> str:
-        self.attachment = carry_out(self.client, "attached", self._send_attach, self.timeout)
+        self.attachment = self._finish("attached", self._send_attach)
         return f"at {self.attachment.device}"
 
     def _send_attach(self, wait: float) -> wire.Attachment:
@@ -111,8 +112,18 @@ class _Trial:
                 self.volume, self.instance, generation=generation, reason="selftest", wait=wait
             )
 
-        carry_out(self.client, "detached", send, self.timeout)
+        self._finish("detached", send)
         return _SETTLING
+
+    def _finish(self, goal: Goal, send: Callable[[float], wire.Attachment]) -> wire.Attachment:
+        """In a trial, too slow is a failure."""
+        try:
+            return carry_out(self.client, goal, send, self.timeout)
+        except Stop as stop:
+            if stop.exit_code is not ExitCode.STILL_GOING or stop.attachment is None:
+                raise
+            message = f"after {span(self.timeout)} it is still {whereabouts(stop.attachment)}"
+            raise Stop(ExitCode.FAILED, message) from None
 
     def _check_attached(self) -> str:
         self._expect([("attached", self.attachment.device if self.attachment else None)])

@@ -52,7 +52,7 @@ def event_in_words(event: wire.Event, *, with_volume: bool = True) -> str:
     codes = ", ".join(each for each in (event.code, event.aws_request_id) if each)
     words = (
         f"{event.at.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}",
-        event.kind,
+        event.kind.ljust(len("attach_requested")),
         " ".join(each for each in subject if each),
         f"by {event.actor}",
         event.detail,

@@ -60,7 +60,8 @@ def explain(client: Client, volume: Volume, as_json: AsJson = False) -> None:
     if as_json:
         return show_json(told)
     seen = f"read from EC2 {ago(told.observed_at)}" if told.observed_at else "not read from EC2"
-    say(f"{told.volume_id}: {told.volume_state or 'state unknown'}, {seen}")
+    state = told.volume_state or ("not found" if told.observed_at else "state unknown")
+    say(f"{told.volume_id}: {state}, {seen}")
     if told.ec2_problem:
         say(f"EC2 cannot be read now: {told.ec2_problem}")
     for each in told.attachments:
@@ -86,7 +87,7 @@ def _facts(told: wire.ExplainedAttachment, whole: wire.Explanation) -> Iterator[
         yield "Error", f"{attachment.error.detail} [{attachment.error.code}]"
     if attachment.revoked:
         yield "Revoked", "by an override; an admin's attach --restore lifts that"
-    if attachment.device:
+    if attachment.device and attachment.state not in ("detached", "failed"):
         yield "Device", "  ".join(filter(None, (attachment.device, attachment.by_id_path)))
     yield "Asked", _request(told)
     yield "EC2 shows", told.ec2_state or ("no attachment" if whole.observed_at else "unknown")

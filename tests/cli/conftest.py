@@ -1,0 +1,80 @@
+"""One real service on the simulator for all these tests. The commands run in this process."""
+
+import json
+from dataclasses import dataclass
+
+import pytest
+
+from attachsvc import Client
+from attachsvc.cli import main
+from tests.support.ec2sim import Ec2Sim, SimServer
+from tests.support.process import ServiceProcess
+
+
+@dataclass
+class Done:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture(scope="package")
+def simulator():
+    with SimServer(Ec2Sim(attach_seconds=0, detach_seconds=0)) as server:
+        yield server
+
+
+@pytest.fixture(scope="package")
+def service(simulator, tmp_path_factory):
+    settings = {"auth": "on", "settle_time": 0.2, "reconcile_interval": 3600}
+    settings |= {"attach_timeout": 60, "detach_timeout": 60, "describe_rate": 200}
+    simulator.sim.buckets.clear()
+    with ServiceProcess(simulator.url, tmp_path_factory.mktemp("cli"), **settings) as process:
+        token = process.run("token", "create", "--role", "admin", "--name", "on-call").stdout
+        process.env["ATTACHSVC_TOKEN"] = token.strip()
+        process.client.close()
+        process.client = Client(process.url, token=token.strip())
+        yield process
+
+
+@pytest.fixture
+def ec2(simulator):
+    yield simulator.sim
+    simulator.sim.calm()
+    assert not simulator.sim.violations
+
+
+@pytest.fixture
+def client(service):
+    return service.client
+
+
+@pytest.fixture
+def run(capsys):
+    """Run a command with no service behind it."""
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as ending:
+            main([str(each) for each in arguments])
+        return Done(ending.value.code or 0, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def cli(run, service, monkeypatch):
+    """Run a command as an admin of the shared service, on the service's own machine."""
+    for name, value in service.env.items():
+        monkeypatch.setenv(name, value)
+    return run
+
+
+@pytest.fixture
+def paused(client):
+    client.pause("a drill")
+    yield
+    client.resume()

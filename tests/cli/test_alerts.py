@@ -1,0 +1,81 @@
+"""The alert rules, the runbook and a real /metrics agree."""
+
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import httpx2
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from attachsvc import Error
+
+ROOT = Path(__file__).parents[2]
+RULES, CASES = ROOT / "deploy/alerts.yml", Path(__file__).with_name("alert_cases.yml")
+RUNBOOK = (ROOT / "docs/runbook.md").read_text()
+ALERTS = dict(re.findall(r"- alert: (\w+)(.*?)(?=- alert:|\Z)", RULES.read_text(), re.DOTALL))
+
+
+@pytest.fixture(scope="module")
+def served(service, simulator):
+    """{name: family} of our own metrics, once each has had something to count."""
+    instance = simulator.sim.add_instance()
+    service.client.attach(simulator.sim.add_volume(), instance)
+    service.client.mapping(instance)
+    with pytest.raises(Error):
+        service.client.detach(simulator.sim.root_volume(instance), instance)
+    headers = {"Authorization": f"Bearer {service.env['ATTACHSVC_TOKEN']}"}
+    text = httpx2.get(f"{service.url}/metrics", headers=headers, verify=False).text
+    return {
+        each.name + ("_total" if each.type == "counter" else ""): each
+        for each in text_string_to_metric_families(text)
+        if each.name.startswith("attachsvc_") and not each.name.endswith("_created")
+    }
+
+
+def labels_of(family):
+    return {label for sample in family.samples for label in sample.labels} - {"le"}
+
+
+@pytest.mark.skipif(not shutil.which("promtool"), reason="needs promtool (Debian: prometheus)")
+@pytest.mark.parametrize("arguments", [("check", "rules", RULES), ("test", "rules", CASES)])
+def test_promtool(arguments):
+    done = subprocess.run(["promtool", *arguments], capture_output=True, text=True)
+
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_every_alert_has_a_case():
+    assert set(re.findall(r'alertname="(\w+)"', CASES.read_text())) == set(ALERTS)
+
+
+def test_every_alert_and_link_points_at_a_section_of_the_runbook():
+    anchors = {each.lower().replace(" ", "-") for each in re.findall("\n## (.+)", RUNBOOK)}
+
+    targets = [re.search(r"runbook: docs/runbook.md#(\S+)", rule)[1] for rule in ALERTS.values()]
+
+    assert targets and {*targets, *re.findall(r"\]\(#(.+?)\)", RUNBOOK)} <= anchors
+
+
+def test_the_runbook_lists_exactly_the_metrics_that_are_served(served):
+    rows = re.findall(r"\n\| `(attachsvc_\w+)` \| (\w+) \|(.*?)\|", RUNBOOK)
+
+    documented = {name: (kind, set(re.findall(r"\w+", labels))) for name, kind, labels in rows}
+
+    assert documented == {name: (each.type, labels_of(each)) for name, each in served.items()}
+
+
+def test_the_alerts_use_series_that_are_served(served):
+    selectors = re.findall(r"(attachsvc_\w+)(?:\{(.*?)\})?", RULES.read_text())
+
+    assert selectors and {name for name, _ in selectors} <= set(served)
+    for name, matchers in selectors:
+        assert set(re.findall(r"(\w+)=", matchers)) <= labels_of(served[name])
+
+
+def test_the_first_internal_error_shows_as_an_increase(served):
+    """Prometheus sees no increase in a series that first appears at 1."""
+    codes = [each.labels["code"] for each in served["attachsvc_refusals_total"].samples]
+
+    assert "internal_error" in codes

@@ -1,0 +1,182 @@
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from attachsvc.ec2.boto import BotoTransport
+from attachsvc.ec2.transport import Reply
+from attachsvc.store.database import Database
+from tests.support import postgres
+from tests.support.ec2sim import Ec2Sim, SimServer
+from tests.support.environment import free_port
+
+
+@pytest.fixture
+def cloud(monkeypatch):
+    """An EC2 that only the doctor calls."""
+    with SimServer(Ec2Sim()) as server:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
+        yield server.sim
+    assert all(each.params["DryRun"] for each in server.sim.calls)
+
+
+@pytest.fixture
+def doctor(run, cloud, tmp_path):
+    """Returns {check: "verdict: detail"}, having made sure that the exit code agrees."""
+
+    def doctor(*flags):
+        database = f"sqlite:///{tmp_path}/state.db"
+        done = run("doctor", "--json", "--port", free_port(), "--database", database, *flags)
+        findings = done.json["findings"]
+        assert done.code == any(each["verdict"] == "failed" for each in findings)
+        return {each["check"]: f"{each['verdict']}: {each['detail']}" for each in findings}
+
+    return doctor
+
+
+@pytest.fixture
+def pair(cloud):
+    instance = cloud.add_instance()
+    return "--instance", instance, "--volume", cloud.add_volume(on=instance)
+
+
+def files_in(folder):
+    return {each.name: each.read_bytes() for each in folder.iterdir()}
+
+
+def prepared(path):
+    with closing(Database(f"sqlite:///{path}")) as database:
+        database.prepare()
+    return path
+
+
+def execute(path, statement):
+    with closing(sqlite3.connect(path)) as connection, connection:
+        connection.execute(statement)
+
+
+def test_beside_a_running_service(cli, ec2, paused):
+    done = cli("doctor", "--instance", ec2.add_instance(), "--volume", ec2.add_volume())
+
+    verdicts = {line.split()[1]: line.split()[0] for line in done.out.splitlines()[:-2]}
+    assert done.code == 0
+    assert {"database", "tokens", "credentials", "clock", "AttachVolume"} <= set(verdicts)
+    others = {check: verdict for check, verdict in verdicts.items() if verdict != "ok"}
+    assert others == {"address": "unchecked", "pause": "warning", "KMS": "unchecked"}
+
+
+def test_before_the_first_start_it_creates_nothing_and_says_what_is_left(doctor, tmp_path):
+    found = doctor("--database", f"sqlite:///{tmp_path}/new/state.db")
+
+    assert found["database"].startswith("ok") and not files_in(tmp_path)
+    assert "token create" in found["tokens"]
+    assert found["DetachVolume"].startswith("unchecked") and "--volume" in found["DetachVolume"]
+
+
+def test_each_denied_permission_is_named(doctor, cloud, pair):
+    cloud.denied = {"DescribeInstances", "DescribeInstanceTypes", "DetachVolume"}
+
+    found = doctor(*pair)
+
+    assert found["DescribeInstances"].startswith("failed")
+    assert found["DescribeInstanceTypes"].startswith("warning")
+    assert found["DescribeVolumes"] == found["AttachVolume"] == "ok: allowed"
+    assert found["DetachVolume"].startswith("failed") and "attachsvc:group" in found["DetachVolume"]
+
+
+def test_a_cloud_that_ignores_dry_run_is_sent_no_mutation(doctor, cloud, pair, monkeypatch):
+    sent = []
+
+    async def carry_out(_, action, params):
+        sent.append(action)
+        return Reply(200, f"<{action}Response/>".encode())
+
+    monkeypatch.setattr(BotoTransport, "call", carry_out)
+
+    assert doctor(*pair)["DetachVolume"].startswith("unchecked")
+    assert sent and all(each.startswith("Describe") for each in sent)
+
+
+@pytest.mark.parametrize(
+    ("skew", "flags", "verdict"),
+    [(100, [], "warning"), (100, ["--audience", "prod"], "failed"), (-1000, [], "failed")],
+)
+def test_the_clock_is_compared_with_ec2s(doctor, cloud, skew, flags, verdict):
+    cloud.clock_skew = skew
+
+    clock = doctor(*flags)["clock"]
+
+    assert clock.startswith(verdict) and ("behind" if skew > 0 else "ahead") in clock
+
+
+def test_refused_credentials(doctor, cloud):
+    cloud.refuse("DescribeInstances", "AuthFailure")
+
+    found = doctor()
+
+    assert found["credentials"].startswith("failed: AuthFailure")
+    assert found["permissions"].startswith("unchecked")
+
+
+def test_every_fault_is_told_in_one_run(doctor, monkeypatch, tmp_path):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setenv("ATTACHSVC_PROT", "1")
+    (junk := tmp_path / "junk").write_text("junk" * 100)
+
+    found = doctor(
+        *("--tls-cert", junk, "--tls-key", junk, "--login-roles", "arn:role/x"),
+        *("--database", f"sqlite:///{junk}/state.db"),
+    )
+
+    failed = {check for check, finding in found.items() if finding.startswith("failed")}
+    assert failed == {"TLS", "login", "database", "EC2"}
+    assert "ATTACHSVC_PROT" in found["settings"]
+
+
+@pytest.mark.parametrize(
+    ("variable", "cause"), [("AWS_DEFAULT_REGION", "region"), ("AWS_ACCESS_KEY_ID", "credentials")]
+)
+def test_no_region_or_no_credentials(doctor, monkeypatch, variable, cause):
+    monkeypatch.delenv(variable)
+
+    assert doctor()["AWS"].startswith(f"failed: no AWS {cause}")
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda path: path.touch(), "ok: "),
+        (prepared, "ok: "),
+        (lambda path: path.write_text("junk" * 100), "corrupt"),
+        (lambda path: execute(path, "CREATE TABLE orders (id)"), "not attachsvc's"),
+        (
+            lambda path: execute(prepared(path), "UPDATE alembic_version SET version_num = 'x'"),
+            "newer",
+        ),
+        (
+            lambda path: execute(prepared(path), "INSERT INTO meta VALUES ('region', '\"eu-1\"')"),
+            "eu-1",
+        ),
+    ],
+)
+def test_a_database_is_judged_and_left_as_it_was(doctor, tmp_path, spoil, cause):
+    spoil(tmp_path / "state.db")
+    before = files_in(tmp_path)
+
+    assert cause in doctor()["database"]
+    assert files_in(tmp_path) == before
+
+
+@pytest.mark.skipif(not postgres.available(), reason=postgres.SKIP_REASON)
+def test_postgresql_is_not_set_up_and_its_password_is_not_shown(run, cloud, monkeypatch):
+    with postgres.Postgres() as server:
+        monkeypatch.setenv("ATTACHSVC_DATABASE", url := server.new_database())
+        first, second = run("doctor"), run("doctor")
+        monkeypatch.setenv(
+            "ATTACHSVC_DATABASE", f"{url}?options=-cdefault_transaction_read_only%3Don"
+        )
+        standby = run("doctor")
+
+    assert first.code == 0 and "is new" in second.out
+    assert standby.code == 1 and "read-only" in standby.out
+    assert url.split(":")[2].split("@")[0] not in first.out + standby.out
