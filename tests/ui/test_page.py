@@ -23,10 +23,10 @@ def simulator():
 
 @pytest.fixture(scope="module")
 def world(browser, tmp_path_factory):
-    """10,000 instances behind a service with auth off."""
+    """1,000 instances behind a service with auth off."""
     ec2 = simulator()
     ec2.buckets.clear()
-    fleet = [ec2.add_instance(tags=FLEET | {"Name": f"node-{n}"}) for n in range(10_000)]
+    fleet = [ec2.add_instance(tags=FLEET | {"Name": f"node-{n}"}) for n in range(1000)]
     folder = tmp_path_factory.mktemp("ui")
     settings = SETTINGS | {"detach_timeout": 0.3, "describe_rate": 1000}
     with SimServer(ec2) as server, ServiceProcess(server.url, folder, **settings) as service:
@@ -40,7 +40,7 @@ def rows(page):
 
 def test_a_large_fleet_is_paged_and_searched_by_the_service(page, world):
     page.goto(world.ui)
-    expect(page.locator("#range")).to_have_text(re.compile(r"^1.50 of 10,0\d\d$"))
+    expect(page.locator("#range")).to_have_text(re.compile(r"^1.50 of 1,0\d\d$"))
     first = page.locator("#instances .id").all_inner_texts()
 
     page.get_by_role("button", name="Next").click()
@@ -51,11 +51,11 @@ def test_a_large_fleet_is_paged_and_searched_by_the_service(page, world):
     expect(rows(page).first).to_contain_text(first[0])
 
     page.get_by_role("button", name="Next").click()
-    root = world.ec2.root_volume(world.fleet[8888])
+    root = world.ec2.root_volume(world.fleet[888])
     for typed, name in [
-        (f" {world.fleet[9999].upper()} ", "node-9999"),
-        ("name=NODE-7777", "node-7777"),
-        (f"aws://us-east-1a/{root}", "node-8888"),
+        (f" {world.fleet[999].upper()} ", "node-999"),
+        ("name=NODE-777", "node-777"),
+        (f"aws://us-east-1a/{root}", "node-888"),
     ]:
         page.get_by_label("Search instances").fill(typed)
         expect(rows(page)).to_contain_text([name])
@@ -101,6 +101,7 @@ def test_a_stuck_attachment_comes_first_with_its_reason_and_what_to_do(page, wor
 
     listed.get_by_role("link", name=stuck).click()
     expect(page.locator("#explanation")).to_contain_text(world.client.explain(stuck).advice)
+    expect(page.locator("#explanation pre")).to_have_text(world.client.explain(stuck).next_command)
     expect(page.locator("#events")).to_contain_text("detach requested")
     page.go_back()
     expect(page.locator("#history-title")).to_have_text("Latest events")

@@ -28,19 +28,22 @@ function explained({ failure, ...explanation }) {
     {},
     problem && element("p.error", {}, `EC2 cannot be read: ${problem}`),
     at && element("p.muted", {}, `EC2 showed ${state}, `, ago(at)),
-    explanation.attachments.map(holder),
+    explanation.attachments.map((each) => holder(each, at ? "absent" : "unknown")),
     element("p.advice", {}, explanation.advice),
-    command && element("pre", {}, command),
+    command && element("pre", {}, command.split(/( )/).map(unbroken)),
   );
 }
 
-function holder({ attachment, ...known }) {
+// A browser would otherwise wrap at the hyphen of an id.
+const unbroken = (word) => (word === " " ? word : element("span", {}, word));
+
+function holder({ attachment, ...known }, ifNotShown) {
   const mounted = known.reported_mounted ? "mounted, " : "not mounted, ";
   const facts = [
     ["Device", attachment.device && element("code", {}, attachment.device)],
     ["Waiting", attachment.waiting_for],
     ["Error", attachment.error?.detail],
-    ["In EC2", [known.ec2_state ?? "absent", known.instance_state && `; instance ${known.instance_state}`]],
+    ["In EC2", [known.ec2_state ?? ifNotShown, known.instance_state && `; instance ${known.instance_state}`]],
     ["Agent", known.reported_at ? [mounted, ago(known.reported_at)] : "no report"],
     ["Asked by", known.asked_by && [known.asked_by, ...(known.asked_at ? [", ", ago(known.asked_at)] : [])]],
     ["Reason", known.reason],
