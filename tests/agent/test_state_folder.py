@@ -1,0 +1,78 @@
+"""Every release has to open the state folder that the first one wrote. Never regenerate it.
+
+It is that of an instance with three volumes mounted and a fourth whose mkfs was killed, just after
+`attachsvc agent drain`.
+"""
+
+import dataclasses
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from attachsvc.agent.blankness import uuid_for
+from attachsvc.agent.folders import Folders
+from attachsvc.agent.ledger import Ledger
+from attachsvc.agent.records import FORMAT
+from attachsvc.agent.status import read_status
+from attachsvc.agent.workloads import read_wishes
+from attachsvc.core.errors import SetupError
+
+FIXTURE = Path(__file__).parents[1] / "fixtures/agent-state-v1"
+INSTANCE = "i-0123456789abcdef0"
+REPORTS, POSTGRES, CACHE, NEW = (f"vol-0aaaaaaaaaaaaaaa{each}" for each in "1234")
+
+
+@pytest.fixture
+def folders(tmp_path):
+    shutil.copytree(FIXTURE, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "block").mkdir()
+    return Folders(tmp_path / "workloads.d", tmp_path / "state", tmp_path, tmp_path)
+
+
+def test_every_field_of_every_volumes_record_is_read(folders):
+    volumes = Ledger(folders, INSTANCE).now.volumes
+
+    assert list(volumes) == [REPORTS, POSTGRES, CACHE, NEW]
+    for volume, record in volumes.items():
+        written = json.loads((FIXTURE / f"state/records/{volume}.json").read_text())
+        read = json.loads(json.dumps(dataclasses.asdict(record)))
+        assert written.items() <= (read | {"format": 1, "instance": INSTANCE}).items()
+    assert volumes[NEW].formatting.uuid == str(uuid_for(NEW))
+
+
+def test_its_claims_and_seals_still_belong_to_its_workloads(folders):
+    known, mounts = Ledger(folders, INSTANCE).now, read_wishes(folders).mounts
+
+    claimed = {mount.workload: known.claims[mount.claim.name] for mount in mounts if mount.claim}
+    assert claimed == {"cache": CACHE, "postgres": POSTGRES}
+    assert known.seals == {f"/srv/{name}": name for name in ("cache", "new", "postgres", "reports")}
+
+
+def test_its_drain_and_its_last_status_are_read(folders):
+    assert read_status(folders).drained
+
+    folders.drain_marker.unlink()
+
+    reasons = {line.volume_id: line.reason for line in read_status(folders).mounts}
+    assert "mkfs.ext4 exited with -9" in reasons[NEW]
+
+
+def test_a_newer_releases_record_stops_the_agent_and_nothing_is_changed(folders):
+    newer = folders.records / f"{NEW}.json"
+    newer.write_text(json.dumps({"format": FORMAT + 1}))
+    before = {path: path.read_text() for path in folders.records.iterdir()}
+
+    with pytest.raises(SetupError, match="run the newer attachsvc"):
+        Ledger(folders, "i-0fedcba9876543210")
+
+    assert {path: path.read_text() for path in folders.records.iterdir()} == before
+
+
+def test_a_path_that_is_not_utf8_survives_in_a_record(folders):
+    paths = {"/srv/d\udcffb": "d\udcffb"}
+
+    Ledger(folders, INSTANCE).change(REPORTS, paths=paths)
+
+    assert Ledger(folders, INSTANCE).now.volumes[REPORTS].paths == paths
