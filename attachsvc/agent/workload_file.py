@@ -4,6 +4,7 @@ import difflib
 import hashlib
 import json
 import re
+import sys
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
@@ -127,6 +128,14 @@ def _text(value: object, limit: int = 1024) -> str:
     return value
 
 
+def _system_text(value: object) -> str:
+    """In another locale it would reach the kernel as other bytes, and so as another directory."""
+    text, encoding = _text(value), sys.getfilesystemencoding()
+    if not text.isascii() and encoding != "utf-8":
+        raise WorkloadError(f"{quoted(text)} needs a UTF-8 locale, and this one is {encoding}")
+    return text
+
+
 def _switch(value: object) -> bool:
     if not isinstance(value, bool):
         raise WorkloadError(f"expected true or false without quotes, not {quoted(str(value))}")
@@ -153,14 +162,14 @@ def _parts(text: str) -> str:
 
 
 def _path(value: object) -> str:
-    parts = _parts(text := _text(value))
+    parts = _parts(text := _system_text(value))
     if not text.startswith("/") or not parts:
         raise WorkloadError(f"{quoted(text)} is not an absolute path below /")
     return "/" + parts
 
 
 def _subpath(value: object) -> str:
-    if (text := _text(value)).startswith("/"):
+    if (text := _system_text(value)).startswith("/"):
         raise WorkloadError(f"{quoted(text)} starts with /, but is relative to the volume")
     return _parts(text)
 
@@ -177,7 +186,7 @@ def _tags(value: object) -> tuple[tuple[str, str], ...]:
 def _options(value: object) -> tuple[str, ...]:
     given = value if isinstance(value, list) else [value]
     # As in fstab, commas separate options, except within quotes, which SELinux contexts need.
-    pieces = [p for each in given for p in re.findall(r'(?:[^,"]|"[^"]*"|")+', _text(each))]
+    pieces = [p for each in given for p in re.findall(r'(?:[^,"]|"[^"]*"|")+', _system_text(each))]
     options = dict.fromkeys(each.strip() for each in pieces if each.strip())
     if len(options) > 64:
         raise WorkloadError("there are more than 64")

@@ -4,6 +4,7 @@ import functools
 import os
 import re
 import tomllib
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -81,11 +82,19 @@ def _parse(path: Path, text: str) -> _File | Mistake:
     try:
         document = tomllib.loads(re.sub(r"\r\n?", "\n", text))
     except (ValueError, RecursionError) as error:
-        return Mistake(path.stem, f"{path} is not valid TOML: {error}")
+        return Mistake(path.stem, f"{path} is not valid TOML: {error}{_pasted_hint(text)}")
     try:
         return _File(path, text, tuple(parse_workload(path.stem, document)))
     except WorkloadError as error:
         return Mistake(path.stem, f"{path}: {error}", text if document else None)
+
+
+def _pasted_hint(text: str) -> str:
+    """What a web page or a word processor puts in looks right in an editor."""
+    if found := re.search(r"[\xa0\u200b\u2018\u2019\u201c\u201d]", text):
+        line = text.count("\n", 0, found.start()) + 1
+        return f"; line {line} holds a {unicodedata.name(found[0]).lower()}"
+    return ""
 
 
 def _resolved(file: _File) -> _File:

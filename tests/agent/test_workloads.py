@@ -1,6 +1,7 @@
 """Workload files as people save them, and the mistakes that they make."""
 
 import os
+import sys
 
 import pytest
 
@@ -92,6 +93,8 @@ def test_what_editors_leave_beside_a_file_is_ignored(folders, read):
         (PLAIN.replace("[[mount]]", ""), "it belongs below [[mount]]"),
         ("", "to release its mounts, remove the file"),
         ("[[mount", "not valid TOML"),
+        (PLAIN.replace("path ", "path\xa0"), "line 3 holds a no-break space"),
+        (PLAIN.replace('"', "\u201c", 1), "line 2 holds a left double quotation mark"),
         ("a = " + "[" * 5000, "not valid TOML"),
         (b"\xff\x00\xfe", "not UTF-8"),
         ("#" * 2**21, "larger than 1 MiB"),
@@ -146,6 +149,16 @@ def test_a_path_is_taken_as_the_kernel_will_spell_it(read, tmp_path):
     (mount,) = read(db=PLAIN.replace("/srv/db", f"{tmp_path}/link/db")).mounts
 
     assert mount.path == f"{tmp_path}/real/db"
+
+
+@pytest.mark.parametrize("key", ["path", "subpath", "options"])
+def test_a_name_that_the_locale_would_spell_otherwise_is_refused(read, monkeypatch, key):
+    monkeypatch.setattr(sys, "getfilesystemencoding", lambda: "ascii")
+    text = PLAIN.replace("/db", "/données") if key == "path" else f'{PLAIN}{key} = "données"'
+
+    (mistake,) = read(db=text).mistakes
+
+    assert f"{key}: " in mistake.detail and "needs a UTF-8 locale" in mistake.detail
 
 
 def test_a_path_in_the_state_folder_is_refused(read, folders):
