@@ -27,6 +27,7 @@ _ATTRIBUTES = {
     "nodiratime": 0x80,
 }
 _ALL_ATTRIBUTES = 0xFF
+_M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -56,6 +57,13 @@ def umount(path: str) -> None:
     if _libc.umount2(os.fsencode(path), _UMOUNT_NOFOLLOW) < 0:
         code = ctypes.get_errno()
         raise OSError(code, os.strerror(code), path)
+
+
+def keep_heap_small() -> None:
+    """By default glibc keeps a heap for each thread, and in it each MiB that a probe has read."""
+    if mallopt := getattr(_libc, "mallopt", None):
+        mallopt(_M_ARENA_MAX, 1)
+        mallopt(_M_MMAP_THRESHOLD, 128 * 1024)
 
 
 def _call(name: str, path: str | None, *arguments: int | bytes) -> int:

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 app = typer.Typer(
     no_args_is_help=True,
     rich_markup_mode=None,
-    help="Mount the volumes that this instance's workload files ask for.",
+    help="Mount the volumes that the workload files ask for.",
 )
 
 _WORKLOADS = Path("/etc/attachsvc/workloads.d")
@@ -63,12 +63,17 @@ def run(
     sysfs: Sysfs = _SYSFS,
     dev: Dev = _DEV,
 ) -> None:
-    """Make the mounts that are asked for and release the rest. Stopping it unmounts nothing."""
+    """Make the mounts that are asked for, and release the rest.
+
+    Stopping it unmounts nothing.
+    """
     from attachsvc.agent.imds import Imds
     from attachsvc.agent.login import connect
     from attachsvc.agent.loop import Agent
+    from attachsvc.agent.syscalls import keep_heap_small
     from attachsvc.logs import configure_logging
 
+    keep_heap_small()
     configure_logging(settings.log_level)
     instance = Imds().instance_id() if instance_id is None else parse_instance_id(instance_id)
     folders, stopped = Folders(workloads, state, sysfs, dev), _stop_on_signal()
@@ -108,7 +113,7 @@ def wait(
     sysfs: Sysfs = _SYSFS,
     dev: Dev = _DEV,
 ) -> None:
-    """Wait until all of a workload's mounts are in place. For ExecStartPre."""
+    """Wait for a workload's mounts, as in ExecStartPre."""
     from attachsvc.agent.verdicts import State
     from attachsvc.agent.workloads import read_wishes
 
@@ -141,7 +146,10 @@ def drain(
     sysfs: Sysfs = _SYSFS,
     dev: Dev = _DEV,
 ) -> None:
-    """Have the agent release every volume, until undrain. It lasts across restarts."""
+    """Have the agent release every volume, until undrain.
+
+    A drain lasts across restarts and reboots.
+    """
     from attachsvc.agent.drain import set_drained
     from attachsvc.agent.verdicts import State
 
@@ -184,7 +192,10 @@ def cleanup(
     sysfs: Sysfs = _SYSFS,
     dev: Dev = _DEV,
 ) -> None:
-    """Remove the empty directories of volumes that are gone, and list what is left over."""
+    """Tidy the state folder, and list what is left over.
+
+    Only the empty directories of volumes that are gone are removed.
+    """
     from attachsvc.agent.cleanup import remove_if_empty
     from attachsvc.agent.status import read_status
     from attachsvc.agent.verdicts import State
