@@ -35,7 +35,8 @@ def run(tool: str, *arguments: str, lock: int, accept: Collection[int] = (0,)) -
         pass_fds=[lock],
     )
     if done.returncode not in accept:
-        said = " ".join((done.stderr or done.stdout).split())[:400]
+        cause = (done.stderr or done.stdout).partition("\nUsage:")[0]
+        said = " ".join(cause.split())[:400]
         raise HostError(f"{tool} exited with {done.returncode}: {said}")
     return done.stdout
 

@@ -100,6 +100,9 @@ class Lanes:
 
 def _failure_of(step: Step, error: Exception) -> Failure:
     match error:
+        case Error(code=Code.UNAUTHENTICATED):
+            detail = f"check the agent's token_file or audience: {error.detail}"
+            return Failure(detail, error.retryable)
         case Error():
             return Failure(error.detail, error.retryable or error.code == Code.INTERNAL_ERROR)
         case HostError():

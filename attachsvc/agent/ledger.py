@@ -56,6 +56,7 @@ class Knowledge:
     notes: dict[str, Notes] = field(default_factory=dict)
     sealed_now: frozenset[str] = frozenset()  # seen bare and sealed since the last bind or start
     reported: Reported | None = None  # None while it is unknown which report stands
+    ever_reported: bool = False
 
 
 class Ledger:
@@ -132,7 +133,7 @@ class Ledger:
 
     def note_report(self, reported: Reported | None) -> None:
         with self.lock:
-            self._set(reported=reported)
+            self._set(reported=reported, ever_reported=self.now.ever_reported or bool(reported))
 
     def _set(self, **fields: Any) -> None:
         self.now = replace(self.now, **fields)

@@ -79,7 +79,7 @@ def _obstacle(world: World, view: View) -> Verdict | None:
         return None
     if world.table.all_at(staging := world.folders.staging(view.volume)):
         return failed(f"something else is mounted at {staging}")
-    if not (world.out_of_patience or (view.attached and world.known.reported)):
+    if not (world.out_of_patience or (view.attached and world.known.ever_reported)):
         return waiting("asking the service whether it is still attached here, and only here")
     if len(view.disks) != 1:
         return waiting(_why_no_disk(world, view))

@@ -230,3 +230,11 @@ def test_our_own_interrupted_format_is_redone(
     converge()
 
     (path / "canary").write_text("alive")
+
+
+def test_a_refusal_by_mkfs_is_passed_on_without_its_usage_text(machines, host, converge):
+    host.want("db", machines.add_volume(size=8 * MIB), format="if-blank", filesystem="xfs")
+
+    status = converge(expect=False, until="mkfs.xfs exited with 1")
+
+    assert "Usage" not in reasons(status)

@@ -17,9 +17,11 @@ import subprocess
 
 import pytest
 
+from attachsvc import Client
 from tests.agent import manual
 from tests.support import postgres
 from tests.support.environment import ATTACHSVC, eventually, free_port, sealed_environment
+from tests.support.host import reasons
 from tests.support.process import ServiceProcess
 
 pytestmark = pytest.mark.skipif(not postgres.available(), reason=postgres.SKIP_REASON)
@@ -143,12 +145,14 @@ def launch(machines, guarded):
         yield launch
 
 
-def test_rows_survive_a_planned_move_and_a_takeover(machines, launch, ec2):
+def test_rows_survive_a_planned_move_and_a_takeover(machines, guarded, launch, ec2):
     (create_volume,) = manual.commands("1. Create the volume")
     tags = dict(re.findall(r"Key=([^,]+),Value=([^}]+)", create_volume))
     volume = machines.add_volume(filesystem="xfs", tags=tags, encrypted=True, new=True)
     first, second = (launch({"attachsvc:group": tags["attachsvc:group"]}) for _ in range(2))
 
+    with first.host.agent(Client(guarded.url)) as without_a_token:
+        assert "token_file or audience" in reasons(without_a_token.converge(30))
     first.start_agent()
     first.follow("3. Create the database, once")
     first.sql("CREATE TABLE orders AS SELECT generate_series(1, 1000) AS id")
