@@ -101,7 +101,9 @@ def test_nothing_is_mounted_before_the_service_has_it_and_its_filesystem_in_a_re
 def test_after_a_reboot_the_service_gets_a_moment_to_say_that_a_volume_is_now_shared():
     ready = {"contents": EXT4, "has_data": True, "data_reported": True}
     answered, unanswered = world(MOUNT, **ready), world(MOUNT, attachment=None, **ready)
-    unreported = replace(answered, known=replace(answered.known, reported=None, ever_reported=False))
+    unreported = replace(
+        answered, known=replace(answered.known, reported=None, ever_reported=False)
+    )
 
     assert kinds(replace(answered, out_of_patience=False)) == ["Stage"]
     assert kinds(replace(unanswered, out_of_patience=False)) == ["Attach"]
