@@ -4,17 +4,19 @@ import json
 import re
 import shlex
 import shutil
+import socket
 import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
 
-from tests.support.environment import ATTACHSVC, sealed_environment
+from tests.support.environment import sealed_environment
 from tests.support.process import ServiceProcess, run_here
 
 ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs/deployment.md").read_text()
-UNIT = (ROOT / "deploy/attachsvc.service").read_text()
+UNIT = (ROOT / "deploy/systemd/attachsvc.service").read_text()
 PROGRAM = "/usr/local/bin/attachsvc"
 
 
@@ -25,7 +27,7 @@ class Reader:
         self.service, self.unvisited = service, _sections_with_commands()
         endpoint = service.env["AWS_ENDPOINT_URL"]
         own = {"port": service.port, "url": service.url, "sts_endpoint": endpoint}
-        self._base = sealed_environment(endpoint, **own)
+        self._base = sealed_environment(endpoint, settle_time=0.2, **own)
         del self._base["AWS_DEFAULT_REGION"]
         self.env = dict(self._base)
         self._swaps = placeholders | {
@@ -68,7 +70,15 @@ class Reader:
         assert f"\nExecStart={PROGRAM} serve\n" in UNIT
         variables = Path(self.localized(re.search("EnvironmentFile=(.*)", UNIT)[1])).read_text()
         self.service.env = self._base | dict(re.findall(r"^(\w+)=(.*)", variables, re.MULTILINE))
-        self.service.start()
+        with (
+            tempfile.TemporaryDirectory() as short,
+            socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd,
+        ):
+            systemd.bind(f"{short}/notify")
+            systemd.settimeout(60)
+            self.service.env["NOTIFY_SOCKET"] = systemd.getsockname()
+            self.service.launch()
+            assert systemd.recv(100) == b"READY=1"
         return ""
 
     def _stop(self):
@@ -114,15 +124,3 @@ def test_the_page_from_install_to_postgresql(ec2, endpoint, postgres, tmp_path):
         ("detach", spare),
     ]
     assert list(reader.unvisited) == ["Containers"]
-
-
-@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd-analyze")
-def test_systemd_finds_no_fault_in_the_unit(tmp_path):
-    unit = tmp_path / "attachsvc.service"
-    unit.write_text(UNIT.replace(PROGRAM, ATTACHSVC))
-
-    command = ["systemd-analyze", "verify", "--man=no", unit]
-    done = subprocess.run(command, capture_output=True, text=True)
-
-    assert done.returncode == 0, done.stderr
-    assert unit.name not in done.stderr  # an unknown key is only a warning

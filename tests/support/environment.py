@@ -18,7 +18,8 @@ CLOSED_PORT = _closed.getsockname()[1]
 
 def sealed_environment(endpoint=f"http://127.0.0.1:{CLOSED_PORT}", **settings):
     """Dummy keys, no metadata service, a loopback endpoint, and only the settings given."""
-    kept = {k: v for k, v in os.environ.items() if not k.startswith(("AWS_", "ATTACHSVC_"))}
+    dropped = ("AWS_", "ATTACHSVC_", "NOTIFY_SOCKET")
+    kept = {k: v for k, v in os.environ.items() if not k.startswith(dropped)}
     aws = {
         "AWS_EC2_METADATA_DISABLED": "true",
         "AWS_ACCESS_KEY_ID": "test",
