@@ -37,7 +37,7 @@ def database(postgres):
 @pytest.fixture
 def unstarted(ec2, database, tmp_path):
     # No sweep comes to the rescue: only the replicas' own messages can keep their caches right.
-    settings = {"database": database, "reconcile_interval": 600}
+    settings = {"database": database, "reconcile_interval": 600, "settle_time": 0.4}
     with SimServer(ec2, write=0.1) as server, contextlib.ExitStack() as stack:
         yield [stack.push(ServiceProcess(server.url, tmp_path, **settings)) for _ in range(2)]
 
@@ -226,23 +226,28 @@ def test_without_the_database_reads_are_stale_and_writes_wait_for_its_return(
     before = replicas[0].client.mapping(quiet).devices
     eventually(lambda: replicas[1].client.mapping(quiet).devices == before)
 
-    with Load(ec2, replicas) as load:
-        load.carries_on()
-
-        postgres.stop()
-        for replica in replicas:
-            eventually(lambda replica=replica: replica.client.mapping(quiet).stale)
-            assert replica.client.mapping(quiet).devices == before
-            path = f"{replica.url}/v1/instances/{quiet}/attachments"
+    def check_without_database(replica):
+        eventually(lambda: replica.client.mapping(quiet).stale)
+        assert replica.client.mapping(quiet).devices == before
+        with httpx2.Client(base_url=replica.url, verify=False, timeout=PATIENCE) as http:
+            assert (http.get("/healthz").status_code, http.get("/readyz").status_code) == (200, 503)
+            assert "\nattachsvc_database_up 0" in http.get("/metrics").text
             for method, each in (("PUT", refused), ("DELETE", volume)):
-                reply = httpx2.request(method, f"{path}/{each}", verify=False, timeout=PATIENCE)
+                reply = http.request(method, f"/v1/instances/{quiet}/attachments/{each}")
                 assert (reply.status_code, reply.json()["code"]) == (503, "unavailable")
                 assert "Retry-After" in reply.headers
 
-        postgres.start()
+    with Load(ec2, replicas) as load:
         load.carries_on()
-        eventually(lambda: not any(each.client.mapping(quiet).stale for each in replicas))
-        assert sum(map(leads, replicas)) == 1
+
+        for outage in (postgres.stopped, postgres.frozen):
+            with outage():
+                for replica in replicas:
+                    check_without_database(replica)
+            load.carries_on()
+            eventually(lambda: not any(each.client.mapping(quiet).stale for each in replicas))
+            eventually(lambda: all(each.is_ready() for each in replicas))
+            eventually(lambda: sum(map(leads, replicas)) == 1)
 
     assert list(ec2.data_volumes(quiet).values()) == [volume]
 
