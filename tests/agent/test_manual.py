@@ -3,6 +3,7 @@
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,6 @@ from attachsvc.agent.verdicts import State
 from attachsvc.agent.workloads import read_wishes
 from attachsvc.settings import ClientSettings, load_settings
 from tests.agent import manual
-from tests.support.environment import ATTACHSVC
 
 
 def test_the_pages_workload_files_and_settings_are_accepted(tmp_path):
@@ -39,8 +39,8 @@ def test_the_page_lists_every_key_and_every_state():
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd-analyze")
 def test_systemd_finds_no_fault_in_the_units(tmp_path):
     for unit in manual.UNITS.iterdir():
-        text = unit.read_text().replace(manual.PROGRAM, ATTACHSVC)
-        (tmp_path / unit.name).write_text(re.sub(r"/usr/lib/postgresql/\S+", ATTACHSVC, text))
+        text = unit.read_text().replace(manual.PROGRAM, sys.executable)
+        (tmp_path / unit.name).write_text(re.sub(r"/usr/lib/postgresql/\S+", sys.executable, text))
 
     command = ["systemd-analyze", "verify", "--man=no", *tmp_path.iterdir()]
     done = subprocess.run(command, capture_output=True, text=True)
