@@ -29,6 +29,8 @@ def own_attachment(
     if shown is None or (shown.letter or shown.device) != (record.letter or record.device):
         return None
     conclusive = read.at >= conclusive_at(record, rules)
+    if not conclusive and _predates_our_call(record, shown):
+        return None
     if shown.attach_time is None or record.attach_time is None:
         return shown if conclusive or read.at >= record.settled_at else None
     newer_by = shown.attach_time - record.attach_time
@@ -36,3 +38,10 @@ def own_attachment(
         # Nothing says that AttachTime stands still before the attach has finished.
         return shown if record.phase is Phase.ATTACHING else None
     return shown if conclusive or newer_by > -_PRECISION else None
+
+
+def _predates_our_call(record: Record, shown: ObservedAttachment) -> bool:
+    """It compares two clocks, so it is a reason to wait for a conclusive read, and no more."""
+    if record.present_at is not None or record.call is None or shown.attach_time is None:
+        return False
+    return shown.attach_time < record.call.sent_at - _PRECISION

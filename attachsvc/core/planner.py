@@ -16,6 +16,7 @@ from attachsvc.core.letters import letter_of
 from attachsvc.core.observation import ObservedAttachment
 from attachsvc.core.record import Action, Cause, DetachRequest, Outcome, Phase, Record, Result
 from attachsvc.core.steps import (
+    GUARD_AGE,
     Case,
     Change,
     Done,
@@ -73,7 +74,9 @@ def plan(case: Case) -> Step:
         return Done()
     if step := _by_the_clock(case):
         return step
-    if read is None or read.at < record.fresh_after:
+    # A read can also grow old in hand, while the database is away or the process stands still.
+    too_old = case.now - max(case.rules.settle_time, GUARD_AGE)
+    if read is None or read.at < record.fresh_after or read.ended_at < too_old:
         return _first_look(case)
     match record.phase:
         case Phase.APART | Phase.RESERVED:

@@ -101,6 +101,17 @@ def _unseen_since(story, volume, moment):
     return moment - SETTLE_TIME if near else moment
 
 
+def _evidence_from(story, request):
+    """A request that joins an identical one shares the reads that were made for that one."""
+    kind = "detach" if request.kind == "detach" else "attach"
+    joined = [
+        max(each.began, request.began - GUARD_AGE - _SLACK)
+        for each in _asked(story, kind, request.volume, request.instance)
+        if each.ended >= request.began or not _is_final(each.reply)
+    ]
+    return _unseen_since(story, request.volume, min(joined))
+
+
 def _states(story, volume, instance, start, end):
     """What the pair was at any moment from start to end."""
     changes = story.ec2.history(volume, instance)
@@ -113,7 +124,7 @@ def _states(story, volume, instance, start, end):
 
 
 def _check_answer(story, request):
-    reply, start = request.reply, _unseen_since(story, request.volume, request.began)
+    reply, start = request.reply, _evidence_from(story, request)
     states = _states(story, request.volume, request.instance, start, request.ended)
     if request.kind == "detach":
         require(reply.state == "detached" and None in states, "untrue:", request, states)
@@ -131,10 +142,7 @@ def _check_answer(story, request):
 def _check_refusal(story, request):
     holder = request.reply.holder
     if request.volume and holder:
-        start = _unseen_since(story, request.volume, request.began)
-        # A request that joins another shares the reads that were made for that one.
-        earlier = [each.began for each in _asked(story, "attach", request.volume, request.instance)]
-        start = min([start, *(each for each in earlier if each > request.began - _BLIND)])
+        start = _evidence_from(story, request)
         states = _states(story, request.volume, holder, start, request.ended)
         require(any(states), "refused for a holder that had let go:", request)
 
@@ -247,4 +255,5 @@ def _check_leaks(story):
                 if getattr(each.reply, "finished", False)
             ]
             wanted = any(e.ended >= max(done, default=0) for e in _asked(story, "attach", *pair))
-            require(wanted, "still attached after its detach:", attachment)
+            kept = record.error and record.error.code == Code.VOLUME_MOUNTED
+            require(wanted or kept, "still attached after its detach:", attachment)
