@@ -26,22 +26,40 @@ async def listen(database: Database, own_name: str, changes: Changes) -> None:
     import psycopg  # an optional extra
 
     url = database.url.render_as_string(hide_password=False).replace("+", "%20")
+    loop = asyncio.get_running_loop()
     while True:
         try:
             async with await psycopg.AsyncConnection.connect(url, autocommit=True) as connection:
                 await connection.execute("LISTEN attachsvc")
-                changes.complete = True
-                changes.publish([ANYTHING])
+                if changes.complete:  # the first time; there may have been news since the start
+                    changes.publish([ANYTHING])
+                _regain(changes)
                 while True:
                     async for news in connection.notifies(timeout=_PING_INTERVAL):
                         sender, *topics = news.payload.split()
                         if sender != own_name:
                             changes.publish(topics)
-                    async with asyncio.timeout(_PING_TIMEOUT):
+                    # Cancelling the ping would itself wait for the server, so it is left to run.
+                    alarm = loop.call_later(_PING_TIMEOUT, _lose, changes, "it does not answer")
+                    try:
                         await connection.execute("SELECT 1")
-        except (psycopg.Error, TimeoutError) as error:
-            if changes.complete:
-                log.warning("database_away", detail=cause(error))
-                changes.complete = False
-                changes.publish([ANYTHING])
+                    finally:
+                        alarm.cancel()
+                    _regain(changes)
+        except psycopg.Error as error:
+            _lose(changes, cause(error))
             await asyncio.sleep(0.5)
+
+
+def _lose(changes: Changes, why: str) -> None:
+    if changes.complete:
+        log.warning("database_away", detail=why)
+        changes.complete = False
+        changes.publish([ANYTHING])
+
+
+def _regain(changes: Changes) -> None:
+    if not changes.complete:
+        log.info("database_back")
+        changes.complete = True
+        changes.publish([ANYTHING])

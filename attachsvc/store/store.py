@@ -24,6 +24,8 @@ Work = Callable[[Transaction], T]
 
 log = structlog.get_logger()
 
+_CHECK_EVERY = 1.0
+
 
 def transact(database: Database, now: float, work: Work[T], *, write: bool = True) -> T:
     """One transaction, here and now, for commands that run beside the service."""
@@ -47,15 +49,19 @@ class Store:
 
     async def read(self, work: Work[T], *, urgent: bool = False) -> T:
         async with nullcontext() if urgent else self._reading:
-            return await self._run(self._readers, lambda: self._transact(work, None))
+            self._check_present()
+            return await self._unless_away(
+                self._run(self._readers, lambda: self._transact(work, None))
+            )
 
     async def write(self, work: Work[T], *, author: object = None, urgent: bool = False) -> T:
         """The change is announced before this returns, and even if the caller is cancelled."""
         begun: list[Transaction] = []
         async with nullcontext() if urgent else self._writing:
+            self._check_present()
             future = self._run(self._writer, lambda: self._transact(work, begun))
             future.add_done_callback(lambda _: self._announce(begun, future, author))
-            return await asyncio.shield(future)
+            return await self._unless_away(future)
 
     async def follow_replicas(self) -> None:
         if self.database.shared:
@@ -64,6 +70,19 @@ class Store:
     def close(self) -> None:
         self._readers.shutdown(wait=False, cancel_futures=True)
         self._writer.shutdown(wait=False, cancel_futures=True)
+
+    def _check_present(self) -> None:
+        if not self.changes.complete:
+            raise Error(Code.UNAVAILABLE, "the database is away")
+
+    async def _unless_away(self, future: asyncio.Future[T]) -> T:
+        """A server that hangs keeps its connections open, and would keep our callers too."""
+        future.add_done_callback(lambda done: done.cancelled() or done.exception())
+        while not future.done():
+            await asyncio.wait([future], timeout=_CHECK_EVERY if self.shared else None)
+            if not future.done():
+                self._check_present()
+        return future.result()
 
     def _run(self, threads: ThreadPoolExecutor, job: Callable[[], T]) -> asyncio.Future[T]:
         return asyncio.get_running_loop().run_in_executor(threads, job)
