@@ -1,6 +1,8 @@
 """Attaching by tags. The choice and its record are one transaction, so no two get one volume."""
 
+import asyncio
 from dataclasses import replace
+from weakref import WeakValueDictionary
 
 from attachsvc import wire
 from attachsvc.control import groups
@@ -22,6 +24,7 @@ _VOLUMES_TRIED = 3
 class Claims:
     def __init__(self, parts: Parts, requests: Attachments) -> None:
         self._parts, self._store, self._requests = parts, parts.store, requests
+        self._searching: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def claim(
         self, caller: Caller, instance_id: str, name: str, body: wire.ClaimRequest, wait: float
@@ -68,7 +71,9 @@ class Claims:
         if group and claim.tags.get(GROUP_TAG, group) != group:
             raise Error(Code.FORBIDDEN, f"an agent claims only within its own {GROUP_TAG}")
         tags = claim.tags | ({GROUP_TAG: group} if group else {})
-        matches, at = await self._parts.observer.tagged(tags)
+        # One search at a time, so that no instance can crowd out another's failover.
+        async with self._searching.setdefault(instance_id, asyncio.Lock()):
+            matches, at = await self._parts.observer.tagged(tags)
         return Search(
             claim, instance, matches, {}, at, body.takeover, body.unique, group, body.prefer
         )
