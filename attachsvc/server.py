@@ -119,12 +119,19 @@ async def _run(
         await service.start()
     except Error as error:
         raise SetupError(error.detail) from None
+    _tell_systemd()
     try:
         await server.serve([listener])
     finally:
         await service.stop()
         await sts.close()
         log.info("stopped")
+
+
+def _tell_systemd() -> None:
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as it:
+            it.sendto(b"READY=1", f"\0{address[1:]}" if address[0] == "@" else address)
 
 
 def _tune_process() -> None:
