@@ -1,0 +1,152 @@
+"""Every release has to open the database that each earlier one wrote. Never regenerate one."""
+
+import asyncio
+import contextlib
+import json
+import re
+import sqlite3
+import uuid
+from pathlib import Path
+
+import pytest
+from pydantic import TypeAdapter
+
+from attachsvc import Code
+from attachsvc.core.formatting import VolumeHistory
+from attachsvc.core.instance import Instance
+from attachsvc.core.record import Record
+from attachsvc.store import tokens
+from attachsvc.store.database import Database
+from tests.e2e import sample_database as sample
+from tests.e2e.sample_database import DB_1, DB_2
+from tests.support.environment import sealed_environment
+from tests.support.process import run_here
+from tests.support.world import World, logged_crashes, refusal
+
+DUMPS = [Path(__file__).parents[1] / "fixtures" / name for name in ["database-v1.sql"]]
+BODIES = {"attachments": Record, "instances": Instance, "volumes": VolumeHistory}
+STATES = {
+    sample.MOUNTED: "attached",
+    sample.FORMATTING: "attached",
+    sample.CLAIMED: "attached",
+    sample.DETACHED: "detached",
+    sample.FAILED: "failed",
+    sample.REVOKED: "detached",
+    sample.BUSY: "uncertain",
+    sample.QUEUED: "attaching",
+    sample.UNANSWERED: "attaching",
+}
+
+
+@pytest.fixture(params=DUMPS, ids=lambda path: path.stem)
+def dump(request):
+    return request.param.read_text(encoding="utf-8")
+
+
+@pytest.fixture
+def file(dump, tmp_path):
+    with contextlib.closing(sqlite3.connect(tmp_path / "old.db")) as connection:
+        connection.executescript(dump)
+    return tmp_path / "old.db"
+
+
+@pytest.fixture
+def database(file):
+    with contextlib.closing(Database(f"sqlite:///{file}")) as database:
+        database.prepare()
+        yield database
+
+
+def column(database, query):
+    with database.begin(write=False) as connection:
+        return connection.exec_driver_sql(query).scalars().all()
+
+
+def is_kept(written, read):
+    """A later release may add fields. One that it renames would be dropped without a word."""
+    if isinstance(written, dict):
+        return all(key in read and is_kept(value, read[key]) for key, value in written.items())
+    if isinstance(written, list):
+        return len(written) == len(read) and all(map(is_kept, written, read))
+    return written == read
+
+
+@pytest.mark.parametrize("table", BODIES)
+def test_every_field_of_every_row_is_read(dump, database, table):
+    adapter, bodies = TypeAdapter(BODIES[table]), column(database, f"SELECT body FROM {table}")
+
+    assert len(bodies) == dump.count(f'INSERT INTO "{table}"') > 0
+    for body in bodies:
+        assert is_kept(json.loads(body), json.loads(adapter.dump_json(adapter.validate_json(body))))
+
+
+@pytest.mark.looptime(noop_cycles=0)
+async def test_the_service_keeps_its_guards_and_finishes_its_work(dump, database):
+    world = World(database)
+    history, records = world.events(), world.records()
+    assert len(history) == dump.count('INSERT INTO "events"')
+    assert {each.volume_id: each.state for each in records} == STATES
+    await arrange_as_it_was(world.ec2, records)
+
+    with logged_crashes() as crashes:
+        await world.start()
+        try:
+            await check_guards(world, re.search(r"ats_\S+", dump)[0])
+            await check_work(world)
+        finally:
+            await world.close()
+
+    assert world.events()[: len(history)] == history
+    assert (crashes, world.ec2.violations) == ([], [])
+
+
+async def arrange_as_it_was(ec2, records):
+    sample.arrange(ec2)
+    for each in records:
+        if each.attach_time and each.holds_volume:
+            where = each.volume_id, each.instance_id, each.device
+            ec2.after(each.attach_time - ec2.now(), ec2.attach_by_hand, *where)
+    await asyncio.sleep(max(each.updated_at for each in records) + 60 - ec2.now())
+    ec2.hold(sample.BUSY)
+    ec2.detach_by_hand(sample.BUSY, seconds=1)
+
+
+async def check_guards(world, token):
+    caller = await world.ask(lambda it: it.authentication.look_up(token))
+    assert (caller.name, caller.role) == ("on-call", "admin")
+    assert [each.role for each in world.transact(tokens.usable)] == ["admin", "agent"]
+    status = await world.ask(lambda it: it.fleet.status())
+    assert (status.pause.reason, status.quarantined_letters) == ("taking a copy", 1)
+    assert (await refusal(world.detach(sample.MOUNTED, DB_1))).code == Code.VOLUME_MOUNTED
+    assert (await refusal(world.attach(sample.REVOKED, DB_1))).code == Code.REVOKED
+    assert (await world.get(sample.FAILED, DB_1)).error.code == Code.ZONE_MISMATCH
+    assert (await world.claim("data", DB_2, sample.CLAIM)).volume_id == sample.CLAIMED
+    assert not (await world.entry(sample.THEIRS, DB_2)).managed
+    await world.grant_format(sample.FORMATTING, DB_1, uuid=sample.FILESYSTEM)
+    for volume in (sample.MOUNTED, sample.FORMATTING):
+        refused = await refusal(world.grant_format(volume, DB_1, uuid=uuid.uuid4()))
+        assert refused.code == Code.FORMAT_REFUSED
+
+
+async def check_work(world):
+    await world.ask(lambda it: it.fleet.resume("on-call"))
+    world.ec2.release(sample.BUSY)
+
+    assert (await world.get(sample.BUSY, DB_1)).state == "detached"
+    assert (await world.get(sample.UNANSWERED, DB_2)).state == "attached"
+    assert (await world.get(sample.QUEUED, DB_2)).state == "attached"
+    assert world.truth(sample.QUEUED, DB_2) == ("attached", "/dev/sdq")
+    assert (world.ec2.count("AttachVolume"), world.ec2.count("DetachVolume")) == (2, 0)
+    assert "drift" not in [each.kind for each in world.events()]
+
+
+def test_it_can_be_restored_into_postgresql(dump, file, postgres):
+    url = postgres.start().new_database()
+
+    done = run_here("restore", file, env=sealed_environment(database=url))
+
+    assert done.returncode == 0, done.stderr
+    with contextlib.closing(Database(url)) as database:
+        for table in (*BODIES, "tokens"):
+            rows = column(database, f"SELECT 1 FROM {table}")
+            assert len(rows) == dump.count(f'INSERT INTO "{table}"')
