@@ -1,0 +1,53 @@
+"""The real service, auth on, in front of the EC2 simulator. Everything is on loopback."""
+
+import contextlib
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.caller import Caller
+from benchmarks.figures import require
+from tests.support.ec2sim import Ec2Sim, SimServer
+from tests.support.process import ServiceProcess
+
+READ_ROUND_TRIP, WRITE_ROUND_TRIP = 0.08, 0.2
+
+
+@dataclass(frozen=True)
+class Deployment:
+    ec2: Ec2Sim
+    service: ServiceProcess
+    token: str  # an operator's
+
+    def caller(self, token=None):
+        return Caller(self.service.port, token or self.token)
+
+    async def request(self, method, path):
+        with self.caller() as caller:
+            return await caller.request(method, path)
+
+    def peak_megabytes(self):
+        status = Path(f"/proc/{self.service.process.pid}/status").read_text()
+        return int(re.search(r"VmHWM:\s+(\d+) kB", status)[1]) * 1024 // 10**6
+
+
+@contextlib.contextmanager
+def deployed(ec2, folder, **settings):
+    """Default settings but for those given."""
+    folder.mkdir(exist_ok=True)
+    with (
+        SimServer(ec2, read=READ_ROUND_TRIP, write=WRITE_ROUND_TRIP) as server,
+        ServiceProcess(server.url, folder, quick=False, auth="on", **settings) as service,
+    ):
+        created = service.run("token", "create", "--role", "operator")
+        require(created.returncode == 0, f"no token: {created.stderr}")
+        yield Deployment(ec2, service, created.stdout.strip())
+    require(not ec2.violations, f"the service misused EC2: {ec2.violations[:3]}")
+
+
+def throttled(calls):
+    return sum(each.outcome == "RequestLimitExceeded" for each in calls)
+
+
+def describes(calls):
+    return [each.action for each in calls if each.action.startswith("Describe")]

@@ -1,0 +1,240 @@
+"""A fleet of instances with five volumes each, and EC2 replies of about 5 KB an instance.
+
+  reads     mapping reads a second, auth on, against a bare FastAPI route with the same bytes
+  latency   the p99 of those reads during a sweep, against the p99 without one
+  sweep     Describes, database writes, time and memory of a sweep that finds nothing new
+  restart   agents that all repeat their PUTs and their report after the service restarts
+  polls     attaches, one after another, while every agent holds a long poll open
+
+The first three run at both sizes, the others at the larger. Reads come from wrk on 32 connections.
+What is compared takes turns within one run, and the median of the rounds counts.
+"""
+
+import asyncio
+import contextlib
+import sqlite3
+import time
+from collections import Counter
+from functools import partial
+from statistics import median
+
+from attachsvc.core.access import Role
+from attachsvc.store import tokens as token_table
+from attachsvc.store.database import Database
+from attachsvc.store.store import transact
+from benchmarks import speed
+from benchmarks.deployment import deployed, describes, throttled
+from benchmarks.figures import between, parser_for, require, run
+from benchmarks.readers import Readers, bare_route
+from tests.support.ec2sim import Ec2Sim
+
+VOLUMES_EACH = 5
+MAX_MEGABYTES = 400
+TAGS = {"attachsvc:group": "fleet"}
+# No sweep but those that are asked for, and no limit on the one token that does all the reading.
+ON_DEMAND = {"reconcile_interval": "1d", "caller_rate": 10**9}
+REFILL = 6  # seconds after which a Describe bucket is full again
+
+
+@contextlib.asynccontextmanager
+async def fleet(folder, size, **settings):
+    """A service that has swept the fleet once, and {instance: its volumes}."""
+    ec2 = Ec2Sim(realistic=True)
+    volumes = {
+        instance: [ec2.add_volume(on=instance, tags=TAGS) for _ in range(VOLUMES_EACH)]
+        for instance in [ec2.add_instance(tags=TAGS) for _ in range(size)]
+    }
+    tracked = ",".join(f"{key}={value}" for key, value in TAGS.items())
+    with deployed(ec2, folder / str(size), instance_tags=tracked, **settings) as deployment:
+        await _sweep(deployment, size)
+        yield deployment, volumes
+
+
+async def _sweep(deployment, size):
+    found = (await deployment.request("POST", "/v1/reconcile")).ok()
+    require(found["instances"] == size, f"a sweep read {found['instances']} instances of {size}")
+
+
+def _mapping(instance):
+    return f"/v1/instances/{instance}/devices"
+
+
+def _show_memory(figures, deployment):
+    figures.show("peak memory, MB", deployment.peak_megabytes(), at_most=MAX_MEGABYTES)
+
+
+async def reads(figures, options, folder):
+    for size in options.sizes:
+        figures.heading(f"Mapping reads, {size:,} instances")
+        async with fleet(folder, size, **ON_DEMAND) as (deployment, volumes):
+            paths = list(map(_mapping, volumes))
+            sample = await deployment.request("GET", paths[0])
+            require(len(sample.ok()["devices"]) == VOLUMES_EACH + 1, "a mapping lacks volumes")
+            readers = Readers(folder, paths, deployment.token)
+            for_a_while = partial(asyncio.sleep, options.seconds)
+            with bare_route(folder, sample.body) as bare_port:
+                rates = {deployment.service.port: [], bare_port: []}
+                for _ in range(1 + options.rounds):
+                    for port, seen in rates.items():
+                        seen.append((await readers.read(port, for_a_while)).per_second)
+            ours, bare = (median(seen[1:]) for seen in rates.values())  # the first warms up
+            figures.show("the service, reads a second", round(ours))
+            figures.show(f"a bare route with the same {len(sample.body):,} bytes", round(bare))
+            figures.show("the service over the bare route", ours / bare, at_least=0.7)
+            _show_memory(figures, deployment)
+
+
+async def latency(figures, options, folder):
+    for size in options.sizes:
+        figures.heading(f"Read latency, {size:,} instances")
+        async with fleet(folder, size, **ON_DEMAND) as (deployment, volumes):
+            readers = Readers(folder, map(_mapping, volumes), deployment.token)
+            read = partial(readers.read, deployment.service.port)
+            await read(partial(asyncio.sleep, options.seconds))  # warms up
+            quiet, sweeping = [], []
+            for _ in range(options.rounds):
+                quiet.append((await read(partial(asyncio.sleep, options.seconds))).p99_ms)
+                sweeping.append((await read(partial(_sweep, deployment, size))).p99_ms)
+            figures.show("quiet p99, ms", median(quiet))
+            figures.show("p99 during a sweep, ms", median(sweeping))
+            figures.show("during a sweep over quiet", median(sweeping) / median(quiet), at_most=4)
+            _show_memory(figures, deployment)
+
+
+async def sweep(figures, options, folder):
+    costs = []
+    for size in options.sizes:
+        figures.heading(f"A sweep, {size:,} instances")
+        async with fleet(folder, size, **ON_DEMAND) as (deployment, _):
+            database = folder / str(size) / "state.db"
+            rounds = [await _costed(deployment, size, database) for _ in range(options.rounds)]
+            seconds, calls, wrote = zip(*rounds, strict=True)
+            figures.show("time, s", median(seconds))
+            figures.show("Describes", max(len(describes(each)) for each in calls), at_most=110)
+            figures.show("calls throttled", sum(map(throttled, calls)), at_most=0)
+            figures.show("sweeps that wrote to the database", sum(wrote), at_most=0)
+            _show_memory(figures, deployment)
+            costs.append((median(seconds), deployment.peak_megabytes()))
+    small, large = options.sizes
+    figures.heading(f"A sweep, {large:,} instances over {small:,}")
+    for name, before, after in zip(("time", "peak memory"), *costs, strict=True):
+        figures.show(name, after / before, at_most=1.2 * large / small)
+
+
+async def _costed(deployment, size, database):
+    """One sweep's time and EC2 calls, and whether anything was committed meanwhile."""
+    await asyncio.sleep(REFILL)
+    with contextlib.closing(sqlite3.connect(f"file:{database}?mode=ro", uri=True)) as watcher:
+        before, began = watcher.execute("PRAGMA data_version").fetchall(), time.time()
+        await _sweep(deployment, size)
+        seconds = time.time() - began
+        wrote = watcher.execute("PRAGMA data_version").fetchall() != before
+    return seconds, [each for each in deployment.ec2.calls if each.at >= began], wrote
+
+
+async def restart(figures, options, folder):
+    size = options.sizes[1]
+    async with fleet(folder, size) as (deployment, volumes):
+        tokens = _agent_tokens(deployment, list(volumes)[: options.agents])
+        figures.heading(f"{len(tokens):,} agents after a restart, {size:,} instances")
+        await _all_agents(deployment, tokens, volumes)  # they adopt their volumes
+        await asyncio.sleep(REFILL)
+        deployment.service.stop()
+        stopped = time.time()
+        deployment.service.start()
+        began = time.time()
+        statuses = await _all_agents(deployment, tokens, volumes)
+        seconds = time.time() - began
+        calls = [each for each in deployment.ec2.calls if each.at >= stopped]
+        figures.show("from start to ready, s", began - stopped)
+        figures.show(f"from then until all {statuses[200]:,} are answered, s", seconds, at_most=30)
+        figures.show("AttachVolume calls", deployment.ec2.count("AttachVolume"), at_most=0)
+        figures.show("calls throttled", throttled(calls), at_most=0)
+        figures.show("requests told to try again", statuses.total() - statuses[200], at_most=0)
+        figures.show("Describes", len(describes(calls)))
+        _show_memory(figures, deployment)
+
+
+async def _all_agents(deployment, tokens, volumes):
+    """Each agent, on its own connection, asks for its volumes and reports them. Counts statuses."""
+    statuses = Counter()
+
+    async def put(caller, path, body=None):
+        for _ in range(20):
+            answer = await caller.request("PUT", path, body)
+            statuses[answer.status] += 1
+            if answer.status not in (202, 429, 503):
+                break
+            await asyncio.sleep(int(answer.headers["retry-after"]))
+        return answer.ok()
+
+    async def agent(instance, own):
+        with deployment.caller(tokens[instance]) as caller:
+            for volume in own:
+                reply = await put(caller, f"/v1/instances/{instance}/attachments/{volume}")
+                require(reply["state"] == "attached", f"a PUT was answered with {reply}")
+            reply = await put(caller, f"/v1/instances/{instance}/report", {"mounted": own})
+            require(set(reply["mountable"]) == set(own), f"a report was answered with {reply}")
+
+    await asyncio.gather(*(agent(instance, volumes[instance]) for instance in tokens))
+    return statuses
+
+
+async def polls(figures, options, folder):
+    size = options.sizes[1]
+    async with fleet(folder, size) as (deployment, volumes):
+        ec2 = deployment.ec2
+        tokens = _agent_tokens(deployment, list(volumes)[: options.agents])
+        pairs = [(ec2.add_volume(), ec2.add_instance()) for _ in range(options.lone)]
+        figures.heading(f"{len(pairs)} attaches, {len(tokens):,} long polls, {size:,} instances")
+        with contextlib.ExitStack() as stack:
+            held = []
+            for instance, token in tokens.items():
+                caller = stack.enter_context(deployment.caller(token))
+                first = await caller.request("GET", _mapping(instance))
+                first.ok()
+                path, etag = f"{_mapping(instance)}?wait=300", first.headers["etag"]
+                held.append(asyncio.create_task(caller.request("GET", path, etag=etag)))
+                stack.callback(held[-1].cancel)
+            await asyncio.sleep(REFILL)
+            measured = await speed.measure(deployment, "attach", pairs, at_once=False)
+            speed.show_times(figures, measured, speed.LONE_TARGET)
+            figures.show("polls that ended early", sum(each.done() for each in held), at_most=0)
+            _show_memory(figures, deployment)
+
+
+def _agent_tokens(deployment, instances):
+    def create(tx):
+        return {
+            each: token_table.create(tx, Role.AGENT, actor="benchmark", instance_id=each)[0]
+            for each in instances
+        }
+
+    with contextlib.closing(Database(deployment.service.env["ATTACHSVC_DATABASE"])) as database:
+        return transact(database, time.time(), create)
+
+
+def main():
+    parts = {each.__name__: each for each in (reads, latency, sweep, restart, polls)}
+    parser = parser_for(__doc__, parts)
+    for name, most, default, what in (
+        ("--agents", 10_000, 2000, "agents, and long polls"),
+        ("--lone", 50, 12, "attaches beside the long polls"),
+        ("--rounds", 20, 3, "rounds of each measurement"),
+        ("--seconds", 60, 6, "seconds in a round of reads"),
+    ):
+        described = f"{what}; default {default}"
+        parser.add_argument(name, type=between(1, most), default=default, help=described)
+    parser.add_argument(
+        "--sizes",
+        type=between(1, 20_000),
+        nargs=2,
+        default=(1000, 10_000),
+        metavar=("SMALL", "LARGE"),
+        help="instances; default 1000 10000",
+    )
+    run(parser, parts)
+
+
+if __name__ == "__main__":
+    main()
