@@ -37,6 +37,8 @@ class GuardedRoute(APIRoute):
         if (method, self.path) not in RULES:
             raise LookupError(f"{method} {self.path} has no rule in api/rules.py")
         rule, handle = RULES[method, self.path], super().get_route_handler()
+        if self.endpoint.__annotations__ == {"call": Call, "return": Response}:
+            handle = self.endpoint  # FastAPI has nothing to parse or render, and would only be slow
 
         async def guarded(request: Request) -> Response:
             call, state = Call(request.scope, request.receive), request.app.state

@@ -9,10 +9,13 @@ import time
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import asdict
 from itertools import islice
+from types import SimpleNamespace
 
 import pytest
 
+from attachsvc.api.call import Call
 from attachsvc.core import login
+from attachsvc.settings import Settings
 from tests.api.deployment import GROUP, deployed, devices, pair, problem
 from tests.support.environment import eventually
 from tests.support.sts import FakeSts
@@ -138,14 +141,23 @@ def test_wrong_tokens_hold_up_only_the_address_that_sends_them(api):
     assert 30 <= len(recorded) < 100
 
 
-def test_a_forwarded_address_counts_only_behind_a_proxy(shared):
-    instance = shared.ec2.add_instance()
+@pytest.mark.parametrize(
+    ("behind_proxy", "forwarded", "address"),
+    [
+        (False, [b"10.0.0.1"], "192.0.2.1"),
+        (True, [], "192.0.2.1"),
+        (True, [b"10.0.0.1, <b>"], "192.0.2.1"),
+        (True, [b"10.0.0.1", b"10.0.0.2, 10.0.0.3"], "10.0.0.3"),
+        (True, [b"FD00::1%any text"], "fd00::1"),
+    ],
+)
+def test_only_the_address_that_a_proxy_added_counts(behind_proxy, forwarded, address):
+    headers = [(b"x-forwarded-for", each) for each in forwarded]
+    call = Call({"type": "http", "headers": headers, "client": ("192.0.2.1", 1)})
+    parts = SimpleNamespace(settings=Settings(behind_proxy=behind_proxy))
+    call.service = SimpleNamespace(parts=parts)
 
-    from_address(shared, "10.0.0.1").put(pair(instance, "vol-0123456789abcdef0"))
-
-    assert [each["actor"] for each in shared.events(instance_id=instance)] == [
-        "unknown at 127.0.0.1"
-    ]
+    assert call.address == address
 
 
 def test_an_instance_cannot_log_in_without_end(api, ec2):

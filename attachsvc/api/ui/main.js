@@ -13,7 +13,7 @@ import { showStatus } from "./status.js";
 const WAIT_WHEN_QUIET = 15;
 const WAIT_WHEN_BUSY = 3;
 const LEAST_PAUSE = 1;
-const LONGEST_PAUSE = 15;
+const LONGEST_PAUSE = 4;
 // An explanation can cost an EC2 read, so it is kept this long unless its volume has news.
 const EXPLANATION_LIFE = 30;
 const FIRST_EVENTS = 15;
