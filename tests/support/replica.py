@@ -103,7 +103,10 @@ class Replica:
     def __init__(self, world, seed):
         self.world, self.random, self.alive = world, Random(seed), True
         clock = Clock(asyncio.get_running_loop().time, world.now())
-        self.metrics, self._transport = Metrics(), SimTransport(world.ec2, timeout=world.read_timeout)
+        self.metrics, self._transport = (
+            Metrics(),
+            SimTransport(world.ec2, timeout=world.read_timeout),
+        )
         self.store = LoopStore(self, clock, self.metrics)
         self.service = Service(
             world.settings,
