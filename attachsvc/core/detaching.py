@@ -114,6 +114,8 @@ def refuse(case: Case, problem: Problem) -> Change:
         return change(replace(record.answering(request.number, problem), error=error), event)
     if request.cause is Cause.STUCK and record.attach:
         return change(record, event) + fail_attach(record, problem)
+    if request.cause is Cause.STRAY and not record.attach:
+        return change(replace(record, error=problem), event)
     if taker := _taker(case, request):
         return change(record, event) + fail_attach(taker, problem)
     return change(record, event)
