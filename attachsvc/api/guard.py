@@ -44,6 +44,8 @@ class GuardedRoute(APIRoute):
             call, state = Call(request.scope, request.receive), request.app.state
             call.service, call.limits = state.service, state.limits
             try:
+                if method != "GET":
+                    await call.limits.take_turn()
                 await _admit(call, rule)
                 if method != "GET":
                     await self._check_input(call)

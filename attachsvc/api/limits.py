@@ -1,5 +1,6 @@
 """Each caller's share of the service."""
 
+import asyncio
 from collections import Counter
 
 from cachetools import LRUCache
@@ -72,6 +73,12 @@ class Limits:
         self.recorded_refusals = Buckets("refusals", *RECORDED_REFUSALS, clock)
         self._most_waiting, self._all_waiting = settings.max_waiting, 0
         self._waiting: Counter[str] = Counter()
+        self._turnstile = asyncio.Lock()
+
+    async def take_turn(self) -> None:
+        """One for each pass of the loop, so that the first of a burst need not wait for the last."""
+        async with self._turnstile:
+            await asyncio.sleep(0)
 
     def admit(self, caller: Caller) -> None:
         if caller.instance_id:

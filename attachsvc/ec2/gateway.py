@@ -191,6 +191,7 @@ class Ec2:
             outcome = Outcome.UNKNOWN if error.sent else Outcome.UNSENT
             result, root = Result(outcome, str(error)), Element("none")
         else:
+            self.pacers[action].answered_in(self._clock.now() - sent_at)
             result, root = await replies.result_of(action, reply)
         finally:
             self.pacers[action].release()

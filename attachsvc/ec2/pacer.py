@@ -1,11 +1,14 @@
 """A token bucket that stays inside one of EC2's, and shrinks when EC2 throttles us anyway."""
 
 import asyncio
+from collections import deque
 
 from attachsvc.clock import Clock
 
 _DOUBLING_TIME = 10.0  # of the rate, as it recovers
 _SLOWEST = 1 / 16
+_SAMPLES = 16
+_MOST_ADVANCE = 0.9  # of a token: a whole one would make the burst larger than EC2's
 _LONGEST_SLEEP = 0.25  # a release or a recovery can bring the next token nearer
 
 
@@ -13,7 +16,8 @@ class Pacer:
     """Every token taken must be released.
 
     EC2 counts a call when it arrives, which is some time between our taking the token and the
-    reply. So the place of a token in the bucket does not refill until it is released.
+    reply. So the place of a token in the bucket does not refill until it is released. That is a
+    whole round trip on the safe side, of which a call may take back half of the quickest seen.
     """
 
     def __init__(self, burst: float, rate: float, clock: Clock) -> None:
@@ -22,6 +26,7 @@ class Pacer:
         self._held = self._queued = 0
         self._slowed_to, self._slowed_at = rate, 0.0
         self._line = asyncio.Lock()
+        self._round_trips = deque[float](maxlen=_SAMPLES)
 
     @property
     def rate(self) -> float:
@@ -59,6 +64,9 @@ class Pacer:
         self._held -= 1
         self._tokens += 0 if used else 1
 
+    def answered_in(self, seconds: float) -> None:
+        self._round_trips.append(seconds)
+
     def slow_down(self, sent_at: float) -> None:
         """Halve the rate, but only once for all the calls that were under way together."""
         if sent_at >= self._slowed_at:
@@ -71,6 +79,11 @@ class Pacer:
         rate = self.rate
         return self._burst if rate >= self._full_rate else min(self._burst, max(1, rate))
 
+    @property
+    def _at_hand(self) -> float:
+        advance = min(self._round_trips, default=0) / 2 * self.rate
+        return self._tokens + min(advance, _MOST_ADVANCE)
+
     def _refill(self) -> None:
         now = self._clock.now()
         refilled = self._tokens + max(0, now - self._counted_at) * self.rate
@@ -79,11 +92,11 @@ class Pacer:
 
     def _take_above(self, reserve: float) -> bool:
         self._refill()
-        if self._tokens < reserve + 1:
+        if self._at_hand < reserve + 1:
             return False
         self._tokens -= 1
         self._held += 1
         return True
 
     async def _sleep_for(self, tokens: float) -> None:
-        await asyncio.sleep(min(_LONGEST_SLEEP, max(0.002, (tokens - self._tokens) / self.rate)))
+        await asyncio.sleep(min(_LONGEST_SLEEP, max(0.002, (tokens - self._at_hand) / self.rate)))
