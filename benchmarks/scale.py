@@ -25,7 +25,7 @@ from attachsvc.store.store import transact
 from benchmarks import speed
 from benchmarks.deployment import deployed, describes, throttled
 from benchmarks.figures import between, parser_for, require, run
-from benchmarks.readers import Readers, bare_route
+from benchmarks.readers import CONNECTIONS, Readers, bare_route
 from tests.support.ec2sim import Ec2Sim
 
 VOLUMES_EACH = 5
@@ -59,6 +59,19 @@ def _mapping(instance):
     return f"/v1/instances/{instance}/devices"
 
 
+async def _fill_cache(deployment, instances):
+    """Read every mapping once. Returns how many that was a second."""
+    left, began = iter(instances), time.monotonic()
+
+    async def read_on():
+        with deployment.caller() as caller:
+            for instance in left:
+                (await caller.request("GET", _mapping(instance))).ok()
+
+    await asyncio.gather(*(read_on() for _ in range(CONNECTIONS)))
+    return len(instances) / (time.monotonic() - began)
+
+
 def _show_memory(figures, deployment):
     figures.show("peak memory, MB", deployment.peak_megabytes(), at_most=MAX_MEGABYTES)
 
@@ -67,6 +80,7 @@ async def reads(figures, options, folder):
     for size in options.sizes:
         figures.heading(f"Mapping reads, {size:,} instances")
         async with fleet(folder, size, **ON_DEMAND) as (deployment, volumes):
+            figures.show("first reads, a second", round(await _fill_cache(deployment, volumes)))
             paths = list(map(_mapping, volumes))
             sample = await deployment.request("GET", paths[0])
             require(len(sample.ok()["devices"]) == VOLUMES_EACH + 1, "a mapping lacks volumes")
@@ -90,7 +104,7 @@ async def latency(figures, options, folder):
         async with fleet(folder, size, **ON_DEMAND) as (deployment, volumes):
             readers = Readers(folder, map(_mapping, volumes), deployment.token)
             read = partial(readers.read, deployment.service.port)
-            await read(partial(asyncio.sleep, options.seconds))  # warms up
+            await _fill_cache(deployment, volumes)
             quiet, sweeping = [], []
             for _ in range(options.rounds):
                 quiet.append((await read(partial(asyncio.sleep, options.seconds))).p99_ms)

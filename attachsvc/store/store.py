@@ -45,7 +45,9 @@ class Store:
         self._writer = ThreadPoolExecutor(1, "store-write")
         self._readers = ThreadPoolExecutor(THREADS, "store-read")
         # Ordinary work waits here rather than in the threads' queues, so that urgent work can pass.
-        self._reading, self._writing = asyncio.Semaphore(THREADS), asyncio.Semaphore(2)
+        # SQLite's readers wait for nothing but the GIL, and more than two only slow each other.
+        self._reading = asyncio.Semaphore(THREADS if self.shared else 2)
+        self._writing = asyncio.Semaphore(2)
 
     async def read(self, work: Work[T], *, urgent: bool = False) -> T:
         async with nullcontext() if urgent else self._reading:
