@@ -7,8 +7,8 @@ from typing import Literal
 from attachsvc import wire
 from attachsvc.control import groups, present
 from attachsvc.control.cache import MappingCache
-from attachsvc.control.observer import PATIENCE
 from attachsvc.control.parts import Parts
+from attachsvc.control.patience import PATIENCE
 from attachsvc.core import requests
 from attachsvc.core.access import Caller, Role
 from attachsvc.core.errors import Code, Error, Problem

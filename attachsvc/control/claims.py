@@ -82,7 +82,7 @@ class Claims:
         instances, settle_time = self._parts.observer.instances, self._parts.rules.settle_time
         read = await instances.read(instance_id)
         if read.value is None:  # it may be new
-            read = await instances.want(instance_id, read.at + settle_time, read.at + settle_time)
+            read = await instances.read_at(instance_id, read.at + settle_time)
         if read.value is None:
             raise error_of(unknown_problem(instance_id))
         return read.value

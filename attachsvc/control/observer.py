@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from attachsvc.clock import Clock
+from attachsvc.control.patience import PATIENCE, Patience
 from attachsvc.control.tasks import Tasks
 from attachsvc.core.errors import Code, Error
 from attachsvc.core.observation import ObservedVolume, Read
@@ -17,7 +18,6 @@ T = TypeVar("T")
 Tagged = tuple[list[ObservedVolume], float]
 
 POLL_INTERVAL = 0.22  # the least between two calls, unless a request wants its first read
-PATIENCE = 15.0  # seconds for which a caller is kept waiting for a read
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +36,9 @@ class Batcher(Generic[T]):
         share: Pacer,
         clock: Clock,
         tasks: Tasks,
+        patience: Patience,
     ) -> None:
+        self._patience = patience
         self._fetch, self._share, self._clock, self._tasks = fetch, share, clock, tasks
         self._wants: dict[asyncio.Future[Read[T]], _Want] = {}
         self._sleeping: tuple[float, Watch] | None = None
@@ -56,13 +58,17 @@ class Batcher(Generic[T]):
         return future
 
     async def read(self, id: str, patience: float = PATIENCE) -> Read[T]:
-        return await _within(patience, self.want(id))
+        return await self._patience.within(patience, self.want(id))
+
+    async def read_at(self, id: str, moment: float) -> Read[T]:
+        patience = PATIENCE + moment - self._clock.now()
+        return await self._patience.within(patience, self.want(id, moment, moment))
 
     async def read_all(self, ids: Iterable[str]) -> dict[str, Read[T]]:
         """These give way to the first reads of requests."""
         wanted = {each: self.want(each, self._clock.now()) for each in sorted(ids)}
         patience = PATIENCE + len(wanted) / MOST_IDS / self._share.rate
-        reads = await _within(patience, asyncio.gather(*wanted.values()))
+        reads = await self._patience.within(patience, asyncio.gather(*wanted.values()))
         return dict(zip(wanted, reads, strict=True))
 
     def _forget(self, future: asyncio.Future[Read[T]]) -> None:
@@ -116,11 +122,15 @@ class Batcher(Generic[T]):
 
 class Observer:
     def __init__(self, ec2: Ec2, clock: Clock, tasks: Tasks) -> None:
-        self.volumes = Batcher(ec2.volumes, ec2.shares[VOLUMES], clock, tasks)
-        self.instances = Batcher(ec2.instances, ec2.shares[INSTANCES], clock, tasks)
+        self._patience = patience = Patience()
+        self.volumes = Batcher(ec2.volumes, ec2.shares[VOLUMES], clock, tasks, patience)
+        self.instances = Batcher(ec2.instances, ec2.shares[INSTANCES], clock, tasks, patience)
         self._ec2, self._clock, self._tasks = ec2, clock, tasks
         self._unstarted: dict[frozenset[tuple[str, str]], asyncio.Task[Tagged]] = {}
         self._one_search = asyncio.Lock()
+
+    def release_callers(self) -> None:
+        self._patience.cut_short()
 
     async def tagged(self, tags: Mapping[str, str]) -> Tagged:
         """The volumes that have these tags, and when the read started."""
@@ -129,7 +139,7 @@ class Observer:
             if len(self._unstarted) >= PATIENCE * self._ec2.shares[VOLUMES].rate:
                 raise Error(Code.TOO_MANY_REQUESTS, "too many claims are waiting to search EC2")
             self._unstarted[key] = self._tasks.spawn(self._search(tags))
-        return await _within(PATIENCE, asyncio.shield(self._unstarted[key]))
+        return await self._patience.within(PATIENCE, asyncio.shield(self._unstarted[key]))
 
     async def _search(self, tags: Mapping[str, str]) -> Tagged:
         share = self._ec2.shares[VOLUMES]
@@ -139,11 +149,3 @@ class Observer:
         del self._unstarted[frozenset(tags.items())]
         at = self._clock.now()
         return await self._ec2.tagged_volumes(tags), at
-
-
-async def _within(seconds: float, read: Awaitable[T]) -> T:
-    try:
-        async with asyncio.timeout(seconds):
-            return await read
-    except TimeoutError:
-        raise Error(Code.UNAVAILABLE, f"EC2 did not answer within {seconds:.0f} s") from None

@@ -88,6 +88,7 @@ class Service:
     def release_callers(self) -> None:
         """The first step of a stop: waiting callers are answered, and no new call is made."""
         self.parts.store.changes.close()
+        self.parts.observer.release_callers()
 
     async def stop(self) -> None:
         self.release_callers()

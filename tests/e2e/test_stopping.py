@@ -60,10 +60,14 @@ def test_sigterm_answers_waiting_callers_even_when_ec2_is_silent(ec2, tmp_path):
         path = f"{service.url}/v1/instances/{instance}/attachments/{volume}"
         waiting = threads.submit(http.put, path, params={"wait": 300})
         eventually(lambda: ec2.outage)
+        unread = ec2.add_instance()
+        reading = threads.submit(http.get, f"{service.url}/v1/instances/{unread}/devices")
+        eventually(lambda: any(unread in str(each.params) for each in ec2.calls))
 
         assert service.stop() == 0
         reply = waiting.result()
         assert (reply.status_code, reply.json()["state"]) == (202, "attaching")
+        assert (reading.result().status_code, reading.result().json()["retryable"]) == (503, True)
         logged = [json.loads(line) for line in service.log.read_text().splitlines()]
         assert [each for each in logged if each["level"] == "error"] == []
 
