@@ -52,13 +52,8 @@ def start_together(replicas):
     for each in replicas:
         each.launch()
     eventually(lambda: all(each.is_ready() for each in replicas), within=PATIENCE)
-    eventually(lambda: sum(map(leads, replicas)) == 1)
-    return sorted(replicas, key=leads, reverse=True)
-
-
-def leads(replica):
-    metrics = httpx2.get(f"{replica.url}/metrics", verify=False).raise_for_status().text
-    return float(re.search(r"^attachsvc_leader (\S+)$", metrics, re.MULTILINE)[1]) == 1
+    eventually(lambda: sum(map(ServiceProcess.leads, replicas)) == 1)
+    return sorted(replicas, key=ServiceProcess.leads, reverse=True)
 
 
 def connect(database):
@@ -195,11 +190,11 @@ def test_either_replica_can_be_killed(ec2, replicas):
         follower.kill()
         load.carries_on()
         follower.start()
-        assert (leads(leader), leads(follower)) == (True, False)
+        assert (leader.leads(), follower.leads()) == (True, False)
 
         signal_during_next("AttachVolume", ec2, leader, signal.SIGKILL)
         load.carries_on()
-        assert leads(follower)
+        assert follower.leads()
 
 
 def test_a_leader_frozen_past_its_lease_wakes_as_a_follower(ec2, replicas):
@@ -209,13 +204,13 @@ def test_a_leader_frozen_past_its_lease_wakes_as_a_follower(ec2, replicas):
 
         signal_during_next("DetachVolume", ec2, leader, signal.SIGSTOP)
         load.avoided = leader
-        eventually(lambda: leads(follower))
+        eventually(follower.leads)
         load.carries_on(callers=1)  # the others may be waiting on the frozen replica
 
         leader.process.send_signal(signal.SIGCONT)
         load.avoided = None
         load.carries_on()
-        assert (leads(leader), leads(follower)) == (False, True)
+        assert (leader.leads(), follower.leads()) == (False, True)
 
 
 def test_without_the_database_reads_are_stale_and_writes_wait_for_its_return(
@@ -247,7 +242,7 @@ def test_without_the_database_reads_are_stale_and_writes_wait_for_its_return(
             load.carries_on()
             eventually(lambda: not any(each.client.mapping(quiet).stale for each in replicas))
             eventually(lambda: all(each.is_ready() for each in replicas))
-            eventually(lambda: sum(map(leads, replicas)) == 1)
+            eventually(lambda: sum(map(ServiceProcess.leads, replicas)) == 1)
 
     assert list(ec2.data_volumes(quiet).values()) == [volume]
 
@@ -288,5 +283,5 @@ def test_replicas_that_start_together_migrate_once_and_a_clean_stop_hands_over(
             # From now on the lease never runs out, so only giving it up can pass it on.
             connection.execute(ENDLESS_LEASE)
         assert leader.stop() == 0
-        eventually(lambda: leads(follower))
+        eventually(follower.leads)
         load.carries_on()

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+import re
 import signal
 import subprocess
 from unittest import mock
@@ -59,6 +60,10 @@ class ServiceProcess:
         assert self.process.poll() is None, f"serve exited:\n{self.log.read_text()[-2000:]}"
         with contextlib.suppress(httpx2.HTTPError):
             return httpx2.get(f"{self.url}/readyz", verify=False).status_code == 200
+
+    def leads(self):
+        metrics = httpx2.get(f"{self.url}/metrics", verify=False).raise_for_status().text
+        return float(re.search(r"^attachsvc_leader (\S+)$", metrics, re.MULTILINE)[1]) == 1
 
     def stop(self):
         self.process.send_signal(signal.SIGTERM)
