@@ -8,9 +8,6 @@ from tests.simulation import story
 from tests.simulation.run import run
 from tests.support.world import scratch_database
 
-# Each of these once found a fault.
-REGRESSIONS = ()
-
 
 @pytest.fixture(scope="module")
 def database():
@@ -18,7 +15,7 @@ def database():
         yield database
 
 
-@pytest.mark.parametrize("seed", [*range(40), *REGRESSIONS])
+@pytest.mark.parametrize("seed", range(40))
 def test_nothing_is_broken(database, seed):
     assert run(database, seed).failure is None
 
