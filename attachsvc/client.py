@@ -4,7 +4,7 @@ import re
 import ssl
 import time
 from collections.abc import Callable, Iterator
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Self, TypeVar
 from uuid import UUID
@@ -18,6 +18,12 @@ from attachsvc.core.ids import parse_instance_id, parse_volume_id
 
 M = TypeVar("M", bound=BaseModel)
 _REPLY_MARGIN = 30  # seconds that the service may take beyond `wait`
+_MISTAKES = {  # by the words in which they show
+    "mismatch, certificate is not valid": "the url must use a name that is in the certificate",
+    "certificate has expired": "renew the service's certificate, and restart it",
+    "CERTIFICATE_VERIFY_FAILED": "set ca_file to the CA that signed the service's certificate",
+    "[SSL": "if the service has no tls_cert, the url must start with http://",
+}
 
 
 class Client:
@@ -153,13 +159,16 @@ class Client:
         newest_first: bool = False,
         wait: float = 0,
     ) -> Iterator[wire.Event]:
-        """`after` is an event's id. `wait` holds on until there is at least one event."""
+        """`after` is an event's id. `wait` holds on until there is at least one event.
+
+        A `since` with no time zone is local time, as elsewhere in Python.
+        """
         return self._items(
             wire.Page[wire.Event],
             "/v1/events",
             volume_id=volume and parse_volume_id(volume),
             instance_id=instance and parse_instance_id(instance),
-            since=since and since.isoformat(),
+            since=since and since.astimezone(UTC).isoformat(),
             cursor=after,
             newest_first=newest_first or None,
             wait=wait,
@@ -172,7 +181,7 @@ class Client:
     def status(self) -> wire.Status:
         return self._call(wire.Status, "GET", "/v1/status")
 
-    def quarantine(self, instance: str | None = None) -> Iterator[wire.QuarantinedLetter]:
+    def quarantined_letters(self, instance: str | None = None) -> Iterator[wire.QuarantinedLetter]:
         instance_id = instance and parse_instance_id(instance)
         page = wire.Page[wire.QuarantinedLetter]
         return self._items(page, "/v1/quarantine", instance_id=instance_id)
@@ -245,14 +254,16 @@ class Client:
         query: dict[str, Any],
         token: str | None,
     ) -> M:
-        timeout = httpx2.Timeout(query.get("wait", 0) + _REPLY_MARGIN, connect=5)
+        timeout = _timeout(query.get("wait", 0))
         try:
             response = self._http.request(
                 method, path, json=body, params=query, headers=_headers(token), timeout=timeout
             )
+        except (httpx2.InvalidURL, UnicodeError) as error:
+            raise Error(Code.INVALID_REQUEST, f"the request cannot be sent: {error}") from None
         except httpx2.HTTPError as error:
-            cause = str(error) or type(error).__name__
-            raise Error(Code.UNAVAILABLE, f"no answer from {self._url}: {cause}") from error
+            detail = f"no answer from {self._url}: {_cause(error, self._url)}"
+            raise Error(Code.UNAVAILABLE, detail) from error
         try:
             if response.is_success:
                 return model.model_validate_json(response.content)
@@ -260,6 +271,12 @@ class Client:
         except ValidationError:
             detail = f"{self._url} answered HTTP {response.status_code}, but not as attachsvc does"
             raise Error(Code.UNAVAILABLE, detail) from None
+        if problem.code == Code.ROUTE_NOT_FOUND:
+            detail = (
+                f"{self._url} has no route {path}: leave /v1 or /ui out of the url, "
+                "or upgrade the service"
+            )
+            raise Error(Code.ROUTE_NOT_FOUND, detail)
         raise _error_of(problem, response.headers.get("Retry-After", ""))
 
 
@@ -268,10 +285,28 @@ def _checked_url(text: str) -> httpx2.URL:
         url = httpx2.URL(text.strip())
     except httpx2.InvalidURL:
         url = httpx2.URL()
-    if url.scheme not in ("http", "https") or not url.host or url.userinfo:
-        detail = "the service's url must look like https://HOST:PORT, with no user or password"
+    # The resolver would take a port over 65535 modulo 65536, and the token would go there.
+    addressed = url.host and (url.port is None or 0 < url.port <= 65535)
+    if url.scheme not in ("http", "https") or not addressed or url.userinfo or url.query:
+        detail = "the service's url must look like https://HOST:PORT, with no user or query"
         raise Error(Code.INVALID_REQUEST, detail)
     return url
+
+
+def _timeout(wait: float) -> httpx2.Timeout:
+    if not 0 <= wait <= wire.MAX_WAIT:
+        detail = f"wait must be from 0 to {wire.MAX_WAIT} seconds; `follow` waits for longer"
+        raise Error(Code.INVALID_REQUEST, detail)
+    return httpx2.Timeout(wait + _REPLY_MARGIN, connect=5)
+
+
+def _cause(error: httpx2.HTTPError, url: httpx2.URL) -> str:
+    cause = str(error) or type(error).__name__
+    if url.scheme == "http" and isinstance(error, httpx2.RemoteProtocolError | httpx2.ReadError):
+        fix: str | None = "if the service has a tls_cert, the url must start with https://"
+    else:
+        fix = next((fix for words, fix in _MISTAKES.items() if words in cause), None)
+    return f"{cause.rstrip('.')}; {fix}" if fix else cause
 
 
 def _tls_context(ca_file: str | Path | None) -> ssl.SSLContext:

@@ -35,7 +35,7 @@ def reconcile(client: Client, instance: AnyInstance = None, as_json: AsJson = Fa
 @takes_client
 def list_quarantine(client: Client, instance: AnyInstance = None, as_json: AsJson = False) -> None:
     """List the quarantined letters."""
-    letters = list(client.quarantine(instance))
+    letters = list(client.quarantined_letters(instance))
     if as_json:
         return show_json(letters)
     if not letters:
