@@ -1,6 +1,5 @@
 """attach, detach and allow-format: one request each."""
 
-import contextlib
 from typing import Annotated
 
 import typer
@@ -21,7 +20,7 @@ from attachsvc.cli.output import confirm, say, show_json
 from attachsvc.cli.text import whereabouts
 from attachsvc.cli.waiting import carry_out
 from attachsvc.client import Client
-from attachsvc.core.errors import Error
+from attachsvc.core.errors import Code, Error
 
 _COST_OF_IGNORING = (
     "If the volume is still mounted, its disk is pulled from under the filesystem: writes not yet "
@@ -106,7 +105,7 @@ def detach(
 
     show_attachment(carry_out(client, "detached", send, timeout), as_json)
     if instance is not None and not as_json:
-        _say_if_held_elsewhere(client, volume)
+        _say_if_mistaken(client, volume)
 
 
 @takes_client
@@ -136,11 +135,14 @@ def show_attachment(attachment: wire.Attachment, as_json: bool) -> None:
         say(_REVOCATION)
 
 
-def _say_if_held_elsewhere(client: Client, volume_id: str) -> None:
-    """A detach from the wrong instance succeeds, and must not read as if the volume were free."""
-    with contextlib.suppress(Error):
+def _say_if_mistaken(client: Client, volume_id: str) -> None:
+    """A detach with a wrong id succeeds, and must not read as if the volume meant were free."""
+    try:
         if holders_of(volume := client.volume(volume_id)):
             say(f"But {location_of(volume)}")
+    except Error as error:
+        if error.code == Code.VOLUME_NOT_FOUND:
+            say(f"But {error.detail}")
 
 
 def _only_holder(client: Client, volume_id: str) -> str | None:

@@ -8,6 +8,7 @@ from attachsvc.cli.exits import ExitCode, Stop
 from attachsvc.cli.text import pause_in_words, whereabouts
 from attachsvc.client import Client
 from attachsvc.core.errors import Code, Error
+from attachsvc.core.letters import letter_of
 
 
 def holders_of(volume: wire.Volume) -> list[wire.Attachment]:
@@ -18,6 +19,14 @@ def holders_of(volume: wire.Volume) -> list[wire.Attachment]:
 def location_of(volume: wire.Volume) -> str:
     places = " and ".join(map(whereabouts, holders_of(volume)))
     return f"{volume.volume_id} is {places or 'not attached to any instance'}"
+
+
+def is_root(attachment: wire.Attachment, mapping: wire.Mapping) -> bool:
+    """By letter, since the root can be named /dev/xvda and yet be attached at /dev/sda1."""
+    root = mapping.root_device
+    if root is None or attachment.letter is None:
+        return root is not None and attachment.device == root
+    return attachment.letter == letter_of(root)
 
 
 def check_can_attach(client: Client, volume: wire.Volume, target: wire.Mapping) -> None:

@@ -2,7 +2,7 @@
 
 from attachsvc import wire
 from attachsvc.cli.attachments import show_attachment
-from attachsvc.cli.checks import check_can_attach, holders_of, location_of
+from attachsvc.cli.checks import check_can_attach, holders_of, is_root, location_of
 from attachsvc.cli.connection import (
     DEFAULT_TIMEOUT,
     AsJson,
@@ -62,7 +62,7 @@ def _checked_holder(client: Client, volume_id: str, instance_id: str) -> wire.At
     holder = holders[0] if holders else None
     if holder and holder.instance_id == instance_id:
         return holder
-    if holder and holder.device == client.mapping(holder.instance_id).root_device:
+    if holder and is_root(holder, client.mapping(holder.instance_id)):
         raise Error(Code.ROOT_VOLUME, f"{volume_id} is the root volume of {holder.instance_id}")
     check_can_attach(client, volume, target)
     return holder

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from attachsvc import wire
+from attachsvc.cli.checks import is_root
 from attachsvc.cli.connection import AsJson, Instance, Volume, takes_client
 from attachsvc.cli.output import say, show_json, show_table
 from attachsvc.cli.text import age, ago, counted, event_in_words, pause_in_words
@@ -43,9 +44,7 @@ def devices(
 
 def _notes(entry: wire.Attachment, mapping: wire.Mapping) -> str:
     notes = (
-        "root"
-        if entry.device == mapping.root_device
-        else not entry.managed and "attached by others",
+        "root" if is_root(entry, mapping) else not entry.managed and "attached by others",
         entry.shared and "shared",
         entry.claim and f"claim {entry.claim}",
         entry.waiting_for,
@@ -63,7 +62,7 @@ def explain(client: Client, volume: Volume, as_json: AsJson = False) -> None:
     state = told.volume_state or ("not found" if told.observed_at else "state unknown")
     say(f"{told.volume_id}: {state}, {seen}")
     if told.ec2_problem:
-        say(f"EC2 cannot be read now: {told.ec2_problem}")
+        say(told.ec2_problem)
     for each in told.attachments:
         say()
         show_table(_facts(each, told))
@@ -129,7 +128,7 @@ def _troubles(fleet: wire.Status) -> Iterator[str]:
     if fleet.pause.paused:
         yield f"PAUSED until `attachsvc resume`; {pause_in_words(fleet.pause)}"
     if fleet.ec2_problem:
-        yield f"EC2 CANNOT BE READ: {fleet.ec2_problem}; run `attachsvc doctor` beside the service"
+        yield f"{fleet.ec2_problem}; run `attachsvc doctor` beside the service"
     if fleet.silent_agents:
         yield f"{counted(fleet.silent_agents, 'agent')} with mounted volumes stopped reporting"
     if fleet.quarantined_letters:

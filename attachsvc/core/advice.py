@@ -53,9 +53,12 @@ def advise(
     if read.value is None:
         return Advice("EC2 does not know this volume. Check the id, the region and the account.")
     latest = max(holdings, key=lambda each: each.record.updated_at, default=None)
+    current = [each for each in holdings if each.current]
+    if latest and latest.record.revoked and not current:
+        return _revoked(latest)
     if latest and (advice := _after_refusal(latest)):
         return advice
-    if current := [each for each in holdings if each.current]:
+    if current:
         return _attached(current[0], now)
     return Advice("It is attached to nothing.", f"attachsvc attach {volume_id} INSTANCE")
 
@@ -86,11 +89,14 @@ def _unfinished(holding: Holding) -> Advice:
     return Advice(text, f"attachsvc detach {_ids(holding)}")
 
 
+def _revoked(holding: Holding) -> Advice:
+    instance_id = holding.record.instance_id
+    text = f"An admin took it from {instance_id}. Another instance may attach it. To give it back:"
+    return Advice(text, f"attachsvc attach {_ids(holding)} --restore")
+
+
 def _after_refusal(holding: Holding) -> Advice | None:
     record, error = holding.record, holding.record.error
-    if record.revoked and not holding.current:
-        text = f"An admin took it from {record.instance_id}. Others may have it; to give it back:"
-        return Advice(text, f"attachsvc attach {_ids(holding)} --restore")
     if error is None:
         return None
     if error.code == Code.EC2_REFUSED:

@@ -67,6 +67,11 @@ CASES = {
         FORCE,
     ),
     "revoked": ([apart(revoked=True)], "An admin took it", "attach V A --restore"),
+    "revoked, and attached elsewhere by hand": (
+        [apart(revoked=True), on("B", phase="apart")],
+        "It is attached",
+        None,
+    ),
     "held elsewhere": ([apart("B", error="volume_in_use"), on(reported=0)], "workload on A", None),
     "attach refused": ([apart(error="ec2_refused")], "KMS", "doctor --volume V --instance A"),
     "detach refused": ([on(error="ec2_refused")], "permissions", "doctor --volume V --instance A"),

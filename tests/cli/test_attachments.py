@@ -136,3 +136,9 @@ def test_a_detach_from_the_wrong_instance_says_where_the_volume_is(cli, ec2):
 
     assert wrong.code == 0 and f"But {volume} is attached to {holder}" in wrong.out
     assert right.out == f"{volume} is detached from {holder}\n"
+
+
+def test_a_detach_of_a_mistyped_volume_says_that_ec2_does_not_know_it(cli, ec2):
+    done = cli("detach", "vol-00000000", ec2.add_instance())
+
+    assert done.code == 0 and "But EC2 does not know vol-00000000" in done.out

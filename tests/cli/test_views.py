@@ -104,3 +104,25 @@ def test_a_pause_holds_an_attach_until_resume(cli, ec2, client):
 
     assert held.code == 3 and "paused" in held.err and not holders
     assert client.attachment(volume, instance, wait=20).state == "attached"
+
+
+def test_trouble_with_ec2_is_said_once(cli, ec2):
+    volume = ec2.add_volume()
+    ec2.denied = {"DescribeVolumes"}
+
+    explained, status = cli("explain", volume), cli("status")
+
+    for line in (explained.out.splitlines()[1], status.out.splitlines()[0]):
+        assert line.lower().count("cannot be read") == 1 and "UnauthorizedOperation" in line
+    ec2.calm()
+    assert "cannot be read" not in cli("explain", volume).out + cli("status").out
+
+
+def test_the_root_is_known_under_another_spelling(cli, ec2):
+    instance = ec2.add_instance(root="/dev/xvda")
+    ec2.detach_by_hand(ec2.root_volume(instance))
+    volume = ec2.add_volume(on=instance, device="/dev/sda1")
+
+    last_row = cli("devices", instance).out.splitlines()[-1]
+
+    assert last_row.split() == ["/dev/sda1", volume, "attached", "root"]

@@ -130,6 +130,19 @@ def test_tags_and_reasons_stay_text_and_break_no_layout(page, world):
         assert page.evaluate("document.documentElement.scrollWidth") <= width
 
 
+def test_trouble_with_ec2_is_said_once(page, world):
+    volume = world.ec2.add_volume()
+    world.ec2.denied = {"DescribeVolumes", "DescribeInstances"}
+    try:
+        world.client.explain(volume)
+        page.goto(f"{world.ui}#volume={volume}")
+        for place in ("#banners", "#explanation .error"):
+            expect(page.locator(place)).to_contain_text("UnauthorizedOperation")
+            assert page.locator(place).inner_text().count("cannot be read") == 1
+    finally:
+        world.ec2.calm()
+
+
 def test_with_auth_on_it_asks_for_a_token_and_outlives_a_restart(page, tmp_path):
     ec2, urls = simulator(), []
     instance = ec2.add_instance(tags=FLEET)

@@ -26,7 +26,7 @@ function explained({ failure, ...explanation }) {
   return element(
     "div",
     {},
-    problem && element("p.error", {}, `EC2 cannot be read: ${problem}`),
+    problem && element("p.error", {}, problem),
     at && element("p.muted", {}, `EC2 showed ${state}, `, ago(at)),
     explanation.attachments.map((each) => holder(each, at ? "absent" : "unknown")),
     element("p.advice", {}, explanation.advice),

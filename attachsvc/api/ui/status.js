@@ -29,7 +29,7 @@ function banners({ pause, ec2_problem: problem }) {
   const by = pause.actor ? ` by ${pause.actor}` : "";
   const why = pause.reason ? ` Reason: ${pause.reason}` : "";
   return [
-    problem && ["bad", `EC2 cannot be read, so this may be out of date: ${problem}`],
+    problem && ["bad", `This may be out of date. ${problem}`],
     pause.paused && ["warning", `Paused${by}: nothing is attached or detached.${why}`],
   ].filter(Boolean);
 }
