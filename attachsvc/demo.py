@@ -149,7 +149,6 @@ def _settings(port: int, folder: str) -> Settings:
         "instance_tags": _GROUP,
         "settle_time": 0.5,  # moto's reads never lag
         "reconcile_interval": 10,
-        "log_level": "warning",
     }
     return load_settings(Settings, chosen)
 

@@ -10,5 +10,7 @@ def demo(
 ) -> None:
     """Try the service on a fake EC2. It needs no AWS account, and cannot reach one."""
     from attachsvc.demo import run_demo
+    from attachsvc.logs import configure_logging
 
+    configure_logging("warning")
     run_demo(port)

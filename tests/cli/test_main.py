@@ -64,6 +64,16 @@ def test_serve_takes_flags_before_variables_before_the_file(run, monkeypatch, tm
     assert [each["variable"] for each in logs] == ["ATTACHSVC_PROT"]
 
 
+def test_the_demo_logs_only_trouble(run, monkeypatch):
+    calls = []
+    monkeypatch.setattr("attachsvc.logs.configure_logging", calls.append)
+    monkeypatch.setattr("attachsvc.demo.run_demo", calls.append)
+
+    run("demo", "--port", 9000)
+
+    assert calls == ["warning", 9000]
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
