@@ -21,15 +21,13 @@ from typing import Any
 
 from sqlalchemy import Connection, Engine, NullPool, create_engine, inspect
 
-from attachsvc.clock import Clock
 from attachsvc.core import login
 from attachsvc.core.errors import Error, SetupError
 from attachsvc.core.observation import GROUP_TAG
 from attachsvc.core.record import Outcome, Pair, Result
-from attachsvc.ec2 import replies
+from attachsvc.ec2 import replies, sts
 from attachsvc.ec2.boto import BotoTransport
 from attachsvc.ec2.gateway import INSTANCES, TYPES, VOLUMES
-from attachsvc.ec2.sts import Sts
 from attachsvc.ec2.transport import NoReply, Transport
 from attachsvc.settings import Settings, unknown_variables
 from attachsvc.store import meta, tokens
@@ -70,7 +68,7 @@ def examine(settings: Settings, pair: Pair | None) -> list[Finding]:
         transport = BotoTransport()
     except SetupError as error:
         of_aws.append(Finding("AWS", Verdict.FAILED, str(error)))
-        of_aws.append(Finding("EC2", Verdict.UNCHECKED, "nor the clock, until that is fixed"))
+        of_aws.append(Finding("EC2", Verdict.UNCHECKED, "the clock and permissions wait for that"))
     else:
         with closing(transport):
             region = transport.region
@@ -119,7 +117,7 @@ def _check_tls(settings: Settings) -> Iterator[Finding]:
 
 def _check_login(settings: Settings) -> Iterator[Finding]:
     try:
-        Sts(settings, "", Clock())
+        sts.check_settings(settings)
     except SetupError as error:
         yield Finding("login", Verdict.FAILED, str(error))
         return
@@ -151,7 +149,7 @@ def _look_into(database: Database, settings: Settings, region: str | None) -> It
         elif outdated:
             detail = f"{database.name} is from an earlier release; back it up, as serve migrates it"
             yield Finding("database", Verdict.WARNING, detail)
-            yield Finding("tokens", Verdict.UNCHECKED, "nor the region, until it is migrated")
+            yield Finding("tokens", Verdict.UNCHECKED, "they and the region wait for the migration")
         else:
             yield from _check_contents(
                 Transaction(connection, time.time()), database, settings, region
@@ -220,7 +218,7 @@ async def _check_ec2(transport: Transport, settings: Settings, pair: Pair | None
     first, date = await _dry_run(transport, INSTANCES)
     clock = _check_clock(date, settings)
     if problem := _unusable(first):
-        return [problem, clock, Finding("permissions", Verdict.UNCHECKED, "until that is fixed")]
+        return [problem, clock, Finding("permissions", Verdict.UNCHECKED, "EC2 must answer first")]
     reads = {INSTANCES: first}
     reads |= {action: (await _dry_run(transport, action))[0] for action in (VOLUMES, TYPES)}
     return [

@@ -52,7 +52,7 @@ def _root(
     """Attach EBS volumes for a fleet of EC2 instances, and mount them safely.
 
     Exit codes: 0 done, 1 refused or failed, 2 bad usage or settings, 3 still going,
-    4 service unreachable, 5 not allowed.
+    4 service unreachable, 5 not allowed, 130 interrupted.
     """
 
 

@@ -12,15 +12,16 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
-from attachsvc.cli.connection import AsJson
+from attachsvc.cli.connection import AsJson, parse_seconds
 from attachsvc.cli.exits import ExitCode, Stop
 from attachsvc.cli.flags import takes_settings
 from attachsvc.cli.output import note, say, show_json, show_table
+from attachsvc.cli.text import stamp
 from attachsvc.core.access import Role, Token
 from attachsvc.core.errors import SetupError, quoted
 from attachsvc.core.events import SERVICE
 from attachsvc.core.ids import parse_instance_id
-from attachsvc.settings import Settings, parse_duration
+from attachsvc.settings import Settings
 
 if TYPE_CHECKING:
     from attachsvc.store.transaction import Transaction
@@ -30,7 +31,6 @@ T = TypeVar("T")
 token_app = typer.Typer(no_args_is_help=True, help="Make, list and revoke tokens, on the database.")
 _on_database = takes_settings(Settings, ["database"])
 _NAME = r"[A-Za-z0-9][A-Za-z0-9 ._:@/-]{0,63}(?<! )"
-_LONGEST_LIFETIME = 3650 * 86400
 
 
 @token_app.command("create")
@@ -76,7 +76,8 @@ def list_tokens(settings: Settings, as_json: AsJson = False) -> None:
     if as_json:
         show_json(rows)
     elif rows:
-        show_table(([*each.values()] for each in rows), [name.upper() for name in rows[0]])
+        header = ("ID", "NAME", "ROLE", "INSTANCE", "CREATED", "EXPIRES")
+        show_table(([*each.values()] for each in rows), header)
     else:
         say("There are no tokens.")
 
@@ -148,9 +149,8 @@ def _transact(
 
 
 def _lifetime(text: str) -> float:
-    with contextlib.suppress(ValueError):
-        seconds = parse_duration(text)
-        if isinstance(seconds, float) and 1 <= seconds <= _LONGEST_LIFETIME:
+    with contextlib.suppress(typer.BadParameter):
+        if (seconds := parse_seconds(text)) >= 1:
             return seconds
     raise Stop(ExitCode.USAGE, f"--expires-in {quoted(text)} is not a duration from 1s to 3650d")
 
@@ -164,7 +164,7 @@ def _actor() -> str:
 
 def _shown(token: Token) -> dict[str, str | None]:
     def moment(seconds: float) -> str:
-        return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        return stamp(datetime.fromtimestamp(seconds, UTC))
 
     return {
         "id": token.id,

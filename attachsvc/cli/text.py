@@ -17,6 +17,10 @@ def span(seconds: float) -> str:
     return f"{max(seconds, 0):.0f} s"
 
 
+def stamp(at: datetime) -> str:
+    return f"{at.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
+
+
 def age(at: datetime) -> str:
     return span((datetime.now(UTC) - at).total_seconds())
 
@@ -51,7 +55,7 @@ def event_in_words(event: wire.Event, *, with_volume: bool = True) -> str:
     subject = (event.volume_id if with_volume else None, event.instance_id, event.device)
     codes = ", ".join(each for each in (event.code, event.aws_request_id) if each)
     words = (
-        f"{event.at.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}",
+        stamp(event.at),
         event.kind.ljust(len("attach_requested")),
         " ".join(each for each in subject if each),
         f"by {event.actor}",

@@ -44,14 +44,19 @@ class _Connection:
     http: httpx2.AsyncClient
 
 
+def check_settings(settings: Settings) -> None:
+    """Raises `SetupError` for a login setting that could never work."""
+    for role in settings.login_roles:
+        if not re.fullmatch(rules.ROLE_NAME, role):
+            raise SetupError(f"login_roles takes names, with no ARN or path: {quoted(role)}")
+    if settings.sts_endpoint:
+        rules.host_of(settings.sts_endpoint)
+
+
 class Sts:
     def __init__(self, settings: Settings, region: str, clock: Clock) -> None:
-        """Makes no network call. Raises `SetupError` for a setting that could never work."""
-        for role in settings.login_roles:
-            if not re.fullmatch(rules.ROLE_NAME, role):
-                raise SetupError(f"login_roles takes names, with no ARN or path: {quoted(role)}")
-        if settings.sts_endpoint:
-            rules.host_of(settings.sts_endpoint)
+        """Makes no network call."""
+        check_settings(settings)
         self._settings = settings
         self._region = region
         self._clock = clock
