@@ -47,7 +47,12 @@ class Lanes:
 
     def start(self, steps: Sequence[Step]) -> None:
         planned = {step.key for step in steps} | self.running.keys()
-        self._tried = {key: tried for key, tried in self._tried.items() if key in planned}
+        # A delay outlasts its step's place in the plan, or steps that undo each other would spin.
+        self._tried = {
+            key: tried
+            for key, tried in self._tried.items()
+            if key in planned or self._clock() < tried.not_before
+        }
         busy = {lane for step in self.running.values() for lane in step.lanes}
         for step in steps:
             if busy.isdisjoint(step.lanes) and self._is_due(step):

@@ -57,7 +57,7 @@ class Agent:
             raise
         self._performers = _performers(
             HostSteps(folders, self._ledger, client, clock),
-            ServiceSteps(instance, self._ledger, client, clock),
+            ServiceSteps(folders, instance, self._ledger, client, clock),
         )
         self._lanes = Lanes(lambda step: self._performers[type(step)](step), clock)
         self._wishes = self._newest_wishes = read_wishes(folders)
@@ -106,6 +106,8 @@ class Agent:
         """Wait this long for a step to end, then make a pass if there can be a use for one."""
         ended = self._lanes.collect(wait if self._plan else 0)
         changed = self._refresh_wishes() or is_drained(self._folders) != self.status.drained
+        if changed:
+            self._lanes.forgive()
         idle = self._plan and not self._plan.steps and self.status.as_asked
         if ended or changed or not idle or self._clock() - self._passed >= _IDLE_INTERVAL:
             self._lanes.start(self._pass().steps)
@@ -119,7 +121,6 @@ class Agent:
         if before != self._newest_wishes or before == self._wishes:
             return False
         self._wishes = before
-        self._lanes.forgive()
         return True
 
     def _pass(self) -> Plan:

@@ -60,5 +60,6 @@ def _volume_verdict(world: World, view: View) -> Verdict:
         return Verdict(State.RELEASING, "unmounted; reporting it free", needs_report=True)
     latest = view.notes.attachment
     if latest and not latest.finished and latest.desired == "detached":
-        return releasing(f"detaching: {latest.waiting_for}", steps.Detach(volume, latest))
-    return releasing("detaching", steps.Detach(volume))
+        step = steps.Detach(volume, view.suspects, latest)
+        return releasing(f"detaching: {latest.waiting_for}", step)
+    return releasing("detaching", steps.Detach(volume, view.suspects))

@@ -3,7 +3,8 @@
 import contextlib
 from collections.abc import Callable, Iterator
 
-from attachsvc.agent import steps
+from attachsvc.agent import disks, steps
+from attachsvc.agent.folders import Folders
 from attachsvc.agent.ledger import FOUND, Ledger, Reported
 from attachsvc.client import Client
 from attachsvc.core.errors import Code, Error
@@ -19,9 +20,15 @@ _NOT_OURS = (*_ABSENT, Code.GENERATION_MISMATCH, Code.ROOT_VOLUME, Code.FORBIDDE
 
 class ServiceSteps:
     def __init__(
-        self, instance: str, ledger: Ledger, client: Client, clock: Callable[[], float]
+        self,
+        folders: Folders,
+        instance: str,
+        ledger: Ledger,
+        client: Client,
+        clock: Callable[[], float],
     ) -> None:
-        self._instance, self._ledger, self._client, self._clock = instance, ledger, client, clock
+        self._folders, self._instance = folders, instance
+        self._ledger, self._client, self._clock = ledger, client, clock
         self._revision: int | None = None
 
     def report(self, step: steps.Report) -> None:
@@ -64,7 +71,7 @@ class ServiceSteps:
         with self._ledger.lock:
             if attachment and not attachment.finished:
                 self._ledger.note(step.volume, attachment=attachment)
-            elif not self._ledger.now.volumes[step.volume].in_use:  # a claim may just have won it
+            elif not self._ledger.now.volumes[step.volume].in_use:  # or it is to be proven free
                 self._ledger.forget(step.volume)
 
     def end_claim(self, step: steps.EndClaim) -> None:
@@ -154,7 +161,15 @@ class ServiceSteps:
             current = self._client.attachment(step.volume, self._instance)
             if current.finished and (current.shared or not current.managed):
                 return None  # our request would have adopted it, so it never arrived
+            if current.finished and current.state == "attached" and current.device != record.device:
+                with self._ledger.lock:  # on Xen, its disk could not be found without the device
+                    self._take_attachment(current)
+                return None
             generation = current.generation
+        # Any earlier proof may be an outage old, and a volume that we never got has had none.
+        if not all(disks.is_free(self._folders, disk) for disk in step.disks):
+            self._ledger.change(step.volume, in_use=True)
+            return None
         return self._client.detach(step.volume, self._instance, generation=generation, wait=_WAIT)
 
 

@@ -143,6 +143,7 @@ class Attach(Step):
 @dataclass(frozen=True)
 class Detach(Step):
     volume: str
+    disks: tuple[Disk, ...]
     following: Attachment | None = None
 
     @property

@@ -6,12 +6,12 @@ import pytest
 
 from attachsvc import Code, Error
 from attachsvc.agent.lanes import LONGEST_DELAY, Lanes
-from attachsvc.agent.steps import Detach
+from attachsvc.agent.steps import Unseal
 
-STEP = Detach("vol-0123456789abcdef0")
+STEP = Unseal("/srv/db")
 
 
-def gaps_between_tries(error, tries):
+def gaps_between_tries(error, tries, *, planned_throughout=True):
     now, times = 0, []
 
     def perform(_):
@@ -24,6 +24,8 @@ def gaps_between_tries(error, tries):
         lanes.start([STEP])
         if lanes.running:
             assert lanes.collect(wait=30)
+        if not planned_throughout:
+            lanes.start([])
         now += 0.125
     return [later - earlier for earlier, later in itertools.pairwise(times)], lanes
 
@@ -45,5 +47,12 @@ def test_a_retry_waits_as_long_as_the_service_asks():
 @pytest.mark.parametrize("error", [None, KeyError("a bug")])
 def test_neither_a_step_without_effect_nor_a_bug_makes_it_spin(error):
     gaps, _ = gaps_between_tries(error, tries=5)
+
+    assert min(gaps) >= 0.25
+
+
+@pytest.mark.parametrize("error", [None, Error(Code.VOLUME_MOUNTED, "report again")])
+def test_steps_that_undo_each_other_do_not_spin(error):
+    gaps, _ = gaps_between_tries(error, tries=5, planned_throughout=False)
 
     assert min(gaps) >= 0.25
