@@ -6,7 +6,7 @@ from attachsvc.agent import steps
 from attachsvc.agent.blankness import objection_to_format
 from attachsvc.agent.disks import Disk
 from attachsvc.agent.filesystems import Contents
-from attachsvc.agent.mount_table import Entry
+from attachsvc.agent.mount_table import Entry, is_within
 from attachsvc.agent.verdicts import Finding, State, Verdict, failed, waiting
 from attachsvc.agent.workload_file import ATIME_FLAGS, MOUNT_FLAGS, Mount
 from attachsvc.agent.world import View, World
@@ -38,7 +38,19 @@ def seal_step(world: World, mount: Mount) -> steps.Seal | None:
     recorded = world.known.seals.get(mount.path) == mount.workload
     if recorded and (not bare or mount.path in world.known.sealed_now):
         return None
+    if bare and _path_in_the_way(world, mount.path):
+        return None
     return steps.Seal(mount.path, mount.workload, bare)
+
+
+def _path_in_the_way(world: World, path: str) -> str | None:
+    """An earlier path around or inside this one. Its volume must not get our directory."""
+    bound = (each for record in world.known.volumes.values() for each in record.paths)
+    sealed = (each for each in world.known.seals if not world.table.all_at(each))
+    for other in (*bound, *sealed):
+        if other != path and (is_within(path, other) or is_within(other, path)):
+            return other
+    return None
 
 
 def _upkeep(world: World, view: View) -> Iterator[steps.Step]:
@@ -147,6 +159,8 @@ def _mount_verdict(world: World, view: View, mount: Mount, obstacle: Verdict | N
         return _bound_verdict(world, view, mount, entry)
     if world.table.all_at(mount.path):
         return _occupied_verdict(world, view, mount.path)
+    if other := _path_in_the_way(world, mount.path):
+        return waiting(f"{other} overlaps it, and has to be released first")
     if seal := seal_step(world, mount):
         return waiting("preparing the directory", seal)
     if obstacle or view.staging is None:

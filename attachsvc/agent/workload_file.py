@@ -111,6 +111,8 @@ def _value(key: str, value: object) -> Any:
         return _KEYS[key](value)
     except (WorkloadError, Error) as error:
         raise WorkloadError(f"{key}: {error}") from None
+    except (ValueError, RecursionError):  # Python refuses to spell it out
+        raise WorkloadError(f"{key}: the value is far too large") from None
 
 
 def _suggestion(key: str, known: Collection[str]) -> str:

@@ -22,7 +22,8 @@ MAX_MOUNTS = 512
 class Mistake:
     workload: str | None  # None when it is the whole folder that cannot be used
     detail: str
-    text: str | None = None  # the file's text, if it is at least TOML
+    text: str = ""  # the file's, if it can be read
+    garbled: bool = False  # it is unreadable, empty or not TOML, so `text` may not tell all
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,11 +71,11 @@ def _is_workload(name: str) -> bool:
 
 def _read(path: Path) -> _File | Mistake:
     if not os.path.isfile(path):  # opening a pipe would hang
-        return Mistake(path.stem, f"{path} is neither a file nor a link to one")
+        return Mistake(path.stem, f"{path} is neither a file nor a link to one", garbled=True)
     try:
         return _parse(path, read_text(path, "the workload file"))
     except SetupError as error:
-        return Mistake(path.stem, str(error))
+        return Mistake(path.stem, str(error), garbled=True)
 
 
 @functools.lru_cache(maxsize=MAX_MOUNTS)
@@ -82,11 +83,12 @@ def _parse(path: Path, text: str) -> _File | Mistake:
     try:
         document = tomllib.loads(re.sub(r"\r\n?", "\n", text))
     except (ValueError, RecursionError) as error:
-        return Mistake(path.stem, f"{path} is not valid TOML: {error}{_pasted_hint(text)}")
+        detail = f"{path} is not valid TOML: {error}{_pasted_hint(text)}"
+        return Mistake(path.stem, detail, text, garbled=True)
     try:
         return _File(path, text, tuple(parse_workload(path.stem, document)))
     except WorkloadError as error:
-        return Mistake(path.stem, f"{path}: {error}", text if document else None)
+        return Mistake(path.stem, f"{path}: {error}", text, garbled=not document)
 
 
 def _pasted_hint(text: str) -> str:

@@ -44,11 +44,9 @@ class World:
         for mistake in self.wishes.mistakes:
             if workload == UNKNOWN_WORKLOAD or mistake.workload in (None, workload):
                 return mistake
-            if mistake.text is None:
-                # Unreadable, and under a name that owns nothing: it may be any workload, renamed.
-                if mistake.workload not in self.known.seals.values():
-                    return mistake
-            elif any(name.lower() in mistake.text.lower() for name in names):
+            if mistake.garbled and mistake.workload not in self.known.seals.values():
+                return mistake  # under a name that owns nothing, it may be any workload, renamed
+            if any(name.lower() in mistake.text.lower() for name in names):
                 return mistake
         return None
 

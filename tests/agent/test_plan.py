@@ -199,7 +199,9 @@ def test_a_release_goes_in_order():
     [
         (Mistake(None, "no folder"), True),
         (Mistake("db", "its own file", "anything"), True),
-        (Mistake("renamed", "not TOML"), True),
+        (Mistake("renamed", "not TOML", garbled=True), True),
+        (Mistake("web", "not TOML", "[[mount", garbled=True), False),
+        (Mistake("web", "not TOML", f"volume = {VOLUME}", garbled=True), True),
         (Mistake("renamed", "a wrong key", f'volume = "{VOLUME.upper()}"'), True),
         (Mistake("renamed", "a wrong key", 'path = "/srv/db/"'), True),
         (Mistake("unrelated", "a wrong key", f'volume = "{OTHER}"'), False),
@@ -207,9 +209,24 @@ def test_a_release_goes_in_order():
 )
 def test_what_a_faulty_file_might_be_asking_for_is_kept_unless_drained(mistake, kept):
     doubtful = world(table=STAGED + BOUND, mistakes=(mistake,))
+    if mistake.workload == "web":
+        seals = doubtful.known.seals | {"/srv/web": "web"}
+        doubtful = replace(doubtful, known=replace(doubtful.known, seals=seals))
 
     assert kinds(doubtful) == ([] if kept else ["Unmount"])
     assert kinds(replace(doubtful, drained=True)) == ["Unmount"]
+
+
+@pytest.mark.parametrize("path", ["/srv/db/wal", "/srv"])
+def test_no_path_is_made_inside_or_around_one_that_is_kept(path):
+    broken = Mistake("db", "a wrong key")
+    nested = world(Mount("new", path, OTHER), table=STAGED + BOUND, mistakes=(broken,))
+    volumes = nested.known.volumes | {OTHER: VolumeRecord({path: "new"})}
+
+    planned = plan(replace(nested, known=replace(nested.known, volumes=volumes)))
+
+    assert [type(step) for step in planned.steps] == [steps.Attach]
+    assert "/srv/db overlaps it" in planned.lines[-1].reason
 
 
 @pytest.mark.parametrize("workload", ["", "db"])

@@ -80,6 +80,52 @@ def test_a_disk_that_is_in_use_and_that_we_never_mounted_is_not_ours_to_detach(
     assert ec2.holders(volume) == [host.instance] and host.mounts() == [by_hand]
 
 
+def test_a_disk_mounted_by_hand_while_its_detach_waited_for_the_service_holds_the_volume(
+    host, converge, client, away, ec2, mounted
+):
+    volume, by_hand = mounted[0], host.root / "by-hand"
+    host.drop("db")
+    converge(through=away, expect=False, until="reporting it free")
+    by_hand.mkdir()
+    sh("mount", host.node(volume), by_hand)
+
+    converge(expect=False, until=f"the mount at {by_hand}")
+    assert ec2.holders(volume) == [host.instance]
+
+    sh("umount", by_hand)
+    converge()
+    assert ec2.holders(volume) == []
+
+
+@pytest.mark.parametrize("xen", [False, True])
+def test_a_request_that_never_arrived_does_not_make_an_operators_live_volume_ours(
+    machines, converge, client, away, ec2, xen
+):
+    host = machines.add_host(xen=xen)
+    volume, by_hand = machines.add_volume({}), host.root / "by-hand"
+    client.attach(volume, host.instance)
+    by_hand.mkdir()
+    sh("mount", host.node(volume), by_hand)
+    host.want("typo", volume)
+    converge(on=host, through=away, expect=False, until="no answer")
+
+    host.drop("typo")
+    converge(on=host)
+
+    assert ec2.holders(volume) == [host.instance] and host.mounts() == [by_hand]
+
+
+def test_a_path_that_moves_into_its_old_one_is_not_made_on_the_volume(host, converge, mounted):
+    volume, path = mounted
+    inner = host.want("db", volume, path=str(path / "data"))
+    with (path / "canary").open():
+        converge(expect=False, until=f"(pid {os.getpid()})")
+
+    converge()
+
+    assert sorted(os.listdir(inner)) == ["canary", "lost+found"] and path not in host.mounts()
+
+
 def test_a_path_changes_hands_from_one_volume_to_another(machines, host, converge, ec2, mounted):
     old, path = mounted
     host.want("db", machines.add_volume({"canary": "new"}))

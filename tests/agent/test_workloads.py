@@ -96,6 +96,8 @@ def test_what_editors_leave_beside_a_file_is_ignored(folders, read):
         (PLAIN.replace("path ", "path\xa0"), "line 3 holds a no-break space"),
         (PLAIN.replace('"', "\u201c", 1), "line 2 holds a left double quotation mark"),
         ("a = " + "[" * 5000, "not valid TOML"),
+        (PLAIN + "subpath = 0x" + "f" * 4000, "subpath: the value is far too large"),
+        (PLAIN + "subpath" + ".a" * 1500 + " = 1", "subpath: the value is far too large"),
         (b"\xff\x00\xfe", "not UTF-8"),
         ("#" * 2**21, "larger than 1 MiB"),
         (PLAIN.replace('path = "/srv/db"', ""), "path is missing"),
@@ -130,6 +132,12 @@ def test_a_mistake_names_the_file_and_the_key_and_spares_other_files(read, text,
     (mistake,) = wishes.mistakes
     assert mistake.workload == "db" and "db.toml" in mistake.detail and named in mistake.detail
     assert [mount.workload for mount in wishes.mounts] == ["other"]
+
+
+def test_a_file_that_is_not_toml_still_shows_which_volumes_it_names(read):
+    (mistake,) = read(db=PLAIN.replace('"', "")).mistakes
+
+    assert mistake.garbled and VOLUME in mistake.text
 
 
 @pytest.mark.parametrize("second", ["/srv/db/", "/srv/db/wal", "/srv"])
