@@ -31,12 +31,12 @@ def take_lock(folders: Folders) -> int:
 
 
 def is_running(folders: Folders) -> bool | None:
-    """None for a user who may not look."""
+    """None if it cannot be told, as for a user who may not look."""
     try:
         with folders.lock_file.open("rb") as file:
             answer = fcntl.fcntl(file, fcntl.F_OFD_GETLK, _WHOLE_FILE)
     except FileNotFoundError:
         return False
-    except PermissionError:
+    except OSError:
         return None
     return bool(_FLOCK.unpack(answer)[0] != fcntl.F_UNLCK)

@@ -4,7 +4,7 @@ import signal
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -34,10 +34,22 @@ _TIMEOUT = 300
 _POLL = 0.25
 _FLAGS = ["url", "token_file", "ca_file", "audience", "sts_endpoint", "login_with", "log_level"]
 
-Workloads = Annotated[Path, typer.Option(metavar="DIR", help="The folder of workload files.")]
-StateFolder = Annotated[Path, typer.Option(metavar="DIR", help="The agent's own folder.")]
-Sysfs = Annotated[Path, typer.Option(metavar="DIR", help="Where sysfs is mounted.")]
-Dev = Annotated[Path, typer.Option(metavar="DIR", help="Where the device nodes are.")]
+
+def _parse_folder(text: str) -> Path:
+    # Path("") is the current folder, whose lack of workload files would release everything.
+    if text == "":
+        raise typer.BadParameter("it is empty")
+    return Path(text)
+
+
+def _folder_option(help_text: str) -> Any:
+    return typer.Option(parser=_parse_folder, metavar="DIR", help=help_text)
+
+
+Workloads = Annotated[Path, _folder_option("The folder of workload files.")]
+StateFolder = Annotated[Path, _folder_option("The agent's own folder.")]
+Sysfs = Annotated[Path, _folder_option("Where sysfs is mounted.")]
+Dev = Annotated[Path, _folder_option("Where the device nodes are.")]
 Timeout = Annotated[
     float,
     typer.Option(parser=parse_seconds, metavar="DURATION", help="When to give up waiting."),

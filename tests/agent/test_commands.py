@@ -18,7 +18,7 @@ def command(host, capsys):
     def command(*words):
         capsys.readouterr()
         with pytest.raises(SystemExit) as ending:
-            main(["agent", *words, *host.flags])
+            main(["agent", words[0], *host.flags, *words[1:]])
         return ending.value.code, "".join(capsys.readouterr())
 
     return command
@@ -124,6 +124,19 @@ def test_cleanup_removes_only_empty_directories_and_a_dry_run_nothing(host, comm
     code, said = command("cleanup")
     assert code == 0 and f"keeping {orphan}" in said and not empty.exists()
     assert (data / "canary").read_text() == "alive" and (data / "empty").exists()
+
+
+@pytest.mark.parametrize("flag", ["--workloads", "--state", "--sysfs", "--dev"])
+def test_an_unset_variable_does_not_name_the_current_folder(command, flag):
+    code, said = command("status", flag, "")
+
+    assert code == 2 and flag in said and "it is empty" in said
+
+
+def test_status_does_without_a_lock_that_it_cannot_read(host, command):
+    host.folders.lock_file.mkdir(parents=True)
+
+    assert json.loads(command("status", "--json")[1])["running"] is None
 
 
 def test_the_agent_loads_nothing_of_the_server():
