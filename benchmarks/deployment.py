@@ -5,8 +5,10 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from attachsvc.store.database import Database
 from benchmarks.caller import Caller
 from benchmarks.figures import require
+from tests.support import postgres
 from tests.support.ec2sim import Ec2Sim, SimServer
 from tests.support.process import ServiceProcess
 
@@ -26,23 +28,37 @@ class Deployment:
         with self.caller() as caller:
             return await caller.request(method, path)
 
+    def database(self):
+        return contextlib.closing(Database(self.service.env["ATTACHSVC_DATABASE"]))
+
     def peak_megabytes(self):
         status = Path(f"/proc/{self.service.process.pid}/status").read_text()
         return int(re.search(r"VmHWM:\s+(\d+) kB", status)[1]) * 1024 // 10**6
 
 
 @contextlib.contextmanager
-def deployed(ec2, folder, **settings):
+def deployed(ec2, folder, *, on_postgres=False, **settings):
     """Default settings but for those given."""
     folder.mkdir(exist_ok=True)
     with (
+        postgres_database() if on_postgres else contextlib.nullcontext({}) as database,
         SimServer(ec2, read=READ_ROUND_TRIP, write=WRITE_ROUND_TRIP) as server,
-        ServiceProcess(server.url, folder, quick=False, auth="on", **settings) as service,
+        ServiceProcess(
+            server.url, folder, quick=False, auth="on", **database, **settings
+        ) as service,
     ):
         created = service.run("token", "create", "--role", "operator")
         require(created.returncode == 0, f"no token: {created.stderr}")
         yield Deployment(ec2, service, created.stdout.strip())
     require(not ec2.violations, f"the service misused EC2: {ec2.violations[:3]}")
+
+
+@contextlib.contextmanager
+def postgres_database():
+    """The setting for an empty database, on a server of its own."""
+    require(postgres.available(), postgres.SKIP_REASON)
+    with postgres.Postgres(fsync="on", shared_buffers="128MB") as server:
+        yield {"database": server.start().new_database()}
 
 
 def throttled(calls):

@@ -13,8 +13,8 @@ import signal
 import time
 from statistics import median
 
+from benchmarks.deployment import postgres_database
 from benchmarks.figures import between, parser_for, require, run
-from tests.support import postgres
 from tests.support.ec2sim import Ec2Sim, SimServer
 from tests.support.process import ServiceProcess
 
@@ -22,13 +22,12 @@ TARGETS = {signal.SIGKILL: 10, signal.SIGTERM: 1}
 
 
 async def takeover(figures, options, folder):
-    require(postgres.available(), postgres.SKIP_REASON)
     ec2 = Ec2Sim(attach_seconds=0)
     with contextlib.ExitStack() as stack:
-        database = stack.enter_context(postgres.Postgres()).start().new_database()
+        database = stack.enter_context(postgres_database())
         endpoint = stack.enter_context(SimServer(ec2)).url
         leader, follower = (
-            stack.enter_context(ServiceProcess(endpoint, folder, quick=False, database=database))
+            stack.enter_context(ServiceProcess(endpoint, folder, quick=False, **database))
             for _ in range(2)
         )
         for how, target in TARGETS.items():

@@ -12,7 +12,6 @@ What is compared takes turns within one run, and the median of the rounds counts
 
 import asyncio
 import contextlib
-import sqlite3
 import time
 from collections import Counter
 from functools import partial
@@ -20,7 +19,7 @@ from statistics import median
 
 from attachsvc.core.access import Role
 from attachsvc.store import tokens as token_table
-from attachsvc.store.database import Database
+from attachsvc.store.schema import metadata
 from attachsvc.store.store import transact
 from benchmarks import speed
 from benchmarks.deployment import deployed, describes, throttled
@@ -37,7 +36,7 @@ REFILL = 6  # seconds after which a Describe bucket is full again
 
 
 @contextlib.asynccontextmanager
-async def fleet(folder, size, **settings):
+async def fleet(options, folder, size, **settings):
     """A service that has swept the fleet once, and {instance: its volumes}."""
     ec2 = Ec2Sim(realistic=True)
     volumes = {
@@ -45,7 +44,8 @@ async def fleet(folder, size, **settings):
         for instance in [ec2.add_instance(tags=TAGS) for _ in range(size)]
     }
     tracked = ",".join(f"{key}={value}" for key, value in TAGS.items())
-    with deployed(ec2, folder / str(size), instance_tags=tracked, **settings) as deployment:
+    settings |= {"instance_tags": tracked, "on_postgres": options.postgres}
+    with deployed(ec2, folder / str(size), **settings) as deployment:
         await _sweep(deployment, size)
         yield deployment, volumes
 
@@ -79,7 +79,7 @@ def _show_memory(figures, deployment):
 async def reads(figures, options, folder):
     for size in options.sizes:
         figures.heading(f"Mapping reads, {size:,} instances")
-        async with fleet(folder, size, **ON_DEMAND) as (deployment, volumes):
+        async with fleet(options, folder, size, **ON_DEMAND) as (deployment, volumes):
             figures.show("first reads, a second", round(await _fill_cache(deployment, volumes)))
             paths = list(map(_mapping, volumes))
             sample = await deployment.request("GET", paths[0])
@@ -101,7 +101,7 @@ async def reads(figures, options, folder):
 async def latency(figures, options, folder):
     for size in options.sizes:
         figures.heading(f"Read latency, {size:,} instances")
-        async with fleet(folder, size, **ON_DEMAND) as (deployment, volumes):
+        async with fleet(options, folder, size, **ON_DEMAND) as (deployment, volumes):
             readers = Readers(folder, map(_mapping, volumes), deployment.token)
             read = partial(readers.read, deployment.service.port)
             await _fill_cache(deployment, volumes)
@@ -119,9 +119,8 @@ async def sweep(figures, options, folder):
     costs = []
     for size in options.sizes:
         figures.heading(f"A sweep, {size:,} instances")
-        async with fleet(folder, size, **ON_DEMAND) as (deployment, _):
-            database = folder / str(size) / "state.db"
-            rounds = [await _costed(deployment, size, database) for _ in range(options.rounds)]
+        async with fleet(options, folder, size, **ON_DEMAND) as (deployment, _):
+            rounds = [await _costed(deployment, size) for _ in range(options.rounds)]
             seconds, calls, wrote = zip(*rounds, strict=True)
             figures.show("time, s", median(seconds))
             figures.show("Describes", max(len(describes(each)) for each in calls), at_most=110)
@@ -135,20 +134,29 @@ async def sweep(figures, options, folder):
         figures.show(name, after / before, at_most=1.2 * large / small)
 
 
-async def _costed(deployment, size, database):
+async def _costed(deployment, size):
     """One sweep's time and EC2 calls, and whether anything was committed meanwhile."""
     await asyncio.sleep(REFILL)
-    with contextlib.closing(sqlite3.connect(f"file:{database}?mode=ro", uri=True)) as watcher:
-        before, began = watcher.execute("PRAGMA data_version").fetchall(), time.time()
+    with deployment.database() as database, database.engine.connect() as watcher:
+        before, began = _version(watcher), time.time()
         await _sweep(deployment, size)
         seconds = time.time() - began
-        wrote = watcher.execute("PRAGMA data_version").fetchall() != before
+        wrote = _version(watcher) != before
     return seconds, [each for each in deployment.ec2.calls if each.at >= began], wrote
+
+
+def _version(connection):
+    """It changes with any write but that of the lease, which PostgreSQL gets every second."""
+    if connection.dialect.name == "sqlite":
+        return connection.exec_driver_sql("PRAGMA data_version").scalar()
+    query = "SELECT sum(xmin::text::bigint) FROM {}"
+    tables = metadata.tables.keys() - {"lease"}
+    return {each: connection.exec_driver_sql(query.format(each)).scalar() for each in tables}
 
 
 async def restart(figures, options, folder):
     size = options.sizes[1]
-    async with fleet(folder, size) as (deployment, volumes):
+    async with fleet(options, folder, size) as (deployment, volumes):
         tokens = _agent_tokens(deployment, list(volumes)[: options.agents])
         figures.heading(f"{len(tokens):,} agents after a restart, {size:,} instances")
         await _all_agents(deployment, tokens, volumes)  # they adopt their volumes
@@ -196,7 +204,7 @@ async def _all_agents(deployment, tokens, volumes):
 
 async def polls(figures, options, folder):
     size = options.sizes[1]
-    async with fleet(folder, size) as (deployment, volumes):
+    async with fleet(options, folder, size) as (deployment, volumes):
         ec2 = deployment.ec2
         tokens = _agent_tokens(deployment, list(volumes)[: options.agents])
         pairs = [(ec2.add_volume(), ec2.add_instance()) for _ in range(options.lone)]
@@ -224,7 +232,7 @@ def _agent_tokens(deployment, instances):
             for each in instances
         }
 
-    with contextlib.closing(Database(deployment.service.env["ATTACHSVC_DATABASE"])) as database:
+    with deployment.database() as database:
         return transact(database, time.time(), create)
 
 
@@ -247,6 +255,7 @@ def main():
         metavar=("SMALL", "LARGE"),
         help="instances; default 1000 10000",
     )
+    parser.add_argument("--postgres", action="store_true", help="instead of SQLite")
     run(parser, parts)
 
 

@@ -68,7 +68,7 @@ def show_times(figures, measured, target):
 async def _attach_then_detach(figures, options, folder, count, *, at_once):
     ec2 = Ec2Sim(seed=options.seed, attach_seconds=(1, 4), detach_seconds=(1, 4))
     pairs = [(ec2.add_volume(), ec2.add_instance()) for _ in range(count)]
-    with deployed(ec2, folder) as deployment:
+    with deployed(ec2, folder, on_postgres=options.postgres) as deployment:
         for kind, rest in (("attach", 0), ("detach", REST)):
             await asyncio.sleep(rest)
             figures.heading(f"{count} {kind}es {'at once' if at_once else 'one after another'}")
@@ -99,6 +99,7 @@ def main():
     parser.add_argument("--lone", type=between(1, 200), default=12, help="requests; default 12")
     parser.add_argument("--burst", type=between(1, 1000), default=200, help="requests; default 200")
     parser.add_argument("--seed", type=int, default=0, help="of the transition times")
+    parser.add_argument("--postgres", action="store_true", help="instead of SQLite")
     run(parser, parts)
 
 

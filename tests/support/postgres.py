@@ -65,8 +65,8 @@ def _signal_all(pids, number):
 class Postgres:
     """Its port and its data last across `stop` and `start`, until `close`."""
 
-    def __init__(self):
-        self.port = free_port()
+    def __init__(self, **settings):
+        self.port, self._settings = free_port(), _SERVER_SETTINGS | settings
         self._password = secrets.token_hex(12)
         self._numbers = itertools.count(1)
         self._process = None
@@ -92,7 +92,7 @@ class Postgres:
         if self._process is None:
             if not self._data.exists():
                 self._create_cluster()
-            settings = [f"--{key}={value}" for key, value in _SERVER_SETTINGS.items()]
+            settings = [f"--{key}={value}" for key, value in self._settings.items()]
             self._process = self._spawn("postgres", "-D", self._data, "-p", self.port, *settings)
             eventually(self._is_ready, within=60)
         return self
