@@ -123,10 +123,10 @@ class Client:
         body = {"tags": tags, "takeover": takeover, "unique": unique, "prefer": prefer}
         return self._call(wire.Attachment, "PUT", _claim(name, instance), body, wait=wait)
 
-    def claimed(self, name: str, instance: str, *, wait: float = 0) -> wire.Attachment:
+    def get_claim(self, name: str, instance: str, *, wait: float = 0) -> wire.Attachment:
         return self._call(wire.Attachment, "GET", _claim(name, instance), wait=wait)
 
-    def release(
+    def release_claim(
         self, name: str, instance: str, *, wait: float = wire.DEFAULT_WAIT
     ) -> wire.Attachment:
         """End a claim by detaching its volume."""
@@ -211,7 +211,7 @@ class Client:
         body = {"mounted": mounted, "revision": revision, "filesystems": filesystems or []}
         return self._call(wire.ReportReply, "PUT", f"{_instance(instance)}/report", body)
 
-    def last_report(self, instance: str) -> wire.Report:
+    def get_report(self, instance: str) -> wire.Report:
         """Before the first report this is an empty one of revision 0."""
         return self._call(wire.Report, "GET", f"{_instance(instance)}/report")
 

@@ -183,6 +183,9 @@ class Mapping(_Reply):
     instance_type: str = Field(examples=["m5.large"])
     zone: str = Field(examples=["us-east-1a"])
     root_device: str | None = Field(examples=["/dev/xvda"])
+    root_letter: str | None = Field(
+        examples=["a"], description="The root's entry has it, however its device is spelled."
+    )
     tags: dict[str, str]
     free_slots: int | None = Field(description="How many more volumes fit, if that is known.")
     devices: list[Attachment]

@@ -77,7 +77,7 @@ class ServiceSteps:
     def end_claim(self, step: steps.EndClaim) -> None:
         """A claim ends with its attachment, but the reply that named the volume may be lost."""
         with _ignoring(_ABSENT):
-            attachment = self._client.claimed(step.name, self._instance)
+            attachment = self._client.get_claim(step.name, self._instance)
             over = attachment.finished and attachment.state != "attached"
             if not over and attachment.volume_id != self._ledger.now.claims[step.name]:
                 with self._ledger.lock:
@@ -88,7 +88,7 @@ class ServiceSteps:
 
     def _recover_from_last_report(self) -> bool:
         """What an earlier agent reported stays reported until it is proven free."""
-        last = self._client.last_report(self._instance)
+        last = self._client.get_report(self._instance)
         with self._ledger.lock:
             lost = [volume for volume in last.mounted if volume not in self._ledger.now.volumes]
             for volume in lost:

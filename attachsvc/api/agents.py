@@ -15,7 +15,7 @@ _REPORT = "/v1/instances/{instance_id}/report"
 
 
 @router.post("/v1/login")
-async def log_in(call: Call, body: wire.LoginRequest) -> wire.Login:
+async def login(call: Call, body: wire.LoginRequest) -> wire.Login:
     """Trade a signed STS GetCallerIdentity for an agent token of one hour."""
     authentication = call.service.authentication
 

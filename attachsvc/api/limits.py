@@ -76,7 +76,7 @@ class Limits:
         self._turnstile = asyncio.Lock()
 
     async def take_turn(self) -> None:
-        """One for each pass of the loop, so that the first of a burst need not wait for the last."""
+        """One for each pass of the loop, so that a burst's first need not wait for its last."""
         async with self._turnstile:
             await asyncio.sleep(0)
 

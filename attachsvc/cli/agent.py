@@ -173,6 +173,8 @@ def drain(
         ]
 
     folders = Folders(workloads, state, sysfs, dev)
+    if wait and not folders.lock_file.exists():  # or a mistyped folder would look drained
+        raise Stop(ExitCode.FAILED, f"no agent has ever run on {folders.state}; check --state")
     set_drained(folders, True)
     if wait:
         _wait_until_none(remaining, folders, timeout, "not released")

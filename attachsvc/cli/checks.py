@@ -8,7 +8,6 @@ from attachsvc.cli.exits import ExitCode, Stop
 from attachsvc.cli.text import pause_in_words, whereabouts
 from attachsvc.client import Client
 from attachsvc.core.errors import Code, Error
-from attachsvc.core.letters import letter_of
 
 
 def holders_of(volume: wire.Volume) -> list[wire.Attachment]:
@@ -23,10 +22,9 @@ def location_of(volume: wire.Volume) -> str:
 
 def is_root(attachment: wire.Attachment, mapping: wire.Mapping) -> bool:
     """By letter, since the root can be named /dev/xvda and yet be attached at /dev/sda1."""
-    root = mapping.root_device
-    if root is None or attachment.letter is None:
-        return root is not None and attachment.device == root
-    return attachment.letter == letter_of(root)
+    if attachment.letter is None:
+        return attachment.device is not None and attachment.device == mapping.root_device
+    return attachment.letter == mapping.root_letter
 
 
 def check_can_attach(client: Client, volume: wire.Volume, target: wire.Mapping) -> None:

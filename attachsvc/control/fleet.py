@@ -58,7 +58,9 @@ class Fleet:
 
     async def pause(self, actor: str, reason: str | None) -> wire.Pause:
         def write(tx: Transaction) -> wire.Pause:
-            meta.set_pause(tx, asked := Asked(actor, tx.now, reason))
+            standing = meta.pause(tx)
+            asked = standing if standing and not reason else Asked(actor, tx.now, reason)
+            meta.set_pause(tx, asked)
             tx.events.append(Event(Kind.PAUSED, "paused", actor, reason=reason))
             return _pause(asked)
 

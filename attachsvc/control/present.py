@@ -97,6 +97,7 @@ def mapping(stored: Instance, records: list[Record]) -> wire.Mapping | None:
         instance_type=observed.type,
         zone=observed.zone,
         root_device=observed.root_device,
+        root_letter=observed.root_letter,
         tags=observed.tags,
         free_slots=free_slots(observed, len(devices)),
         devices=devices,

@@ -128,7 +128,7 @@ def cause(error: BaseException) -> str:
     original = getattr(error, "orig", None) or error
     text = str(original).strip().partition("\n")[0] or type(original).__name__
     if "malformed" in text or "not a database" in text:
-        return f"it is corrupt ({text}); restore a backup, or move it away to start afresh"
+        return f"it is corrupt ({text}); use a sound backup, or start afresh without it"
     return f"{text}; another program is writing to it" if "is locked" in text else text
 
 

@@ -62,7 +62,7 @@ def live_and_die(url, instance, folders, seen, reply):
 
 def main(url, instance, *folders):
     configure_logging("error")
-    Client(url).last_report(instance)  # what this builds on first use, no child has to
+    Client(url).get_report(instance)  # what this builds on first use, no child has to
     seen = set()
     for _ in sys.stdin:
         reading, writing = os.pipe()

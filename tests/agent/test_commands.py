@@ -113,6 +113,12 @@ def test_drain_waits_until_the_volume_is_detached(machines, host, converge, away
     assert command("drain", "--wait")[0] == 0 and ec2.holders(volume) == []
 
 
+def test_a_mistyped_state_folder_does_not_pass_for_drained(command, tmp_path):
+    code, said = command("drain", "--wait", "--state", str(tmp_path / "stat"))
+
+    assert code == 1 and "check --state" in said and not (tmp_path / "stat").exists()
+
+
 def test_cleanup_removes_only_empty_directories_and_a_dry_run_nothing(host, command):
     data, orphan = host.orphan_with_a_bind()
     empty = host.staging("vol-0eeeeeeeeeeeeeeee")

@@ -27,7 +27,7 @@ def test_killed_at_each_step_of_format_mount_and_release(
             assert last and not last.startswith("gave up") and len(deaths) < 80, (deaths, last)
             mounts = host.mounts()
             assert len(mounts) == len(set(mounts)), last
-            assert not mounts or client.last_report(host.instance).mounted == [volume], last
+            assert not mounts or client.get_report(host.instance).mounted == [volume], last
             if last == "converged":
                 return {death.split()[0] for death in deaths}
             deaths.append(last)

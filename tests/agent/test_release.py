@@ -26,7 +26,7 @@ def test_an_open_file_holds_the_volume_and_its_process_is_named(
     with (path / "canary").open():
         host.drop("db")
         converge(expect=False, until=f"(pid {os.getpid()})")
-        assert path in host.mounts() and client.last_report(host.instance).mounted == [volume]
+        assert path in host.mounts() and client.get_report(host.instance).mounted == [volume]
 
     converge()
     assert ec2.holders(volume) == []
@@ -41,7 +41,7 @@ def test_a_mount_in_another_namespace_holds_the_volume(host, converge, client, e
         for _ in range(2):
             status = converge(expect=False, until=f"(pid {container.pid})")
             assert "a mount in the namespace of" in reasons(status) and host.mounts() == []
-            assert client.last_report(host.instance).mounted == [volume]
+            assert client.get_report(host.instance).mounted == [volume]
 
     converge()
     assert ec2.holders(volume) == []
@@ -208,7 +208,7 @@ def test_an_admins_override_is_reported_and_not_fought(host, converge, client, e
         run_until(agent, lambda: host.mounts() == [])
         assert host.pulled_in_use.pop() == volume
         skipped += 60
-        run_until(agent, lambda: client.last_report(host.instance).mounted == [])
+        run_until(agent, lambda: client.get_report(host.instance).mounted == [])
         assert "an admin took" in reasons(agent.converge(30)) and ec2.holders(volume) == []
 
     client.attach(volume, host.instance, restore=True)

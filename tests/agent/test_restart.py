@@ -207,7 +207,7 @@ def test_a_day_without_the_service_loses_nothing(machines, host, client, away, e
         assert agent.converge(30).as_asked
 
     assert ec2.holders(removed) == [] and spy.count("attach") == 0
-    assert client.last_report(host.instance).mounted == [kept]
+    assert client.get_report(host.instance).mounted == [kept]
 
 
 def test_a_steady_agent_sends_one_report_a_minute_and_nothing_else(machines, host, client):
@@ -233,7 +233,7 @@ def test_a_report_from_elsewhere_is_replaced_by_the_present_truth(machines, host
         client.report(host.instance, [])
 
         skipped += 60
-        run_until(agent, lambda: client.last_report(host.instance).mounted == [volume])
+        run_until(agent, lambda: client.get_report(host.instance).mounted == [volume])
 
 
 def test_a_drain_lasts_across_restarts_and_keeps_the_paths_sealed(machines, host, converge, ec2):

@@ -35,7 +35,7 @@ def steady_writes(client, instance):
     with ThreadPoolExecutor() as threads:
         writing = threads.submit(write)
         try:
-            eventually(lambda: client.last_report(instance).revision)
+            eventually(lambda: client.get_report(instance).revision)
             yield
         finally:
             done.set()

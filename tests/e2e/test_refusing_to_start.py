@@ -115,7 +115,7 @@ def test_a_corrupt_database(refusal, used, damage):
     said = refusal()
 
     assert f"{used} cannot be used: it is corrupt" in said
-    assert "restore a backup" in said
+    assert "use a sound backup" in said
     assert used.read_bytes() == damaged
 
 

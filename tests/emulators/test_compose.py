@@ -45,7 +45,7 @@ def test_the_stack_finds_the_seeded_instances_and_attaches(localstack, database,
             eventually(lambda: len(list(client.instances())) == 2)
             instance = next(client.instances()).instance_id
             assert client.claim("data", instance, {"Name": "pg-data"}).state == "attached"
-            assert client.release("data", instance).state == "detached"
+            assert client.release_claim("data", instance).state == "detached"
 
 
 def test_both_ways_to_start_localstack_use_one_release():

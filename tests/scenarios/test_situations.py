@@ -187,9 +187,10 @@ async def test_a_pause_survives_a_restart_and_holds_every_call(start):
     world = await start()
     instance, wanted = world.ec2.add_instance(), world.ec2.add_volume()
     unwanted = world.ec2.add_volume(on=instance)
-    await world.service.fleet.pause("on-call", None)
+    await world.service.fleet.pause("on-call", "a migration")
     await world.crash_and_restart()
 
+    assert (await world.service.fleet.pause("a script", None)).reason == "a migration"
     assert "paused" in (await world.attach(wanted, instance, wait=60)).waiting_for
     assert "paused" in (await world.detach(unwanted, instance, wait=60)).waiting_for
     assert world.sent("AttachVolume") == world.sent("DetachVolume") == []

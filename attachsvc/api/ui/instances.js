@@ -57,7 +57,7 @@ function row(mapping) {
   const state = element("span.instance-state", { "data-state": mapping.instance_state }, mapping.instance_state);
   const stale = mapping.stale && element("span.stale", { title: "It could not be read afresh" }, "stale");
   const kind = element("p.muted", {}, `${mapping.instance_type} · ${mapping.zone}`);
-  const letters = mapping.devices.map((each) => letter(each, mapping.root_device));
+  const letters = mapping.devices.map((each) => letter(each, mapping.root_letter));
   return element(
     "tr",
     {},
@@ -77,7 +77,7 @@ function tagList(tags) {
 
 function letter(attachment, root) {
   const { state, device, volume_id: volume, managed } = attachment;
-  const note = device === root ? "the root volume" : !managed && "attached by others";
+  const note = root && attachment.letter === root ? "the root volume" : !managed && "attached by others";
   const title = [`${device}: ${volume}, ${state}`, note, attachment.waiting_for].filter(Boolean).join("; ");
   const spec = `a.chip.letter${managed ? "" : ".unmanaged"}${attachment.chosen ? ".chosen" : ""}`;
   const attributes = { href: volumeHref(volume), title, "aria-label": title };
