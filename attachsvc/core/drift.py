@@ -39,7 +39,8 @@ def correct(record: Record, read: Read[ObservedVolume], now: float, rules: Rules
     if own and own.leaving:
         event = event_on(record, Kind.DRIFT, "someone else is detaching it")
         return change(detached_by_others(record, now), event)
-    if own or read.at < max(record.settled_at, conclusive_at(record, rules)):
+    same = own is not None and _bare(own.device) == _bare(record.device)
+    if same or read.at < max(record.settled_at, conclusive_at(record, rules)):
         return None
     event = event_on(record, Kind.DRIFT, "it was detached, and not by this service")
     return change(parted(record, read, now, rules), event)
@@ -59,7 +60,7 @@ def contradicted(records: list[Record], instance: ObservedInstance | None, at: f
 
 def surprises(stored: Instance, records: list[Record], read: Read[ObservedInstance]) -> set[str]:
     """The volumes on which a read of the instance differs from its mapping."""
-    suspects = set(contradicted(records, read.value, read.at))
+    suspects = set(contradicted(records, read.value, read.at)) | _respelled(records, read)
     if stored.observed is None:
         return suspects
     before, after = _foreign(stored, records, read)
@@ -68,6 +69,21 @@ def surprises(stored: Instance, records: list[Record], read: Read[ObservedInstan
         for volume_id in before.keys() | after.keys()
         if _outline(before.get(volume_id)) != _outline(after.get(volume_id))
     }
+
+
+def _respelled(records: list[Record], read: Read[ObservedInstance]) -> set[str]:
+    """Another name for the same letter means that someone has detached and attached it anew."""
+    shown = {each.volume_id: each.device for each in read.value.attachments} if read.value else {}
+    return {
+        record.volume_id
+        for record in records
+        if record.phase is Phase.ATTACHED and read.at >= record.settled_at
+        if _bare(shown.get(record.volume_id)) != _bare(record.device)
+    }
+
+
+def _bare(device: str | None) -> str | None:
+    return device and device.removeprefix("/dev/")  # Describes can leave it out
 
 
 def absorb(

@@ -163,7 +163,9 @@ def _plan_apart(case: Case) -> Step:
 def _take_note(case: Case, shown: ObservedAttachment) -> Change:
     """The pair is attached, though not by a call that we are following: start to follow it."""
     record, now = case.record, case.now
-    ours = shown.letter in record.may_land(Action.ATTACH, case.read.at - case.rules.settle_time)
+    # It may have landed in time, and we be late in looking.
+    landed_by = min(case.read.at - case.rules.settle_time, shown.attach_time or now)
+    ours = shown.letter in record.may_land(Action.ATTACH, landed_by)
     noted = _noted(case, shown, ours=ours)
     if not ours:
         return replace(change(noted), foreign=True) + detaching.refuse_if_replaced(case, noted)

@@ -60,6 +60,19 @@ async def test_an_attach_that_lands_long_after_it_was_withdrawn_is_undone(start)
     await world.until(lambda: not world.truth(volume, instance), within=30)
 
 
+async def test_a_withdrawn_attach_that_lands_while_the_service_is_down_is_undone(start):
+    world = await start()
+    instance, volume = world.ec2.add_instance(), world.ec2.add_volume()
+    world.ec2.land_late("AttachVolume", 300)
+    await world.attach(volume, instance, wait=1)
+    await world.detach(volume, instance)
+
+    await world.crash_and_restart(after=3600)
+
+    assert world.truth(volume, instance)
+    await world.until(lambda: not world.truth(volume, instance), within=30)
+
+
 async def test_a_late_attach_that_is_reported_mounted_stays_and_says_why(start):
     world = await start()
     instance, volume = world.ec2.add_instance(), world.ec2.add_volume()

@@ -30,6 +30,19 @@ async def test_changes_by_hand_are_followed_recorded_and_never_undone(start):
     assert (len(world.sent("AttachVolume")), world.sent("DetachVolume")) == (1, [])
 
 
+async def test_a_volume_that_was_put_back_by_hand_is_listed_as_ec2_spells_it(start):
+    world = await start()
+    instance, volume = world.ec2.add_instance(), world.ec2.add_volume()
+    await world.attach(volume, instance, device="/dev/xvdf")
+    world.ec2.detach_by_hand(volume)
+    world.ec2.attach_by_hand(volume, instance, "/dev/sdf")
+
+    await asyncio.sleep(300)
+
+    entry = await world.entry(volume, instance)
+    assert (entry.device, entry.managed) == ("/dev/sdf", False)
+
+
 async def test_a_surprise_counts_only_if_describe_volumes_confirms_it(start):
     world = await start(reconcile_interval=5)
     instance, volume = world.ec2.add_instance(), world.ec2.add_volume()

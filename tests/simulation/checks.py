@@ -136,7 +136,20 @@ def _check_answer(story, request):
     for call in story.ec2.calls:
         if call.action == "DetachVolume" and _pair_of(call) == (request.volume, request.instance):
             armed = call.took_effect and call.at < request.began and call.landed_at > request.ended
-            require(not armed, "attached, though this detach was yet to land:", call, request)
+            excused = _was_mimicked(story, call)
+            require(not armed or excused, "attached with this detach yet to land:", call, request)
+
+
+def _was_mimicked(story, call):
+    """While it was on its way, someone did the same by hand. No read tells the two apart."""
+    if not (_was_late(call) and call.took_effect):
+        return False
+    device = letter(call.params["Device"])
+    return any(
+        (each.action, each.pair, letter(each.device)) == (call.action, _pair_of(call), device)
+        and call.at - _BLIND <= each.at <= call.landed_at
+        for each in story.meddling
+    )
 
 
 def _check_refusal(story, request):
@@ -244,7 +257,10 @@ def _check_leaks(story):
     records = {(each.volume_id, each.instance_id): each for each in story.world.records()}
     for volume in story.volumes:
         for attachment in story.ec2.volume(volume).attachments:
-            if attachment.by != "call":
+            if attachment.by != "call" or any(
+                _was_mimicked(story, call) and call.landed_at == attachment.attach_time
+                for call in story.ec2.calls
+            ):
                 continue
             pair = volume, attachment.instance
             record = records.get(pair)

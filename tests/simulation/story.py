@@ -47,6 +47,14 @@ class Mount:
 
 
 @dataclass
+class Meddling:
+    action: str
+    pair: tuple
+    device: str
+    at: float
+
+
+@dataclass
 class Agent:
     reporting: asyncio.Lock = field(default_factory=asyncio.Lock)
     mounts: list = field(default_factory=list)
@@ -59,7 +67,7 @@ class Story:
         tight = {"mutation_burst": 2, "mutation_rate": 0.5} if random.random() < 0.15 else {}
         self.world = World(database, seed=seed, shared=self.replica_count > 1, **SETTINGS, **tight)
         self.ec2 = ec2 = self.world.ec2
-        self.requests, self.mounts, self.by_hand = [], [], []
+        self.requests, self.mounts, self.by_hand, self.meddling = [], [], [], []
         self._running, self._chaos = [], True
         self._crash_chance = random.choice((0, 0, 0.02, 0.08))
         kind = ec2.add_type("t.tiny", random.choice((3, 4, 28)))
@@ -217,16 +225,17 @@ class Story:
         ec2, seconds = self.ec2, self.random.choice((0, 1))
         found = ec2.instance(instance)
         free = [n for n in ("/dev/sdf", "/dev/sdk") if letter(n) not in _letters(found)]
-        if (holders := ec2.holders(volume)) and ec2.attachment(
-            volume, holders[0]
-        ).state == "attached":
-            instance = holders[0]
+        held = next(iter(ec2.holders(volume)), None)
+        if held and (attachment := ec2.attachment(volume, held)).state == "attached":
+            action, instance, device = "DetachVolume", held, attachment.device
             ec2.detach_by_hand(volume, instance, seconds=seconds)
-        elif not holders and free and found.state in ("running", "stopped"):
-            ec2.attach_by_hand(volume, instance, free[0], seconds=seconds)
+        elif not held and free and found.state in ("running", "stopped"):
+            action, device = "AttachVolume", free[0]
+            ec2.attach_by_hand(volume, instance, device, seconds=seconds)
         else:
             return
         self.by_hand.append((self.world.now(), volume, instance))
+        self.meddling.append(Meddling(action, (volume, instance), device, self.world.now()))
 
     async def _spoil_next_call(self, *_):
         action = self.random.choice(MUTATIONS)
