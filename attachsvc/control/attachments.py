@@ -101,6 +101,7 @@ class Attachments:
         if found is None:
             detail = f"nothing is known of {pair.volume_id} on {pair.instance_id}"
             raise Error(Code.ATTACHMENT_NOT_FOUND, detail)
+        self._cache.outdate(pair.instance_id)
         return found
 
     async def check_own(self, caller: Caller, instance: Instance, record: Record) -> None:
@@ -133,6 +134,7 @@ class Attachments:
                     record = await self._store.read(lambda tx: attachments.get(tx, pair))
                 waiting = record.is_working_on(request.number) and not changes.closing
                 waiting = waiting and await watch.wait(deadline - self._clock.now())
+        self._cache.outdate(pair.instance_id)
         if record.is_working_on(request.number):
             return present.attachment(record)
         if (answer := record.answer_to(request.number)) is None:

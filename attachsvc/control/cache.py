@@ -90,6 +90,12 @@ class MappingCache:
 
         return [self._dated(each) for each in await self._store.read(read) if each]
 
+    def outdate(self, instance_id: str) -> None:
+        """Also for whoever tells what they read, since a commit is readable before its news."""
+        self._loading.pop(instance_id, None)
+        if entry := self._entries.get(instance_id):
+            entry.outdated = True
+
     def _dated(self, mapping: wire.Mapping) -> wire.Mapping:
         seen_at, stale = self._age(mapping.instance_id, mapping.observed_at.timestamp())
         return mapping.model_copy(update={"observed_at": present.moment(seen_at), "stale": stale})
@@ -131,9 +137,7 @@ class MappingCache:
         if ANYTHING in topics and self._changes.complete:
             topics = [*self._entries, *self._loading]
         for topic in topics:
-            self._loading.pop(topic, None)
-            if entry := self._entries.get(topic):
-                entry.outdated = True
+            self.outdate(topic)
 
 
 def matches(etag: str, if_none_match: str) -> bool:

@@ -95,6 +95,25 @@ async def test_a_load_that_started_before_a_change_is_not_kept(start):
     reader.cancel()
 
 
+async def test_a_replica_never_answers_ahead_of_its_own_mapping(start):
+    world = await start(shared=True)
+    leader, follower = world.replica, await world.start()
+    instance, volume = world.ec2.add_instance(), world.ec2.add_volume()
+    await world.mapping(instance, on=follower)
+    follower.store.changes.publish = lambda *_: None  # the news is still on its way
+
+    await world.attach(volume, instance, on=leader)
+    assert (await world.get(volume, instance, on=follower)).state == "attached"
+    assert (await world.entry(volume, instance, on=follower)).state == "attached"
+
+    assert (await world.detach(volume, instance, wait=0, on=follower)).state == "detaching"
+    assert (await world.entry(volume, instance, on=follower)).state == "detaching"
+
+    await world.get(volume, instance, on=leader)
+    assert (await world.get(volume, instance, on=follower)).state == "detached"
+    assert await world.entry(volume, instance, on=follower) is None
+
+
 async def test_the_etag_ignores_sweeps_and_a_long_poll_wakes_on_a_change(start):
     world = await start()
     instance, cache = world.ec2.add_instance(), world.service.cache

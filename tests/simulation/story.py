@@ -183,7 +183,7 @@ class Story:
                 mapping = await world.mapping(instance, on=on)
                 same = (each for each in mapping.devices if each.volume_id == request.volume)
                 request.entry = next(same, None)
-                request.entry_at = None if mapping.stale or world.shared else world.now()
+                request.entry_at = None if mapping.stale else world.now()
 
     async def _report(self, instance, _):
         """An agent unmounts before it reports, and mounts only what the reply allows."""
