@@ -8,8 +8,8 @@ from attachsvc.store.changes import LEASE
 from attachsvc.store.schema import lease as table
 from attachsvc.store.transaction import Transaction
 
-_POSTGRES_NOW = text("SELECT extract(epoch FROM clock_timestamp())::float8")
 _GET = select(table.c.holder, table.c.expires_at, table.c.swept_at)
+_GET_WITH_TIME = _GET.add_columns(text("extract(epoch FROM clock_timestamp())::float8"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,8 +20,8 @@ class Lease:
 
 
 def get(tx: Transaction) -> Lease:
-    holder, expires_at, swept_at = tx.run(_GET).one()
-    now = tx.run(_POSTGRES_NOW).scalar_one() if tx.on_postgres else tx.now
+    holder, expires_at, swept_at, *clock = tx.run(_GET_WITH_TIME if tx.on_postgres else _GET).one()
+    now = clock[0] if clock else tx.now
     return Lease(holder if expires_at > now else None, swept_at, now)
 
 

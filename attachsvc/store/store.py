@@ -45,9 +45,8 @@ class Store:
         self._writer = ThreadPoolExecutor(1, "store-write")
         self._readers = ThreadPoolExecutor(THREADS, "store-read")
         # Ordinary work waits here rather than in the threads' queues, so that urgent work can pass.
-        # SQLite's readers wait for nothing but the GIL, and more than two only slow each other.
-        self._reading = asyncio.Semaphore(THREADS if self.shared else 2)
-        self._writing = asyncio.Semaphore(2)
+        # More than two readers at a time only fight over the GIL.
+        self._reading, self._writing = asyncio.Semaphore(2), asyncio.Semaphore(2)
 
     async def read(self, work: Work[T], *, urgent: bool = False) -> T:
         async with nullcontext() if urgent else self._reading:

@@ -119,6 +119,17 @@ def test_writers_take_turns(do):
     assert do(lambda tx: meta.get(tx, "count")) == 60
 
 
+def test_a_read_keeps_its_snapshot_and_a_later_write_does_not(postgres):
+    """A write whose snapshot predated the write lock would act on what its forerunner replaced."""
+    with contextlib.closing(Database(postgres.new_database())) as database:
+        levels = []
+        for write in (False, True, False):
+            with database.begin(write=write) as connection:
+                levels.append(connection.exec_driver_sql("SHOW transaction_isolation").scalar())
+
+    assert levels == ["repeatable read", "read committed", "repeatable read"]
+
+
 def test_records_are_paged_and_pruned(do):
     ended = [Record(f"i-{n}", f"vol-{m}") for n in (2, 3) for m in (1, 2)]
     do(save(HELD, *ended[:3], replace(ended[3], revoked=True)))
