@@ -48,19 +48,20 @@ class Attachments:
         if body.restore:
             require_admin(caller, "restore a revoked attachment")
         device = None if body.device is None else self._parts.rules.names.check(body.device)
-        instance, record = await self._stored(pair)
-        group = read = None
-        if caller.is_agent:
-            group, read = await groups.check(self._parts, instance, pair.volume_id)
-        request = replace(
-            self.new_request(caller, group, takeover=body.takeover),
-            device=device,
-            shared=body.shared,
-            restore=body.restore,
-        )
-        repeat = (wait > 0 or read) and requests.is_repeat(record, request, self._clock.now())
-        if repeat and (confirmed := await self._confirm(pair, request, read, wait)):
-            return present.attachment(confirmed)
+        with self._store.changes.watch(pair_topic(pair)) as news:
+            instance, record = await self._stored(pair)
+            group = read = None
+            if caller.is_agent:
+                group, read = await groups.check(self._parts, instance, pair.volume_id)
+            request = replace(
+                self.new_request(caller, group, takeover=body.takeover),
+                device=device,
+                shared=body.shared,
+                restore=body.restore,
+            )
+            repeat = (wait > 0 or read) and requests.is_repeat(record, request, self._clock.now())
+            if repeat and await self._confirms(record, read, wait) and not news.fired.done():
+                return present.attachment(record)
         record = await self._store.write(lambda tx: self.accept_attach(tx, pair, request, claim))
         return await self.outcome(record, "attached", deadline)
 
@@ -149,19 +150,16 @@ class Attachments:
             lambda tx: (instances.get(tx, pair.instance_id), attachments.get(tx, pair))
         )
 
-    async def _confirm(
-        self, pair: Pair, request: AttachRequest, read: Read[ObservedVolume] | None, wait: float
-    ) -> Record | None:
-        """Answers a repeated PUT from a read of EC2 alone, with no write and no event."""
+    async def _confirms(
+        self, record: Record, read: Read[ObservedVolume] | None, wait: float
+    ) -> bool:
+        """A repeated PUT is answered from a read of EC2 alone, with no write and no event."""
         try:
-            read = read or await self._parts.observer.volumes.read(
-                pair.volume_id, min(wait, PATIENCE)
-            )
+            volumes = self._parts.observer.volumes
+            read = read or await volumes.read(record.volume_id, min(wait, PATIENCE))
         except Error:
-            return None
-        record = await self._store.read(lambda tx: attachments.get(tx, pair))
-        unchanged = requests.is_repeat(record, request, self._clock.now())
-        return record if unchanged and requests.confirms(record, read, self._parts.rules) else None
+            return False
+        return requests.confirms(record, read, self._parts.rules)
 
     def _record(self, tx: Transaction, scene: Scene, change: Change, *, limited: bool) -> Record:
         record = change.records[0]

@@ -66,6 +66,20 @@ async def test_a_repeated_attach_reads_ec2_but_writes_nothing(start):
     assert (len(world.sent("DescribeVolumes")), writes) == (reads + 1, [])
 
 
+async def test_a_repeated_attach_heeds_a_detach_that_came_while_it_read_ec2(start):
+    world = await start()
+    instance, volume = world.ec2.add_instance(), world.ec2.add_volume()
+    first = await world.attach(volume, instance)
+
+    repeat = asyncio.ensure_future(world.attach(volume, instance))
+    await asyncio.sleep(0.01)
+    await world.detach(volume, instance, wait=0)
+
+    again = await repeat
+    assert again.generation != first.generation
+    assert world.truth(volume, instance) == ("attached", again.device)
+
+
 async def test_a_repeated_attach_during_an_outage_leaves_the_entry_attached(start):
     world = await start()
     instance, volume = world.ec2.add_instance(), world.ec2.add_volume()
