@@ -1,12 +1,13 @@
 """What must be true of every story. It is judged by EC2's history and the callers' own notes.
 
-Someone's change by hand, or a call that lands late, cannot be seen for as long as reads lag. Only
-near such a moment may an answer be about the recent past rather than the present.
+Someone's change by hand, an attach that EC2 undoes, or a call that lands late, cannot be seen for
+as long as reads lag. Only near such a moment may an answer be about the recent past.
 """
 
 import asyncio
 import math
 from collections import Counter
+from itertools import pairwise
 
 from attachsvc.core.errors import Code, Error
 from attachsvc.core.steps import GUARD_AGE
@@ -96,6 +97,12 @@ def _unseen_since(story, volume, moment):
         call.landed_at
         for call in story.ec2.calls
         if _was_late(call) and call.took_effect and call.params["VolumeId"] == volume
+    ]
+    surprises += [
+        at
+        for instance in story.instances
+        for (_, before), (at, after) in pairwise(story.ec2.history(volume, instance))
+        if before and before.state == "attaching" and after is None
     ]
     near = any(moment - _BLIND - 3 <= at <= moment + _SLACK for at in surprises)
     return moment - SETTLE_TIME if near else moment
