@@ -41,9 +41,6 @@ class Database:
         self.path = Path(self.url.database or "") if self.url.drivername == "sqlite" else None
         self.name = str(self.path or self.url.set(query={}).render_as_string(hide_password=True))
         self.engine = _sqlite(self.url) if self.path else _postgres(self.url)
-        self._snapshots = self.engine
-        if self.shared:
-            self._snapshots = self.engine.execution_options(isolation_level="REPEATABLE READ")
         self._lock: int | None = None
 
     @property
@@ -97,12 +94,15 @@ class Database:
 
     @contextmanager
     def begin(self, *, write: bool) -> Iterator[Connection]:
-        with (self.engine if write else self._snapshots).begin() as connection:
-            if not self.shared:
-                connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
-            elif write:
-                connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_WRITE_LOCK})")
-            yield connection
+        with self.engine.connect() as connection:
+            if self.shared and not write:
+                connection.execution_options(isolation_level="REPEATABLE READ")
+            with connection.begin():
+                if not self.shared:
+                    connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
+                elif write:
+                    connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_WRITE_LOCK})")
+                yield connection
 
     @contextmanager
     def explaining(self) -> Iterator[None]:
