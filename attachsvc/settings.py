@@ -260,9 +260,14 @@ def read_text(path: Path, what: str) -> str:
         raise SetupError(f"{what} {path} is not UTF-8 at byte {error.start}") from None
 
 
+def parse_toml(text: str) -> dict[str, Any]:
+    """With any line ending, though TOML itself refuses a lone CR."""
+    return tomllib.loads(re.sub(r"\r\n?", "\n", text))
+
+
 def _read_config(path: Path) -> dict[str, Any]:
     try:
-        values = tomllib.loads(re.sub(r"\r\n?", "\n", read_text(path, "the settings file")))
+        values = parse_toml(read_text(path, "the settings file"))
     except tomllib.TOMLDecodeError as error:
         raise SetupError(f"{path} is not valid TOML: {error}") from None
     for key in sorted(values.keys() - _KNOWN):

@@ -3,7 +3,6 @@
 import functools
 import os
 import re
-import tomllib
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -13,7 +12,7 @@ from attachsvc.agent.folders import Folders
 from attachsvc.agent.mount_table import is_within
 from attachsvc.agent.workload_file import Mount, WorkloadError, parse_workload
 from attachsvc.core.errors import SetupError, quoted
-from attachsvc.settings import read_text
+from attachsvc.settings import parse_toml, read_text
 
 MAX_MOUNTS = 512
 
@@ -81,7 +80,7 @@ def _read(path: Path) -> _File | Mistake:
 @functools.lru_cache(maxsize=MAX_MOUNTS)
 def _parse(path: Path, text: str) -> _File | Mistake:
     try:
-        document = tomllib.loads(re.sub(r"\r\n?", "\n", text))
+        document = parse_toml(text)
     except (ValueError, RecursionError) as error:
         detail = f"{path} is not valid TOML: {error}{_pasted_hint(text)}"
         return Mistake(path.stem, detail, text, garbled=True)

@@ -12,6 +12,7 @@ from cachetools import LRUCache
 from attachsvc.control.leadership import Leadership
 from attachsvc.control.parts import Parts
 from attachsvc.core import drift
+from attachsvc.core.chunks import chunks
 from attachsvc.core.errors import error_of
 from attachsvc.core.events import Event, Kind
 from attachsvc.core.instance import Instance
@@ -82,7 +83,7 @@ class Reconciler:
                     {each.id: Read(each, at, clock.now()) for each in page}
                 )
         rest = [each for each in tracked if each not in listed]
-        for ids in _chunks(rest, MOST_IDS):
+        for ids in chunks(rest, MOST_IDS):
             at = clock.now()
             found = await ec2.instances(ids, background=True)
             reads = {each: Read(found.get(each), at, clock.now()) for each in ids}
@@ -111,12 +112,12 @@ class Reconciler:
             if place % _PER_TRANSACTION == 0:
                 await asyncio.sleep(0)
         differing: dict[str, set[str]] = {}
-        for ids in _chunks(list(prints), _PER_TRANSACTION):
+        for ids in chunks(list(prints), _PER_TRANSACTION):
             differing |= await self._compare({id: reads[id] for id in ids}, prints)
         suspects = {volume_id for each in differing.values() for volume_id in each}
         confirming = await self._parts.observer.volumes.read_all(suspects) if suspects else {}
         events = []
-        for ids in _chunks(list(differing), _PER_TRANSACTION):
+        for ids in chunks(list(differing), _PER_TRANSACTION):
             events += await self._store_changes({id: reads[id] for id in ids}, confirming)
         for id, read in reads.items():
             if read.value:
@@ -210,7 +211,3 @@ def _forget(tx: Transaction, instance_ids: list[str]) -> list[str]:
         attachments.forget_instance(tx, each)
         tx.events.append(Event(Kind.INSTANCE_FORGOTTEN, "EC2 no longer shows it", instance_id=each))
     return empty
-
-
-def _chunks(ids: list[str], size: int) -> list[list[str]]:
-    return [ids[start : start + size] for start in range(0, len(ids), size)]

@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import TypeAdapter
 from sqlalchemy import Executable, bindparam, delete, func, or_, select, tuple_
 
+from attachsvc.core.chunks import chunks
 from attachsvc.core.instance import Instance
 from attachsvc.core.record import Pair, Record
 from attachsvc.core.steps import Change, Scene
@@ -57,9 +58,8 @@ def with_instances(
 
 
 def of_volumes(tx: Transaction, volume_ids: Collection[str]) -> list[Record]:
-    ids = list(volume_ids)
-    chunks = (ids[start : start + 1000] for start in range(0, len(ids), 1000))
-    return [record for chunk in chunks for record in _load(tx, _OF_VOLUMES, ids=chunk)]
+    batches = chunks(list(volume_ids), 1000)
+    return [record for ids in batches for record in _load(tx, _OF_VOLUMES, ids=ids)]
 
 
 def apply(tx: Transaction, change: Change, instance: Instance | None = None) -> None:

@@ -5,6 +5,7 @@ import asyncio
 import structlog
 from sqlalchemy import text
 
+from attachsvc.core.chunks import chunks
 from attachsvc.store.changes import ANYTHING, Changes
 from attachsvc.store.database import Database, cause
 from attachsvc.store.transaction import Transaction
@@ -18,8 +19,8 @@ _PING_INTERVAL, _PING_TIMEOUT = 1.0, 3.0
 
 def send(tx: Transaction, sender: str) -> None:
     topics = list(tx.topics) if tx.on_postgres else []
-    for start in range(0, len(topics), _TOPICS_PER_PAYLOAD):
-        tx.run(_NOTIFY, payload=" ".join([sender, *topics[start : start + _TOPICS_PER_PAYLOAD]]))
+    for some in chunks(topics, _TOPICS_PER_PAYLOAD):
+        tx.run(_NOTIFY, payload=" ".join([sender, *some]))
 
 
 async def listen(database: Database, own_name: str, changes: Changes) -> None:
