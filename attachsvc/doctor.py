@@ -22,9 +22,10 @@ from typing import Any
 from sqlalchemy import Connection, Engine, NullPool, create_engine, inspect
 
 from attachsvc.core import login
+from attachsvc.core.attachment.record import Pair
+from attachsvc.core.calls import Outcome, Result
 from attachsvc.core.errors import Error, SetupError
 from attachsvc.core.observation import GROUP_TAG
-from attachsvc.core.record import Outcome, Pair, Result
 from attachsvc.ec2 import replies, sts
 from attachsvc.ec2.boto import BotoTransport
 from attachsvc.ec2.gateway import INSTANCES, TYPES, VOLUMES

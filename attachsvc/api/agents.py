@@ -5,8 +5,8 @@ from attachsvc.api import shapes
 from attachsvc.api.call import Call
 from attachsvc.api.guard import as_guess
 from attachsvc.api.shapes import refusals
+from attachsvc.core.attachment.record import Pair
 from attachsvc.core.errors import Code
-from attachsvc.core.record import Pair
 from attachsvc.wire import InstanceId, VolumeId
 
 router = shapes.router("agents")

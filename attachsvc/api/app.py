@@ -10,7 +10,7 @@ from starlette.routing import Match
 
 from attachsvc.api import agents, attachments, listings, mappings, operations, page, problems, spec
 from attachsvc.api.limits import Limits
-from attachsvc.control.fleet import VERSION
+from attachsvc.control.requests.fleet import VERSION
 from attachsvc.control.service import Service
 from attachsvc.core.errors import Code
 
@@ -42,9 +42,9 @@ class _App(FastAPI):
 def create_app(service: Service) -> FastAPI:
     app = _App()
     app.state.service = service
-    app.state.limits = Limits(service.parts.settings, service.parts.clock)
+    app.state.limits = Limits(service.deps.settings, service.deps.clock)
     for code in Code:  # Prometheus sees no increase in a series that first appears at 1
-        service.parts.metrics.refusals.labels(code)
+        service.deps.metrics.refusals.labels(code)
     return app
 
 

@@ -8,8 +8,8 @@ from attachsvc import wire
 from attachsvc.api import shapes
 from attachsvc.api.call import Call
 from attachsvc.api.shapes import ACCEPTED, ClaimName, Wait, done_or_going, refusals
+from attachsvc.core.attachment.record import DetachRequest, Pair
 from attachsvc.core.errors import Code
-from attachsvc.core.record import DetachRequest, Pair
 from attachsvc.wire import DEFAULT_WAIT, InstanceId, VolumeId
 
 router = shapes.router("attachments")

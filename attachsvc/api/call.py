@@ -28,7 +28,7 @@ class Call(Request):
     @property
     def address(self) -> str:
         """Behind a proxy, the one that the proxy added last; the caller wrote any before it."""
-        if self.service.parts.settings.behind_proxy:
+        if self.service.deps.settings.behind_proxy:
             forwarded = ",".join(self.headers.getlist("x-forwarded-for")).rpartition(",")[2]
             with contextlib.suppress(ValueError):
                 return str(ipaddress.ip_address(forwarded.strip().partition("%")[0]))

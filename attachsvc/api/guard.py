@@ -11,7 +11,7 @@ from attachsvc.api import problems
 from attachsvc.api.call import Call
 from attachsvc.api.limits import key_of
 from attachsvc.api.rules import RULES, Rule, authorize
-from attachsvc.control.attachments import Failed
+from attachsvc.control.requests.attachments import Failed
 from attachsvc.core.access import ANYONE, Caller
 from attachsvc.core.errors import Code, Error, quoted
 from attachsvc.core.events import Event, Kind
@@ -80,7 +80,7 @@ class GuardedRoute(APIRoute):
 
 async def _admit(call: Call, rule: Rule) -> None:
     call.instance_id = _id_in_path(call, "instance_id", parse_instance_id)
-    open_to_all = call.service.parts.settings.auth == "off"
+    open_to_all = call.service.deps.settings.auth == "off"
     if open_to_all and (rule.roles or call.method != "GET"):
         _check_not_a_web_page(call)
     if rule.roles is None:
@@ -126,7 +126,7 @@ def _check_not_a_web_page(call: Call) -> None:
 
 
 async def _refuse(call: Call, error: Error, operation: str) -> Response:
-    call.service.parts.metrics.refusals.labels(error.code).inc()
+    call.service.deps.metrics.refusals.labels(error.code).inc()
     worth_recording = call.method != "GET" or error.code in _RECORDED_FOR_READS
     if worth_recording and error.code not in _UNRECORDED and not isinstance(error, Failed):
         # By code too, so that a flood of one kind cannot keep another off the record.

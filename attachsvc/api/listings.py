@@ -9,8 +9,8 @@ from attachsvc import wire
 from attachsvc.api import shapes
 from attachsvc.api.call import Call
 from attachsvc.api.shapes import DEFAULT_PAGE, Limit, Wait, refusals
+from attachsvc.core.attachment.record import Pair
 from attachsvc.core.errors import Code
-from attachsvc.core.record import Pair
 from attachsvc.store import events
 from attachsvc.wire import InstanceId, Page, VolumeId
 

@@ -10,7 +10,7 @@ from attachsvc import wire
 from attachsvc.api import shapes
 from attachsvc.api.call import Call
 from attachsvc.api.shapes import refusals
-from attachsvc.control.cache import matches
+from attachsvc.control.mapping.cache import matches
 from attachsvc.core.errors import Code, Error, quoted
 from attachsvc.core.ids import parse_instance_id
 from attachsvc.core.letters import letter_of

@@ -59,14 +59,14 @@ async def clear_quarantine(
 async def get_metrics(call: Call) -> Response:
     """For Prometheus."""
     await call.service.fleet.update_gauges()
-    text = generate_latest(call.service.parts.metrics.registry)
+    text = generate_latest(call.service.deps.metrics.registry)
     return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
 @router.get("/healthz")
 async def check_live(call: Call) -> wire.Probe:
     """The loops tick. An outage of EC2 or of the database does not fail it."""
-    if stalled := call.service.parts.tasks.stalled():
+    if stalled := call.service.deps.tasks.stalled():
         raise Error(Code.UNAVAILABLE, f"these loops have stalled: {', '.join(stalled)}")
     return wire.Probe()
 
@@ -74,7 +74,7 @@ async def check_live(call: Call) -> wire.Probe:
 @router.get("/readyz")
 async def check_ready(call: Call) -> wire.Probe:
     """It can take requests. An outage of EC2 does not fail it."""
-    changes = call.service.parts.store.changes
+    changes = call.service.deps.store.changes
     if changes.closing or not changes.complete:
         raise Error(Code.UNAVAILABLE, "stopping" if changes.closing else "the database is away")
     return wire.Probe()

@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from attachsvc.cli import (
+from attachsvc.cli.commands import (
     agent,
     attachments,
     database,

@@ -5,7 +5,7 @@ import contextlib
 
 import structlog
 
-from attachsvc.control.parts import Parts
+from attachsvc.control.dependencies import Dependencies
 from attachsvc.core.errors import Code, Error
 from attachsvc.store import lease
 from attachsvc.store.transaction import Transaction
@@ -19,9 +19,9 @@ _TOLERATED_SKEW = 0.05
 
 
 class Leadership:
-    def __init__(self, parts: Parts) -> None:
-        self._store, self._clock = parts.store, parts.clock
-        self._name = f"{parts.random.getrandbits(64):016x}"
+    def __init__(self, deps: Dependencies) -> None:
+        self._store, self._clock = deps.store, deps.clock
+        self._name = f"{deps.random.getrandbits(64):016x}"
         self._held_until = 0.0
         self._resigned = False
         self._one_at_a_time = asyncio.Lock()

@@ -5,10 +5,10 @@ from datetime import UTC, datetime
 from http import HTTPStatus
 
 from attachsvc import wire
+from attachsvc.core.attachment.instance import Instance, free_slots
+from attachsvc.core.attachment.record import Answer, Phase, Record
 from attachsvc.core.errors import RETRYABLE, Problem
-from attachsvc.core.instance import Instance, free_slots
 from attachsvc.core.observation import ObservedAttachment
-from attachsvc.core.record import Answer, Phase, Record
 
 
 def moment(seconds: float) -> datetime:
@@ -30,7 +30,7 @@ def problem(stored: Problem, retryable: bool | None = None) -> wire.Problem:
 
 
 def attachment(record: Record, *, nitro: bool = False) -> wire.Attachment:
-    on_nitro = (nitro or record.nitro) and record.listed
+    on_nitro = (nitro or record.nitro) and record.occupies_slot
     return wire.Attachment(
         instance_id=record.instance_id,
         volume_id=record.volume_id,
@@ -41,9 +41,9 @@ def attachment(record: Record, *, nitro: bool = False) -> wire.Attachment:
         state=record.state,
         waiting_for=(record.waiting_for or "EC2 to finish") if record.unfinished else None,
         error=record.error and problem(record.error),
-        managed=record.managed or not (record.listed or record.requests == 0),
+        managed=record.managed or not (record.occupies_slot or record.requests == 0),
         generation=record.current_generation,
-        shared=record.shared or (record.crowded and record.listed),
+        shared=record.shared or (record.has_other_holders and record.occupies_slot),
         encrypted=record.encrypted,
         claim=record.claim and record.claim.name,
         revoked=record.is_revoked,
@@ -65,8 +65,8 @@ def foreign(shown: ObservedAttachment, seen_at: float, *, nitro: bool) -> wire.A
     record = Record(
         shown.instance_id or "",
         shown.volume_id,
-        phase,
-        shown.device,
+        phase=phase,
+        device=shown.device,
         waiting_for=f"EC2 shows it {shown.state}",
         updated_at=shown.attach_time or seen_at,
     )
@@ -89,7 +89,9 @@ def mapping(stored: Instance, records: list[Record]) -> wire.Mapping | None:
         return None
     nitro = observed.nitro
     devices = [foreign(each, stored.observed_at, nitro=nitro) for each in stored.foreign(records)]
-    devices += [attachment(_as_it_stands(each), nitro=nitro) for each in records if each.listed]
+    devices += [
+        attachment(_as_it_stands(each), nitro=nitro) for each in records if each.occupies_slot
+    ]
     devices.sort(key=lambda each: (len(each.letter or "~~~"), each.letter or "", each.volume_id))
     return wire.Mapping(
         instance_id=stored.id,

@@ -6,23 +6,25 @@ from random import Random
 import structlog
 
 from attachsvc.clock import Clock
-from attachsvc.control import authentication, history, leadership, worker
-from attachsvc.control.attachments import Attachments
-from attachsvc.control.authentication import Authentication, Identify
-from attachsvc.control.cache import MappingCache
-from attachsvc.control.claims import Claims
-from attachsvc.control.fleet import Fleet
-from attachsvc.control.history import History
+from attachsvc.control import leadership
+from attachsvc.control.dependencies import Dependencies
+from attachsvc.control.engine import worker
+from attachsvc.control.engine.worker import Worker
 from attachsvc.control.leadership import Leadership
-from attachsvc.control.mounts import Mounts
-from attachsvc.control.observer import Observer
-from attachsvc.control.parts import Parts
-from attachsvc.control.reconciler import Reconciler
+from attachsvc.control.mapping.cache import MappingCache
+from attachsvc.control.mapping.reconciler import Reconciler
+from attachsvc.control.observe.observer import Observer
+from attachsvc.control.requests import authentication, history
+from attachsvc.control.requests.attachments import Attachments
+from attachsvc.control.requests.authentication import Authentication, Identify
+from attachsvc.control.requests.claims import Claims
+from attachsvc.control.requests.fleet import Fleet
+from attachsvc.control.requests.history import History
+from attachsvc.control.requests.mounts import Mounts
+from attachsvc.control.requests.volumes import Volumes
 from attachsvc.control.tasks import Tasks
-from attachsvc.control.volumes import Volumes
-from attachsvc.control.worker import Worker
+from attachsvc.core.attachment.steps import Rules
 from attachsvc.core.letters import DeviceNames
-from attachsvc.core.steps import Rules
 from attachsvc.ec2.gateway import Ec2
 from attachsvc.metrics import Metrics
 from attachsvc.settings import Settings
@@ -58,37 +60,37 @@ class Service:
     ) -> None:
         self._tasks = tasks = Tasks(clock)
         observer, rules = Observer(ec2, clock, tasks), rules or rules_of(settings)
-        self.parts = parts = Parts(
+        self.deps = deps = Dependencies(
             settings, rules, clock, random, metrics, tasks, store, ec2, observer
         )
-        self.leadership = Leadership(parts)
-        self.reconciler = Reconciler(parts, self.leadership)
-        self.cache = MappingCache(parts, self.reconciler)
-        self.attachments = Attachments(parts, self.cache)
-        self.claims = Claims(parts, self.attachments)
-        self.mounts = Mounts(parts, self.cache, self.attachments)
-        self.volumes = Volumes(parts)
-        self.fleet = Fleet(parts, self.leadership)
-        self.history = History(parts)
-        self.authentication = Authentication(parts, identify)
-        self._worker = Worker(parts, self.leadership)
+        self.leadership = Leadership(deps)
+        self.reconciler = Reconciler(deps, self.leadership)
+        self.cache = MappingCache(deps, self.reconciler)
+        self.attachments = Attachments(deps, self.cache)
+        self.claims = Claims(deps, self.attachments)
+        self.mounts = Mounts(deps, self.cache, self.attachments)
+        self.volumes = Volumes(deps)
+        self.fleet = Fleet(deps, self.leadership)
+        self.history = History(deps)
+        self.authentication = Authentication(deps, identify)
+        self._worker = Worker(deps, self.leadership)
         self._duties: list[asyncio.Task[None]] = []
 
     async def start(self) -> None:
         tasks = self._tasks
         await self._check_lease()  # which also sets the clock, so it comes before any request
-        tasks.spawn(self.parts.store.follow_replicas())
-        if self.parts.store.shared:
+        tasks.spawn(self.deps.store.follow_replicas())
+        if self.deps.store.shared:
             tasks.spawn(tasks.repeat("lease", self._check_lease, leadership.RENEW_EVERY))
             tasks.spawn(self._take_over_when_given_up())
-        if self.parts.settings.auth == "on":
+        if self.deps.settings.auth == "on":
             every = authentication.CHECK_REVOCATIONS_EVERY
             tasks.spawn(tasks.repeat("tokens", self.authentication.check_revocations, every))
 
     def release_callers(self) -> None:
         """The first step of a stop: waiting callers are answered, and no new call is made."""
-        self.parts.store.changes.close()
-        self.parts.observer.release_callers()
+        self.deps.store.changes.close()
+        self.deps.observer.release_callers()
 
     async def stop(self) -> None:
         self.release_callers()
@@ -107,7 +109,7 @@ class Service:
                 self._step_down()
 
     async def _take_over_when_given_up(self) -> None:
-        with self.parts.store.changes.watch(LEASE) as watch:
+        with self.deps.store.changes.watch(LEASE) as watch:
             while True:
                 await asyncio.wait([watch.fired])
                 watch.reset()
@@ -118,7 +120,7 @@ class Service:
         self._worker.start()
         duties = (
             ("worker", self._worker.rescan, worker.RESCAN_EVERY),
-            ("sweep", self.reconciler.sweep, self.parts.settings.reconcile_interval),
+            ("sweep", self.reconciler.sweep, self.deps.settings.reconcile_interval),
             ("prune", self.history.prune, history.PRUNE_EVERY),
         )
         self._duties = [self._tasks.spawn(self._tasks.repeat(*duty)) for duty in duties]

@@ -1,72 +1,30 @@
-"""Recording a call before it is made, and what its result means."""
+"""The calls that change something in EC2, and how a call can end."""
 
-from dataclasses import replace
-
-from attachsvc.core.errors import Code, Problem
-from attachsvc.core.events import SERVICE, Kind, event_on
-from attachsvc.core.record import Action, Call, Outcome, Record, Result
-from attachsvc.core.steps import Change, Rules, change
-
-# After a conflict that no read explains, in units of settle_time. Then the refusal is final.
-_CONFLICT_DELAYS = (0.1, 0.2, 0.5, 1, 1)
-_UNSENT_DELAY = 1.0
+from dataclasses import dataclass
+from enum import StrEnum
 
 
-def with_call(record: Record, call: Call, rules: Rules) -> Record:
-    """It counts as unanswered from the start, which is all that a crash will leave of it."""
-    return replace(
-        record.with_unanswered(call, rules.watch_time),
-        call=call,
-        timed_from=record.timed_from or call.sent_at,
-        waiting_for=f"EC2's answer to {call.action}",
-    )
+class Action(StrEnum):
+    ATTACH = "AttachVolume"
+    DETACH = "DetachVolume"
 
 
-def end_call(record: Record, result: Result, now: float) -> Change:
-    assert record.call is not None
-    call = replace(record.call, result=result, ended_at=now)
-    record = replace(record, call=call, fresh_after=now)
-    if result.outcome is not Outcome.UNKNOWN:
-        record = record.accounted_for(call.action, call.device)
-    if result.outcome is Outcome.ACCEPTED:
-        record = replace(record, landed=True)
-        if call.action is Action.ATTACH:
-            record = replace(record, present_at=now, attach_time=result.attach_time)
-    request = record.detach if call.action is Action.DETACH else record.attach
-    detail = f"{call.action}{' with Force' if call.force else ''}: {result.outcome}"
-    event = event_on(
-        record,
-        Kind.EC2_CALLED,
-        f"{detail} ({result.message})" if result.message else detail,
-        request.actor if request else SERVICE,
-        code=result.aws_code,
-        aws_request_id=result.aws_request_id,
-    )
-    return change(record, event)
+class Outcome(StrEnum):
+    ACCEPTED = "accepted"
+    UNKNOWN = "unknown"  # it may have worked, or may yet
+    THROTTLED = "throttled"
+    UNSENT = "unsent"
+    DEVICE_TAKEN = "device_taken"
+    CONFLICT = "conflict"  # something is in another state than we read; a new read should say what
+    FULL = "full"
+    WRONG_ZONE = "wrong_zone"
+    REFUSED = "refused"
 
 
-def to_retry(record: Record, result: Result, now: float, rules: Rules) -> Record | None:
-    """The record, set to send the same call again, or None if the refusal is final."""
-    waiting_for = f"trying again after: {result.message}"
-    if result.outcome in (Outcome.THROTTLED, Outcome.UNSENT):
-        delay = _UNSENT_DELAY if result.outcome is Outcome.UNSENT else 0
-        return replace(record, retry_at=now + delay, waiting_for=waiting_for)
-    if result.outcome is Outcome.CONFLICT and record.conflicts < len(_CONFLICT_DELAYS):
-        retry_at = now + _CONFLICT_DELAYS[record.conflicts] * rules.settle_time
-        conflicts = record.conflicts + 1
-        return replace(record, conflicts=conflicts, retry_at=retry_at, waiting_for=waiting_for)
-    return None
-
-
-def refusal(action: Action, result: Result) -> Problem:
-    codes = {Outcome.FULL: Code.INSTANCE_FULL, Outcome.WRONG_ZONE: Code.ZONE_MISMATCH}
-    return Problem(
-        codes.get(result.outcome, Code.EC2_REFUSED),
-        f"EC2 refused {action}: {result.message}",
-        aws_code=result.aws_code,
-        aws_request_id=result.aws_request_id,
-    )
-
-
-def request_id(record: Record) -> str | None:
-    return record.call.result.aws_request_id if record.call and record.call.result else None
+@dataclass(frozen=True, slots=True)
+class Result:
+    outcome: Outcome
+    message: str = ""
+    aws_code: str | None = None
+    aws_request_id: str | None = None
+    attach_time: float | None = None

@@ -11,9 +11,10 @@ from cachetools import TTLCache
 from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponential
 
 from attachsvc.clock import Clock
+from attachsvc.core.attachment.record import AttachmentCall, Pair
+from attachsvc.core.calls import Action, Outcome, Result
 from attachsvc.core.errors import Code, Error
 from attachsvc.core.observation import ObservedInstance, ObservedVolume
-from attachsvc.core.record import Action, Call, Outcome, Pair, Result
 from attachsvc.ec2 import replies
 from attachsvc.ec2.pacer import Pacer
 from attachsvc.ec2.replies import InstanceType
@@ -74,7 +75,7 @@ class Ec2:
         self._unknown_types: TTLCache[str, InstanceType] = TTLCache(2000, 300, clock.now)
         self._asking_for_type = asyncio.Lock()
 
-    async def send(self, pair: Pair, call: Call) -> Result:
+    async def send(self, pair: Pair, call: AttachmentCall) -> Result:
         """Make the call once. The caller has taken a token from `pacers[call.action]`."""
         # Without InstanceId a late detach would hit the next holder, and without Device a later
         # attachment to this one.

@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 from typing import TypeVar
 from xml.etree.ElementTree import Element, ParseError, TreeBuilder, XMLParser
 
+from attachsvc.core.calls import Outcome, Result
 from attachsvc.core.observation import ObservedAttachment, ObservedInstance, ObservedVolume
-from attachsvc.core.record import Outcome, Result
 from attachsvc.ec2.transport import Reply
 
 T = TypeVar("T")

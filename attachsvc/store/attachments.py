@@ -1,23 +1,21 @@
-"""The records of attachments, and the scenes that the planner works on."""
+"""The records of attachments, and the stored state that the planner works on."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
-from pydantic import TypeAdapter
 from sqlalchemy import Executable, bindparam, delete, func, or_, select, tuple_
 
+from attachsvc.core.attachment.instance import Instance
+from attachsvc.core.attachment.record import Pair, Record
+from attachsvc.core.attachment.steps import Change, StoredState
 from attachsvc.core.chunks import chunks
-from attachsvc.core.instance import Instance
-from attachsvc.core.record import Pair, Record
-from attachsvc.core.steps import Change, Scene
-from attachsvc.store import instances, meta, volumes
+from attachsvc.store import bodies, instances, meta, volumes
 from attachsvc.store.changes import pair_topic
 from attachsvc.store.schema import attachments as table
 from attachsvc.store.transaction import Transaction
 
-_JSON = TypeAdapter(Record)
 _BODIES = select(table.c.body)
 _HERE, _THIS = table.c.instance_id == bindparam("i"), table.c.volume_id == bindparam("v")
 _ONE = _BODIES.where(_HERE, _THIS)
@@ -35,9 +33,9 @@ def get(tx: Transaction, pair: Pair) -> Record:
     return found[0] if found else Record(*pair)
 
 
-def scene(tx: Transaction, pair: Pair) -> Scene:
+def stored_state(tx: Transaction, pair: Pair) -> StoredState:
     around = _load(tx, _AROUND, i=pair.instance_id, v=pair.volume_id)
-    return Scene(
+    return StoredState(
         record=next((each for each in around if each.pair == pair), Record(*pair)),
         instance=instances.get(tx, pair.instance_id),
         neighbours=tuple(each for each in around if each.volume_id != pair.volume_id),
@@ -63,7 +61,7 @@ def of_volumes(tx: Transaction, volume_ids: Collection[str]) -> list[Record]:
 
 
 def apply(tx: Transaction, change: Change, instance: Instance | None = None) -> None:
-    """`instance` is the scene's, and needed if the change is to its letters."""
+    """`instance` is the stored state's, and needed if the change is to its letters."""
     # What lets go of a reservation is written before what takes it.
     records = sorted(change.records, key=lambda each: each.holds_volume)
     tx.upsert(table, [_row(replace(each, updated_at=tx.now)) for each in records])
@@ -75,7 +73,9 @@ def apply(tx: Transaction, change: Change, instance: Instance | None = None) -> 
         instances.save(tx, [replace(instance, letters=change.letters)])
     if change.foreign:
         volumes.note(tx, [each.volume_id for each in records], attached_by_others=True)
-    volumes.note(tx, [each.volume_id for each in records if each.crowded], was_shared=True)
+    volumes.note(
+        tx, [each.volume_id for each in records if each.has_other_holders], was_shared=True
+    )
 
 
 def active(tx: Transaction) -> list[Pair]:
@@ -131,29 +131,29 @@ def _load(tx: Transaction, query: Executable, **parameters: Any) -> list[Record]
 
 
 def _in_order(tx: Transaction, query: Executable, **parameters: Any) -> list[Record]:
-    bodies: Iterable[str] = tx.run(query, **parameters).scalars().all()
-    return [_parse(body) for body in bodies]
+    texts: Iterable[str] = tx.run(query, **parameters).scalars().all()
+    return [_parse(body) for body in texts]
 
 
 @lru_cache(maxsize=2048)  # every attach on an instance reads all its neighbours, again and again
 def _parse(body: str) -> Record:
-    return _JSON.validate_json(body)
+    return bodies.RECORD.validate_json(body)
 
 
 def _row(record: Record) -> dict[str, Any]:
-    exclusive = record.reserved and record.holds_volume and not record.shared
+    exclusive = record.in_unique_indexes and record.holds_volume and not record.shared
     starts = [each.at for each in (record.attach, record.detach) if each]
     since = min(starts, default=record.timed_from or record.updated_at)
     return {
         "instance_id": record.instance_id,
         "volume_id": record.volume_id,
         "state": record.state,
-        "listed": record.listed,
+        "listed": record.occupies_slot,
         "active": record.active,
         "revoked": record.revoked,
-        "reserved_letter": record.letter if record.reserved else None,
+        "reserved_letter": record.letter if record.in_unique_indexes else None,
         "reserved_volume": record.volume_id if exclusive else None,
         "unfinished_since": since if record.unfinished else None,
         "updated_at": record.updated_at,
-        "body": _JSON.dump_json(record).decode(),
+        "body": bodies.RECORD.dump_json(record).decode(),
     }

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from sqlalchemy import Connection, Table, func, insert, select
 
+from attachsvc.core.attachment.record import Asked
+from attachsvc.core.attachment.requests import dropped
 from attachsvc.core.errors import SetupError
 from attachsvc.core.events import Event, Kind
-from attachsvc.core.record import Asked
-from attachsvc.core.requests import dropped
 from attachsvc.settings import sqlite_url
 from attachsvc.store import attachments, meta, schema
 from attachsvc.store.database import Database
@@ -69,8 +69,8 @@ def _copy(database: Database, target: Path) -> None:
     ):
         source.backup(copy)
         copy.execute("PRAGMA journal_mode = DELETE")  # one file, complete in itself
-        if (verdict := copy.execute("PRAGMA quick_check").fetchone()[0]) != "ok":
-            raise sqlite3.DatabaseError(f"malformed: {verdict}")
+        if (judgement := copy.execute("PRAGMA quick_check").fetchone()[0]) != "ok":
+            raise sqlite3.DatabaseError(f"malformed: {judgement}")
         if not copy.execute("SELECT 1 FROM sqlite_master WHERE name = 'attachments'").fetchone():
             raise SetupError(f"{database.path} is not a database of attachsvc's")
 

@@ -7,7 +7,7 @@ import asyncio
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 
-from attachsvc.core.record import Pair
+from attachsvc.core.attachment.record import Pair
 
 EVENTS, PAUSE, LEASE = "events", "pause", "lease"
 ANYTHING = "anything"  # news may have been missed

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import TypeAdapter
 from sqlalchemy import bindparam, delete, exists, func, select
 
-from attachsvc.core.instance import Instance
+from attachsvc.core.attachment.instance import Instance
 from attachsvc.store.schema import attachments
 from attachsvc.store.schema import instances as table
 from attachsvc.store.transaction import Transaction

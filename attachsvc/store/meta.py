@@ -6,8 +6,8 @@ from typing import Any
 
 from sqlalchemy import bindparam, select
 
+from attachsvc.core.attachment.record import Asked
 from attachsvc.core.errors import SetupError
-from attachsvc.core.record import Asked
 from attachsvc.store.changes import PAUSE
 from attachsvc.store.schema import meta as table
 from attachsvc.store.transaction import Transaction

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import TypeAdapter
 from sqlalchemy import bindparam, select
 
-from attachsvc.core.formatting import VolumeHistory
+from attachsvc.core.volume.formatting import VolumeHistory
 from attachsvc.store.schema import volumes as table
 from attachsvc.store.transaction import Transaction
 

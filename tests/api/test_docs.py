@@ -6,7 +6,7 @@ from pathlib import Path
 
 from attachsvc import server, wire
 from attachsvc.api import connection, limits
-from attachsvc.control.attachments import MOST_PER_INSTANCE
+from attachsvc.control.requests.attachments import MOST_PER_INSTANCE
 from attachsvc.core.errors import Code
 from attachsvc.settings import Settings
 from tests.api.deployment import pair

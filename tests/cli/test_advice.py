@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from attachsvc.core.advice import Holding, advise
+from attachsvc.core.attachment.advice import Holding, advise
+from attachsvc.core.attachment.instance import Instance, Report
+from attachsvc.core.attachment.record import AttachRequest, DetachRequest, Phase, Record
 from attachsvc.core.errors import Problem
-from attachsvc.core.instance import Instance, Report
 from attachsvc.core.observation import ObservedAttachment, ObservedInstance, ObservedVolume, Read
-from attachsvc.core.record import AttachRequest, DetachRequest, Phase, Record
 
 NOW = 10_000
 FOUND = Read(ObservedVolume("V", "zone", "in-use"), NOW, NOW)
@@ -25,7 +25,14 @@ def on(id="A", phase="attached", shown="attached", state="running", reported=Non
         observed = replace(observed, state="stopped", hibernated=True)
     report = Report() if reported is None else Report(("V",), 1, NOW - reported)
     return Holding(
-        Record(id, "V", Phase(phase), device, error=code and Problem(code, "why"), **record),
+        Record(
+            id,
+            "V",
+            phase=Phase(phase),
+            device=device,
+            error=code and Problem(code, "why"),
+            **record,
+        ),
         Instance(id, observed, report=report),
         shown and ObservedAttachment("V", id, device, shown),
         by_others=phase == "apart" and shown is not None,

@@ -34,7 +34,7 @@ def test_it_fails_and_cleans_up_if_the_volume_is_not_where_it_was_put(cli, ec2, 
         return read(*arguments, **options).model_copy(update={"devices": []})
 
     monkeypatch.setattr(Client, "mapping", forgetful)
-    monkeypatch.setattr("attachsvc.cli.selftest._LONGEST_LAG", 0)
+    monkeypatch.setattr("attachsvc.cli.commands.selftest._LONGEST_LAG", 0)
 
     done = cli("selftest", instance, volume)
 

@@ -244,7 +244,7 @@ async def test_polling_slows_down_for_what_is_stuck(start):
 async def test_pacing_backs_off_when_throttled_and_recovers(start):
     world = await start()
     world.ec2.set_bucket("AttachVolume", 2, 1)
-    pacer = world.service.parts.ec2.pacers["AttachVolume"]
+    pacer = world.service.deps.ec2.pacers["AttachVolume"]
     full = pacer.rate
 
     await asyncio.gather(

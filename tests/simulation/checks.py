@@ -9,8 +9,8 @@ import math
 from collections import Counter
 from itertools import pairwise
 
+from attachsvc.core.attachment.steps import GUARD_AGE
 from attachsvc.core.errors import Code, Error
-from attachsvc.core.steps import GUARD_AGE
 from tests.simulation.story import SETTINGS, SETTLE_TIME
 from tests.support.ec2sim.things import letter
 
@@ -48,14 +48,14 @@ async def come_to_rest(story):
                 (e.volume, e.device, e.state) for e in world.ec2.instance(instance).attachments
             )
             require(told == true, "the mapping of", instance, "is", told, "but EC2 has", true)
-        pacers = replica.service.parts.ec2.pacers
+        pacers = replica.service.deps.ec2.pacers
         held = {name: each._held for name, each in pacers.items() if "Describe" not in name}
         require(not any(held.values()), "tokens leaked:", held)
 
 
 def check_store(story):
     """After every write: no letter and no volume is held twice."""
-    ours = [each for each in story.world.records() if each.reserved]
+    ours = [each for each in story.world.records() if each.in_unique_indexes]
     letters = Counter((each.instance_id, each.letter) for each in ours)
     volumes = Counter(each.volume_id for each in ours if each.holds_volume and not each.shared)
     twice = [key for counts in (letters, volumes) for key, count in counts.items() if count > 1]
@@ -271,7 +271,9 @@ def _check_leaks(story):
                 continue
             pair = volume, attachment.instance
             record = records.get(pair)
-            require(record and record.listed and record.managed, "leaked:", attachment, record)
+            require(
+                record and record.occupies_slot and record.managed, "leaked:", attachment, record
+            )
             done = [
                 each.began
                 for each in _asked(story, "detach", *pair)

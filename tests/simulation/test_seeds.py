@@ -1,9 +1,9 @@
 import pytest
 
-from attachsvc.control.cache import MappingCache
+from attachsvc.control.mapping.cache import MappingCache
+from attachsvc.core.attachment.record import Record
+from attachsvc.core.attachment.steps import StoredState
 from attachsvc.core.observation import ObservedInstance
-from attachsvc.core.record import Record
-from attachsvc.core.steps import Scene
 from tests.simulation import story
 from tests.simulation.run import run
 from tests.support.world import scratch_database
@@ -31,7 +31,7 @@ def no_settle_rule(monkeypatch):
 
 
 def no_heed_of_reports(monkeypatch):
-    monkeypatch.setattr(Scene, "mounted", False)
+    monkeypatch.setattr(StoredState, "mounted", False)
 
 
 def every_holder_is_down(monkeypatch):

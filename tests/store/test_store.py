@@ -12,12 +12,13 @@ from sqlalchemy.exc import IntegrityError
 
 from attachsvc.clock import Clock
 from attachsvc.core.access import Role
+from attachsvc.core.attachment.instance import Instance, Report
+from attachsvc.core.attachment.record import AttachmentCall, AttachRequest, Claim, Phase, Record
+from attachsvc.core.attachment.steps import change
+from attachsvc.core.calls import Action
 from attachsvc.core.errors import SetupError
 from attachsvc.core.events import Event, Kind
-from attachsvc.core.instance import Instance, Report
 from attachsvc.core.observation import ObservedInstance
-from attachsvc.core.record import Action, AttachRequest, Call, Claim, Phase, Record
-from attachsvc.core.steps import change
 from attachsvc.metrics import Metrics
 from attachsvc.store import attachments, events, instances, lease, meta, schema, tokens, volumes
 from attachsvc.store.changes import ANYTHING
@@ -25,7 +26,7 @@ from attachsvc.store.database import Database
 from attachsvc.store.store import Store, transact
 from tests.support.postgres import SKIP_REASON, Postgres, available
 
-HELD = Record("i-1", "vol-1", Phase.ATTACHED, "/dev/sdf", reserved=True)
+HELD = Record("i-1", "vol-1", phase=Phase.ATTACHED, device="/dev/sdf", in_unique_indexes=True)
 
 
 @pytest.fixture(scope="module")
@@ -66,13 +67,13 @@ def test_a_record_comes_back_whole_with_its_neighbours(do):
     record = replace(
         HELD,
         attach=AttachRequest("ops'; --", "g", stuck=("aa",), at=1_800_000_000.123456),
-        call=Call(Action.ATTACH, "/dev/sdf", 1.5),
+        call=AttachmentCall(Action.ATTACH, "/dev/sdf", 1.5),
         claim=Claim("c", {"k": 'é%_"\\'}),
         updated_at=1000,
     )
     do(save(record, Record("i-1", "vol-2"), Record("i-2", "vol-1"), Record("i-2", "vol-2")))
 
-    scene = do(lambda tx: attachments.scene(tx, HELD.pair))
+    scene = do(lambda tx: attachments.stored_state(tx, HELD.pair))
 
     assert scene.record == record
     assert [each.pair for each in scene.neighbours] == [("i-1", "vol-2")]
@@ -90,7 +91,7 @@ def test_the_database_itself_keeps_letters_and_volumes_exclusive(database, do, r
         asyncio.run(store.write(save(rival)))
 
     do(save(HELD.entering(Phase.APART), rival))
-    assert do(lambda tx: attachments.get(tx, rival.pair)).reserved
+    assert do(lambda tx: attachments.get(tx, rival.pair)).in_unique_indexes
 
 
 def test_a_failed_transaction_leaves_nothing(do):

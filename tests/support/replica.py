@@ -149,7 +149,7 @@ class Replica:
             self.alive = False
             for task in self._requests:
                 task.cancel()
-            self.dying = asyncio.ensure_future(self.service.parts.tasks.close())
+            self.dying = asyncio.ensure_future(self.service.deps.tasks.close())
 
     async def stop(self):
         with contextlib.suppress(Killed):

@@ -13,8 +13,8 @@ import structlog
 from attachsvc import wire
 from attachsvc.control.service import rules_of
 from attachsvc.core.access import ANYONE
+from attachsvc.core.attachment.record import DetachRequest, Pair
 from attachsvc.core.errors import Error
-from attachsvc.core.record import DetachRequest, Pair
 from attachsvc.settings import Settings
 from attachsvc.store import attachments, events, meta, schema
 from attachsvc.store.database import Database

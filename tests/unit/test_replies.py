@@ -3,7 +3,8 @@
 import pytest
 
 from attachsvc.clock import Clock
-from attachsvc.core.record import Action, Call, Outcome, Pair
+from attachsvc.core.attachment.record import AttachmentCall, Pair
+from attachsvc.core.calls import Action, Outcome
 from attachsvc.ec2.boto import BotoTransport
 from attachsvc.ec2.gateway import Ec2, ReadFailed
 from attachsvc.ec2.transport import Reply
@@ -11,7 +12,7 @@ from attachsvc.metrics import Metrics
 from attachsvc.settings import Settings
 from tests.support.ec2sim import Ec2Sim, SimServer
 
-PAIR, ATTACH = Pair("i-01234567", "vol-01234567"), Call(Action.ATTACH, "/dev/sdf", 0)
+PAIR, ATTACH = Pair("i-01234567", "vol-01234567"), AttachmentCall(Action.ATTACH, "/dev/sdf", 0)
 
 
 class Canned:

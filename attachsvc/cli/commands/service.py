@@ -1,0 +1,70 @@
+"""The commands that take the service's own settings. They import the server only when run."""
+
+from typing import Annotated
+
+import typer
+
+from attachsvc.cli.connection import AsJson
+from attachsvc.cli.exits import ExitCode, Stop
+from attachsvc.cli.flags import takes_settings
+from attachsvc.cli.output import say, show_json, show_table, spinner
+from attachsvc.core.ids import parse_instance_id, parse_volume_id
+from attachsvc.settings import Settings, unknown_variables
+
+_NOTHING_FAILED = "Nothing that was checked keeps the service from working."
+
+
+@takes_settings(Settings)
+def serve(settings: Settings) -> None:
+    """Run the service.
+
+    Each flag is also an ATTACHSVC_* variable and a key in the settings file. Durations are
+    seconds, or 90s, 2m, 1h, 30d. AWS credentials and region come from boto3's usual chain.
+    """
+    import structlog
+
+    from attachsvc.logs import configure_logging
+
+    configure_logging(settings.log_level)
+    for name in unknown_variables():
+        structlog.get_logger().warning("this variable sets nothing; misspelled?", variable=name)
+
+    from attachsvc import server
+
+    server.serve(settings)
+
+
+@takes_settings(Settings)
+def doctor(
+    settings: Settings,
+    instance: Annotated[
+        str | None,
+        typer.Option(metavar="ID", help="An instance to try a DryRun attach and detach on."),
+    ] = None,
+    volume: Annotated[str | None, typer.Option(metavar="ID", help="The volume for that.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check that the service could work here. It changes nothing.
+
+    Run it with the flags, variables and user of `serve`, beside a running service or before one.
+    """
+    from attachsvc.core.attachment.record import Pair
+    from attachsvc.doctor import Verdict, examine
+
+    if (instance is None) != (volume is None):
+        raise Stop(ExitCode.USAGE, "--instance and --volume go together; give both or neither")
+    pair = None
+    if instance is not None and volume is not None:
+        pair = Pair(parse_instance_id(instance), parse_volume_id(volume))
+
+    with spinner("checking"):
+        findings = examine(settings, pair)
+    failed = [each.check for each in findings if each.verdict is Verdict.FAILED]
+    if as_json:
+        show_json({"ok": not failed, "findings": findings})
+    else:
+        show_table((each.verdict, each.check, each.detail) for each in findings)
+        say()
+        say(f"The service cannot work. Fix: {', '.join(failed)}." if failed else _NOTHING_FAILED)
+    if failed:
+        raise typer.Exit(ExitCode.FAILED)

@@ -1,0 +1,54 @@
+"""When to read EC2 again for an unfinished attachment."""
+
+import math
+from collections import deque
+from typing import NamedTuple
+
+from attachsvc.control.observe.observer import POLL_INTERVAL
+from attachsvc.core.attachment.record import Record
+from attachsvc.core.attachment.steps import GUARD_AGE
+from attachsvc.core.calls import Action, Outcome
+
+_SLOWEST, _IN_TROUBLE = 5.0, 1.0
+_LATENESS = 0.05  # as a part of the time waited so far
+_REFRESH = 2.0  # leaves a second of GUARD_AGE for the read itself
+_SAMPLES, _FEWEST_SAMPLES = 32, 3
+_SKIPPED_PART, _LONGEST_SKIP = 0.7, 3.0
+
+
+class When(NamedTuple):
+    due: float
+    earliest: float  # from then on it is worth joining a call that is made anyway
+
+
+class Polling:
+    def __init__(self) -> None:
+        self._took = {action: deque[float](maxlen=_SAMPLES) for action in Action}
+
+    def learn(self, action: Action, seconds: float) -> None:
+        self._took[action].append(seconds)
+
+    def first(self, record: Record) -> When:
+        """At once, unless EC2 has just taken a call that it has never finished so quickly."""
+        call = record.call
+        if not (call and call.result and call.result.outcome is Outcome.ACCEPTED):
+            return When(0, 0)
+        took = self._took[call.action]
+        skip = min(_SKIPPED_PART * min(took), _LONGEST_SKIP) if len(took) >= _FEWEST_SAMPLES else 0
+        return When(max(call.ended_at, call.sent_at + skip), 0)
+
+    @staticmethod
+    def again(record: Record, read_at: float, until: float) -> When:
+        interval = min(max((read_at - record.fresh_after) * _LATENESS, POLL_INTERVAL), _SLOWEST)
+        return When(max(until, read_at + interval), max(until, read_at + interval / 4))
+
+    @staticmethod
+    def after_failure(failed_at: float) -> When:
+        return When(failed_at + _IN_TROUBLE, failed_at + _IN_TROUBLE / 4)
+
+    @staticmethod
+    def before_turn(read_at: float, turn_at: float) -> When:
+        """Keeps the guards' reads fresh for a call that is queued, on a grid that all share."""
+        after = max(read_at + 2 * POLL_INTERVAL, turn_at - GUARD_AGE + POLL_INTERVAL)
+        due = math.ceil(after / _REFRESH) * _REFRESH
+        return When(due, due - POLL_INTERVAL)

@@ -1,0 +1,214 @@
+"""Makes the store follow what EC2 shows of instances.
+
+Every read of an instance ends up here, be it a sweep's or a request's. A read that is like the last
+one costs no database access, and one that changes nothing costs no write.
+"""
+
+import asyncio
+from collections.abc import Collection, Mapping
+
+from cachetools import LRUCache
+
+from attachsvc.control.dependencies import Dependencies
+from attachsvc.control.leadership import Leadership
+from attachsvc.core.attachment import drift
+from attachsvc.core.attachment.instance import Instance
+from attachsvc.core.attachment.record import Record
+from attachsvc.core.attachment.requests import unknown_problem
+from attachsvc.core.chunks import chunks
+from attachsvc.core.errors import error_of
+from attachsvc.core.events import Event, Kind
+from attachsvc.core.observation import ObservedInstance, ObservedVolume, Read
+from attachsvc.ec2.gateway import MOST_IDS
+from attachsvc.store import attachments, instances, volumes
+from attachsvc.store.changes import ANYTHING
+from attachsvc.store.transaction import Transaction
+
+Reads = Mapping[str, Read[ObservedInstance]]
+
+_PER_TRANSACTION = 25
+
+
+class Reconciler:
+    def __init__(self, deps: Dependencies, leadership: Leadership) -> None:
+        self._deps, self._store, self._leadership = deps, deps.store, leadership
+        self._seen_at: LRUCache[str, float] = LRUCache(deps.settings.cache_size)
+        # Of a read that agreed with the store; or a marker while one is being compared.
+        self._fingerprints: dict[str, object] = {}
+        self._missing_since: dict[str, float] = {}
+        self._offered: dict[str, Read[ObservedInstance]] = {}
+        self._next_batch: asyncio.Task[list[Event]] | None = None
+        self._one_batch, self._one_sweep = asyncio.Lock(), asyncio.Lock()
+        self._last_sweep: tuple[float, int, list[Event]] = (0, 0, [])
+        deps.store.changes.listen(self._on_change)
+        deps.observer.instances.on_read = self._offer
+
+    def seen_at(self, instance_id: str) -> float:
+        return max(self._leadership.swept_at, self._seen_at.get(instance_id, 0))
+
+    async def refresh(self, instance_id: str) -> tuple[ObservedInstance | None, list[Event]]:
+        """Read the instance now. On return the store has what EC2 showed."""
+        read = await self._deps.observer.instances.read(instance_id)
+        events = await asyncio.shield(self._offer({instance_id: read}))
+        return read.value, [each for each in events if each.instance_id == instance_id]
+
+    async def reconcile(self, instance_id: str | None) -> tuple[int, list[Event]]:
+        """For a caller, whose hanging up cancels nothing."""
+        if instance_id is None:
+            return await asyncio.shield(self._deps.tasks.spawn(self.sweep()))
+        shown, events = await self.refresh(instance_id)
+        if shown is None and not events:
+            raise error_of(unknown_problem(instance_id))
+        return 1, events
+
+    async def sweep(self) -> tuple[int, list[Event]]:
+        """How many instances were read, and the drift. Those who wait share the next sweep."""
+        asked_at = self._deps.clock.now()
+        async with self._one_sweep:
+            if self._last_sweep[0] <= asked_at:
+                began_at = self._deps.clock.now()
+                self._last_sweep = began_at, *await self._sweep()
+                self._leadership.swept_at = began_at
+            return self._last_sweep[1:]
+
+    async def _sweep(self) -> tuple[int, list[Event]]:
+        ec2, clock, tags = self._deps.ec2, self._deps.clock, self._deps.settings.instance_tags
+        tracked = await self._store.read(instances.tracked)
+        listed: set[str] = set()
+        events: list[Event] = []
+        if tags:
+            async for page, at in ec2.tagged_instances(tags):
+                listed.update(each.id for each in page)
+                events += await self._absorb(
+                    {each.id: Read(each, at, clock.now()) for each in page}
+                )
+        rest = [each for each in tracked if each not in listed]
+        for ids in chunks(rest, MOST_IDS):
+            at = clock.now()
+            found = await ec2.instances(ids, background=True)
+            reads = {each: Read(found.get(each), at, clock.now()) for each in ids}
+            events += await self._absorb(reads)
+            await self._forget_gone(reads)
+        return len(listed) + len(rest), events
+
+    def _offer(self, reads: Reads) -> asyncio.Task[list[Event]]:
+        self._offered |= reads
+        self._next_batch = self._next_batch or self._deps.tasks.spawn(self._absorb_offered())
+        return self._next_batch
+
+    async def _absorb_offered(self) -> list[Event]:
+        await asyncio.sleep(0)  # whoever asked for these reads gets to join this batch
+        async with self._one_batch:
+            reads, self._offered, self._next_batch = self._offered, {}, None
+            return await self._absorb(reads)
+
+    async def _absorb(self, reads: Reads) -> list[Event]:
+        prints: dict[str, object] = {}
+        for place, (id, read) in enumerate(reads.items(), 1):
+            if read.value:
+                self._missing_since.pop(id, None)
+            if (fingerprint := hash(repr(read.value))) != self._fingerprints.get(id):
+                prints[id] = fingerprint
+            if place % _PER_TRANSACTION == 0:
+                await asyncio.sleep(0)
+        differing: dict[str, set[str]] = {}
+        for ids in chunks(list(prints), _PER_TRANSACTION):
+            differing |= await self._compare({id: reads[id] for id in ids}, prints)
+        suspects = {volume_id for each in differing.values() for volume_id in each}
+        confirming = await self._deps.observer.volumes.read_all(suspects) if suspects else {}
+        events = []
+        for ids in chunks(list(differing), _PER_TRANSACTION):
+            events += await self._store_changes({id: reads[id] for id in ids}, confirming)
+        for id, read in reads.items():
+            if read.value:
+                self._seen_at[id] = max(read.at, self._seen_at.get(id, 0))
+        return events
+
+    async def _compare(self, reads: Reads, prints: Mapping[str, object]) -> dict[str, set[str]]:
+        """The instances that need a write, each with the volumes to confirm first."""
+        marker = object()
+        self._fingerprints |= dict.fromkeys(reads, marker)
+        agreeing: set[str] = set()
+        try:
+            differing, agreeing = await self._store.read(lambda tx: _compared(tx, reads))
+        finally:
+            for id in [each for each in reads if self._fingerprints.get(each) is marker]:
+                del self._fingerprints[id]
+                if id in agreeing:
+                    self._fingerprints[id] = prints[id]
+        return differing
+
+    async def _store_changes(
+        self, reads: Reads, confirming: Mapping[str, Read[ObservedVolume]]
+    ) -> list[Event]:
+        def write(tx: Transaction) -> list[Event]:
+            changed = []
+            for stored, records in attachments.with_instances(tx, reads).values():
+                records = [self._corrected(tx, each, confirming) for each in records]
+                instance, events = drift.absorb(stored, records, reads[stored.id], confirming)
+                changed += [instance] if instance != stored else []
+                tx.events += events
+            instances.save(tx, changed)
+            tx.announce(*(each.id for each in changed))
+            others = [volume_id for each in changed for volume_id in each.attached_by_others]
+            volumes.note(tx, others, attached_by_others=True)
+            return tx.events
+
+        return await self._store.write(write)
+
+    def _corrected(
+        self, tx: Transaction, record: Record, reads: Mapping[str, Read[ObservedVolume]]
+    ) -> Record:
+        read = reads.get(record.volume_id)
+        correction = read and drift.correct(record, read, tx.now, self._deps.rules)
+        if not correction:
+            return record
+        attachments.apply(tx, correction)
+        return correction.records[0]
+
+    async def _forget_gone(self, reads: Reads) -> None:
+        missing = [(id, read.at) for id, read in reads.items() if read.value is None]
+        settle_time = self._deps.rules.settle_time
+        gone = [
+            id for id, at in missing if self._missing_since.setdefault(id, at) + settle_time < at
+        ]
+        if gone:
+            for id in await self._store.write(lambda tx: _forget(tx, gone)):
+                self._missing_since.pop(id, None)
+
+    def _on_change(self, topics: Collection[str]) -> None:
+        if ANYTHING in topics:
+            self._fingerprints.clear()
+        for topic in topics:
+            self._fingerprints.pop(topic, None)
+
+
+def _compared(tx: Transaction, reads: Reads) -> tuple[dict[str, set[str]], set[str]]:
+    differing, agreeing = {}, set()
+    for stored, records in attachments.with_instances(tx, reads).values():
+        read = reads[stored.id]
+        suspects = drift.surprises(stored, records, read)
+        if suspects or drift.absorb(stored, records, read, {})[0] != stored:
+            differing[stored.id] = suspects
+        elif read.value and _is_conclusive(stored, records, read.at):
+            agreeing.add(stored.id)
+    return differing, agreeing
+
+
+def _is_conclusive(stored: Instance, records: list[Record], read_at: float) -> bool:
+    """The same read, made later, would come to the same."""
+    return read_at >= max([stored.observed_at, *(each.settled_at for each in records)])
+
+
+def _forget(tx: Transaction, instance_ids: list[str]) -> list[str]:
+    """Missing from a reply is not enough: DescribeVolumes must have shown every volume gone too."""
+    empty = [
+        stored.id
+        for stored, records in attachments.with_instances(tx, instance_ids).values()
+        if not stored.foreign(records)
+        and not any(each.occupies_slot or each.active for each in records)
+    ]
+    for each in empty:
+        attachments.forget_instance(tx, each)
+        tx.events.append(Event(Kind.INSTANCE_FORGOTTEN, "EC2 no longer shows it", instance_id=each))
+    return empty

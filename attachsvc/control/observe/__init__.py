@@ -1,0 +1,1 @@
+"""Reads of EC2, batched for everyone who waits for one."""

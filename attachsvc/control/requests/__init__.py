@@ -1,0 +1,1 @@
+"""Taking what callers ask for, and answering them."""

@@ -1,0 +1,187 @@
+"""Taking requests to attach and detach, and waiting for their answers."""
+
+import contextlib
+from dataclasses import replace
+from typing import Literal
+
+from attachsvc import wire
+from attachsvc.control import present
+from attachsvc.control.dependencies import Dependencies
+from attachsvc.control.mapping.cache import MappingCache
+from attachsvc.control.observe.read_timeout import READ_TIMEOUT
+from attachsvc.control.requests import groups
+from attachsvc.core.access import Caller, Role
+from attachsvc.core.attachment import requests
+from attachsvc.core.attachment.instance import Instance
+from attachsvc.core.attachment.record import AttachRequest, Claim, DetachRequest, Pair, Record
+from attachsvc.core.attachment.steps import Change, StoredState
+from attachsvc.core.errors import Code, Error, Problem
+from attachsvc.core.observation import ObservedVolume, Read
+from attachsvc.store import attachments, instances
+from attachsvc.store.changes import pair_topic
+from attachsvc.store.transaction import Transaction
+
+MOST_PER_INSTANCE = 128  # unfinished attachments
+_GENERATION_LETTERS = "abcdefghjkmnpqrstuvwxyz23456789"
+
+
+class Failed(Error):
+    """A request was accepted and then failed, which its history tells already."""
+
+    def __init__(self, problem: Problem) -> None:
+        extras = {name: getattr(problem, name) for name in ("holder", "aws_code", "aws_request_id")}
+        super().__init__(problem.code, problem.detail, **extras)
+
+
+class Attachments:
+    def __init__(self, deps: Dependencies, cache: MappingCache) -> None:
+        self._deps, self._store, self._clock, self._cache = deps, deps.store, deps.clock, cache
+
+    async def attach(
+        self,
+        caller: Caller,
+        pair: Pair,
+        body: wire.AttachRequest,
+        wait: float,
+        claim: Claim | None = None,
+    ) -> wire.Attachment:
+        deadline = self._clock.now() + wait
+        if body.restore:
+            require_admin(caller, "restore a revoked attachment")
+        device = None if body.device is None else self._deps.rules.names.check(body.device)
+        with self._store.changes.watch(pair_topic(pair)) as news:
+            instance, record = await self._stored(pair)
+            group = read = None
+            if caller.is_agent:
+                group, read = await groups.check(self._deps, instance, pair.volume_id)
+            request = replace(
+                self.new_request(caller, group, takeover=body.takeover),
+                device=device,
+                shared=body.shared,
+                restore=body.restore,
+            )
+            repeat = (wait > 0 or read) and requests.is_repeat(record, request, self._clock.now())
+            if repeat and await self._confirms(record, read, wait) and not news.fired.done():
+                return present.attachment(record)
+        record = await self._store.write(lambda tx: self.accept_attach(tx, pair, request, claim))
+        return await self.outcome(record, "attached", deadline)
+
+    async def detach(
+        self, caller: Caller, pair: Pair, request: DetachRequest, wait: float
+    ) -> wire.Attachment:
+        deadline = self._clock.now() + wait
+        if request.override:
+            require_admin(caller, "override a detach's guards")
+            if not request.reason:
+                raise Error(Code.INVALID_REQUEST, "force and ignore_mounted need a reason")
+        instance, record = await self._stored(pair)
+        await self.check_own(caller, instance, record)
+        looks_down = False
+        if pair.volume_id in instance.report.mounted and not request.override:
+            with contextlib.suppress(Error):  # then the report stands
+                shown = (await self._deps.observer.instances.read(pair.instance_id)).value
+                looks_down = shown is not None and shown.looks_down
+
+        def accept(tx: Transaction) -> Record:
+            stored = attachments.stored_state(tx, pair)
+            change = requests.accept_detach(stored, request, tx.now, looks_down=looks_down)
+            return self._record(tx, stored, change, limited=not stored.record.occupies_slot)
+
+        return await self.outcome(await self._store.write(accept), "detached", deadline)
+
+    async def get(self, pair: Pair, wait: float) -> wire.Attachment:
+        deadline, changes = self._clock.now() + wait, self._store.changes
+        with changes.watch(pair.instance_id) as watch:
+            instance, record = await self._stored(pair)
+            if instance.observed is None and not record.updated_at:
+                await self._cache.get(pair.instance_id)
+                instance, record = await self._stored(pair)
+            while (found := present.pair(instance, record)) and not found.finished:
+                if changes.closing or not await watch.wait(deadline - self._clock.now()):
+                    break
+                instance, record = await self._stored(pair)
+        if found is None:
+            detail = f"nothing is known of {pair.volume_id} on {pair.instance_id}"
+            raise Error(Code.ATTACHMENT_NOT_FOUND, detail)
+        self._cache.outdate(pair.instance_id)
+        return found
+
+    async def check_own(self, caller: Caller, instance: Instance, record: Record) -> None:
+        """An agent may act on what it attached, whatever has become of the tags since."""
+        if caller.is_agent and not record.agent_may_release:
+            await groups.check(self._deps, instance, record.volume_id)
+
+    def new_request(self, caller: Caller, group: str | None, *, takeover: bool) -> AttachRequest:
+        generation = "".join(self._deps.random.choices(_GENERATION_LETTERS, k=12))
+        return AttachRequest(caller.name, generation, takeover=takeover, group=group)
+
+    def accept_attach(
+        self, tx: Transaction, pair: Pair, request: AttachRequest, claim: Claim | None
+    ) -> Record:
+        stored = attachments.stored_state(tx, pair)
+        change = requests.accept_attach(stored.record, request, tx.now, claim)
+        return self._record(tx, stored, change, limited=True)
+
+    async def outcome(
+        self, record: Record, state: Literal["attached", "detached"], deadline: float
+    ) -> wire.Attachment:
+        """The answer to the request that `record` has just taken, or else how far it has got."""
+        request = record.attach if state == "attached" else record.detach
+        assert request is not None
+        changes, pair = self._store.changes, record.pair
+        with changes.watch(pair_topic(pair)) as watch:
+            waiting = self._clock.now() < deadline
+            while waiting:
+                with contextlib.suppress(Error):  # it is accepted, even if the database goes away
+                    record = await self._store.read(lambda tx: attachments.get(tx, pair))
+                waiting = record.is_working_on(request.number) and not changes.closing
+                waiting = waiting and await watch.wait(deadline - self._clock.now())
+        self._cache.outdate(pair.instance_id)
+        if record.is_working_on(request.number):
+            return present.attachment(record)
+        if (answer := record.answer_to(request.number)) is None:
+            detail = f"later requests for {pair.volume_id} have taken this one's place"
+            raise Failed(Problem(Code.SUPERSEDED, detail))
+        if answer.problem:
+            raise Failed(answer.problem)
+        return present.answered(record, answer, state)
+
+    async def _stored(self, pair: Pair) -> tuple[Instance, Record]:
+        return await self._store.read(
+            lambda tx: (instances.get(tx, pair.instance_id), attachments.get(tx, pair))
+        )
+
+    async def _confirms(
+        self, record: Record, read: Read[ObservedVolume] | None, wait: float
+    ) -> bool:
+        """A repeated PUT is answered from a read of EC2 alone, with no write and no event."""
+        try:
+            volumes = self._deps.observer.volumes
+            read = read or await volumes.read(record.volume_id, min(wait, READ_TIMEOUT))
+        except Error:
+            return False
+        return requests.confirms(record, read, self._deps.rules)
+
+    def _record(
+        self, tx: Transaction, stored: StoredState, change: Change, *, limited: bool
+    ) -> Record:
+        record = change.records[0]
+        if record == stored.record:
+            return record
+        if limited and not stored.record.active:
+            here = sum(each.active for each in stored.neighbours)
+            _limit("of this instance", here, MOST_PER_INSTANCE)
+            _limit("in all", attachments.count_active(tx), self._deps.settings.max_unfinished)
+        attachments.apply(tx, change)
+        return replace(record, updated_at=tx.now)
+
+
+def require_admin(caller: Caller, what: str) -> None:
+    if caller.role is not Role.ADMIN:
+        raise Error(Code.FORBIDDEN, f"only an admin may {what}")
+
+
+def _limit(where: str, count: int, most: int) -> None:
+    if count >= most:
+        detail = f"{most} attachments {where} are unfinished, which is the limit"
+        raise Error(Code.TOO_MANY_REQUESTS, detail, retry_after=5)

@@ -1,0 +1,238 @@
+"""From a record, what EC2 showed and the time, to one step.
+
+The planner has no memory but the record, so the pass after a crash is an ordinary pass. It asks
+for the reads that it lacks, and checks every guard anew on each pass that ends in a call.
+"""
+
+from dataclasses import dataclass, replace
+
+from attachsvc.core.attachment import attaching, detaching, placement
+from attachsvc.core.attachment.calls import end_call
+from attachsvc.core.attachment.drift import correct, detached_by_others
+from attachsvc.core.attachment.events import event_on
+from attachsvc.core.attachment.evidence import MAX_SKEW, own_attachment
+from attachsvc.core.attachment.record import Cause, DetachRequest, Phase, Record
+from attachsvc.core.attachment.steps import (
+    GUARD_AGE,
+    Change,
+    Done,
+    Look,
+    PlanInput,
+    Rules,
+    Send,
+    Step,
+    StoredState,
+    Wait,
+    change,
+    fail_attach,
+)
+from attachsvc.core.calls import Action, Outcome, Result
+from attachsvc.core.errors import Code, Problem
+from attachsvc.core.events import SERVICE, Kind
+from attachsvc.core.letters import letter_of
+from attachsvc.core.observation import ObservedAttachment
+
+_MOST_CHANGES = 50
+_CUT_SHORT = Result(Outcome.UNKNOWN, "the service stopped before it had the answer")
+
+
+@dataclass(frozen=True, slots=True)
+class PlanResult:
+    """Store `change`, which leaves `scene`, and then take `step`."""
+
+    change: Change | None
+    stored: StoredState
+    step: Look | Wait | Send | Done
+
+
+def advance(given: PlanInput, turn: Action | None, result: Result | None = None) -> PlanResult:
+    """Plan until a step needs the outside world. `result` is that of the record's open call.
+
+    A call is recorded only if it is this action's `turn` at EC2's rate limit. Otherwise the `Send`
+    says which turn to wait for.
+    """
+    before, total = given.record, Change(())
+    step = end_call(before, result, given.now) if result else plan(given)
+    for _ in range(_MOST_CHANGES):
+        if not isinstance(step, Change):
+            break
+        total, given = total + step, replace(given, stored=_applied(given.stored, step))
+        step = plan(given)
+    else:
+        raise RuntimeError(f"the plan for {before.pair} does not come to rest")
+    if isinstance(step, Send) and step.call.action is turn:
+        last = step.change
+    elif (reason := _waiting_for(given, step)) != given.record.waiting_for:
+        last = change(replace(given.record, waiting_for=reason))
+    else:
+        last = Change(())
+    total += last
+    return PlanResult(total if total.records else None, _applied(given.stored, last), step)
+
+
+def plan(given: PlanInput) -> Step:
+    record, read = given.record, given.seen.volume
+    if not record.active:
+        return Done()
+    if step := _by_the_clock(given):
+        return step
+    # A read can also grow old in hand, while the database is away or the process stands still.
+    too_old = given.now - max(given.rules.settle_time, GUARD_AGE)
+    if read is None or read.at < record.fresh_after or read.ended_at < too_old:
+        return _first_look(given)
+    match record.phase:
+        case Phase.APART | Phase.RESERVED:
+            return _plan_apart(given)
+        case Phase.ATTACHING:
+            return attaching.plan(given)
+        case Phase.ATTACHED:
+            return _plan_attached(given)
+        case Phase.DETACHING:
+            return detaching.plan(given)
+
+
+def next_timeout(record: Record, now: float, rules: Rules) -> float | None:
+    """In how many seconds the passing of time alone may change the plan."""
+    starts = [record.attach and record.attach.queued_at, record.detach and record.detach.at]
+    moments = [start + rules.queue_timeout for start in starts if start]
+    if record.timed_from and not record.uncertain:
+        moments.append(max(now, record.timed_from + _timeout(record, rules)))
+    return min((each - now + 0.001 for each in moments if each >= now), default=None)
+
+
+def _timeout(record: Record, rules: Rules) -> float:
+    return rules.detach_timeout if record.phase is Phase.DETACHING else rules.attach_timeout
+
+
+def _by_the_clock(given: PlanInput) -> Change | None:
+    """What must happen even while EC2 cannot be read."""
+    record, rules = given.record, given.rules
+    if record.call and record.call.result is None:
+        return end_call(record, _CUT_SHORT, given.now)
+    timeout = _timeout(record, rules)
+    if record.timed_from and not record.uncertain and given.now >= record.timed_from + timeout:
+        detail = f"unfinished after {timeout:g} s: {record.waiting_for}"
+        return change(replace(record, uncertain=True), event_on(record, Kind.UNCERTAIN, detail))
+    return _expire(given)
+
+
+def _expire(given: PlanInput) -> Change | None:
+    record, cutoff = given.record, given.now - given.rules.queue_timeout
+    detail = f"still unsent after {given.rules.queue_timeout:g} s: {record.waiting_for}"
+    detach = record.detach
+    if detach and detach.at <= cutoff and detach.lapses and record.phase is not Phase.DETACHING:
+        return detaching.refuse(given, Problem(Code.EXPIRED, f"the detach was {detail}"))
+    if record.attach and record.attach.queued_at <= cutoff and not _attach_was_sent(given):
+        return fail_attach(record, Problem(Code.EXPIRED, f"the attach was {detail}"))
+    return None
+
+
+def _attach_was_sent(given: PlanInput) -> bool:
+    record = given.record
+    assert record.attach is not None
+    if record.phase is Phase.RESERVED:
+        return bool(record.may_land(Action.ATTACH, given.now))
+    if record.detach:
+        return record.detach.cause is Cause.STUCK
+    in_progress = record.phase is Phase.ATTACHING or record.generation == record.attach.generation
+    return record.made_by_our_call and record.occupies_slot and not record.leaving and in_progress
+
+
+def _first_look(given: PlanInput) -> Step:
+    """Ask for the instance alongside the volume if it is going to be needed."""
+    record = given.record
+    placing = record.attach is not None and not record.holds_volume
+    unknown = record.call is None and record.unfinished and given.any_instance is None
+    return Look(volume=True, instances=(record.instance_id,) if placing or unknown else ())
+
+
+def _plan_apart(given: PlanInput) -> Step:
+    record, shown = given.record, given.shown
+    if shown and given.unsettled:
+        return Wait("EC2's reads have not caught up with the last change to this volume")
+    if shown:
+        return _take_note(given, shown)
+    if record.detach:
+        return detaching.finish(given)
+    if record.attach:
+        return placement.plan(given)
+    if record.may_land(Action.ATTACH, given.read.at - given.rules.settle_time):
+        return Wait("watching for a late attach", until=given.read.at + given.rules.settle_time)
+    detaches = tuple(each for each in record.unanswered if each.action is Action.DETACH)
+    return change(replace(record, unanswered=detaches))
+
+
+def _take_note(given: PlanInput, shown: ObservedAttachment) -> Change:
+    """The pair is attached, though not by a call that we are following: start to follow it."""
+    record, now = given.record, given.now
+    # It may have landed in time, and we be late in looking.
+    landed_by = min(given.read.at - given.rules.settle_time, shown.attach_time or now)
+    ours = shown.letter in record.may_land(Action.ATTACH, landed_by)
+    noted = _noted(given, shown, ours=ours)
+    if not ours:
+        return replace(change(noted), foreign=True) + detaching.refuse_if_replaced(given, noted)
+    noted = noted.accounted_for(Action.ATTACH, shown.device or "")
+    wanted = record.attach and letter_of(record.attach.device or noted.device or "") == shown.letter
+    if wanted or record.detach:
+        return change(noted)
+    undo = DetachRequest(SERVICE, Cause.STRAY, at=now)
+    detail = "an attach that had been withdrawn has landed, and is being undone"
+    return change(replace(noted, detach=undo), event_on(noted, Kind.DETACH_REQUESTED, detail))
+
+
+def _noted(given: PlanInput, shown: ObservedAttachment, *, ours: bool) -> Record:
+    record = given.record
+    present_at = min(given.read.ended_at, (shown.attach_time or given.now) + MAX_SKEW)
+    noted = replace(
+        record.entering(Phase.ATTACHED),
+        device=shown.device,
+        card=shown.card,
+        generation=record.attach.generation if record.attach else None,
+        made_by_our_call=ours,
+        managed=ours,
+        in_unique_indexes=False,
+        shared=False,
+        attach_time=shown.attach_time,
+        present_at=present_at,
+    )
+    if shown.leaving:
+        return detached_by_others(noted, given.now)
+    if shown.state != "attached":
+        return replace(noted, phase=Phase.ATTACHING, landed=True, timed_from=given.now)
+    return noted
+
+
+def _plan_attached(given: PlanInput) -> Step:
+    record = given.record
+    if correction := correct(record, given.read, given.now, given.rules):
+        return correction
+    own = own_attachment(record, given.read, given.rules)
+    if own and record.detach:
+        return detaching.send(given, own)
+    if own is None or own.state != "attached":
+        return Wait("EC2's reads have not caught up with the recent attach")
+    return attaching.finish(given)
+
+
+def _applied(stored: StoredState, made: Change) -> StoredState:
+    if not made.records and made.letters is None:
+        return stored
+    records = {each.instance_id: each for each in (stored.record, *stored.siblings, *made.records)}
+    record = records.pop(stored.record.instance_id)
+    instance = replace(stored.instance, letters=made.letters) if made.letters else stored.instance
+    return replace(stored, record=record, siblings=tuple(records.values()), instance=instance)
+
+
+def _waiting_for(given: PlanInput, step: Look | Wait | Send | Done) -> str | None:
+    record = given.record
+    if not record.unfinished:
+        return None
+    if given.seen.trouble:
+        return given.seen.trouble
+    if isinstance(step, Wait):
+        return step.reason
+    if isinstance(step, Send):
+        return f"its turn at EC2's rate limit for {step.call.action}"
+    if record.call and record.call.result and record.call.ended_at == given.now:
+        return attaching.progress(record)
+    return record.waiting_for or "reading the volume from EC2"

@@ -1,0 +1,173 @@
+"""What the planner is given, and the steps that it can answer with."""
+
+from dataclasses import dataclass, field, replace
+
+from attachsvc.core.attachment.events import event_on, failure_on
+from attachsvc.core.attachment.instance import Instance
+from attachsvc.core.attachment.record import AttachmentCall, Phase, Record
+from attachsvc.core.errors import Problem
+from attachsvc.core.events import Event, Kind
+from attachsvc.core.letters import DeviceNames, LetterHistory
+from attachsvc.core.observation import (
+    Observation,
+    ObservedAttachment,
+    ObservedInstance,
+    ObservedVolume,
+    Read,
+    attachment_in,
+)
+
+# A call is sent only on reads that ended at most this many seconds before.
+GUARD_AGE = 3.0
+
+
+@dataclass(frozen=True, slots=True)
+class Rules:
+    settle_time: float
+    attach_timeout: float
+    detach_timeout: float
+    queue_timeout: float
+    stuck_letters: int = 3
+    watch_time: float = 15 * 60  # how long a call that got no answer is expected to be able to land
+    names: DeviceNames = field(default_factory=DeviceNames)
+
+
+@dataclass(frozen=True, slots=True)
+class StoredState:
+    """One record, and all else in the store that bears on it."""
+
+    record: Record
+    instance: Instance
+    neighbours: tuple[Record, ...] = ()  # other volumes on this instance
+    siblings: tuple[Record, ...] = ()  # this volume on other instances
+    paused: bool = False
+
+    @property
+    def mounted(self) -> bool:
+        return self.record.volume_id in self.instance.report.mounted
+
+    def sibling(self, instance_id: str | None) -> Record | None:
+        return next((each for each in self.siblings if each.instance_id == instance_id), None)
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """Store this, then plan again. It may hold the record itself and its siblings."""
+
+    records: tuple[Record, ...]
+    events: tuple[Event, ...] = ()
+    letters: LetterHistory | None = None
+    foreign: bool = False  # the volume was seen attached by others
+
+    def __add__(self, later: "Change") -> "Change":
+        by_pair = {each.pair: each for each in (*self.records, *later.records)}
+        return Change(
+            tuple(by_pair.values()),
+            self.events + later.events,
+            later.letters or self.letters,
+            self.foreign or later.foreign,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Look:
+    """Read these now, then plan again."""
+
+    volume: bool = False
+    instances: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Wait:
+    """Read the volume and these instances again in a while, and not before `until`."""
+
+    reason: str
+    instances: tuple[str, ...] = ()
+    until: float = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Send:
+    """Store the change, which records the call, and then make it."""
+
+    call: AttachmentCall
+    change: Change
+
+
+@dataclass(frozen=True, slots=True)
+class Done:
+    pass
+
+
+Step = Change | Look | Wait | Send | Done
+
+
+@dataclass(frozen=True, slots=True)
+class PlanInput:
+    stored: StoredState
+    seen: Observation
+    now: float
+    rules: Rules
+
+    @property
+    def record(self) -> Record:
+        return self.stored.record
+
+    @property
+    def read(self) -> Read[ObservedVolume]:
+        """The read of the volume. The planner looks no further until it has one."""
+        assert self.seen.volume is not None
+        return self.seen.volume
+
+    @property
+    def shown(self) -> ObservedAttachment | None:
+        """The volume's attachment to this instance, be it the record's or an earlier or later."""
+        return attachment_in(self.read, self.record.instance_id)
+
+    @property
+    def unsettled(self) -> bool:
+        """The read may predate a change to this volume that we saw finish."""
+        return any(self.read.at < each.settled_at for each in (self.record, *self.stored.siblings))
+
+    @property
+    def any_instance(self) -> ObservedInstance | None:
+        """The instance in a read of any age, for what never changes about it."""
+        read = self.seen.instances.get(self.record.instance_id)
+        return (read and read.value) or self.stored.instance.observed
+
+    def instance(self, instance_id: str, age: float = GUARD_AGE) -> Read[ObservedInstance] | None:
+        """A recent read of the instance that was made for this request, if there is one."""
+        read = self.seen.instances.get(instance_id)
+        if read and read.at >= self.record.fresh_after and self.now - read.ended_at <= age:
+            return read
+        return None
+
+    def hold(self) -> Wait | Look | None:
+        """What, if anything, stands between a call that is due and its sending."""
+        if self.stored.paused:
+            return Wait("the service is paused; `attachsvc resume` lets it call EC2")
+        if self.now < self.record.retry_at:
+            reason = self.record.waiting_for or "EC2 did not take the call; trying again"
+            return Wait(reason, until=self.record.retry_at)
+        return Look(volume=True) if self.now - self.read.ended_at > GUARD_AGE else None
+
+
+def change(record: Record, *events: Event) -> Change:
+    return Change((record,), events)
+
+
+def fail_attach(record: Record, problem: Problem) -> Change:
+    assert record.attach is not None
+    event = failure_on(record, problem, record.attach.actor)
+    failed = replace(record.answering(record.attach.number, problem), attach=None, error=problem)
+    if record.phase is Phase.RESERVED:
+        failed = failed.entering(Phase.APART)
+    return change(failed if failed.occupies_slot else replace(failed, device=None), event)
+
+
+def quarantine(given: PlanInput, reason: str) -> Change:
+    letter = given.record.letter
+    if letter is None:
+        return Change(())
+    letters = given.stored.instance.letters.quarantined(letter, reason, given.now)
+    return Change((), (event_on(given.record, Kind.QUARANTINED, reason),), letters)

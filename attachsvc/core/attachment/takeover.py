@@ -1,0 +1,124 @@
+"""What an attach does about other instances that hold its volume."""
+
+from dataclasses import dataclass, replace
+
+from attachsvc.core.attachment.drift import correct
+from attachsvc.core.attachment.events import event_on
+from attachsvc.core.attachment.evidence import own_attachment
+from attachsvc.core.attachment.record import AttachRequest, Cause, DetachRequest, Record
+from attachsvc.core.attachment.requests import root_problem
+from attachsvc.core.attachment.steps import Change, Look, PlanInput, Step, Wait, change, fail_attach
+from attachsvc.core.calls import Action
+from attachsvc.core.errors import Code, Problem
+from attachsvc.core.events import Kind
+from attachsvc.core.observation import (
+    GROUP_TAG,
+    ObservedAttachment,
+    ObservedInstance,
+    ObservedVolume,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Eviction:
+    """A takeover from this holder is in order, once there is room for the volume here."""
+
+    holder: str
+
+
+def check(
+    given: PlanInput, request: AttachRequest, volume: ObservedVolume
+) -> Step | Eviction | None:
+    """None if no other instance is in the way."""
+    for sibling in given.stored.siblings:
+        if correction := correct(sibling, given.read, given.now, given.rules):
+            return correction
+    sharing = request.shared and volume.multi_attach
+    friends = {
+        each.instance_id
+        for each in given.stored.siblings
+        if sharing and each.shared and each.holds_volume
+    }
+    judgements = [
+        _judge(given, request, each)
+        for each in volume.attachments
+        if each.instance_id not in friends
+    ]
+    judgements += [
+        Wait(f"EC2 does not show yet what became of the volume on {each.instance_id}")
+        for each in given.stored.siblings
+        if each.holds_volume
+        and each.instance_id not in friends
+        and volume.attachment_to(each.instance_id) is None
+    ]
+    # Nobody is evicted while another holder may yet refuse the request.
+    order = (Change, Look, Wait, Eviction)
+    return min(judgements, key=lambda judgement: order.index(type(judgement)), default=None)
+
+
+def evict(given: PlanInput, request: AttachRequest, eviction: Eviction) -> Change:
+    """Ask for the detach on the holder's own record, whose plan proves that it is down."""
+    record = given.record
+    holder = given.stored.sibling(eviction.holder) or Record(eviction.holder, record.volume_id)
+    detach = DetachRequest(request.actor, Cause.TAKEOVER, taker=record.instance_id, at=given.now)
+    detail = f"{record.instance_id} is taking it over"
+    holder = replace(holder, detach=detach, fresh_after=given.now, waiting_for=detail)
+    return change(holder, event_on(holder, Kind.DETACH_REQUESTED, detail, request.actor))
+
+
+def in_use(volume_id: str, holder: str, why: str = "detach it there first") -> Problem:
+    return Problem(Code.VOLUME_IN_USE, f"{volume_id} is attached to {holder}; {why}", holder=holder)
+
+
+def _judge(
+    given: PlanInput, request: AttachRequest, shown: ObservedAttachment
+) -> Change | Look | Wait | Eviction:
+    holder, sibling = shown.instance_id, given.stored.sibling(shown.instance_id)
+    if holder is None:
+        detail = f"{shown.volume_id} is attached to a resource that AWS manages"
+        return fail_attach(given.record, Problem(Code.VOLUME_IN_USE, detail))
+    if shown.leaving or (sibling and _is_letting_go(given, sibling, shown)):
+        why = f": {sibling.waiting_for}" if sibling and sibling.waiting_for else ""
+        return Wait(f"the volume is being detached from {holder}{why}")
+    known = sibling and sibling.holds_volume and own_attachment(sibling, given.read, given.rules)
+    if given.unsettled and not known:
+        return Wait("EC2's reads have not caught up with the last change to this volume")
+    read = given.instance(holder)
+    if read is None:
+        return Look(instances=(holder,))
+    if read.value is None:
+        return fail_attach(given.record, in_use(shown.volume_id, holder))
+    judgement = _by_its_state(given, request, shown, read.value)
+    return fail_attach(given.record, judgement) if isinstance(judgement, Problem) else judgement
+
+
+def _is_letting_go(given: PlanInput, sibling: Record, shown: ObservedAttachment) -> bool:
+    stray = not (sibling.occupies_slot or sibling.attach) and shown.letter in sibling.may_land(
+        Action.ATTACH, given.now
+    )
+    return sibling.leaving or stray
+
+
+def _by_its_state(
+    given: PlanInput, request: AttachRequest, shown: ObservedAttachment, holder: ObservedInstance
+) -> Problem | Wait | Eviction:
+    takeover = request.takeover and not holder.is_root(shown)
+    if holder.ending and not (takeover and holder.looks_down):
+        return Wait(f"its holder {holder.id} is {holder.state}", instances=(holder.id,))
+    if not request.takeover:
+        return in_use(shown.volume_id, holder.id)
+    if request.group is not None and holder.tags.get(GROUP_TAG) != request.group:
+        detail = f"the holder of {shown.volume_id} is not in this instance's {GROUP_TAG}"
+        return Problem(Code.FORBIDDEN, detail)
+    if not takeover:
+        return root_problem(Record(holder.id, shown.volume_id))
+    if holder.looks_down:
+        return Eviction(holder.id)
+    if holder.state == "stopping" and not holder.hibernated:
+        return Wait(f"its holder {holder.id} is stopping", instances=(holder.id,))
+    return in_use(shown.volume_id, holder.id, not_down(holder))
+
+
+def not_down(holder: ObservedInstance | None) -> str:
+    condition = holder.condition if holder else "not shown by EC2"
+    return f"that is {condition}, and a takeover needs it stopped or terminated"

@@ -1,0 +1,73 @@
+"""The bodies of the HTTP API, shared by the service and the client.
+
+Requests refuse unknown fields. Replies ignore them, and their states, kinds and codes are plain
+strings, so that an older client keeps working against a newer service.
+"""
+
+from attachsvc.wire.access import Login, LoginRequest
+from attachsvc.wire.agents import FormatGrant, FormatRequest, Report, ReportReply, ReportRequest
+from attachsvc.wire.attachments import Attachment, AttachRequest, ClaimRequest, Mapping
+from attachsvc.wire.common import (
+    CLAIM_NAME,
+    DEFAULT_WAIT,
+    MAX_BODY_BYTES,
+    MAX_PAGE,
+    MAX_WAIT,
+    PRINTABLE,
+    STATES,
+    InstanceId,
+    Page,
+    Problem,
+    Reason,
+    VolumeId,
+    status_of,
+)
+from attachsvc.wire.events import Event
+from attachsvc.wire.fleet import (
+    Drift,
+    Pause,
+    PauseRequest,
+    Probe,
+    QuarantinedLetter,
+    Reconciliation,
+    Status,
+)
+from attachsvc.wire.volumes import ExplainedAttachment, Explanation, Volume
+
+__all__ = [
+    "CLAIM_NAME",
+    "DEFAULT_WAIT",
+    "MAX_BODY_BYTES",
+    "MAX_PAGE",
+    "MAX_WAIT",
+    "PRINTABLE",
+    "STATES",
+    "AttachRequest",
+    "Attachment",
+    "ClaimRequest",
+    "Drift",
+    "Event",
+    "ExplainedAttachment",
+    "Explanation",
+    "FormatGrant",
+    "FormatRequest",
+    "InstanceId",
+    "Login",
+    "LoginRequest",
+    "Mapping",
+    "Page",
+    "Pause",
+    "PauseRequest",
+    "Probe",
+    "Problem",
+    "QuarantinedLetter",
+    "Reason",
+    "Reconciliation",
+    "Report",
+    "ReportReply",
+    "ReportRequest",
+    "Status",
+    "Volume",
+    "VolumeId",
+    "status_of",
+]

@@ -1,0 +1,78 @@
+"""Attaching, claiming, and an instance's mapping."""
+
+from datetime import datetime
+
+from pydantic import Field, StrictBool
+
+from attachsvc.wire.common import (
+    EXAMPLE_INSTANCE,
+    EXAMPLE_VOLUME,
+    Problem,
+    Reply,
+    Request,
+    TagKey,
+    TagValue,
+    VolumeId,
+)
+
+
+class AttachRequest(Request):
+    device: str | None = Field(
+        None, max_length=32, examples=["/dev/sdf"], description="Default: the service chooses."
+    )
+    takeover: StrictBool = Field(False, description="Take it from a holder that is down.")
+    shared: StrictBool = Field(False, description="Allow other holders of a Multi-Attach volume.")
+    restore: StrictBool = Field(False, description="Lift a revocation. For admins.")
+
+
+class ClaimRequest(Request):
+    tags: dict[TagKey, TagValue] = Field(
+        min_length=1, max_length=50, examples=[{"role": "pg-primary"}], description="Literal."
+    )
+    takeover: StrictBool = Field(False, description="Take one from a holder that is down.")
+    unique: StrictBool = Field(False, description="Refuse if several volumes have these tags.")
+    prefer: VolumeId | None = Field(
+        None, description="The volume that this claim had. It is chosen if it can be had."
+    )
+
+
+class Attachment(Reply):
+    instance_id: str = Field(examples=[EXAMPLE_INSTANCE])
+    volume_id: str = Field(examples=[EXAMPLE_VOLUME])
+    letter: str | None = Field(examples=["ba"])
+    device: str | None = Field(examples=["/dev/xvdba"], description="In EC2's own spelling.")
+    by_id_path: str | None = Field(description="Null off Nitro.")
+    desired: str = Field(examples=["attached"], description="attached or detached.")
+    state: str = Field(
+        examples=["attached"],
+        description="attaching, attached, detaching, uncertain, detached or failed.",
+    )
+    waiting_for: str | None = Field(description="Why it is unfinished. Null once it is finished.")
+    error: Problem | None = Field(description="Why the last request failed.")
+    managed: bool = Field(description="False for what others attached.")
+    generation: str | None = Field(examples=["k3v9x2m7q1zc"], description="New with each attach.")
+    shared: bool = Field(False, description="Other instances may hold it too.")
+    encrypted: bool | None = None
+    claim: str | None = None
+    revoked: bool = False
+    updated_at: datetime
+
+    @property
+    def finished(self) -> bool:
+        return self.waiting_for is None
+
+
+class Mapping(Reply):
+    instance_id: str = Field(examples=[EXAMPLE_INSTANCE])
+    instance_state: str = Field(examples=["running"])
+    instance_type: str = Field(examples=["m5.large"])
+    zone: str = Field(examples=["us-east-1a"])
+    root_device: str | None = Field(examples=["/dev/xvda"])
+    root_letter: str | None = Field(
+        examples=["a"], description="The root's entry has it, however its device is spelled."
+    )
+    tags: dict[str, str]
+    free_slots: int | None = Field(description="How many more volumes fit, if that is known.")
+    devices: list[Attachment]
+    observed_at: datetime
+    stale: bool = Field(description="Three reconciliations were missed, or the database is away.")

@@ -1,0 +1,55 @@
+"""The fleet as a whole: its status, drift, quarantine and the pause."""
+
+from datetime import datetime
+
+from pydantic import Field
+
+from attachsvc.wire.attachments import Attachment
+from attachsvc.wire.common import Reason, Reply, Request
+
+
+class PauseRequest(Request):
+    reason: Reason = Field("", examples=["observing only"])
+
+
+class Drift(Reply):
+    instance_id: str
+    volume_id: str
+    device: str | None
+    detail: str
+
+
+class Reconciliation(Reply):
+    instances: int = Field(description="How many were read.")
+    drift: list[Drift]
+
+
+class QuarantinedLetter(Reply):
+    instance_id: str
+    letter: str
+    reason: str
+    at: datetime
+
+
+class Pause(Reply):
+    paused: bool
+    actor: str | None = None
+    reason: str | None = None
+    at: datetime | None = None
+
+
+class Probe(Reply):
+    ok: bool = True
+
+
+class Status(Reply):
+    version: str
+    region: str
+    pause: Pause
+    instances: int
+    attachments: dict[str, int] = Field(description="How many the service has in each state.")
+    unfinished: list[Attachment] = Field(description="Uncertain first, then oldest; 100 at most.")
+    quarantined_letters: int
+    silent_agents: int = Field(description="Running instances with mounts and no recent report.")
+    swept_at: datetime | None = Field(description="When the last complete sweep began.")
+    ec2_problem: str | None = Field(description="Why the latest read of EC2 failed, if it did.")
