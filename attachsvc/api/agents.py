@@ -2,8 +2,8 @@
 
 from attachsvc import wire
 from attachsvc.api import shapes
-from attachsvc.api.call import Call
 from attachsvc.api.guard import as_guess
+from attachsvc.api.request import ApiRequest
 from attachsvc.api.shapes import refusals
 from attachsvc.core.attachment.record import Pair
 from attachsvc.core.errors import Code
@@ -15,29 +15,31 @@ _REPORT = "/v1/instances/{instance_id}/report"
 
 
 @router.post("/v1/login")
-async def login(call: Call, body: wire.LoginRequest) -> wire.Login:
+async def login(request: ApiRequest, body: wire.LoginRequest) -> wire.Login:
     """Trade a signed STS GetCallerIdentity for an agent token of one hour."""
-    authentication = call.service.authentication
+    authentication = request.service.authentication
 
     # Only STS can name the instance, so a login beyond its limit counts against the address.
     async def check() -> wire.Login:
-        call.instance_id = await authentication.identify(body)
-        call.limits.logins.take(call.instance_id)
-        return await authentication.log_in(call.instance_id)
+        request.instance_id = await authentication.identify(body)
+        request.limits.logins.take(request.instance_id)
+        return await authentication.log_in(request.instance_id)
 
-    return await as_guess(call, check)
+    return await as_guess(request, check)
 
 
 @router.put(_REPORT, responses=refusals(Code.REVISION_MISMATCH))
-async def report(call: Call, instance_id: InstanceId, body: wire.ReportRequest) -> wire.ReportReply:
+async def report(
+    request: ApiRequest, instance_id: InstanceId, body: wire.ReportRequest
+) -> wire.ReportReply:
     """Say what is mounted. It stands until the next report, and bars detaches."""
-    return await call.service.mounts.report(call.who, instance_id, body)
+    return await request.service.mounts.report(request.who, instance_id, body)
 
 
 @router.get(_REPORT)
-async def get_report(call: Call, instance_id: InstanceId) -> wire.Report:
+async def get_report(request: ApiRequest, instance_id: InstanceId) -> wire.Report:
     """The report that stands. Before the first it is empty, with revision 0."""
-    return await call.service.mounts.last_report(instance_id)
+    return await request.service.mounts.last_report(instance_id)
 
 
 @router.put(
@@ -45,7 +47,9 @@ async def get_report(call: Call, instance_id: InstanceId) -> wire.Report:
     responses=refusals(Code.VOLUME_NOT_FOUND, Code.FORMAT_REFUSED),
 )
 async def grant_format(
-    call: Call, instance_id: InstanceId, volume_id: VolumeId, body: wire.FormatRequest
+    request: ApiRequest, instance_id: InstanceId, volume_id: VolumeId, body: wire.FormatRequest
 ) -> wire.FormatGrant:
     """Grant a volume its one format. It can be repeated only with the same UUID."""
-    return await call.service.mounts.grant_format(call.who, Pair(instance_id, volume_id), body)
+    return await request.service.mounts.grant_format(
+        request.who, Pair(instance_id, volume_id), body
+    )

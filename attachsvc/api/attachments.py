@@ -6,7 +6,7 @@ from fastapi import Query, Response
 
 from attachsvc import wire
 from attachsvc.api import shapes
-from attachsvc.api.call import Call
+from attachsvc.api.request import ApiRequest
 from attachsvc.api.shapes import ACCEPTED, ClaimName, Wait, done_or_going, refusals
 from attachsvc.core.attachment.record import DetachRequest, Pair
 from attachsvc.core.errors import Code
@@ -36,7 +36,7 @@ _READING = refusals(Code.ATTACHMENT_NOT_FOUND, Code.INSTANCE_NOT_FOUND)
 
 @router.put(_PAIR, response_model=wire.Attachment, responses=ACCEPTED | refusals(*_ATTACHING))
 async def attach(
-    call: Call,
+    request: ApiRequest,
     instance_id: InstanceId,
     volume_id: VolumeId,
     body: wire.AttachRequest | None = None,
@@ -45,13 +45,13 @@ async def attach(
     """200 only once EC2 has shown it attached, in a read made for this request."""
     pair, body = Pair(instance_id, volume_id), body or wire.AttachRequest()
     return done_or_going(
-        await call.service.attachments.attach(call.who, pair, body, call.hold(wait))
+        await request.service.attachments.attach(request.who, pair, body, request.hold(wait))
     )
 
 
 @router.delete(_PAIR, response_model=wire.Attachment, responses=ACCEPTED | refusals(*_DETACHING))
 async def detach(
-    call: Call,
+    request: ApiRequest,
     instance_id: InstanceId,
     volume_id: VolumeId,
     generation: Annotated[
@@ -66,23 +66,23 @@ async def detach(
     wait: Wait = DEFAULT_WAIT,
 ) -> Response:
     """200 only once EC2 has shown the two apart, which they may be already."""
-    request = DetachRequest(
-        call.who.name,
+    asked = DetachRequest(
+        request.who.name,
         reason=reason or None,
         generation=generation,
         override=ignore_mounted or force,
         force=force,
     )
-    pair, attachments = Pair(instance_id, volume_id), call.service.attachments
-    return done_or_going(await attachments.detach(call.who, pair, request, call.hold(wait)))
+    pair, attachments = Pair(instance_id, volume_id), request.service.attachments
+    return done_or_going(await attachments.detach(request.who, pair, asked, request.hold(wait)))
 
 
 @router.get(_PAIR, responses=_READING)
 async def get_attachment(
-    call: Call, instance_id: InstanceId, volume_id: VolumeId, wait: Wait = 0
+    request: ApiRequest, instance_id: InstanceId, volume_id: VolumeId, wait: Wait = 0
 ) -> wire.Attachment:
     """The attachment in any state. `wait` holds on while it is unfinished."""
-    return await call.service.attachments.get(Pair(instance_id, volume_id), call.hold(wait))
+    return await request.service.attachments.get(Pair(instance_id, volume_id), request.hold(wait))
 
 
 @router.put(
@@ -91,15 +91,17 @@ async def get_attachment(
     responses=ACCEPTED | refusals(Code.NO_VOLUME_FREE, Code.CLAIM_MISMATCH, *_ATTACHING),
 )
 async def claim(
-    call: Call,
+    request: ApiRequest,
     instance_id: InstanceId,
     name: ClaimName,
     body: wire.ClaimRequest,
     wait: Wait = DEFAULT_WAIT,
 ) -> Response:
     """Attach one free volume that has these tags. Repeating it gives the same volume."""
-    claims = call.service.claims
-    return done_or_going(await claims.claim(call.who, instance_id, name, body, call.hold(wait)))
+    claims = request.service.claims
+    return done_or_going(
+        await claims.claim(request.who, instance_id, name, body, request.hold(wait))
+    )
 
 
 @router.delete(
@@ -108,16 +110,16 @@ async def claim(
     responses=ACCEPTED | refusals(Code.ATTACHMENT_NOT_FOUND, *_DETACHING),
 )
 async def release_claim(
-    call: Call, instance_id: InstanceId, name: ClaimName, wait: Wait = DEFAULT_WAIT
+    request: ApiRequest, instance_id: InstanceId, name: ClaimName, wait: Wait = DEFAULT_WAIT
 ) -> Response:
     """End the claim by detaching its volume."""
-    claims = call.service.claims
-    return done_or_going(await claims.release(call.who, instance_id, name, call.hold(wait)))
+    claims = request.service.claims
+    return done_or_going(await claims.release(request.who, instance_id, name, request.hold(wait)))
 
 
 @router.get(_CLAIM, responses=_READING)
 async def get_claim(
-    call: Call, instance_id: InstanceId, name: ClaimName, wait: Wait = 0
+    request: ApiRequest, instance_id: InstanceId, name: ClaimName, wait: Wait = 0
 ) -> wire.Attachment:
     """The claim's attachment, or the last one that it had."""
-    return await call.service.claims.get(instance_id, name, call.hold(wait))
+    return await request.service.claims.get(instance_id, name, request.hold(wait))

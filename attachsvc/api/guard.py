@@ -8,8 +8,8 @@ from fastapi import Request, Response
 from fastapi.routing import APIRoute
 
 from attachsvc.api import problems
-from attachsvc.api.call import Call
 from attachsvc.api.limits import key_of
+from attachsvc.api.request import ApiRequest
 from attachsvc.api.rules import RULES, Rule, authorize
 from attachsvc.control.requests.attachments import Failed
 from attachsvc.core.access import ANYONE, Caller
@@ -37,121 +37,121 @@ class GuardedRoute(APIRoute):
         if (method, self.path) not in RULES:
             raise LookupError(f"{method} {self.path} has no rule in api/rules.py")
         rule, handle = RULES[method, self.path], super().get_route_handler()
-        if self.endpoint.__annotations__ == {"call": Call, "return": Response}:
+        if self.endpoint.__annotations__ == {"request": ApiRequest, "return": Response}:
             handle = self.endpoint  # FastAPI has nothing to parse or render, and would only be slow
 
-        async def guarded(request: Request) -> Response:
-            call, state = Call(request.scope, request.receive), request.app.state
-            call.service, call.limits = state.service, state.limits
+        async def guarded(plain: Request) -> Response:
+            request, state = ApiRequest(plain.scope, plain.receive), plain.app.state
+            request.service, request.limits = state.service, state.limits
             try:
                 if method != "GET":
-                    await call.limits.take_turn()
-                await _admit(call, rule)
+                    await request.limits.take_turn()
+                await _admit(request, rule)
                 if method != "GET":
-                    await self._check_input(call)
-                response = await handle(call)
+                    await self._check_input(request)
+                response = await handle(request)
             except Exception as failure:
-                response = await _refuse(call, problems.as_error(failure), self.name)
+                response = await _refuse(request, problems.as_error(failure), self.name)
             finally:
-                if call.waiting:
-                    call.limits.stop_waiting(call.who)
-            if call.caller and call.caller.instance_id:
-                _hide_others(response, call.caller.instance_id.encode())
+                if request.waiting:
+                    request.limits.stop_waiting(request.who)
+            if request.caller and request.caller.instance_id:
+                _hide_others(response, request.caller.instance_id.encode())
             return response
 
         return guarded
 
-    async def _check_input(self, call: Call) -> None:
+    async def _check_input(self, request: ApiRequest) -> None:
         """An option that is misspelled or misplaced must not be ignored: it may be a guard."""
         known = {each.alias for each in self.dependant.query_params}
-        for name in call.query_params:
+        for name in request.query_params:
             if name not in known:
                 detail = f"{quoted(name)} is not a parameter of this route"
                 raise Error(Code.INVALID_REQUEST, detail)
-            if len(call.query_params.getlist(name)) > 1:
+            if len(request.query_params.getlist(name)) > 1:
                 raise Error(Code.INVALID_REQUEST, f"{name} is given more than once")
-        if not await call.body():
+        if not await request.body():
             return
         if self.body_field is None:
             raise Error(Code.INVALID_REQUEST, "this route takes no body; options go in the query")
-        if "json" not in call.headers.get("content-type", "").lower():
+        if "json" not in request.headers.get("content-type", "").lower():
             raise Error(Code.INVALID_REQUEST, "a body needs Content-Type: application/json")
 
 
-async def _admit(call: Call, rule: Rule) -> None:
-    call.instance_id = _id_in_path(call, "instance_id", parse_instance_id)
-    open_to_all = call.service.deps.settings.auth == "off"
-    if open_to_all and (rule.roles or call.method != "GET"):
-        _check_not_a_web_page(call)
+async def _admit(request: ApiRequest, rule: Rule) -> None:
+    request.instance_id = _id_in_path(request, "instance_id", parse_instance_id)
+    open_to_all = request.service.deps.settings.auth == "off"
+    if open_to_all and (rule.roles or request.method != "GET"):
+        _check_not_a_web_page(request)
     if rule.roles is None:
         return
-    call.caller = caller = ANYONE if open_to_all else await _authenticate(call)
-    call.limits.admit(caller)
-    authorize(caller, rule.roles, call.instance_id)
+    request.caller = caller = ANYONE if open_to_all else await _authenticate(request)
+    request.limits.admit(caller)
+    authorize(caller, rule.roles, request.instance_id)
     if rule.calls_ec2:
-        call.limits.admit_to_ec2(caller)
+        request.limits.admit_to_ec2(caller)
 
 
-async def _authenticate(call: Call) -> Caller:
-    scheme, _, token = call.headers.get("authorization", "").partition(" ")
+async def _authenticate(request: ApiRequest) -> Caller:
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not (token := token.strip()):
         detail = "send Authorization: Bearer TOKEN; `attachsvc token create` makes one"
         raise Error(Code.UNAUTHENTICATED, detail)
-    authentication = call.service.authentication
+    authentication = request.service.authentication
     return authentication.recall(token) or await as_guess(
-        call, lambda: authentication.look_up(token)
+        request, lambda: authentication.look_up(token)
     )
 
 
-async def as_guess(call: Call, check: Callable[[], Awaitable[T]]) -> T:
+async def as_guess(request: ApiRequest, check: Callable[[], Awaitable[T]]) -> T:
     """Check a credential, within the limit on refused ones from the caller's address."""
-    call.limits.guesses.check(call.address)
+    request.limits.guesses.check(request.address)
     try:
         return await check()
     except Error as error:
         if error.code in (Code.UNAUTHENTICATED, Code.TOO_MANY_REQUESTS):
-            call.limits.guesses.charge(call.address)
+            request.limits.guesses.charge(request.address)
         raise
 
 
-def _check_not_a_web_page(call: Call) -> None:
+def _check_not_a_web_page(request: ApiRequest) -> None:
     """Any site can make a browser call loopback, or point its own name there."""
-    host, origin = call.headers.get("host", "").lower(), call.headers.get("origin")
+    host, origin = request.headers.get("host", "").lower(), request.headers.get("origin")
     name = _HOST.fullmatch(host)
     if not (name and is_loopback(name[1])):
         raise Error(Code.FORBIDDEN, f"with auth off, Host must be loopback, not {quoted(host)}")
-    same_origin = origin is None or origin.lower() == f"{call.scope['scheme']}://{host}"
-    if not same_origin or call.headers.get("sec-fetch-site") in ("cross-site", "same-site"):
+    same_origin = origin is None or origin.lower() == f"{request.scope['scheme']}://{host}"
+    if not same_origin or request.headers.get("sec-fetch-site") in ("cross-site", "same-site"):
         raise Error(Code.FORBIDDEN, "with auth off, other sites' pages may not call the service")
 
 
-async def _refuse(call: Call, error: Error, operation: str) -> Response:
-    call.service.deps.metrics.refusals.labels(error.code).inc()
-    worth_recording = call.method != "GET" or error.code in _RECORDED_FOR_READS
+async def _refuse(request: ApiRequest, error: Error, operation: str) -> Response:
+    request.service.deps.metrics.refusals.labels(error.code).inc()
+    worth_recording = request.method != "GET" or error.code in _RECORDED_FOR_READS
     if worth_recording and error.code not in _UNRECORDED and not isinstance(error, Failed):
         # By code too, so that a flood of one kind cannot keep another off the record.
-        key = f"{key_of(call.caller) if call.caller else ''} {error.code}"
-        if call.limits.recorded_refusals.try_take(key):
-            await call.service.history.note(_refusal(call, error, operation))
+        key = f"{key_of(request.caller) if request.caller else ''} {error.code}"
+        if request.limits.recorded_refusals.try_take(key):
+            await request.service.history.note(_refusal(request, error, operation))
     return problems.respond(error)
 
 
-def _refusal(call: Call, error: Error, operation: str) -> Event:
-    reason = _TOKEN.sub("(a token)", call.query_params.get("reason", ""))[:500]
+def _refusal(request: ApiRequest, error: Error, operation: str) -> Event:
+    reason = _TOKEN.sub("(a token)", request.query_params.get("reason", ""))[:500]
     return Event(
         Kind.REFUSED,
         f"{operation.replace('_', ' ')}: {_TOKEN.sub('(a token)', error.detail)}",
-        call.caller.name if call.caller else f"unknown at {call.address}",
-        call.instance_id,
-        _id_in_path(call, "volume_id", parse_volume_id),
+        request.caller.name if request.caller else f"unknown at {request.address}",
+        request.instance_id,
+        _id_in_path(request, "volume_id", parse_volume_id),
         reason=reason if reason and reason.isprintable() else None,
         code=error.code,
     )
 
 
-def _id_in_path(call: Call, name: str, parse: Callable[[str], str]) -> str | None:
+def _id_in_path(request: ApiRequest, name: str, parse: Callable[[str], str]) -> str | None:
     try:
-        return parse(call.path_params[name])
+        return parse(request.path_params[name])
     except (KeyError, Error):
         return None
 

@@ -7,7 +7,7 @@ from fastapi import Query
 
 from attachsvc import wire
 from attachsvc.api import shapes
-from attachsvc.api.call import Call
+from attachsvc.api.request import ApiRequest
 from attachsvc.api.shapes import DEFAULT_PAGE, Limit, Wait, refusals
 from attachsvc.core.attachment.record import Pair
 from attachsvc.core.errors import Code
@@ -22,7 +22,7 @@ _AfterInstance = Annotated[InstanceId | None, Query(description=_NEXT)]
 
 @router.get("/v1/instances")
 async def list_instances(
-    call: Call,
+    request: ApiRequest,
     search: Annotated[
         str,
         Query(max_length=400, pattern=wire.PRINTABLE, description="Part of an id or of key=value."),
@@ -31,14 +31,14 @@ async def list_instances(
     limit: Limit = DEFAULT_PAGE,
 ) -> Page[wire.Mapping]:
     """The mappings of the tracked instances."""
-    items = await call.service.cache.page(search, cursor or "", limit)
+    items = await request.service.cache.page(search, cursor or "", limit)
     last = items[-1].instance_id if len(items) == limit else None
     return Page[wire.Mapping](items=items, next=last)
 
 
 @router.get("/v1/attachments")
 async def list_attachments(
-    call: Call,
+    request: ApiRequest,
     state: Annotated[str | None, Query(pattern=f"^({'|'.join(wire.STATES)})$")] = None,
     cursor: Annotated[
         str | None, Query(pattern="^i-[0-9a-f]{8,17}:vol-[0-9a-f]{8,17}$", description=_NEXT)
@@ -47,26 +47,26 @@ async def list_attachments(
 ) -> Page[wire.Attachment]:
     """What the service was asked about. One that has ended is listed for a day."""
     after = Pair(*cursor.split(":")) if cursor else None
-    items = await call.service.fleet.attachments(state, after, limit)
+    items = await request.service.fleet.attachments(state, after, limit)
     last = f"{items[-1].instance_id}:{items[-1].volume_id}" if len(items) == limit else None
     return Page[wire.Attachment](items=items, next=last)
 
 
 @router.get("/v1/volumes/{volume_id}", responses=refusals(Code.VOLUME_NOT_FOUND))
-async def get_volume(call: Call, volume_id: VolumeId) -> wire.Volume:
+async def get_volume(request: ApiRequest, volume_id: VolumeId) -> wire.Volume:
     """Where a volume is attached. It reads EC2."""
-    return await call.service.volumes.get(volume_id)
+    return await request.service.volumes.get(volume_id)
 
 
 @router.get("/v1/volumes/{volume_id}/explanation")
-async def explain_volume(call: Call, volume_id: VolumeId) -> wire.Explanation:
+async def explain_volume(request: ApiRequest, volume_id: VolumeId) -> wire.Explanation:
     """What was asked, what EC2 and the agent say, and the safest next step."""
-    return await call.service.volumes.explain(volume_id)
+    return await request.service.volumes.explain(volume_id)
 
 
 @router.get("/v1/events")
 async def list_events(
-    call: Call,
+    request: ApiRequest,
     volume_id: VolumeId | None = None,
     instance_id: InstanceId | None = None,
     since: Annotated[datetime | None, Query(description="UTC unless it has an offset.")] = None,
@@ -78,15 +78,15 @@ async def list_events(
     """The history and audit log. `wait` holds on until there is an event to tell."""
     start = since.replace(tzinfo=since.tzinfo or UTC).timestamp() if since else None
     query = events.Query(limit, volume_id, instance_id, start, cursor, newest_first)
-    return await call.service.history.page(query, call.hold(wait))
+    return await request.service.history.page(query, request.hold(wait))
 
 
 @router.get("/v1/quarantine")
 async def list_quarantine(
-    call: Call,
+    request: ApiRequest,
     instance_id: InstanceId | None = None,
     cursor: _AfterInstance = None,
     limit: Limit = DEFAULT_PAGE,
 ) -> Page[wire.QuarantinedLetter]:
     """The letters that are used only when no other is left. `limit` counts instances."""
-    return await call.service.fleet.quarantine(instance_id, cursor or "", limit)
+    return await request.service.fleet.quarantine(instance_id, cursor or "", limit)

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from attachsvc import wire
 from attachsvc.api import shapes
-from attachsvc.api.call import Call
+from attachsvc.api.request import ApiRequest
 from attachsvc.api.shapes import refusals
 from attachsvc.control.mapping.cache import matches
 from attachsvc.core.errors import Code, Error, quoted
@@ -57,16 +57,16 @@ _PARAMETERS = [
     responses=_TAGGED | refusals(Code.INSTANCE_NOT_FOUND),
     openapi_extra={"parameters": _PARAMETERS},
 )
-async def get_mapping(call: Call) -> Response:
+async def get_mapping(request: ApiRequest) -> Response:
     """Which volume is at which letter. The ETag ignores `observed_at`."""
-    instance_id = call.instance_id or parse_instance_id(call.path_params["instance_id"])
-    options = _options(call) if call.scope["query_string"] else _USUAL
+    instance_id = request.instance_id or parse_instance_id(request.path_params["instance_id"])
+    options = _options(request) if request.scope["query_string"] else _USUAL
     if options.fresh:
-        call.limits.admit_to_ec2(call.who)
-    cache, known = call.service.cache, call.headers.get("if-none-match")
+        request.limits.admit_to_ec2(request.who)
+    cache, known = request.service.cache, request.headers.get("if-none-match")
     mapping = await cache.get(instance_id, fresh=options.fresh)
     if known and options.wait and matches(mapping.etag, known):
-        mapping = await cache.next_after(instance_id, known, call.hold(options.wait))
+        mapping = await cache.next_after(instance_id, known, request.hold(options.wait))
     if known and matches(mapping.etag, known):
         return Response(None, 304, {"etag": mapping.etag})
     return Response(mapping.body, 200, {"etag": mapping.etag}, "application/json")
@@ -75,9 +75,11 @@ async def get_mapping(call: Call) -> Response:
 @router.get(
     _DEVICES + "/{name:path}", responses=refusals(Code.INSTANCE_NOT_FOUND, Code.DEVICE_NOT_FOUND)
 )
-async def get_device(call: Call, instance_id: wire.InstanceId, name: str) -> wire.Attachment:
+async def get_device(
+    request: ApiRequest, instance_id: wire.InstanceId, name: str
+) -> wire.Attachment:
     """One entry, by any spelling of its name."""
-    devices = (await call.service.cache.get(instance_id)).parsed().devices
+    devices = (await request.service.cache.get(instance_id)).parsed().devices
     letter = letter_of(name)
     # Two entries can share a letter, so one that is spelled as asked comes first.
     found = [each for each in devices if each.device in (name, f"/{name}", f"/dev/{name}")]
@@ -87,9 +89,9 @@ async def get_device(call: Call, instance_id: wire.InstanceId, name: str) -> wir
     return found[0]
 
 
-def _options(call: Call) -> _Options:
+def _options(request: ApiRequest) -> _Options:
     try:
-        return _Options.model_validate(dict(call.query_params))
+        return _Options.model_validate(dict(request.query_params))
     except ValidationError as error:
         located = [{**each, "loc": ("query", *each["loc"])} for each in error.errors()]
         raise RequestValidationError(located) from None

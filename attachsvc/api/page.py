@@ -8,8 +8,8 @@ from fastapi import APIRouter, FastAPI, Response
 from fastapi.responses import RedirectResponse
 from starlette.exceptions import HTTPException
 
-from attachsvc.api.call import Call
 from attachsvc.api.guard import GuardedRoute
+from attachsvc.api.request import ApiRequest
 
 router = APIRouter(route_class=GuardedRoute, include_in_schema=False)
 
@@ -41,8 +41,8 @@ async def get_file(name: str) -> Response:
 
 
 @router.get("/openapi.json")
-async def get_spec(call: Call) -> Response:
-    return Response(_rendered(call.app), media_type="application/json")
+async def get_spec(request: ApiRequest) -> Response:
+    return Response(_rendered(request.app), media_type="application/json")
 
 
 @functools.lru_cache(maxsize=1)  # it is large, and anyone may ask for it

@@ -13,7 +13,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from attachsvc.api.call import Call
+from attachsvc.api.request import ApiRequest
 from attachsvc.core import login
 from attachsvc.settings import Settings
 from tests.api.deployment import GROUP, deployed, devices, pair, problem
@@ -153,7 +153,7 @@ def test_wrong_tokens_hold_up_only_the_address_that_sends_them(api):
 )
 def test_only_the_address_that_a_proxy_added_counts(behind_proxy, forwarded, address):
     headers = [(b"x-forwarded-for", each) for each in forwarded]
-    call = Call({"type": "http", "headers": headers, "client": ("192.0.2.1", 1)})
+    call = ApiRequest({"type": "http", "headers": headers, "client": ("192.0.2.1", 1)})
     parts = SimpleNamespace(settings=Settings(behind_proxy=behind_proxy))
     call.service = SimpleNamespace(parts=parts)
 

@@ -13,7 +13,7 @@ from attachsvc.core.access import Caller
 from attachsvc.core.errors import Code, Error
 
 
-class Call(Request):
+class ApiRequest(Request):
     service: Service
     limits: Limits
     caller: Caller | None = None
