@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 from attachsvc.core.letters import Letter, letter_of
 
 GROUP_TAG = "attachsvc:group"
+CLASS_TAG = "attachsvc:class"
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +39,10 @@ class ObservedVolume:
     snapshot_id: str | None = None
     created_at: float | None = None
     tags: dict[str, str] = field(default_factory=dict)
+    size_gib: int | None = None
+    type: str | None = None
+    iops: int | None = None
+    throughput: int | None = None  # MiB/s
 
     def attachment_to(self, instance_id: str) -> ObservedAttachment | None:
         return next((each for each in self.attachments if each.instance_id == instance_id), None)

@@ -110,6 +110,10 @@ def volumes(item: Element) -> Iterator[ObservedVolume]:
         snapshot_id=item.findtext("snapshotId") or item.findtext("sourceVolumeId") or None,
         created_at=_time(item.findtext("createTime")),
         tags=_tags(item),
+        size_gib=_number(item.findtext("size")),
+        type=item.findtext("volumeType") or None,
+        iops=_number(item.findtext("iops")),
+        throughput=_number(item.findtext("throughput")),
     )
 
 

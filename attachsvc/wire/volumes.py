@@ -2,14 +2,22 @@
 
 from datetime import datetime
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from attachsvc.wire.attachments import Attachment
 from attachsvc.wire.common import EXAMPLE_VOLUME, Reply
 from attachsvc.wire.events import Event
 
 
+class SetAside(Reply):
+    reason: str
+    since: datetime
+    damaged: bool = Field(False, description="No claim gets it, even if no other is left.")
+
+
 class Volume(Reply):
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
     volume_id: str = Field(examples=[EXAMPLE_VOLUME])
     state: str = Field(examples=["in-use"], description="EC2's state of the volume itself.")
     zone: str = Field(examples=["us-east-1a"])
@@ -18,6 +26,22 @@ class Volume(Reply):
     tags: dict[str, str]
     attachments: list[Attachment]
     observed_at: datetime
+    name: str | None = Field(None, description="Its Name tag.")
+    size_gib: int | None = Field(None, examples=[100])
+    type: str | None = Field(None, examples=["gp3"])
+    iops: int | None = None
+    throughput: int | None = Field(None, description="In MiB/s.")
+    class_name: str | None = Field(
+        None,
+        validation_alias="class",
+        serialization_alias="class",
+        description="Its attachsvc:class tag.",
+    )
+    idle_since: datetime | None = Field(
+        None, description="Since when the service has seen it free. Null while it is held."
+    )
+    replaced_by: str | None = Field(None, description="The volume that has taken its place.")
+    set_aside: SetAside | None = Field(None, description="Why claims take other volumes first.")
 
 
 class ExplainedAttachment(Reply):

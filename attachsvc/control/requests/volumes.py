@@ -8,7 +8,7 @@ from attachsvc.core.attachment.advice import Holding, advise
 from attachsvc.core.attachment.record import Record
 from attachsvc.core.attachment.requests import unknown_problem
 from attachsvc.core.errors import Error, error_of
-from attachsvc.core.observation import ObservedVolume, Read, attachment_in
+from attachsvc.core.observation import CLASS_TAG, ObservedVolume, Read, attachment_in
 from attachsvc.store import attachments, events, instances, meta
 from attachsvc.store.transaction import Transaction
 
@@ -34,6 +34,12 @@ class Volumes:
             tags=volume.tags,
             attachments=[_attachment(each, read.at) for each in holdings if each.current],
             observed_at=present.moment(read.at),
+            name=volume.tags.get("Name"),
+            size_gib=volume.size_gib,
+            type=volume.type,
+            iops=volume.iops,
+            throughput=volume.throughput,
+            class_name=volume.tags.get(CLASS_TAG),
         )
 
     async def explain(self, volume_id: str) -> wire.Explanation:

@@ -16,6 +16,7 @@ FIELDS = {
     "DescribeVolumes": _TAGGED
     | {
         "volume-id": lambda each: (each.id,),
+        "attachment.status": lambda each: [a.state for a in each.attachments],
         "status": lambda each: (each.status,),
         "attachment.instance-id": lambda each: [a.instance or "" for a in each.attachments],
     },

@@ -102,12 +102,13 @@ def _volume(each):
         _attachment(one, _timestamp(one.attach_time)) for one in each.attachments + each.lingering
     )
     return (
-        f"<item><volumeId>{each.id}</volumeId><size>8</size>"
+        f"<item><volumeId>{each.id}</volumeId><size>{each.size}</size>"
         f"<snapshotId>{each.snapshot or ''}</snapshotId>"
         f"<availabilityZone>{each.zone}</availabilityZone><status>{each.status}</status>"
         f"<createTime>{_timestamp(each.created_at, milliseconds=True)}</createTime>"
         f"{_set('attachmentSet', attachments)}{_tags(each.tags)}"
-        f"<volumeType>{'io2' if each.multi_attach else 'gp3'}</volumeType><iops>3000</iops>"
+        f"<volumeType>{each.type}</volumeType>{_optional('iops', each.iops)}"
+        f"{_optional('throughput', each.throughput)}"
         f"<encrypted>{_flag(each.encrypted)}</encrypted>"
         f"<multiAttachEnabled>{_flag(each.multi_attach)}</multiAttachEnabled></item>"
     )

@@ -75,6 +75,10 @@ class Volume:
     encrypted: bool
     snapshot: str | None
     created_at: float
+    size: int = 8  # GiB
+    type: str = "gp3"
+    iops: int | None = 3000
+    throughput: int | None = 125
     attachments: tuple = ()
     lingering: tuple = ()  # attachments that are gone, but still listed as `detached`
     xml: bytes | None = field(default=None, init=False, repr=False, compare=False)

@@ -87,6 +87,7 @@ class World(History, Faults):
         managed=False,
         new=False,
         id=None,
+        size=8,
     ):
         """`snapshot` is an id or True. `managed` attaches it to an AWS-managed resource."""
         id, tags = id or self._new_id("vol"), dict(tags or {})
@@ -94,9 +95,10 @@ class World(History, Faults):
         snapshot = self._new_id("snap") if snapshot is True else snapshot or None
         since = self._time if new else self._long_ago
         created_at = since if created_at is None else created_at
-        self._create(
-            Volume(id, zone, state, tags, multi_attach, encrypted, snapshot, created_at), new
-        )
+        volume = Volume(id, zone, state, tags, multi_attach, encrypted, snapshot, created_at, size)
+        if multi_attach:
+            volume.type, volume.throughput = "io2", None
+        self._create(volume, new)
         if on or managed:
             device = device or (on and self._free_device(on))
             serial = next(self._serials)
