@@ -7,6 +7,8 @@ from typing import Generic, TypeVar
 from attachsvc.core.letters import Letter, letter_of
 
 GROUP_TAG = "attachsvc:group"
+# The one reason for a stop which proves that an instance that can hibernate did not.
+_PLAIN_STOP = "Client.UserInitiatedShutdown"
 CLASS_TAG = "attachsvc:class"
 
 
@@ -18,6 +20,7 @@ class ObservedAttachment:
     state: str
     attach_time: float | None = None
     card: int | None = None
+    delete_on_termination: bool | None = None
 
     @property
     def letter(self) -> Letter | None:
@@ -56,7 +59,9 @@ class ObservedInstance:
     type: str
     root_device: str | None = None
     attachments: tuple[ObservedAttachment, ...] = ()
-    hibernated: bool = False
+    hibernated: bool = False  # EC2 says so outright, which it does only if a user asked
+    can_hibernate: bool | None = None  # None if EC2 did not say, or 0.1.0 stored this
+    stop_reason: str | None = None
     windows: bool = False
     interfaces: int = 1
     tags: dict[str, str] = field(default_factory=dict)
@@ -66,9 +71,19 @@ class ObservedInstance:
     cards: int = 1
 
     @property
+    def may_be_hibernated(self) -> bool:
+        """An interrupted Spot instance shows the same reason whether it hibernated or stopped."""
+        if self.state not in ("stopping", "stopped"):
+            return False
+        ruled_out = self.can_hibernate is False or self.stop_reason == _PLAIN_STOP
+        return self.hibernated or not ruled_out
+
+    @property
     def looks_down(self) -> bool:
         """A hibernated instance shows as stopped, but its filesystems live on in saved memory."""
-        return self.state == "terminated" or (self.state == "stopped" and not self.hibernated)
+        return self.state == "terminated" or (
+            self.state == "stopped" and not self.may_be_hibernated
+        )
 
     @property
     def ending(self) -> bool:
@@ -76,7 +91,9 @@ class ObservedInstance:
 
     @property
     def condition(self) -> str:
-        return "hibernated" if self.hibernated else self.state
+        if self.may_be_hibernated:
+            return "hibernated" if self.hibernated else "possibly hibernated"
+        return self.state
 
     @property
     def root_letter(self) -> Letter | None:

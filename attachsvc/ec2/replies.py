@@ -136,6 +136,8 @@ def instances(reservation: Element) -> Iterator[ObservedInstance]:
             root_device=item.findtext("rootDeviceName") or None,
             attachments=tuple(sorted(present, key=lambda each: each.volume_id)),
             hibernated="hibernat" in reason.lower(),
+            can_hibernate=_flag(_inner(item, "hibernationOptions", "configured")),
+            stop_reason=reason or None,
             windows=item.findtext("platform", "").lower() == "windows",
             interfaces=len(_children(item, "networkInterfaceSet")),
             tags=_tags(item),
@@ -162,6 +164,7 @@ def _attachment(
         item.findtext("status", ""),
         _time(item.findtext("attachTime")),
         _number(item.findtext("ebsCardIndex")),
+        _flag(item.findtext("deleteOnTermination")),
     )
 
 
@@ -183,6 +186,10 @@ def _required(item: Element, name: str) -> str:
 
 def _is_true(item: Element, name: str) -> bool:
     return item.findtext(name, "").lower() == "true"
+
+
+def _flag(text: str | None) -> bool | None:
+    return {"true": True, "false": False}.get((text or "").lower())
 
 
 def _tags(item: Element) -> dict[str, str]:

@@ -20,7 +20,7 @@ TAKEOVER = "attach V INSTANCE --takeover"
 def on(id="A", phase="attached", shown="attached", state="running", reported=None, **record):
     """`reported` is how long ago the agent said that it is mounted."""
     device, code = record.pop("device", "/dev/xvdf"), record.pop("error", None)
-    observed = ObservedInstance(id, "zone", state, "m5.large", "/dev/xvda")
+    observed = ObservedInstance(id, "zone", state, "m5.large", "/dev/xvda", can_hibernate=False)
     if state == "hibernated":
         observed = replace(observed, state="stopped", hibernated=True)
     report = Report() if reported is None else Report(("V",), 1, NOW - reported)

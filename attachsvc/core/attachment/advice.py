@@ -118,10 +118,11 @@ def _attached(holding: Holding, now: float) -> Advice:
     if observed and observed.looks_down:
         text = f"{instance.id} is {observed.state}, so another instance can safely take it over:"
         return Advice(text, f"attachsvc attach {volume_id} INSTANCE --takeover")
-    if observed and observed.hibernated:
+    if observed and observed.may_be_hibernated:
         return Advice(
-            f"{instance.id} is hibernated, and its saved memory may still have it mounted. To move "
-            "it safely, start that instance, and then unmount it or stop without hibernating."
+            f"{instance.id} is {observed.condition}, and its saved memory may still have it "
+            "mounted. To move it safely, start that instance, and then unmount it or stop without "
+            "hibernating."
         )
     if holding.mounted and now - instance.report.at > SILENT_AFTER:
         text = (

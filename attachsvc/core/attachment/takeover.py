@@ -120,5 +120,10 @@ def _by_its_state(
 
 
 def not_down(holder: ObservedInstance | None) -> str:
+    if holder and holder.may_be_hibernated:
+        return (
+            f"that is {holder.condition}, so its saved memory may have the volume mounted; "
+            "start it and stop it without hibernating, or terminate it"
+        )
     condition = holder.condition if holder else "not shown by EC2"
     return f"that is {condition}, and a takeover needs it stopped or terminated"

@@ -16,7 +16,8 @@ to a lagging read, unless `new=True`. The types are SHARED (the default), DEDICA
 and OVERSTATED.
 
 By hand (world.py): attach_by_hand, detach_by_hand, set_state, stop, start, terminate, vanish,
-set_tags, delete_volume, and `after(seconds, function)` for any of them later.
+set_tags, set_delete_on_termination, delete_volume, and `after(seconds, function)` for any of them
+later.
 
 The guest (world.py): hold and release a disk (`busy`), hide_letter, kill_letter, unstick.
 
@@ -35,8 +36,8 @@ Faults (faults.py; `calm()` ends them all):
     page_limit, when_full, second_spelling, device_names, detached_lingers, clock_skew, realistic
 
 Truth (history.py), most with `at=` for a past moment: attachment, data_volumes, holders,
-root_volume, instance, volume, instance_state, is_down, history, calls, count, transitions,
-violations.
+root_volume, instance, volume, instance_state, is_down, is_provably_down, history, calls, count,
+transitions, violations.
 
 Hooks are attributes: `ec2.on_attached = lambda volume, instance: ...`, on_detached, and
 `ec2.on_call = lambda call: ...`. They run before any read can show the change.
@@ -44,13 +45,24 @@ Hooks are attributes: `ec2.on_attached = lambda volume, instance: ...`, on_detac
 
 from tests.support.ec2sim.actions import Ec2Sim
 from tests.support.ec2sim.network import SimServer, SimTransport
-from tests.support.ec2sim.things import DEDICATED, MULTI_CARD, OVERSTATED, SHARED, XEN, ZONE
+from tests.support.ec2sim.things import (
+    DEDICATED,
+    GUEST_STOP,
+    MULTI_CARD,
+    OVERSTATED,
+    SHARED,
+    SPOT_STOP,
+    XEN,
+    ZONE,
+)
 
 __all__ = [
     "DEDICATED",
+    "GUEST_STOP",
     "MULTI_CARD",
     "OVERSTATED",
     "SHARED",
+    "SPOT_STOP",
     "XEN",
     "ZONE",
     "Ec2Sim",

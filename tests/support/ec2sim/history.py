@@ -130,6 +130,14 @@ class History:
         return found.state == "terminated" or (found.state == "stopped" and not found.hibernated)
 
     @current
+    def is_provably_down(self, instance, at=None):
+        """It is down, and what EC2 shows of it leaves no chance that it hibernated."""
+        found = self._get(instance, at)
+        if found is None or not self.is_down(instance, at):
+            return False
+        return found.state == "terminated" or not (found.can_hibernate and found.stop_code)
+
+    @current
     def attachment(self, volume, instance, at=None):
         """The attachment in any state, or None."""
         return self._pair(volume, instance, at)

@@ -93,7 +93,7 @@ def _attachment(each, attach_time):
     return (
         f"<volumeId>{each.volume}</volumeId>{holder or managed}<status>{each.state}</status>"
         f"<attachTime>{attach_time}</attachTime>{_optional('ebsCardIndex', each.card)}"
-        "<deleteOnTermination>false</deleteOnTermination>"
+        f"<deleteOnTermination>{_flag(each.delete_on_termination)}</deleteOnTermination>"
     )
 
 
@@ -128,7 +128,7 @@ def _type(each):
 def _reservation(each, realistic):
     count = 0 if each.state == "terminated" else each.interfaces
     interfaces = (_interface(each, index, realistic) for index in range(count))
-    mappings = (_mapping(one, each.root) for one in each.attachments)
+    mappings = map(_mapping, each.attachments)
     tags = (_usual_tags(each) if realistic else {}) | each.tags
     return (
         f"<item><reservationId>r-{each.id[2:]}</reservationId>{_OWNER}<groupSet/>"
@@ -141,6 +141,8 @@ def _reservation(each, realistic):
         f"<rootDeviceType>{'ebs' if each.root else 'instance-store'}</rootDeviceType>"
         f"{_optional('rootDeviceName', each.root)}{_set('blockDeviceMapping', mappings)}"
         f"{_tags(tags)}<hypervisor>xen</hypervisor>{_set('networkInterfaceSet', interfaces)}"
+        f"<hibernationOptions><configured>{_flag(each.can_hibernate)}</configured>"
+        "</hibernationOptions>"
         f"{_INSTANCE_DETAILS if realistic else ''}</item></instancesSet></item>"
     )
 
@@ -148,20 +150,16 @@ def _reservation(each, realistic):
 def _state_reason(each):
     if each.state in ("pending", "running"):
         return ""
-    what = "Hibernate" if each.hibernated else "Shutdown"
-    code = f"Client.UserInitiated{what}"
-    return (
-        f"<stateReason><code>{code}</code>"
-        f"<message>{code}: User initiated {what.lower()}</message></stateReason>"
-    )
+    code = each.stop_code or f"Client.UserInitiated{'Hibernate' if each.hibernated else 'Shutdown'}"
+    return f"<stateReason><code>{code}</code><message>{code}</message></stateReason>"
 
 
-def _mapping(each, root):
+def _mapping(each):
     return (
         f"{_optional('deviceName', each.device)}<ebs><volumeId>{each.volume}</volumeId>"
         f"<status>{'attached' if each.state == 'busy' else each.state}</status>"
         f"<attachTime>{_timestamp(each.attach_time)}</attachTime>"
-        f"<deleteOnTermination>{_flag(each.device == root)}</deleteOnTermination>"
+        f"<deleteOnTermination>{_flag(each.delete_on_termination)}</deleteOnTermination>"
         f"{_optional('ebsCardIndex', each.card)}</ebs>"
     )
 
@@ -204,8 +202,8 @@ _INSTANCE_DETAILS = (
     "<enaSupport>true</enaSupport><cpuOptions><coreCount>1</coreCount>"
     "<threadsPerCore>2</threadsPerCore></cpuOptions><capacityReservationSpecification>"
     "<capacityReservationPreference>open</capacityReservationPreference>"
-    "</capacityReservationSpecification><hibernationOptions><configured>false</configured>"
-    "</hibernationOptions><enclaveOptions><enabled>false</enabled></enclaveOptions>"
+    "</capacityReservationSpecification>"
+    "<enclaveOptions><enabled>false</enabled></enclaveOptions>"
     "<metadataOptions><state>applied</state><httpTokens>required</httpTokens>"
     "<httpPutResponseHopLimit>2</httpPutResponseHopLimit><httpEndpoint>enabled</httpEndpoint>"
     "</metadataOptions><maintenanceOptions><autoRecovery>default</autoRecovery>"

@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass, field
 
 ZONE = "us-east-1a"
+SPOT_STOP = "Server.SpotInstanceShutdown"  # whether it hibernated or not
+GUEST_STOP = "Client.InstanceInitiatedShutdown"
 STATE_CODES = {
     "pending": 0,
     "running": 16,
@@ -48,6 +50,7 @@ class Attachment:
     card: int | None
     by: str  # "arrangement", "hand" or "call"
     serial: int  # the same in every state of one attachment
+    delete_on_termination: bool = False
 
 
 @dataclass(slots=True)
@@ -60,7 +63,9 @@ class Instance:
     type: str
     windows: bool
     interfaces: int
-    hibernated: bool
+    hibernated: bool  # the truth, which EC2 shows only if a user asked for it
+    can_hibernate: bool = False
+    stop_code: str | None = None  # None if a user asked
     attachments: tuple = ()
     xml: bytes | None = field(default=None, init=False, repr=False, compare=False)
 

@@ -56,6 +56,8 @@ class World(History, Faults):
         windows=False,
         interfaces=1,
         hibernated=False,
+        can_hibernate=False,
+        stop_code=None,
         new=False,
         id=None,
     ):
@@ -63,12 +65,18 @@ class World(History, Faults):
         _check_state(state)
         id, tags = id or self._new_id("i"), dict(tags or {})
         state = "stopped" if hibernated and state == "running" else state
-        self._create(
-            Instance(id, zone, state, root, tags, type, windows, interfaces, hibernated), new
-        )
+        stop = hibernated, can_hibernate or hibernated, stop_code
+        self._create(Instance(id, zone, state, root, tags, type, windows, interfaces, *stop), new)
         if root and state != "terminated":
             snapshot = self._new_id("snap")
-            self.add_volume(zone=zone, snapshot=snapshot, on=id, device=root, new=new)
+            self.add_volume(
+                zone=zone,
+                snapshot=snapshot,
+                on=id,
+                device=root,
+                new=new,
+                delete_on_termination=True,
+            )
         return id
 
     @current
@@ -85,6 +93,7 @@ class World(History, Faults):
         device=None,
         created_at=None,
         managed=False,
+        delete_on_termination=False,
         new=False,
         id=None,
         size=8,
@@ -103,6 +112,7 @@ class World(History, Faults):
             device = device or (on and self._free_device(on))
             serial = next(self._serials)
             attachment = Attachment(id, on, device, "attached", since, None, "arrangement", serial)
+            attachment = replace(attachment, delete_on_termination=delete_on_termination)
             self._plugged.add(serial)
             for each in filter(None, (id, on)):
                 if new:
@@ -134,24 +144,25 @@ class World(History, Faults):
             self._remove(attachment)
 
     @current
-    def set_state(self, id, state, *, hibernated=False):
+    def set_state(self, id, state, *, hibernated=False, code=None):
         """Of an instance, or of a volume: creating, available, deleting, error."""
         if id.startswith("vol-"):
             self._change(id, state=state)
             return
         _check_state(state)
-        self._change(id, state=state, hibernated=hibernated)
+        able = hibernated or self._get(id).can_hibernate
+        self._change(id, state=state, hibernated=hibernated, can_hibernate=able, stop_code=code)
         if state == "terminated":
-            root = self.root_volume(id)
             for each in self._get(id).attachments:
                 self._remove(each)
-            if root:
-                self.delete_volume(root)
+                if each.delete_on_termination and not self.holders(each.volume):
+                    self.delete_volume(each.volume)
         if self.is_down(id):
             self._reboot(id)
 
-    def stop(self, instance, *, seconds=0, hibernate=False):
-        self._pass_through(instance, "stopping", "stopped", seconds, hibernate)
+    def stop(self, instance, *, seconds=0, hibernate=False, code=None):
+        """`code` is SPOT_STOP or GUEST_STOP, if no user asked for it."""
+        self._pass_through(instance, "stopping", "stopped", seconds, hibernate, code)
 
     def start(self, instance, *, seconds=0):
         self._pass_through(instance, "pending", "running", seconds, False)
@@ -169,6 +180,11 @@ class World(History, Faults):
     def set_tags(self, id, tags):
         """Replace all the tags of an instance or a volume."""
         self._change(id, tags=dict(tags))
+
+    @current
+    def set_delete_on_termination(self, volume, instance, value=True):
+        attachment = self._pair(volume, instance)
+        self._swap(attachment, replace(attachment, delete_on_termination=value))
 
     @current
     def delete_volume(self, volume):
@@ -244,13 +260,13 @@ class World(History, Faults):
             function(*arguments)
 
     @current
-    def _pass_through(self, instance, passing, final, seconds, hibernated):
+    def _pass_through(self, instance, passing, final, seconds, hibernated, code=None):
         def arrive():
             if not seconds or self.instance_state(instance) == passing:
-                self.set_state(instance, final, hibernated=hibernated)
+                self.set_state(instance, final, hibernated=hibernated, code=code)
 
         if seconds:
-            self.set_state(instance, passing, hibernated=hibernated)
+            self.set_state(instance, passing, hibernated=hibernated, code=code)
         self._in(seconds, arrive)
 
     def _reboot(self, instance):
