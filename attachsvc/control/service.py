@@ -9,6 +9,8 @@ from attachsvc.clock import Clock
 from attachsvc.control import leadership
 from attachsvc.control.dependencies import Dependencies
 from attachsvc.control.engine import worker
+from attachsvc.control.engine.attachment_work import AttachmentKind
+from attachsvc.control.engine.polling import Polling
 from attachsvc.control.engine.worker import Worker
 from attachsvc.control.leadership import Leadership
 from attachsvc.control.mapping.cache import MappingCache
@@ -28,8 +30,8 @@ from attachsvc.core.letters import DeviceNames
 from attachsvc.ec2.gateway import Ec2
 from attachsvc.metrics import Metrics
 from attachsvc.settings import Settings
-from attachsvc.store.changes import LEASE
 from attachsvc.store.store import Store
+from attachsvc.store.topics import LEASE
 
 log = structlog.get_logger()
 
@@ -73,7 +75,8 @@ class Service:
         self.fleet = Fleet(deps, self.leadership)
         self.history = History(deps)
         self.authentication = Authentication(deps, identify)
-        self._worker = Worker(deps, self.leadership)
+        polling = Polling()
+        self._worker = Worker([AttachmentKind(deps, polling)], deps, self.leadership, polling)
         self._duties: list[asyncio.Task[None]] = []
 
     async def start(self) -> None:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import ClassVar
 
 
 class Action(StrEnum):
@@ -28,3 +29,28 @@ class Result:
     aws_code: str | None = None
     aws_request_id: str | None = None
     attach_time: float | None = None
+    new_ids: tuple[str, ...] = ()  # of what the call created
+
+
+@dataclass(frozen=True, slots=True)
+class AttachVolume:
+    action: ClassVar[Action] = Action.ATTACH
+    volume_id: str
+    instance_id: str
+    device: str
+    card: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class DetachVolume:
+    """Without the instance a late call would hit the next holder, and without the device a later
+    attachment to this one."""
+
+    action: ClassVar[Action] = Action.DETACH
+    volume_id: str
+    instance_id: str
+    device: str | None
+    force: bool = False
+
+
+Call = AttachVolume | DetachVolume

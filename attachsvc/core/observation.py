@@ -1,6 +1,5 @@
 """What EC2 showed, and when we asked."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
@@ -119,12 +118,3 @@ class Read(Generic[T]):
 
 def attachment_in(read: Read[ObservedVolume], instance_id: str) -> ObservedAttachment | None:
     return read.value.attachment_to(instance_id) if read.value else None
-
-
-@dataclass(frozen=True, slots=True)
-class Observation:
-    """The latest reads made for one attachment."""
-
-    volume: Read[ObservedVolume] | None = None
-    instances: Mapping[str, Read[ObservedInstance]] = field(default_factory=dict)
-    trouble: str | None = None  # why the latest attempt to read failed

@@ -11,12 +11,12 @@ from cachetools import TTLCache
 from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponential
 
 from attachsvc.clock import Clock
-from attachsvc.core.attachment.record import AttachmentCall, Pair
-from attachsvc.core.calls import Action, Outcome, Result
+from attachsvc.core.calls import Action, Call, Outcome, Result
 from attachsvc.core.errors import Code, Error
 from attachsvc.core.observation import ObservedInstance, ObservedVolume
 from attachsvc.ec2 import replies
 from attachsvc.ec2.pacer import Pacer
+from attachsvc.ec2.parameters import parameters_of
 from attachsvc.ec2.replies import InstanceType
 from attachsvc.ec2.transport import NoReply, Transport
 from attachsvc.metrics import Metrics
@@ -75,15 +75,9 @@ class Ec2:
         self._unknown_types: TTLCache[str, InstanceType] = TTLCache(2000, 300, clock.now)
         self._asking_for_type = asyncio.Lock()
 
-    async def send(self, pair: Pair, call: AttachmentCall) -> Result:
+    async def send(self, call: Call) -> Result:
         """Make the call once. The caller has taken a token from `pacers[call.action]`."""
-        # Without InstanceId a late detach would hit the next holder, and without Device a later
-        # attachment to this one.
-        params: dict[str, Any] = {"VolumeId": pair.volume_id, "InstanceId": pair.instance_id}
-        params |= {"Device": call.device} if call.device else {}
-        params |= {"Force": True} if call.force else {}
-        params |= {"EbsCardIndex": call.card} if call.card is not None else {}
-        return (await self._call(call.action, params))[0]
+        return (await self._call(call.action, parameters_of(call)))[0]
 
     async def volumes(
         self, ids: Sequence[str], *, background: bool = False

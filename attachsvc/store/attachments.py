@@ -12,8 +12,8 @@ from attachsvc.core.attachment.record import Pair, Record
 from attachsvc.core.attachment.steps import Change, StoredState
 from attachsvc.core.chunks import chunks
 from attachsvc.store import bodies, instances, meta, volumes
-from attachsvc.store.changes import pair_topic
 from attachsvc.store.schema import attachments as table
+from attachsvc.store.topics import attachment_topic, instance_topic, volume_topic
 from attachsvc.store.transaction import Transaction
 
 _BODIES = select(table.c.body)
@@ -67,7 +67,11 @@ def apply(tx: Transaction, change: Change, instance: Instance | None = None) -> 
     tx.upsert(table, [_row(replace(each, updated_at=tx.now)) for each in records])
     tx.events += change.events
     for each in records:
-        tx.announce(each.instance_id, each.volume_id, pair_topic(each.pair))
+        tx.announce(
+            instance_topic(each.instance_id),
+            volume_topic(each.volume_id),
+            attachment_topic(each.pair),
+        )
     if change.letters:
         assert instance is not None
         instances.save(tx, [replace(instance, letters=change.letters)])

@@ -1,28 +1,10 @@
-"""Telling waiters and caches what a transaction changed.
-
-A topic is an instance id, a volume id, `instance/volume`, `report:instance`, or a constant below.
-"""
+"""Telling waiters and caches what a transaction changed."""
 
 import asyncio
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 
-from attachsvc.core.attachment.record import Pair
-
-EVENTS, PAUSE, LEASE = "events", "pause", "lease"
-ANYTHING = "anything"  # news may have been missed
-
-
-def pair_topic(pair: Pair) -> str:
-    return "/".join(pair)
-
-
-def pair_in(topic: str) -> Pair | None:
-    return Pair(*topic.split("/")) if "/" in topic else None
-
-
-def report_topic(instance_id: str) -> str:
-    return f"report:{instance_id}"
+from attachsvc.store.topics import ANYTHING, Topic
 
 
 class Watch:
@@ -54,11 +36,11 @@ class Changes:
     def __init__(self) -> None:
         self.complete = True  # false while other replicas' news cannot reach us
         self.closing = False
-        self._watches: dict[str, dict[Watch, None]] = {}
-        self._listeners: list[Callable[[Collection[str]], None]] = []
+        self._watches: dict[Topic, dict[Watch, None]] = {}
+        self._listeners: list[Callable[[Collection[Topic]], None]] = []
 
     @contextmanager
-    def watch(self, *topics: str, owner: object = None) -> Iterator[Watch]:
+    def watch(self, *topics: Topic, owner: object = None) -> Iterator[Watch]:
         """An `owner` is not told of its own writes."""
         watch, topics = Watch(owner), (*topics, ANYTHING)
         for topic in topics:
@@ -71,10 +53,10 @@ class Changes:
                 if not self._watches[topic]:
                     del self._watches[topic]
 
-    def listen(self, listener: Callable[[Collection[str]], None]) -> None:
+    def listen(self, listener: Callable[[Collection[Topic]], None]) -> None:
         self._listeners.append(listener)
 
-    def publish(self, topics: Collection[str], author: object = None) -> None:
+    def publish(self, topics: Collection[Topic], author: object = None) -> None:
         for listener in self._listeners:
             listener(topics)
         for topic in topics:

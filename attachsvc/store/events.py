@@ -7,8 +7,8 @@ from sqlalchemy import delete, func, insert, select
 
 from attachsvc import wire
 from attachsvc.core.events import Event
-from attachsvc.store.changes import EVENTS
 from attachsvc.store.schema import events as table
+from attachsvc.store.topics import EVENTS
 from attachsvc.store.transaction import Transaction
 
 FIELDS = tuple(each.name for each in fields(Event))

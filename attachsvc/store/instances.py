@@ -9,6 +9,7 @@ from sqlalchemy import bindparam, delete, exists, func, select
 from attachsvc.core.attachment.instance import Instance
 from attachsvc.store.schema import attachments
 from attachsvc.store.schema import instances as table
+from attachsvc.store.topics import instance_topic
 from attachsvc.store.transaction import Transaction
 
 _JSON = TypeAdapter(Instance)
@@ -37,7 +38,7 @@ def save(tx: Transaction, instances: list[Instance]) -> None:
 
 def remove(tx: Transaction, instance_id: str) -> None:
     tx.run(delete(table).where(table.c.instance_id == instance_id))
-    tx.announce(instance_id)
+    tx.announce(instance_topic(instance_id))
 
 
 def tracked(tx: Transaction) -> list[str]:

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from sqlalchemy import select, text, update
 
-from attachsvc.store.changes import LEASE
 from attachsvc.store.schema import lease as table
+from attachsvc.store.topics import LEASE
 from attachsvc.store.transaction import Transaction
 
 _GET = select(table.c.holder, table.c.expires_at, table.c.swept_at)

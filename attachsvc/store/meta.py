@@ -8,8 +8,8 @@ from sqlalchemy import bindparam, select
 
 from attachsvc.core.attachment.record import Asked
 from attachsvc.core.errors import SetupError
-from attachsvc.store.changes import PAUSE
 from attachsvc.store.schema import meta as table
+from attachsvc.store.topics import PAUSE
 from attachsvc.store.transaction import Transaction
 
 _GET = select(table.c.value).where(table.c.key == bindparam("name"))

@@ -1,26 +1,28 @@
 """Carries changes between replicas, with PostgreSQL's LISTEN and NOTIFY."""
 
 import asyncio
+import json
 
 import structlog
 from sqlalchemy import text
 
 from attachsvc.core.chunks import chunks
-from attachsvc.store.changes import ANYTHING, Changes
+from attachsvc.store.changes import Changes
 from attachsvc.store.database import Database, cause
+from attachsvc.store.topics import ANYTHING, Topic
 from attachsvc.store.transaction import Transaction
 
 log = structlog.get_logger()
 
 _NOTIFY = text("SELECT pg_notify('attachsvc', :payload)")
-_TOPICS_PER_PAYLOAD = 150  # a payload holds 8,000 bytes
+_TOPICS_PER_PAYLOAD = 100  # a payload holds 8,000 bytes
 _PING_INTERVAL, _PING_TIMEOUT = 1.0, 3.0
 
 
 def send(tx: Transaction, sender: str) -> None:
     topics = list(tx.topics) if tx.on_postgres else []
     for some in chunks(topics, _TOPICS_PER_PAYLOAD):
-        tx.run(_NOTIFY, payload=" ".join([sender, *some]))
+        tx.run(_NOTIFY, payload=json.dumps([sender, some]))
 
 
 async def listen(database: Database, own_name: str, changes: Changes) -> None:
@@ -37,9 +39,9 @@ async def listen(database: Database, own_name: str, changes: Changes) -> None:
                 _regain(changes)
                 while True:
                     async for news in connection.notifies(timeout=_PING_INTERVAL):
-                        sender, *topics = news.payload.split()
+                        sender, topics = json.loads(news.payload)
                         if sender != own_name:
-                            changes.publish(topics)
+                            changes.publish([Topic(subject, tuple(ids)) for subject, ids in topics])
                     # Cancelling the ping would itself wait for the server, so it is left to run.
                     alarm = loop.call_later(_PING_TIMEOUT, _lose, changes, "it does not answer")
                     try:

@@ -7,6 +7,7 @@ from sqlalchemy import Connection, CursorResult, Executable, Table
 from sqlalchemy.dialects import postgresql, sqlite
 
 from attachsvc.core.events import Event
+from attachsvc.store.topics import Topic
 
 _upserts: dict[tuple[str, str], Executable] = {}
 
@@ -15,7 +16,7 @@ _upserts: dict[tuple[str, str], Executable] = {}
 class Transaction:
     connection: Connection
     now: float
-    topics: dict[str, None] = field(default_factory=dict)  # a set, in a repeatable order
+    topics: dict[Topic, None] = field(default_factory=dict)  # a set, in a repeatable order
     events: list[Event] = field(default_factory=list)
 
     @property
@@ -25,7 +26,7 @@ class Transaction:
     def run(self, statement: Executable, **parameters: Any) -> CursorResult[*tuple[Any, ...]]:
         return self.connection.execute(statement, parameters)
 
-    def announce(self, *topics: str) -> None:
+    def announce(self, *topics: Topic) -> None:
         self.topics.update(dict.fromkeys(topics))
 
     def upsert(self, table: Table, rows: list[dict[str, Any]]) -> None:

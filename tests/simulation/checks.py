@@ -9,8 +9,8 @@ import math
 from collections import Counter
 from itertools import pairwise
 
-from attachsvc.core.attachment.steps import GUARD_AGE
 from attachsvc.core.errors import Code, Error
+from attachsvc.core.steps import GUARD_AGE
 from tests.simulation.story import SETTINGS, SETTLE_TIME
 from tests.support.ec2sim.things import letter
 

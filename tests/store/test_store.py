@@ -13,7 +13,14 @@ from sqlalchemy.exc import IntegrityError
 from attachsvc.clock import Clock
 from attachsvc.core.access import Role
 from attachsvc.core.attachment.instance import Instance, Report
-from attachsvc.core.attachment.record import AttachmentCall, AttachRequest, Claim, Phase, Record
+from attachsvc.core.attachment.record import (
+    AttachmentCall,
+    AttachRequest,
+    Claim,
+    Pair,
+    Phase,
+    Record,
+)
 from attachsvc.core.attachment.steps import change
 from attachsvc.core.calls import Action
 from attachsvc.core.errors import SetupError
@@ -21,9 +28,9 @@ from attachsvc.core.events import Event, Kind
 from attachsvc.core.observation import ObservedInstance
 from attachsvc.metrics import Metrics
 from attachsvc.store import attachments, events, instances, lease, meta, schema, tokens, volumes
-from attachsvc.store.changes import ANYTHING
 from attachsvc.store.database import Database
 from attachsvc.store.store import Store, transact
+from attachsvc.store.topics import ANYTHING, attachment_topic, instance_topic
 from tests.support.postgres import SKIP_REASON, Postgres, available
 
 HELD = Record("i-1", "vol-1", phase=Phase.ATTACHED, device="/dev/sdf", in_unique_indexes=True)
@@ -220,14 +227,14 @@ async def test_a_replica_hears_of_changes_and_catches_up_after_a_lost_connection
     following = asyncio.ensure_future(reader.follow_replicas())
     try:
         assert await heard.get() == (True, [ANYTHING])
-        many = [f"i-{n:017x}/vol-{n:017x}" for n in range(200)]
+        many = [attachment_topic(Pair(f"i-{n:017x}", f"vol-{n:017x}")) for n in range(200)]
         await writer.write(lambda tx: tx.announce(*many))
         assert (await heard.get())[1] + (await heard.get())[1] == many
 
         await asyncio.to_thread(postgres.restart)
         assert [await heard.get(), await heard.get()] == [(False, [ANYTHING]), (True, [ANYTHING])]
         await writer.write(save(HELD))
-        assert HELD.instance_id in (await heard.get())[1]
+        assert instance_topic(HELD.instance_id) in (await heard.get())[1]
     finally:
         following.cancel()
         for each in (writer, reader):

@@ -10,8 +10,8 @@ from attachsvc.control.service import Service
 from attachsvc.core.errors import Code, Error
 from attachsvc.ec2.gateway import Ec2
 from attachsvc.metrics import Metrics
-from attachsvc.store.changes import ANYTHING
 from attachsvc.store.store import Store
+from attachsvc.store.topics import ANYTHING
 from tests.support.ec2sim import SimTransport
 
 _HOP = 0.001

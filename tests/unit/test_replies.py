@@ -3,8 +3,7 @@
 import pytest
 
 from attachsvc.clock import Clock
-from attachsvc.core.attachment.record import AttachmentCall, Pair
-from attachsvc.core.calls import Action, Outcome
+from attachsvc.core.calls import AttachVolume, Outcome
 from attachsvc.ec2.boto import BotoTransport
 from attachsvc.ec2.gateway import Ec2, ReadFailed
 from attachsvc.ec2.transport import Reply
@@ -12,7 +11,7 @@ from attachsvc.metrics import Metrics
 from attachsvc.settings import Settings
 from tests.support.ec2sim import Ec2Sim, SimServer
 
-PAIR, ATTACH = Pair("i-01234567", "vol-01234567"), AttachmentCall(Action.ATTACH, "/dev/sdf", 0)
+ATTACH = AttachVolume("vol-01234567", "i-01234567", "/dev/sdf")
 
 
 class Canned:
@@ -47,7 +46,7 @@ def error(code, message=""):
     ],
 )
 async def test_a_result_is_unknown_unless_ec2_says_otherwise(status, body, outcome):
-    assert (await gateway(Canned(status, body)).send(PAIR, ATTACH)).outcome is outcome
+    assert (await gateway(Canned(status, body)).send(ATTACH)).outcome is outcome
 
 
 @pytest.mark.parametrize(
@@ -58,19 +57,19 @@ async def test_a_listing_that_is_not_whole_is_no_listing(inside):
     reply = Canned(200, f"<DescribeVolumesResponse>{inside}</DescribeVolumesResponse>")
 
     with pytest.raises(ReadFailed):
-        await gateway(reply).volumes([PAIR.volume_id])
+        await gateway(reply).volumes([ATTACH.volume_id])
 
 
 async def test_boto3_sends_a_call_once_and_tells_unsent_from_unanswered(monkeypatch):
     sim = Ec2Sim()
-    pair = Pair(sim.add_instance(), sim.add_volume())
+    attach = AttachVolume(sim.add_volume(), sim.add_instance(), "/dev/sdf")
     with SimServer(sim) as server:
         monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
         ec2 = gateway(BotoTransport())
         sim.lose_call("AttachVolume")
         sim.fail_before("AttachVolume")
-        outcomes = [(await ec2.send(pair, ATTACH)).outcome for _ in range(3)]
+        outcomes = [(await ec2.send(attach)).outcome for _ in range(3)]
 
     assert outcomes == [Outcome.UNKNOWN, Outcome.UNKNOWN, Outcome.ACCEPTED]
     assert sim.count("AttachVolume") == 3
-    assert (await ec2.send(pair, ATTACH)).outcome is Outcome.UNSENT
+    assert (await ec2.send(attach)).outcome is Outcome.UNSENT

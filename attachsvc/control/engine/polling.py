@@ -1,13 +1,12 @@
-"""When to read EC2 again for an unfinished attachment."""
+"""When to read EC2 again for unfinished work."""
 
 import math
 from collections import deque
 from typing import NamedTuple
 
 from attachsvc.control.observe.observer import POLL_INTERVAL
-from attachsvc.core.attachment.record import Record
-from attachsvc.core.attachment.steps import GUARD_AGE
-from attachsvc.core.calls import Action, Outcome
+from attachsvc.core.calls import Action
+from attachsvc.core.steps import GUARD_AGE
 
 _SLOWEST, _IN_TROUBLE = 5.0, 1.0
 _LATENESS = 0.05  # as a part of the time waited so far
@@ -21,6 +20,15 @@ class When(NamedTuple):
     earliest: float  # from then on it is worth joining a call that is made anyway
 
 
+AT_ONCE = When(0, 0)
+
+
+class AcceptedCall(NamedTuple):
+    action: Action
+    sent_at: float
+    ended_at: float
+
+
 class Polling:
     def __init__(self) -> None:
         self._took = {action: deque[float](maxlen=_SAMPLES) for action in Action}
@@ -28,18 +36,15 @@ class Polling:
     def learn(self, action: Action, seconds: float) -> None:
         self._took[action].append(seconds)
 
-    def first(self, record: Record) -> When:
-        """At once, unless EC2 has just taken a call that it has never finished so quickly."""
-        call = record.call
-        if not (call and call.result and call.result.outcome is Outcome.ACCEPTED):
-            return When(0, 0)
+    def first(self, call: AcceptedCall) -> When:
+        """Skips the first part of the transition, in which no such call has lately finished."""
         took = self._took[call.action]
         skip = min(_SKIPPED_PART * min(took), _LONGEST_SKIP) if len(took) >= _FEWEST_SAMPLES else 0
         return When(max(call.ended_at, call.sent_at + skip), 0)
 
     @staticmethod
-    def again(record: Record, read_at: float, until: float) -> When:
-        interval = min(max((read_at - record.fresh_after) * _LATENESS, POLL_INTERVAL), _SLOWEST)
+    def again(since: float, read_at: float, until: float) -> When:
+        interval = min(max((read_at - since) * _LATENESS, POLL_INTERVAL), _SLOWEST)
         return When(max(until, read_at + interval), max(until, read_at + interval / 4))
 
     @staticmethod

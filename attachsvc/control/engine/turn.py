@@ -1,4 +1,4 @@
-"""One attachment's place in the line for AttachVolume or DetachVolume."""
+"""One piece of work's place in the line for a call that EC2 limits the rate of."""
 
 import asyncio
 

@@ -1,17 +1,17 @@
-"""Keeps one driver running for each record that needs work. Only the leader does this."""
+"""Keeps one driver running for each piece of unfinished work. Only the leader does this."""
 
 import asyncio
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from typing import Any
 
 import structlog
 
 from attachsvc.control.dependencies import Dependencies
 from attachsvc.control.engine.driver import Driver
 from attachsvc.control.engine.polling import Polling
+from attachsvc.control.engine.work import WorkKind
 from attachsvc.control.leadership import Leadership
-from attachsvc.core.attachment.record import Pair
-from attachsvc.store import attachments
-from attachsvc.store.changes import ANYTHING, pair_in
+from attachsvc.store.topics import ANYTHING, Topic
 
 log = structlog.get_logger()
 
@@ -20,9 +20,16 @@ _LAST_ANSWERS = 2.0
 
 
 class Worker:
-    def __init__(self, deps: Dependencies, leadership: Leadership) -> None:
-        self._deps, self._leadership, self._polling = deps, leadership, Polling()
-        self._drivers: dict[Pair, tuple[Driver, asyncio.Task[None]]] = {}
+    def __init__(
+        self,
+        kinds: Iterable[WorkKind],
+        deps: Dependencies,
+        leadership: Leadership,
+        polling: Polling,
+    ) -> None:
+        self._kinds: dict[str, WorkKind] = {each.subject: each for each in kinds}
+        self._deps, self._leadership, self._polling = deps, leadership, polling
+        self._drivers: dict[Topic, tuple[Driver[Any, Any], asyncio.Task[None]]] = {}
         self._working = False
         deps.store.changes.listen(self._on_change)
 
@@ -36,8 +43,11 @@ class Worker:
         self._drivers = {}
 
     async def rescan(self) -> None:
-        for pair in await self._deps.store.read(attachments.active):
-            self._drive(pair)
+        unfinished = await self._deps.store.read(
+            lambda tx: [topic for kind in self._kinds.values() for topic in kind.unfinished(tx)]
+        )
+        for topic in unfinished:
+            self._drive(topic)
 
     async def drain(self) -> None:
         """Give the calls that are on the wire a moment, so that their results are stored."""
@@ -47,22 +57,24 @@ class Worker:
                 return
             await asyncio.sleep(0.02)
 
-    def _on_change(self, topics: Collection[str]) -> None:
+    def _on_change(self, topics: Collection[Topic]) -> None:
         if self._working and ANYTHING in topics:
             self._deps.tasks.spawn(self.rescan())
-        for pair in filter(None, map(pair_in, topics)):
-            self._drive(pair)
+        for topic in topics:
+            if topic.subject in self._kinds:
+                self._drive(topic)
 
-    def _drive(self, pair: Pair) -> None:
-        if self._working and pair not in self._drivers:
-            driver = Driver(pair, self._deps, self._leadership, self._polling)
-            self._drivers[pair] = driver, self._deps.tasks.spawn(self._run(pair, driver))
+    def _drive(self, topic: Topic) -> None:
+        if self._working and topic not in self._drivers:
+            work = self._kinds[topic.subject].work_on(topic)
+            driver = Driver(work, self._deps, self._leadership, self._polling)
+            self._drivers[topic] = driver, self._deps.tasks.spawn(self._run(topic, driver))
 
-    async def _run(self, pair: Pair, driver: Driver) -> None:
-        drivers = self._drivers
+    async def _run(self, topic: Topic, driver: Driver[Any, Any]) -> None:
+        drivers = self._drivers  # `stop` replaces them
         try:
             await driver.run()
         except Exception:
-            log.exception("driver_crashed", instance_id=pair.instance_id, volume_id=pair.volume_id)
+            log.exception("driver_crashed", work=topic.subject, ids=list(topic.ids))
         finally:
-            del drivers[pair]
+            del drivers[topic]

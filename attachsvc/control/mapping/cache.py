@@ -20,7 +20,7 @@ from attachsvc.core.attachment.record import Record
 from attachsvc.core.attachment.requests import unknown_problem
 from attachsvc.core.errors import Error, error_of
 from attachsvc.store import attachments, instances
-from attachsvc.store.changes import ANYTHING
+from attachsvc.store.topics import ANYTHING, Topic, instance_topic, instances_in
 from attachsvc.store.transaction import Transaction
 
 _MISSED_SWEEPS = 3
@@ -76,7 +76,7 @@ class MappingCache:
     async def next_after(self, instance_id: str, etags: str, wait: float) -> Rendered:
         """Hold on while the mapping's ETag is among `etags`."""
         deadline = self._clock.now() + wait
-        with self._changes.watch(instance_id) as watch:
+        with self._changes.watch(instance_topic(instance_id)) as watch:
             while matches((latest := await self.get(instance_id)).etag, etags):
                 if (left := deadline - self._clock.now()) <= 0 or self._changes.closing:
                     break
@@ -133,11 +133,10 @@ class MappingCache:
             self._entries.pop(instance_id, None)
         return entry
 
-    def _invalidate(self, topics: Collection[str]) -> None:
-        if ANYTHING in topics and self._changes.complete:
-            topics = [*self._entries, *self._loading]
-        for topic in topics:
-            self.outdate(topic)
+    def _invalidate(self, topics: Collection[Topic]) -> None:
+        everything = ANYTHING in topics and self._changes.complete
+        for instance_id in [*self._entries, *self._loading] if everything else instances_in(topics):
+            self.outdate(instance_id)
 
 
 def matches(etag: str, if_none_match: str) -> bool:

@@ -21,7 +21,7 @@ from attachsvc.core.events import Event, Kind
 from attachsvc.core.observation import ObservedInstance, ObservedVolume, Read
 from attachsvc.ec2.gateway import MOST_IDS
 from attachsvc.store import attachments, instances, volumes
-from attachsvc.store.changes import ANYTHING
+from attachsvc.store.topics import ANYTHING, Topic, instance_topic, instances_in
 from attachsvc.store.transaction import Transaction
 
 Reads = Mapping[str, Read[ObservedInstance]]
@@ -149,7 +149,7 @@ class Reconciler:
                 changed += [instance] if instance != stored else []
                 tx.events += events
             instances.save(tx, changed)
-            tx.announce(*(each.id for each in changed))
+            tx.announce(*(instance_topic(each.id) for each in changed))
             others = [volume_id for each in changed for volume_id in each.attached_by_others]
             volumes.note(tx, others, attached_by_others=True)
             return tx.events
@@ -176,11 +176,11 @@ class Reconciler:
             for id in await self._store.write(lambda tx: _forget(tx, gone)):
                 self._missing_since.pop(id, None)
 
-    def _on_change(self, topics: Collection[str]) -> None:
+    def _on_change(self, topics: Collection[Topic]) -> None:
         if ANYTHING in topics:
             self._fingerprints.clear()
-        for topic in topics:
-            self._fingerprints.pop(topic, None)
+        for instance_id in instances_in(topics):
+            self._fingerprints.pop(instance_id, None)
 
 
 def _compared(tx: Transaction, reads: Reads) -> tuple[dict[str, set[str]], set[str]]:

@@ -3,13 +3,14 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from attachsvc.clock import Clock
 from attachsvc.control.observe.read_timeout import READ_TIMEOUT, ReadTimeout
 from attachsvc.control.tasks import Tasks
 from attachsvc.core.errors import Code, Error
 from attachsvc.core.observation import ObservedVolume, Read
+from attachsvc.core.reads import Resource, Target
 from attachsvc.ec2.gateway import INSTANCES, MOST_IDS, VOLUMES, Ec2
 from attachsvc.ec2.pacer import Pacer
 from attachsvc.store.changes import Watch
@@ -125,9 +126,16 @@ class Observer:
         self._timeout = timeout = ReadTimeout()
         self.volumes = Batcher(ec2.volumes, ec2.shares[VOLUMES], clock, tasks, timeout)
         self.instances = Batcher(ec2.instances, ec2.shares[INSTANCES], clock, tasks, timeout)
+        self._batchers: dict[Resource, Batcher[Any]] = {
+            Resource.VOLUME: self.volumes,
+            Resource.INSTANCE: self.instances,
+        }
         self._ec2, self._clock, self._tasks = ec2, clock, tasks
         self._unstarted: dict[frozenset[tuple[str, str]], asyncio.Task[Tagged]] = {}
         self._one_search = asyncio.Lock()
+
+    def want(self, target: Target, due: float, earliest: float) -> asyncio.Future[Read[Any]]:
+        return self._batchers[target.resource].want(target.id, due, earliest)
 
     def release_callers(self) -> None:
         self._timeout.cut_short()

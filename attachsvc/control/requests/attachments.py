@@ -7,6 +7,7 @@ from typing import Literal
 from attachsvc import wire
 from attachsvc.control import present
 from attachsvc.control.dependencies import Dependencies
+from attachsvc.control.engine.answers import wait_for_end
 from attachsvc.control.mapping.cache import MappingCache
 from attachsvc.control.observe.read_timeout import READ_TIMEOUT
 from attachsvc.control.requests import groups
@@ -18,7 +19,7 @@ from attachsvc.core.attachment.steps import Change, StoredState
 from attachsvc.core.errors import Code, Error, Problem
 from attachsvc.core.observation import ObservedVolume, Read
 from attachsvc.store import attachments, instances
-from attachsvc.store.changes import pair_topic
+from attachsvc.store.topics import attachment_topic, instance_topic
 from attachsvc.store.transaction import Transaction
 
 MOST_PER_INSTANCE = 128  # unfinished attachments
@@ -49,7 +50,7 @@ class Attachments:
         if body.restore:
             require_admin(caller, "restore a revoked attachment")
         device = None if body.device is None else self._deps.rules.names.check(body.device)
-        with self._store.changes.watch(pair_topic(pair)) as news:
+        with self._store.changes.watch(attachment_topic(pair)) as news:
             instance, record = await self._stored(pair)
             group = read = None
             if caller.is_agent:
@@ -91,7 +92,7 @@ class Attachments:
 
     async def get(self, pair: Pair, wait: float) -> wire.Attachment:
         deadline, changes = self._clock.now() + wait, self._store.changes
-        with changes.watch(pair.instance_id) as watch:
+        with changes.watch(instance_topic(pair.instance_id)) as watch:
             instance, record = await self._stored(pair)
             if instance.observed is None and not record.updated_at:
                 await self._cache.get(pair.instance_id)
@@ -128,14 +129,15 @@ class Attachments:
         """The answer to the request that `record` has just taken, or else how far it has got."""
         request = record.attach if state == "attached" else record.detach
         assert request is not None
-        changes, pair = self._store.changes, record.pair
-        with changes.watch(pair_topic(pair)) as watch:
-            waiting = self._clock.now() < deadline
-            while waiting:
-                with contextlib.suppress(Error):  # it is accepted, even if the database goes away
-                    record = await self._store.read(lambda tx: attachments.get(tx, pair))
-                waiting = record.is_working_on(request.number) and not changes.closing
-                waiting = waiting and await watch.wait(deadline - self._clock.now())
+        pair = record.pair
+        record = await wait_for_end(
+            self._deps,
+            attachment_topic(pair),
+            record,
+            load=lambda tx: attachments.get(tx, pair),
+            has_ended=lambda latest: not latest.is_working_on(request.number),
+            deadline=deadline,
+        )
         self._cache.outdate(pair.instance_id)
         if record.is_working_on(request.number):
             return present.attachment(record)

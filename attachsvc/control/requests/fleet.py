@@ -13,6 +13,7 @@ from attachsvc.core.errors import Error
 from attachsvc.core.events import Event, Kind
 from attachsvc.core.letters import Letter
 from attachsvc.store import attachments, instances, meta
+from attachsvc.store.topics import instance_topic
 from attachsvc.store.transaction import Transaction
 
 VERSION = version("attachsvc")
@@ -99,7 +100,7 @@ class Fleet:
                 }
                 letters = replace(stored.letters, quarantine=kept)
                 instances.save(tx, [replace(stored, letters=letters)])
-                tx.announce(instance_id)
+                tx.announce(instance_topic(instance_id))
                 detail = f"cleared {', '.join(each.letter for each in cleared)}"
                 tx.events.append(Event(Kind.QUARANTINE_CLEARED, detail, actor, instance_id))
             return cleared

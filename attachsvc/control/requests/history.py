@@ -7,7 +7,7 @@ from attachsvc.control.dependencies import Dependencies
 from attachsvc.core.errors import Error
 from attachsvc.core.events import Event
 from attachsvc.store import attachments, events, tokens
-from attachsvc.store.changes import EVENTS
+from attachsvc.store.topics import EVENTS
 from attachsvc.store.transaction import Transaction
 
 PRUNE_EVERY = 60.0

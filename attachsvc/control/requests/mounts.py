@@ -16,7 +16,7 @@ from attachsvc.core.errors import Code, Error, error_of
 from attachsvc.core.events import Event, Kind
 from attachsvc.core.volume import formatting
 from attachsvc.store import attachments, instances, meta, volumes
-from attachsvc.store.changes import report_topic
+from attachsvc.store.topics import report_topic
 from attachsvc.store.transaction import Transaction
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from attachsvc.core import reads
 from attachsvc.core.attachment import detaching
 from attachsvc.core.attachment.calls import refusal, request_id, to_retry
 from attachsvc.core.attachment.drift import detached_by_others, parted
@@ -9,21 +10,13 @@ from attachsvc.core.attachment.events import event_on
 from attachsvc.core.attachment.evidence import conclusive_at, own_attachment
 from attachsvc.core.attachment.record import Cause, DetachRequest, Phase, Record
 from attachsvc.core.attachment.requests import mismatch_problem
-from attachsvc.core.attachment.steps import (
-    Change,
-    Look,
-    PlanInput,
-    Step,
-    Wait,
-    change,
-    fail_attach,
-    quarantine,
-)
+from attachsvc.core.attachment.steps import Change, PlanInput, Step, change, fail_attach, quarantine
 from attachsvc.core.calls import Action, Outcome, Result
 from attachsvc.core.errors import Code, Problem
 from attachsvc.core.events import SERVICE, Kind
 from attachsvc.core.letters import letter_of
 from attachsvc.core.observation import ObservedAttachment
+from attachsvc.core.steps import Look, Wait
 
 
 def plan(given: PlanInput) -> Step:
@@ -53,7 +46,7 @@ def finish(given: PlanInput) -> Step:
         return Wait("an earlier DetachVolume got no answer and may land for up to 15 minutes")
     instance = given.any_instance
     if instance is None and given.instance(record.instance_id) is None:
-        return Look(instances=(record.instance_id,))
+        return Look(reads.instances(record.instance_id))
     detail = "EC2 shows it attached" if record.managed else "adopted: others had attached it"
     event = event_on(
         record, Kind.ATTACHED, detail, request.actor, aws_request_id=request_id(record)

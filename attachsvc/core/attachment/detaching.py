@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from attachsvc.core import reads
 from attachsvc.core.attachment import takeover
 from attachsvc.core.attachment.calls import refusal, request_id, to_retry, with_call
 from attachsvc.core.attachment.drift import parted
@@ -9,21 +10,12 @@ from attachsvc.core.attachment.events import event_on, failure_on
 from attachsvc.core.attachment.evidence import conclusive_at, own_attachment
 from attachsvc.core.attachment.record import AttachmentCall, Cause, DetachRequest, Phase, Record
 from attachsvc.core.attachment.requests import generation_problem, mounted_problem, root_problem
-from attachsvc.core.attachment.steps import (
-    Change,
-    Look,
-    PlanInput,
-    Send,
-    Step,
-    Wait,
-    change,
-    fail_attach,
-    quarantine,
-)
-from attachsvc.core.calls import Action, Outcome, Result
+from attachsvc.core.attachment.steps import Change, PlanInput, Step, change, fail_attach, quarantine
+from attachsvc.core.calls import Action, DetachVolume, Outcome, Result
 from attachsvc.core.errors import Code, Problem
 from attachsvc.core.events import Kind
 from attachsvc.core.observation import ObservedAttachment
+from attachsvc.core.steps import Look, Send, Wait
 
 # The second read that shows an instance down may be this many seconds old at our call.
 _DOWN_AGE = 1.0
@@ -55,9 +47,9 @@ def send(given: PlanInput, own: ObservedAttachment) -> Step:
     assert request is not None
     if instance is None:
         if given.instance(record.instance_id) is None:
-            return Look(instances=(record.instance_id,))
+            return Look(reads.instances(record.instance_id))
         reason = f"EC2 does not show {record.instance_id}, so its root volume cannot be told"
-        return Wait(reason, instances=(record.instance_id,))
+        return Wait(reason, also=reads.instances(record.instance_id))
     if instance.is_root(own):
         return refuse(given, root_problem(record))
     if request.taker and _taker(given, request) is None:
@@ -210,10 +202,10 @@ def _blocked(given: PlanInput, problem: Problem) -> Step:
 
 def _prove_down(given: PlanInput, request: DetachRequest) -> Step | None:
     """None once two reads, settle_time apart and the last just now, show the instance down."""
-    record, instances = given.record, (given.record.instance_id,)
+    record, instances = given.record, reads.instances(given.record.instance_id)
     read = given.instance(record.instance_id, _DOWN_AGE)
     if read is None:
-        return Look(instances=instances)
+        return Look(instances)
     if read.value is None or not read.value.looks_down:
         if request.down_since is not None:
             return change(replace(record, detach=replace(request, down_since=None)))
@@ -238,12 +230,12 @@ def _taker(given: PlanInput, request: DetachRequest) -> Record | None:
 def _seen_elsewhere(given: PlanInput) -> bool:
     """The mapping, or a read of the instance, lists the volume."""
     record, instance = given.record, given.stored.instance
-    if read := given.seen.instances.get(record.instance_id):
+    if read := given.seen.instance(record.instance_id):
         instance = replace(instance, observed=read.value, observed_at=read.at)
     return any(each.volume_id == record.volume_id for each in instance.foreign([record]))
 
 
-def _send(given: PlanInput, request: DetachRequest, own: ObservedAttachment) -> Send:
+def _send(given: PlanInput, request: DetachRequest, own: ObservedAttachment) -> Send[Change]:
     record = given.record
     call = AttachmentCall(Action.DETACH, own.device or "", given.now, force=request.force)
     if record.phase is not Phase.DETACHING:
@@ -253,8 +245,9 @@ def _send(given: PlanInput, request: DetachRequest, own: ObservedAttachment) -> 
             attach_time=own.attach_time,
         )
     sent = change(with_call(record, call, given.rules))
+    detach = DetachVolume(record.volume_id, record.instance_id, own.device, request.force)
     if request.force:
-        return Send(call, sent + quarantine(given, f"{record.volume_id} was forced off it"))
+        return Send(detach, sent + quarantine(given, f"{record.volume_id} was forced off it"))
     if record.letter is None:
-        return Send(call, sent)
-    return Send(call, replace(sent, letters=given.stored.instance.letters.touched(record.letter)))
+        return Send(detach, sent)
+    return Send(detach, replace(sent, letters=given.stored.instance.letters.touched(record.letter)))

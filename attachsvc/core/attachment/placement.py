@@ -3,26 +3,19 @@
 from collections import Counter
 from dataclasses import replace
 
+from attachsvc.core import reads
 from attachsvc.core.attachment import takeover
 from attachsvc.core.attachment.calls import with_call
 from attachsvc.core.attachment.drift import contradicted
 from attachsvc.core.attachment.instance import free_slots, unrecorded
 from attachsvc.core.attachment.record import AttachmentCall, AttachRequest, Phase, Record
 from attachsvc.core.attachment.requests import unknown_problem
-from attachsvc.core.attachment.steps import (
-    Change,
-    Look,
-    PlanInput,
-    Send,
-    Step,
-    Wait,
-    change,
-    fail_attach,
-)
-from attachsvc.core.calls import Action
+from attachsvc.core.attachment.steps import Change, PlanInput, Step, change, fail_attach
+from attachsvc.core.calls import Action, AttachVolume
 from attachsvc.core.errors import Code, Problem
 from attachsvc.core.letters import Letter, letter_of, parse_letter
 from attachsvc.core.observation import GROUP_TAG, ObservedInstance, ObservedVolume, Read
+from attachsvc.core.steps import Look, Send, Wait
 
 
 def plan(given: PlanInput) -> Step:
@@ -32,7 +25,7 @@ def plan(given: PlanInput) -> Step:
         return fail_attach(record, _stuck_everywhere(record, request))
     read = given.instance(record.instance_id)
     if read is None:
-        return Look(instances=(record.instance_id,))
+        return Look(reads.instances(record.instance_id))
     if read.value is None:
         return _unknown(given, record.instance_id, read.at)
     if volume is None:
@@ -59,9 +52,8 @@ def _unknown(given: PlanInput, unknown_id: str, read_at: float) -> Step:
     assert given.record.attach is not None
     if read_at < given.record.attach.at + given.rules.settle_time:
         reason = f"EC2 does not show {unknown_id} yet; it may be new"
-        return Wait(
-            reason, instances=(unknown_id,) if unknown_id == given.record.instance_id else ()
-        )
+        is_instance = unknown_id == given.record.instance_id
+        return Wait(reason, also=reads.instances(unknown_id) if is_instance else ())
     return fail_attach(given.record, unknown_problem(unknown_id))
 
 
@@ -85,7 +77,7 @@ def _unfit(
 
 def _not_ready(volume: ObservedVolume, instance: ObservedInstance) -> Wait | None:
     if instance.state in ("pending", "stopping"):
-        return Wait(f"{instance.id} is {instance.state}", instances=(instance.id,))
+        return Wait(f"{instance.id} is {instance.state}", also=reads.instances(instance.id))
     return Wait(f"{volume.id} is creating") if volume.state == "creating" else None
 
 
@@ -112,7 +104,7 @@ def _place(
         found = _device(given, request, instance, taken)
     if isinstance(found, Problem) and (suspects := contradicted(neighbours, instance, read.at)):
         reason = f"checking whether {suspects[0]} has left {instance.id}, as EC2 suggests"
-        return Wait(reason, instances=(instance.id,))  # the reconciler gets that read too
+        return Wait(reason, also=reads.instances(instance.id))  # the reconciler gets that read too
     return found
 
 
@@ -184,11 +176,15 @@ def _card(given: PlanInput, instance: ObservedInstance) -> int | None:
     return min(range(instance.cards), key=lambda card: load[card])
 
 
-def _send(given: PlanInput, reserved: Record, device: str) -> Send:
+def _send(given: PlanInput, reserved: Record, device: str) -> Send[Change]:
     call = AttachmentCall(Action.ATTACH, device, given.now, card=reserved.card)
     record = with_call(replace(reserved, phase=Phase.ATTACHING), call, given.rules)
     letters = given.stored.instance.letters.touched(parse_letter(device))
-    return Send(call, Change((record,), letters=letters))
+    return Send(
+        AttachVolume(record.volume_id, record.instance_id, device, record.card),
+        Change((record,), letters=letters),
+        also=reads.instances(record.instance_id),
+    )
 
 
 def _stuck_everywhere(record: Record, request: AttachRequest) -> Problem:

@@ -4,8 +4,9 @@ The planner has no memory but the record, so the pass after a crash is an ordina
 for the reads that it lacks, and checks every guard anew on each pass that ends in a call.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from attachsvc.core import reads
 from attachsvc.core.attachment import attaching, detaching, placement
 from attachsvc.core.attachment.calls import end_call
 from attachsvc.core.attachment.drift import correct, detached_by_others
@@ -13,16 +14,11 @@ from attachsvc.core.attachment.events import event_on
 from attachsvc.core.attachment.evidence import MAX_SKEW, own_attachment
 from attachsvc.core.attachment.record import Cause, DetachRequest, Phase, Record
 from attachsvc.core.attachment.steps import (
-    GUARD_AGE,
     Change,
-    Done,
-    Look,
     PlanInput,
     Rules,
-    Send,
     Step,
     StoredState,
-    Wait,
     change,
     fail_attach,
 )
@@ -31,28 +27,26 @@ from attachsvc.core.errors import Code, Problem
 from attachsvc.core.events import SERVICE, Kind
 from attachsvc.core.letters import letter_of
 from attachsvc.core.observation import ObservedAttachment
+from attachsvc.core.steps import GUARD_AGE, Decision, Done, EndedCall, Look, Send, Wait
 
 _MOST_CHANGES = 50
 _CUT_SHORT = Result(Outcome.UNKNOWN, "the service stopped before it had the answer")
 
 
-@dataclass(frozen=True, slots=True)
-class PlanResult:
-    """Store `change`, which leaves `scene`, and then take `step`."""
-
-    change: Change | None
-    stored: StoredState
-    step: Look | Wait | Send | Done
-
-
-def advance(given: PlanInput, turn: Action | None, result: Result | None = None) -> PlanResult:
-    """Plan until a step needs the outside world. `result` is that of the record's open call.
+def advance(
+    given: PlanInput, turn: Action | None, ended: EndedCall | None = None
+) -> Decision[StoredState, Change]:
+    """Plan until a step needs the outside world. `ended` tells of the call that we last made.
 
     A call is recorded only if it is this action's `turn` at EC2's rate limit. Otherwise the `Send`
     says which turn to wait for.
     """
     before, total = given.record, Change(())
-    step = end_call(before, result, given.now) if result else plan(given)
+    open_since = before.call.sent_at if before.call and before.call.result is None else None
+    if ended and ended.recorded_at == open_since:
+        step: Step = end_call(before, ended.result, given.now)
+    else:
+        step = plan(given)
     for _ in range(_MOST_CHANGES):
         if not isinstance(step, Change):
             break
@@ -67,11 +61,11 @@ def advance(given: PlanInput, turn: Action | None, result: Result | None = None)
     else:
         last = Change(())
     total += last
-    return PlanResult(total if total.records else None, _applied(given.stored, last), step)
+    return Decision(total if total.records else None, _applied(given.stored, last), step)
 
 
 def plan(given: PlanInput) -> Step:
-    record, read = given.record, given.seen.volume
+    record, read = given.record, given.seen.volume(given.record.volume_id)
     if not record.active:
         return Done()
     if step := _by_the_clock(given):
@@ -143,7 +137,8 @@ def _first_look(given: PlanInput) -> Step:
     record = given.record
     placing = record.attach is not None and not record.holds_volume
     unknown = record.call is None and record.unfinished and given.any_instance is None
-    return Look(volume=True, instances=(record.instance_id,) if placing or unknown else ())
+    instance = reads.instances(record.instance_id) if placing or unknown else ()
+    return Look(instance + reads.volumes(record.volume_id))
 
 
 def _plan_apart(given: PlanInput) -> Step:
@@ -223,7 +218,7 @@ def _applied(stored: StoredState, made: Change) -> StoredState:
     return replace(stored, record=record, siblings=tuple(records.values()), instance=instance)
 
 
-def _waiting_for(given: PlanInput, step: Look | Wait | Send | Done) -> str | None:
+def _waiting_for(given: PlanInput, step: Look | Wait | Send[Change] | Done) -> str | None:
     record = given.record
     if not record.unfinished:
         return None

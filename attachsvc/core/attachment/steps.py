@@ -1,24 +1,23 @@
-"""What the planner is given, and the steps that it can answer with."""
+"""What the planner of attachments is given, and the changes that it can answer with."""
 
 from dataclasses import dataclass, field, replace
 
+from attachsvc.core import reads
 from attachsvc.core.attachment.events import event_on, failure_on
 from attachsvc.core.attachment.instance import Instance
-from attachsvc.core.attachment.record import AttachmentCall, Phase, Record
+from attachsvc.core.attachment.record import Phase, Record
 from attachsvc.core.errors import Problem
 from attachsvc.core.events import Event, Kind
 from attachsvc.core.letters import DeviceNames, LetterHistory
 from attachsvc.core.observation import (
-    Observation,
     ObservedAttachment,
     ObservedInstance,
     ObservedVolume,
     Read,
     attachment_in,
 )
-
-# A call is sent only on reads that ended at most this many seconds before.
-GUARD_AGE = 3.0
+from attachsvc.core.reads import Observation
+from attachsvc.core.steps import GUARD_AGE, Done, Look, Send, Wait
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,37 +68,7 @@ class Change:
         )
 
 
-@dataclass(frozen=True, slots=True)
-class Look:
-    """Read these now, then plan again."""
-
-    volume: bool = False
-    instances: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True, slots=True)
-class Wait:
-    """Read the volume and these instances again in a while, and not before `until`."""
-
-    reason: str
-    instances: tuple[str, ...] = ()
-    until: float = 0
-
-
-@dataclass(frozen=True, slots=True)
-class Send:
-    """Store the change, which records the call, and then make it."""
-
-    call: AttachmentCall
-    change: Change
-
-
-@dataclass(frozen=True, slots=True)
-class Done:
-    pass
-
-
-Step = Change | Look | Wait | Send | Done
+Step = Change | Look | Wait | Send[Change] | Done
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,8 +85,9 @@ class PlanInput:
     @property
     def read(self) -> Read[ObservedVolume]:
         """The read of the volume. The planner looks no further until it has one."""
-        assert self.seen.volume is not None
-        return self.seen.volume
+        read = self.seen.volume(self.record.volume_id)
+        assert read is not None
+        return read
 
     @property
     def shown(self) -> ObservedAttachment | None:
@@ -132,12 +102,12 @@ class PlanInput:
     @property
     def any_instance(self) -> ObservedInstance | None:
         """The instance in a read of any age, for what never changes about it."""
-        read = self.seen.instances.get(self.record.instance_id)
+        read = self.seen.instance(self.record.instance_id)
         return (read and read.value) or self.stored.instance.observed
 
     def instance(self, instance_id: str, age: float = GUARD_AGE) -> Read[ObservedInstance] | None:
         """A recent read of the instance that was made for this request, if there is one."""
-        read = self.seen.instances.get(instance_id)
+        read = self.seen.instance(instance_id)
         if read and read.at >= self.record.fresh_after and self.now - read.ended_at <= age:
             return read
         return None
@@ -149,7 +119,8 @@ class PlanInput:
         if self.now < self.record.retry_at:
             reason = self.record.waiting_for or "EC2 did not take the call; trying again"
             return Wait(reason, until=self.record.retry_at)
-        return Look(volume=True) if self.now - self.read.ended_at > GUARD_AGE else None
+        too_old = self.now - self.read.ended_at > GUARD_AGE
+        return Look(reads.volumes(self.record.volume_id)) if too_old else None
 
 
 def change(record: Record, *events: Event) -> Change:

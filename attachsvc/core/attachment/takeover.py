@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, replace
 
+from attachsvc.core import reads
 from attachsvc.core.attachment.drift import correct
 from attachsvc.core.attachment.events import event_on
 from attachsvc.core.attachment.evidence import own_attachment
 from attachsvc.core.attachment.record import AttachRequest, Cause, DetachRequest, Record
 from attachsvc.core.attachment.requests import root_problem
-from attachsvc.core.attachment.steps import Change, Look, PlanInput, Step, Wait, change, fail_attach
+from attachsvc.core.attachment.steps import Change, PlanInput, Step, change, fail_attach
 from attachsvc.core.calls import Action
 from attachsvc.core.errors import Code, Problem
 from attachsvc.core.events import Kind
@@ -17,6 +18,7 @@ from attachsvc.core.observation import (
     ObservedInstance,
     ObservedVolume,
 )
+from attachsvc.core.steps import Look, Wait
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,7 +87,7 @@ def _judge(
         return Wait("EC2's reads have not caught up with the last change to this volume")
     read = given.instance(holder)
     if read is None:
-        return Look(instances=(holder,))
+        return Look(reads.instances(holder))
     if read.value is None:
         return fail_attach(given.record, in_use(shown.volume_id, holder))
     judgement = _by_its_state(given, request, shown, read.value)
@@ -104,7 +106,7 @@ def _by_its_state(
 ) -> Problem | Wait | Eviction:
     takeover = request.takeover and not holder.is_root(shown)
     if holder.ending and not (takeover and holder.looks_down):
-        return Wait(f"its holder {holder.id} is {holder.state}", instances=(holder.id,))
+        return Wait(f"its holder {holder.id} is {holder.state}", also=reads.instances(holder.id))
     if not request.takeover:
         return in_use(shown.volume_id, holder.id)
     if request.group is not None and holder.tags.get(GROUP_TAG) != request.group:
@@ -115,7 +117,7 @@ def _by_its_state(
     if holder.looks_down:
         return Eviction(holder.id)
     if holder.state == "stopping" and not holder.hibernated:
-        return Wait(f"its holder {holder.id} is stopping", instances=(holder.id,))
+        return Wait(f"its holder {holder.id} is stopping", also=reads.instances(holder.id))
     return in_use(shown.volume_id, holder.id, not_down(holder))
 
 

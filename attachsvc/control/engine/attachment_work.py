@@ -1,0 +1,81 @@
+"""Attachments as a kind of work for the engine."""
+
+from attachsvc.control.dependencies import Dependencies
+from attachsvc.control.engine.polling import AcceptedCall, Polling
+from attachsvc.control.engine.work import Progress
+from attachsvc.core import reads
+from attachsvc.core.attachment.planner import advance, next_timeout
+from attachsvc.core.attachment.record import Pair, Phase
+from attachsvc.core.attachment.steps import Change, PlanInput, StoredState
+from attachsvc.core.calls import Action, Outcome
+from attachsvc.core.reads import Observation
+from attachsvc.core.steps import Decision, EndedCall
+from attachsvc.store import attachments
+from attachsvc.store.topics import (
+    PAUSE,
+    Subject,
+    Topic,
+    attachment_topic,
+    instance_topic,
+    report_topic,
+    volume_topic,
+)
+from attachsvc.store.transaction import Transaction
+
+
+class AttachmentKind:
+    subject = Subject.ATTACHMENT
+
+    def __init__(self, deps: Dependencies, polling: Polling) -> None:
+        self._deps, self._polling = deps, polling
+
+    def unfinished(self, tx: Transaction) -> list[Topic]:
+        return [attachment_topic(pair) for pair in attachments.active(tx)]
+
+    def work_on(self, topic: Topic) -> "AttachmentWork":
+        return AttachmentWork(Pair(*topic.ids), self._deps, self._polling)
+
+
+class AttachmentWork:
+    def __init__(self, pair: Pair, deps: Dependencies, polling: Polling) -> None:
+        self._pair, self._deps, self._polling = pair, deps, polling
+        self.topics = (volume_topic(pair.volume_id), report_topic(pair.instance_id), PAUSE)
+        self.nearby_topics = (instance_topic(pair.instance_id),)
+
+    def nearby_matters(self, stored: StoredState) -> bool:
+        """The instance's other volumes do not bear on a call that has been made."""
+        return stored.record.phase not in (Phase.ATTACHING, Phase.DETACHING)
+
+    def load(self, tx: Transaction) -> StoredState:
+        return attachments.stored_state(tx, self._pair)
+
+    def plan(
+        self,
+        stored: StoredState,
+        seen: Observation,
+        now: float,
+        turn: Action | None,
+        ended: EndedCall | None,
+    ) -> Decision[StoredState, Change]:
+        return advance(PlanInput(stored, seen, now, self._deps.rules), turn, ended)
+
+    def save(self, tx: Transaction, before: StoredState, change: Change) -> None:
+        attachments.apply(tx, change, before.instance)
+
+    def progress(self, stored: StoredState, now: float) -> Progress:
+        record, call, accepted = stored.record, stored.record.call, None
+        if call and call.result and call.result.outcome is Outcome.ACCEPTED:
+            accepted = AcceptedCall(call.action, call.sent_at, call.ended_at)
+        timeout = next_timeout(record, now, self._deps.rules)
+        return Progress(reads.volumes(record.volume_id), record.fresh_after, accepted, timeout)
+
+    def measure(self, before: StoredState, after: StoredState, seen: Observation) -> None:
+        old, new = before.record, after.record
+        now, metrics = self._deps.clock.now(), self._deps.metrics
+        durations = ((old.attach, metrics.attach_duration), (old.detach, metrics.detach_duration))
+        for request, duration in durations:
+            if request and (answer := new.answer_to(request.number)) and not answer.problem:
+                duration.observe(now - request.at)
+        finished = new.phase is not old.phase and new.phase in (Phase.ATTACHED, Phase.APART)
+        if finished and old.landed and old.call and (read := seen.volume(old.volume_id)):
+            self._polling.learn(old.call.action, read.at - old.call.sent_at)

@@ -1,0 +1,69 @@
+"""What the engine needs to know of one kind of durable work, such as attachments.
+
+The engine records each call before it is made, checks the lease, waits for a turn at EC2's rate
+limit and polls. A kind of work brings its own table, its own pure planner, and this adapter.
+"""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple, Protocol
+
+from attachsvc.control.engine.polling import AcceptedCall
+from attachsvc.core.calls import Action
+from attachsvc.core.reads import Observation, Target
+from attachsvc.core.steps import Change, Decision, EndedCall, State
+from attachsvc.store.topics import Subject, Topic
+from attachsvc.store.transaction import Transaction
+
+
+class Progress(NamedTuple):
+    """What the driver needs from the stored state in order to time its reads."""
+
+    polled: tuple[Target, ...]  # read again at every poll
+    fresh_after: float  # only reads from then on count, and polls slow down as it recedes
+    accepted: AcceptedCall | None = None  # the call whose effect is awaited
+    timeout: float | None = None  # in how many seconds time alone may change the plan
+
+
+class Work(Protocol[State, Change]):
+    """One piece of work. Only `load` and `save` touch the store, and nothing here calls EC2."""
+
+    @property
+    def topics(self) -> tuple[Topic, ...]:
+        """A change to one of these has the state loaded and planned again at once."""
+
+    @property
+    def nearby_topics(self) -> tuple[Topic, ...]:
+        """A change to one of these has the state loaded again at the next pass, if it matters."""
+
+    def nearby_matters(self, stored: State) -> bool: ...
+
+    def load(self, tx: Transaction) -> State: ...
+
+    def plan(
+        self,
+        stored: State,
+        seen: Observation,
+        now: float,
+        turn: Action | None,
+        ended: EndedCall | None,
+    ) -> Decision[State, Change]:
+        """The change of a `Send` is part of the decision only if it is that call's `turn`."""
+
+    def save(self, tx: Transaction, before: State, change: Change) -> None: ...
+
+    def progress(self, stored: State, now: float) -> Progress: ...
+
+    def measure(self, before: State, after: State, seen: Observation) -> None:
+        """Called once a change is committed."""
+
+
+class WorkKind(Protocol):
+    """A piece of work is known by the topic that each write to it announces."""
+
+    @property
+    def subject(self) -> Subject: ...
+
+    def unfinished(self, tx: Transaction) -> Iterable[Topic]:
+        """Oldest first."""
+
+    def work_on(self, topic: Topic) -> Work[Any, Any]: ...

@@ -1,0 +1,63 @@
+"""What any planner can tell the engine to do next.
+
+A planner is a pure function from what is stored, the latest reads and the time. `State` is what
+its kind of work keeps in the store, and `Change` is a write to that.
+"""
+
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
+
+from attachsvc.core.calls import Call, Result
+from attachsvc.core.reads import Target
+
+State = TypeVar("State")
+Change = TypeVar("Change")
+
+# A call is sent only on reads that ended at most this many seconds before.
+GUARD_AGE = 3.0
+
+
+@dataclass(frozen=True, slots=True)
+class Look:
+    """Read these now, then plan again."""
+
+    targets: tuple[Target, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Wait:
+    """Poll again in a while, and not before `until`."""
+
+    reason: str
+    also: tuple[Target, ...] = ()  # to read beside what this work always polls
+    until: float = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Send(Generic[Change]):
+    """Store the change, which records the call, and then make the call."""
+
+    call: Call
+    change: Change
+    also: tuple[Target, ...] = ()  # what else its guards need fresh while it waits for its turn
+
+
+@dataclass(frozen=True, slots=True)
+class Done:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Decision(Generic[State, Change]):
+    """Store `change`, which leaves `stored`, and then take `step`."""
+
+    change: Change | None
+    stored: State
+    step: Look | Wait | Send[Change] | Done
+
+
+class EndedCall(NamedTuple):
+    """How the call that was recorded at `recorded_at` ended."""
+
+    recorded_at: float
+    result: Result

@@ -1,0 +1,47 @@
+"""What a transaction can announce that it has changed."""
+
+from collections.abc import Iterable
+from enum import StrEnum
+from typing import NamedTuple
+
+from attachsvc.core.attachment.record import Pair
+
+
+class Subject(StrEnum):
+    ATTACHMENT = "attachment"  # one pair's record
+    INSTANCE = "instance"  # anything in its mapping
+    VOLUME = "volume"  # any of its records
+    REPORT = "report"  # what an instance's agent last said
+    EVENTS = "events"
+    PAUSE = "pause"
+    LEASE = "lease"
+    ANYTHING = "anything"
+
+
+class Topic(NamedTuple):
+    subject: str  # a Subject, unless a newer replica announced it
+    ids: tuple[str, ...] = ()
+
+
+EVENTS, PAUSE, LEASE = Topic(Subject.EVENTS), Topic(Subject.PAUSE), Topic(Subject.LEASE)
+ANYTHING = Topic(Subject.ANYTHING)  # news may have been missed
+
+
+def attachment_topic(pair: Pair) -> Topic:
+    return Topic(Subject.ATTACHMENT, pair)
+
+
+def instance_topic(instance_id: str) -> Topic:
+    return Topic(Subject.INSTANCE, (instance_id,))
+
+
+def volume_topic(volume_id: str) -> Topic:
+    return Topic(Subject.VOLUME, (volume_id,))
+
+
+def report_topic(instance_id: str) -> Topic:
+    return Topic(Subject.REPORT, (instance_id,))
+
+
+def instances_in(topics: Iterable[Topic]) -> list[str]:
+    return [topic.ids[0] for topic in topics if topic.subject == Subject.INSTANCE]
