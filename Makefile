@@ -3,14 +3,16 @@
 PYTHON ?= $(shell command -v python3.11 >/dev/null && python3.11 -c '' 2>/dev/null \
 	&& echo python3.11 || echo python3)
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses auto --dist loadgroup
 # uv brings its own list of certificate authorities. A company's proxy or mirror is in the system's.
 export UV_SYSTEM_CERTS ?= true
 
-.PHONY: help demo test check format pins venv
+.PHONY: help demo test test-all check format pins venv
 
 help:
 	@echo 'make demo     run the service on a fake EC2      ARGS="--port 8471"'
-	@echo 'make test     run the tests on every core        ARGS="tests/unit -x"'
+	@echo 'make test     run the quick tests                ARGS="tests/unit -x"'
+	@echo 'make test-all run the slow ones too'
 	@echo 'make check    run ruff, mypy and import-linter'
 	@echo 'make format   let ruff fix what it can'
 	@echo 'make pins     rewrite requirements.txt           ARGS="--upgrade"'
@@ -20,7 +22,10 @@ demo: venv
 	@exec $(BIN)/attachsvc demo $(ARGS)
 
 test: venv
-	$(BIN)/pytest --numprocesses auto --dist worksteal $(ARGS)
+	$(PYTEST) -m 'not slow' $(ARGS)
+
+test-all: venv
+	$(PYTEST) $(ARGS)
 
 check: venv
 	$(BIN)/ruff check .

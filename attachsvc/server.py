@@ -10,7 +10,7 @@ import socket
 import ssl
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from random import SystemRandom
 
 import structlog
@@ -38,10 +38,22 @@ _KEEP_ALIVE = 75  # longer than a load balancer's usual 60 s, and than the time 
 _LAST_REPLIES = 2
 _EXIT_WITHIN = 1.0
 
+# Called in the service's event loop, with the function that stops the service.
+OnStart = Callable[[Callable[[], None]], None]
+
 
 def serve(settings: Settings) -> None:
     """Takes over the process: its signals, its garbage collector and its end."""
-    clock, transport = Clock(), BotoTransport()
+    run(settings, BotoTransport(), _take_over_process)
+    # Python waits for its threads, and one may be in a call to an EC2 that is silent.
+    deadline = threading.Timer(_EXIT_WITHIN, os._exit, [0])
+    deadline.daemon = True
+    deadline.start()
+
+
+def run(settings: Settings, transport: BotoTransport, on_start: OnStart) -> None:
+    """Serves from the calling thread, and leaves the rest of the process alone."""
+    clock = Clock()
     sts, tls = Sts(settings, transport.region, clock), _tls_context(settings)
     with contextlib.closing(Database(settings.database)) as database:
         database.lock_for_serving()
@@ -75,11 +87,7 @@ def serve(settings: Settings) -> None:
                 database=database.name,
                 auth=settings.auth,
             )
-            uvloop.run(_run(service, sts, listener, tls))
-    # Python waits for its threads, and one may be in a call to an EC2 that is silent.
-    deadline = threading.Timer(_EXIT_WITHIN, os._exit, [0])
-    deadline.daemon = True
-    deadline.start()
+            uvloop.run(_run(service, sts, listener, tls, on_start))
 
 
 class _Server(uvicorn.Server):
@@ -89,7 +97,11 @@ class _Server(uvicorn.Server):
 
 
 async def _run(
-    service: Service, sts: Sts, listener: socket.socket, tls: ssl.SSLContext | None
+    service: Service,
+    sts: Sts,
+    listener: socket.socket,
+    tls: ssl.SSLContext | None,
+    on_start: OnStart,
 ) -> None:
     config = uvicorn.Config(
         create_app(service),
@@ -112,9 +124,7 @@ async def _run(
         server.should_exit = True
         service.release_callers()
 
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop)
-    _tune_process()
+    on_start(stop)
     try:
         await service.start()
     except Error as error:
@@ -126,6 +136,12 @@ async def _run(
         await service.stop()
         await sts.close()
         log.info("stopped")
+
+
+def _take_over_process(stop: Callable[[], None]) -> None:
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop)
+    _tune_process()
 
 
 def _tell_systemd() -> None:

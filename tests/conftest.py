@@ -1,9 +1,47 @@
-"""Nothing that a test runs, in this process or in a child, can look beyond this machine."""
+"""What holds for every test: a sealed environment, one PostgreSQL, and which worker runs it."""
 
+import gc
 import os
+import sys
+
+import pytest
 
 from tests.support.environment import sealed_environment
+from tests.support.postgres import SKIP_REASON, Postgres, available
 
+# Nothing that a test runs, in this process or in a child, can look beyond this machine.
 _sealed = sealed_environment()
 os.environ.clear()
 os.environ.update(_sealed)
+
+# Without the cache, every worker and every child process compiles all of the source again.
+sys.dont_write_bytecode = False
+# Imports make millions of objects that last, and the default threshold scans them over and over.
+gc.set_threshold(50_000, 20, 100)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """The worker's own server. `postgres.new_database()` gives the URL of an empty database."""
+    if not available():
+        pytest.skip(SKIP_REASON)
+    with Postgres() as server:
+        yield server
+
+
+def pytest_ignore_collect(collection_path, config):
+    """`make test` does not even import a file whose tests are all slow."""
+    if config.option.markexpr == "not slow" and collection_path.match("test_*.py"):
+        return "\npytestmark = pytest.mark.slow\n" in collection_path.read_text() or None
+    return None
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One worker runs a whole file, so that the file's fixtures are built once.
+
+    A test with an `xdist_group` of its own goes with that group instead.
+    """
+    for item in items:
+        if not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(f"{item.path.parent.name}.{item.path.stem}"))

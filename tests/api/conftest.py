@@ -1,11 +1,11 @@
-"""One real service on the simulator, with auth on, for all the tests that can share one."""
+"""One real service on the simulator, with auth on, for the tests of each file."""
 
 import pytest
 
 from tests.api.deployment import deployed
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def shared(tmp_path_factory):
     with deployed(tmp_path_factory.mktemp("api"), agent_rate=1000, agent_ec2_rate=1000) as api:
         yield api

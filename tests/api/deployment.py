@@ -11,7 +11,7 @@ from attachsvc.store import tokens
 from attachsvc.store.database import Database
 from attachsvc.store.store import transact
 from tests.support.ec2sim import Ec2Sim, SimServer
-from tests.support.process import ServiceProcess
+from tests.support.service_thread import ServiceThread
 
 GROUP = {"attachsvc:group": "db"}
 UUID = "0b0e6f0c-3c1d-4d53-9a55-5d2f7c1e8a10"
@@ -32,7 +32,7 @@ def deployed(folder, **settings):
     ec2.buckets.clear()
     with (
         SimServer(ec2) as server,
-        ServiceProcess(server.url, folder, **_SETTINGS | settings) as service,
+        ServiceThread(server.url, folder, **_SETTINGS | settings) as service,
         contextlib.ExitStack() as stack,
     ):
         yield Deployment(ec2, service, stack)

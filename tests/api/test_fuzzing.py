@@ -13,6 +13,8 @@ from schemathesis.specs.openapi import checks
 
 from tests.api.deployment import deployed, pair
 
+pytestmark = pytest.mark.slow
+
 LONGER = int(os.environ.get("FUZZ_EXAMPLES", 0))
 SPEC = schemathesis.openapi.from_path(Path(__file__).parents[2] / "openapi/openapi.json")
 OPERATIONS = {each.ok().label: each.ok() for each in SPEC.get_all_operations()}

@@ -154,8 +154,8 @@ def test_wrong_tokens_hold_up_only_the_address_that_sends_them(api):
 def test_only_the_address_that_a_proxy_added_counts(behind_proxy, forwarded, address):
     headers = [(b"x-forwarded-for", each) for each in forwarded]
     call = ApiRequest({"type": "http", "headers": headers, "client": ("192.0.2.1", 1)})
-    parts = SimpleNamespace(settings=Settings(behind_proxy=behind_proxy))
-    call.service = SimpleNamespace(parts=parts)
+    deps = SimpleNamespace(settings=Settings(behind_proxy=behind_proxy))
+    call.service = SimpleNamespace(deps=deps)
 
     assert call.address == address
 

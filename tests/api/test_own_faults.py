@@ -14,7 +14,7 @@ from tests.api.deployment import problem
 
 
 @pytest.fixture
-def parts():
+def deps():
     return SimpleNamespace(
         settings=Settings(auth="off"),
         clock=Clock(),
@@ -24,36 +24,36 @@ def parts():
     )
 
 
-async def get(parts, path):
-    transport = httpx2.ASGITransport(create_app(SimpleNamespace(parts=parts)))
+async def get(deps, path):
+    transport = httpx2.ASGITransport(create_app(SimpleNamespace(deps=deps)))
     async with httpx2.AsyncClient(transport=transport, base_url="http://127.0.0.1") as http:
         return await http.get(path)
 
 
-async def test_a_stalled_loop_fails_liveness(parts):
-    assert (await get(parts, "/healthz")).status_code == 200
+async def test_a_stalled_loop_fails_liveness(deps):
+    assert (await get(deps, "/healthz")).status_code == 200
 
-    parts.tasks.stalled = lambda: ["worker"]
+    deps.tasks.stalled = lambda: ["worker"]
 
-    assert problem(await get(parts, "/healthz")).endswith("these loops have stalled: worker")
-
-
-async def test_it_is_live_but_not_ready_without_its_database_or_while_stopping(parts):
-    assert (await get(parts, "/readyz")).status_code == 200
-
-    parts.store.changes.complete = False
-    assert problem(await get(parts, "/readyz")) == "503 unavailable: the database is away"
-    parts.store.changes.close()
-    assert problem(await get(parts, "/readyz")) == "503 unavailable: stopping"
-
-    assert (await get(parts, "/healthz")).status_code == 200
+    assert problem(await get(deps, "/healthz")).endswith("these loops have stalled: worker")
 
 
-async def test_a_crash_is_counted_and_tells_the_caller_nothing_of_the_inside(parts):
-    parts.tasks.stalled = lambda: {}["a secret"]
+async def test_it_is_live_but_not_ready_without_its_database_or_while_stopping(deps):
+    assert (await get(deps, "/readyz")).status_code == 200
 
-    answer = problem(await get(parts, "/healthz"))
+    deps.store.changes.complete = False
+    assert problem(await get(deps, "/readyz")) == "503 unavailable: the database is away"
+    deps.store.changes.close()
+    assert problem(await get(deps, "/readyz")) == "503 unavailable: stopping"
+
+    assert (await get(deps, "/healthz")).status_code == 200
+
+
+async def test_a_crash_is_counted_and_tells_the_caller_nothing_of_the_inside(deps):
+    deps.tasks.stalled = lambda: {}["a secret"]
+
+    answer = problem(await get(deps, "/healthz"))
 
     assert answer.startswith("500 internal_error") and "secret" not in answer
-    count = parts.metrics.registry.get_sample_value
+    count = deps.metrics.registry.get_sample_value
     assert count("attachsvc_refusals_total", {"code": "internal_error"}) == 1

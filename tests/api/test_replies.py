@@ -99,7 +99,7 @@ def test_a_device_is_found_by_every_spelling(admin, ec2):
         assert problem(admin.get(f"{devices(instance)}/{name}")).startswith("404 device_not_found")
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def fleet(shared):
     """Five instances, each with an attachment and a quarantined letter."""
     instances = sorted(shared.ec2.add_instance(tags={"Team": "100%_Paged"}) for _ in range(5))

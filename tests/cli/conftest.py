@@ -1,4 +1,4 @@
-"""One real service on the simulator for all these tests. The commands run in this process."""
+"""One real service on the simulator for each file. It and the commands run in this process."""
 
 import json
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import pytest
 from attachsvc import Client
 from attachsvc.cli import main
 from tests.support.ec2sim import Ec2Sim, SimServer
-from tests.support.process import ServiceProcess
+from tests.support.service_thread import ServiceThread
 
 
 @dataclass
@@ -22,22 +22,22 @@ class Done:
         return json.loads(self.out)
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def simulator():
     with SimServer(Ec2Sim(attach_seconds=0, detach_seconds=0)) as server:
         yield server
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def service(simulator, tmp_path_factory):
     settings = {"auth": "on", "settle_time": 0.2, "reconcile_interval": 3600}
     settings |= {"attach_timeout": 60, "detach_timeout": 60, "describe_rate": 200}
     simulator.sim.buckets.clear()
-    with ServiceProcess(simulator.url, tmp_path_factory.mktemp("cli"), **settings) as process:
-        token = process.run("token", "create", "--role", "admin", "--name", "on-call").stdout
-        process.env["ATTACHSVC_TOKEN"] = token.strip()
+    with ServiceThread(simulator.url, tmp_path_factory.mktemp("cli"), **settings) as process:
+        token = process.run_here("token", "create", "--role", "admin", "--name", "on-call")
+        process.env["ATTACHSVC_TOKEN"] = token
         process.client.close()
-        process.client = Client(process.url, token=token.strip())
+        process.client = Client(process.url, token=token)
         yield process
 
 

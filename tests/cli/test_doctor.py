@@ -6,7 +6,6 @@ import pytest
 from attachsvc.ec2.boto import BotoTransport
 from attachsvc.ec2.transport import Reply
 from attachsvc.store.database import Database
-from tests.support import postgres
 from tests.support.ec2sim import Ec2Sim, SimServer
 from tests.support.environment import free_port
 
@@ -167,15 +166,11 @@ def test_a_database_is_judged_and_left_as_it_was(doctor, tmp_path, spoil, cause)
     assert files_in(tmp_path) == before
 
 
-@pytest.mark.skipif(not postgres.available(), reason=postgres.SKIP_REASON)
-def test_postgresql_is_not_set_up_and_its_password_is_not_shown(run, cloud, monkeypatch):
-    with postgres.Postgres() as server:
-        monkeypatch.setenv("ATTACHSVC_DATABASE", url := server.new_database())
-        first, second = run("doctor"), run("doctor")
-        monkeypatch.setenv(
-            "ATTACHSVC_DATABASE", f"{url}?options=-cdefault_transaction_read_only%3Don"
-        )
-        standby = run("doctor")
+def test_postgresql_is_not_set_up_and_its_password_is_not_shown(run, cloud, postgres, monkeypatch):
+    monkeypatch.setenv("ATTACHSVC_DATABASE", url := postgres.new_database())
+    first, second = run("doctor"), run("doctor")
+    monkeypatch.setenv("ATTACHSVC_DATABASE", f"{url}?options=-cdefault_transaction_read_only%3Don")
+    standby = run("doctor")
 
     assert first.code == 0 and "is new" in second.out
     assert standby.code == 1 and "read-only" in standby.out

@@ -87,6 +87,7 @@ def test_the_spinner_says_what_is_awaited_and_ctrl_c_cancels_nothing(service, ec
     assert client.attachment(volume, instance, wait=20).state == "attached"
 
 
+@pytest.mark.slow
 def test_waiting_and_following_outlast_a_restart(service, ec2, client):
     instance, volume = ec2.add_instance(state="pending"), ec2.add_volume()
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}

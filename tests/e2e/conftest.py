@@ -1,15 +1,6 @@
 import pytest
 
 from tests.support.ec2sim import Ec2Sim, SimServer
-from tests.support.postgres import SKIP_REASON, Postgres, available
-
-
-@pytest.fixture(scope="session")
-def postgres():
-    if not available():
-        pytest.skip(SKIP_REASON)
-    with Postgres() as server:
-        yield server
 
 
 @pytest.fixture

@@ -10,7 +10,8 @@ import pytest
 
 from attachsvc import Client, Code, Error
 from tests.support.environment import eventually, sealed_environment
-from tests.support.process import ServiceProcess, run_here
+from tests.support.process import run_here
+from tests.support.service_thread import ServiceThread
 
 
 def on(database, *arguments):
@@ -52,7 +53,7 @@ def empty(request, tmp_path):
 def test_a_live_backup_is_restored_whole_and_paused(ec2, endpoint, tmp_path, empty):
     instance, busy = ec2.add_instance(), ec2.add_instance()
     mounted, later, copy = ec2.add_volume(), ec2.add_volume(), tmp_path / "copy 100%?.db"
-    with ServiceProcess(endpoint, tmp_path, auth="on") as old:
+    with ServiceThread(endpoint, tmp_path, auth="on") as old:
         token = old.run_here("token", "create", "--role", "admin")
         with Client(old.url, token=token) as client:
             attached = client.attach(mounted, instance)
@@ -68,7 +69,7 @@ def test_a_live_backup_is_restored_whole_and_paused(ec2, endpoint, tmp_path, emp
 
     assert copy.read_bytes() == before
     with (
-        ServiceProcess(endpoint, tmp_path, auth="on", database=empty) as new,
+        ServiceThread(endpoint, tmp_path, auth="on", database=empty) as new,
         Client(new.url, token=token) as client,
     ):
         assert client.status().pause.paused
@@ -84,7 +85,7 @@ def test_a_live_backup_is_restored_whole_and_paused(ec2, endpoint, tmp_path, emp
 
 def test_a_detach_that_was_open_in_the_backup_spares_a_later_attachment(ec2, endpoint, tmp_path):
     instance, volume, copy = ec2.add_instance(), ec2.add_volume(), tmp_path / "copy.db"
-    with ServiceProcess(endpoint, tmp_path, settle_time=0.3) as old:
+    with ServiceThread(endpoint, tmp_path, settle_time=0.3) as old:
         old.client.attach(volume, instance)
         old.client.pause()
         old.client.detach(volume, instance, wait=0)
@@ -94,7 +95,7 @@ def test_a_detach_that_was_open_in_the_backup_spares_a_later_attachment(ec2, end
     restored = f"sqlite:///{tmp_path}/restored.db"
     assert on(restored, "restore", copy).returncode == 0
 
-    with ServiceProcess(endpoint, tmp_path, settle_time=0.3, database=restored) as new:
+    with ServiceThread(endpoint, tmp_path, settle_time=0.3, database=restored) as new:
         new.client.resume()
         assert new.client.attachment(volume, instance, wait=60).finished
 
@@ -104,12 +105,12 @@ def test_a_detach_that_was_open_in_the_backup_spares_a_later_attachment(ec2, end
 
 def test_a_lost_database_detaches_and_formats_nothing(ec2, endpoint, tmp_path):
     instance = ec2.add_instance(tags={"fleet": "db"})
-    with ServiceProcess(endpoint, tmp_path, instance_tags="fleet=db") as service:
+    with ServiceThread(endpoint, tmp_path, instance_tags="fleet=db") as service:
         client, volume = service.client, ec2.add_volume(encrypted=True, new=True)
         device = client.attach(volume, instance).device
         client.grant_format(volume, instance, uuid.uuid4())
         client.report(instance, [volume], filesystems=[volume])
-        service.kill()
+        service.stop()
         for each in tmp_path.glob("state.db*"):
             each.unlink()
 

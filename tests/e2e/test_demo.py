@@ -15,6 +15,8 @@ import pytest
 from attachsvc import Client
 from tests.support.environment import ATTACHSVC, eventually, free_port, sealed_environment
 
+pytestmark = pytest.mark.slow
+
 PROGRAM = os.environ.get("TEST_ATTACHSVC", ATTACHSVC)
 
 

@@ -14,6 +14,8 @@ import pytest
 from tests.support.environment import sealed_environment
 from tests.support.process import ServiceProcess, run_here
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs/deployment.md").read_text()
 UNIT = (ROOT / "deploy/systemd/attachsvc.service").read_text()

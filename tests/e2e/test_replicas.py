@@ -18,6 +18,8 @@ from tests.support.ec2sim import Ec2Sim, SimServer
 from tests.support.environment import eventually
 from tests.support.process import ServiceProcess
 
+pytestmark = pytest.mark.slow
+
 CALLERS = 8
 PATIENCE = 60  # only keeps a failure from hanging
 

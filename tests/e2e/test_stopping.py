@@ -5,10 +5,13 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
+import pytest
 
 from tests.support.ec2sim import SimServer
 from tests.support.environment import eventually
 from tests.support.process import ServiceProcess
+
+pytestmark = pytest.mark.slow
 
 
 def test_kill_9_loses_no_accepted_request(ec2, endpoint, tmp_path):

@@ -8,7 +8,8 @@ from attachsvc import Client, Code, Error
 from tests.e2e.certificates import certificate
 from tests.support.ec2sim import Ec2Sim, SimServer
 from tests.support.environment import eventually, sealed_environment
-from tests.support.process import ServiceProcess, run_here
+from tests.support.process import run_here
+from tests.support.service_thread import ServiceThread
 
 INSTANCE = "i-0123456789abcdef0"
 
@@ -18,7 +19,7 @@ def service(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tls")
     cert, key = certificate(folder / "service")
     settings = {"auth": "on", "tls_cert": cert, "tls_key": key, "ca_file": cert}
-    with SimServer(Ec2Sim()) as ec2, ServiceProcess(ec2.url, folder, **settings) as process:
+    with SimServer(Ec2Sim()) as ec2, ServiceThread(ec2.url, folder, **settings) as process:
         yield process
 
 

@@ -1,4 +1,4 @@
-"""The real service, as a process, in front of moto and in front of LocalStack."""
+"""The real service in front of moto and in front of LocalStack."""
 
 import os
 from urllib.parse import urlsplit
@@ -8,16 +8,16 @@ import pytest
 
 from attachsvc.demo import fake_ec2
 from attachsvc.settings import is_loopback
-from tests.support.process import ServiceProcess
+from tests.support.service_thread import ServiceThread
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def moto():
     with fake_ec2() as url:
         yield url
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def localstack():
     url = os.environ.get("TEST_LOCALSTACK_URL")
     if not url:
@@ -26,20 +26,20 @@ def localstack():
     return url
 
 
-@pytest.fixture(scope="session", params=["moto", "localstack"])
+@pytest.fixture(scope="module", params=["moto", pytest.param("localstack", marks=pytest.mark.slow)])
 def endpoint(request):
     return request.getfixturevalue(request.param)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def client(endpoint, tmp_path_factory):
     folder = tmp_path_factory.mktemp("emulator")
     settings = {"settle_time": 0.2, "reconcile_interval": 600, "attach_timeout": 30}
-    with ServiceProcess(endpoint, folder, **settings) as service:
+    with ServiceThread(endpoint, folder, **settings) as service:
         yield service.client
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def cloud(endpoint):
     return Cloud(endpoint)
 

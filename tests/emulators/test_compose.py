@@ -30,6 +30,7 @@ def database():
 
 
 @pytest.mark.skipif(not available(), reason=SKIP_REASON)
+@pytest.mark.slow
 def test_the_stack_finds_the_seeded_instances_and_attaches(localstack, database, tmp_path):
     service = ServiceProcess(localstack, tmp_path)
     service.env = sealed_environment(port=service.port) | SERVICES["attachsvc"]["environment"]

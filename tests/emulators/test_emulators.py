@@ -133,6 +133,7 @@ def test_unknown_ids_and_a_terminated_instance_are_refused(client, cloud):
     assert cloud.holders(volume) == {}
 
 
+@pytest.mark.slow
 def test_the_init_hook_has_seeded_localstack(localstack):
     ec2 = boto3.Session().client("ec2", endpoint_url=localstack)
     sample = [{"Name": "tag:attachsvc:group", "Values": ["sample"]}]

@@ -31,17 +31,8 @@ from attachsvc.store import attachments, events, instances, lease, meta, schema,
 from attachsvc.store.database import Database
 from attachsvc.store.store import Store, transact
 from attachsvc.store.topics import ANYTHING, attachment_topic, instance_topic
-from tests.support.postgres import SKIP_REASON, Postgres, available
 
 HELD = Record("i-1", "vol-1", phase=Phase.ATTACHED, device="/dev/sdf", in_unique_indexes=True)
-
-
-@pytest.fixture(scope="module")
-def postgres():
-    if not available():
-        pytest.skip(SKIP_REASON)
-    with Postgres() as server:
-        yield server
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

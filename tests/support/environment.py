@@ -18,7 +18,7 @@ CLOSED_PORT = _closed.getsockname()[1]
 
 def sealed_environment(endpoint=f"http://127.0.0.1:{CLOSED_PORT}", **settings):
     """Dummy keys, no metadata service, a loopback endpoint, and only the settings given."""
-    dropped = ("AWS_", "ATTACHSVC_", "NOTIFY_SOCKET")
+    dropped = ("AWS_", "ATTACHSVC_", "NOTIFY_SOCKET", "PYTHONDONTWRITEBYTECODE")
     kept = {k: v for k, v in os.environ.items() if not k.startswith(dropped)}
     aws = {
         "AWS_EC2_METADATA_DISABLED": "true",
@@ -44,5 +44,5 @@ def eventually(check, within=20):
     deadline = time.monotonic() + within
     while not (result := check()):
         assert time.monotonic() < deadline, f"still not so after {within} s"
-        time.sleep(0.05)
+        time.sleep(0.02)
     return result

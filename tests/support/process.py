@@ -56,8 +56,11 @@ class ServiceProcess:
         eventually(self.launch().is_ready, within=60)
         return self
 
-    def is_ready(self):
+    def _assert_running(self):
         assert self.process.poll() is None, f"serve exited:\n{self.log.read_text()[-2000:]}"
+
+    def is_ready(self):
+        self._assert_running()
         with contextlib.suppress(httpx2.HTTPError):
             return httpx2.get(f"{self.url}/readyz", verify=False).status_code == 200
 
@@ -89,9 +92,12 @@ class ServiceProcess:
         try:
             return self.start()
         except BaseException:
-            self.kill()
+            self.close()
             raise
 
     def __exit__(self, *_):
+        self.close()
+
+    def close(self):
         self.kill()
         self.client.close()

@@ -12,6 +12,8 @@ from tests.support.ec2sim import Ec2Sim, SimServer
 from tests.support.environment import eventually
 from tests.support.process import ServiceProcess
 
+pytestmark = pytest.mark.slow
+
 FLEET = {"fleet": "test"}
 MARKUP = '<img src=x onerror="document.title=1"><b id=planted>bold</b>'
 SETTINGS = {"instance_tags": "fleet=test", "settle_time": 0.1, "reconcile_interval": 600}
