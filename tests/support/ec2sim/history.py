@@ -171,6 +171,11 @@ class History:
         return changes
 
     @current
+    def changed_at(self, id):
+        """The moments at which the instance or the volume changed in any way."""
+        return self._timelines[id].times[1:]
+
+    @current
     def count(self, action, outcome=None):
         """Calls of that action ever made; `outcome` is "ok", "lost" or an error code."""
         return self._counts[action, outcome]

@@ -1,0 +1,39 @@
+"""What happens in a story. An action is `async def action(story, instance, volume)`.
+
+To add one, give it weights below. Each story draws one weight for each action, so that some
+stories have much of it and some have none.
+"""
+
+import asyncio
+
+from tests.simulation.actions import agents, callers, fleet, mishaps
+
+STEPS = 30
+WEIGHTS = {
+    callers.attach: (30,),
+    callers.detach: (25,),
+    callers.claim: (5,),
+    callers.fail_over: (0, 0, 6),
+    agents.report: (0, 10, 30),
+    agents.format_disk: (0, 0, 15),
+    agents.approve_format: (0, 0, 1),
+    agents.revoke_token: (4,),
+    fleet.switch_power: (0, 8),
+    fleet.meddle: (0, 0, 8),
+    fleet.regroup: (0, 5),
+    mishaps.spoil_next_call: (0, 10, 20),
+    mishaps.break_ec2: (0, 6),
+    mishaps.break_service: (0, 6),
+}
+
+
+async def play(story):
+    """Start the actions at random moments. Some are still going on when this returns."""
+    random = story.random
+    weights = [random.choice(each) for each in WEIGHTS.values()]
+    if not story.revokes_tokens:
+        weights[list(WEIGHTS).index(agents.revoke_token)] = 0
+    pace = random.choice((0.2, 1, 2))
+    for action in random.choices(list(WEIGHTS), weights, k=STEPS):
+        story.spawn(action(story, random.choice(story.instances), random.choice(story.volumes)))
+        await asyncio.sleep(random.expovariate(1 / pace))

@@ -1,0 +1,119 @@
+"""The end of every story: the faults stop, all comes to rest, and then every request must work."""
+
+import asyncio
+
+from attachsvc.store import attachments
+from tests.simulation.actions import agents, callers, fleet
+from tests.simulation.checks.past import SLACK, Broken, require
+from tests.simulation.story import GROUP_TAG, GROUPS, POOL, SETTLE_TIME
+
+_LONGEST_REST = 400  # seconds, from the end of the faults
+_LONGEST_REQUEST = 60  # an earlier call that may still land can hold it up for `watch_time`
+
+
+async def come_to_rest(story):
+    story.calm_from = story.now()
+    story.ec2.calm()
+    try:
+        async with asyncio.timeout(_LONGEST_REST):
+            await story.let_all_finish()
+            story.ec2.calm()  # again, for the mishaps that had only just begun
+            await _until_idle(story)
+    except TimeoutError:
+        followed = [each for each in story.notes.requests if each.closed > story.now()]
+        raise Broken(
+            f"never ends: {followed} {[e for e in story.world.records() if e.active]}"
+        ) from None
+    await story.world.ask(lambda it: it.reconciler.sweep())
+    await asyncio.sleep(SLACK)
+
+
+async def _until_idle(story):
+    idle_since = story.now()
+    while story.now() - idle_since < 3 + SETTLE_TIME:
+        await asyncio.sleep(1)
+        pending = any(each.outcome == "pending" for each in story.ec2.calls)
+        if pending or story.world.transact(attachments.count_active, write=False):
+            idle_since = story.now()
+
+
+async def make_feasible_requests(story):
+    """Every volume leaves its holders and goes to an instance. Then comes one finale."""
+    ec2, random = story.ec2, story.random
+    for each in story.instances:
+        if ec2.instance_state(each) == "stopped":
+            ec2.start(each)
+    running = [each for each in story.instances if ec2.instance_state(each) == "running"]
+    running = running or [story.add_instance(story.some_group())]
+    reporting = [each for each in running if any(e.instance == each for e in story.notes.reports)]
+    await _together(agents.mount_only(story, each, []) for each in reporting)
+    held = [(holder, volume) for volume in story.volumes for holder in ec2.holders(volume)]
+    await _together(_must(story, "detach", *pair) for pair in held)
+    free_slots = running * min(story.slots - 1, len(story.volumes))
+    random.shuffle(free_slots)
+    pairs = list(zip(free_slots, story.volumes, strict=False))
+    await _together(_must(story, "attach", *pair, restore=True) for pair in pairs)
+    await random.choice(FINALES)(story, *random.choice(pairs))
+
+
+async def _together(works):
+    for outcome in await asyncio.gather(*works, return_exceptions=True):
+        if isinstance(outcome, BaseException):
+            raise outcome
+
+
+async def _must(story, kind, instance, volume, *, by_agent=False, **options):
+    request = await callers.send(
+        story, kind, instance, volume, options, by_agent=by_agent, wait=_LONGEST_REQUEST
+    )
+    require(request, "in the calm, the agent of", instance, "could not log in")
+    require(request.succeeded, "in the calm, a feasible request failed:", request, request.reply)
+
+
+async def _take_over(story, holder, volume):
+    fleet.stop(story, holder, hibernate=False)
+    await _must(story, "attach", story.add_instance(GROUPS[0]), volume, takeover=True)
+
+
+async def _move_to_a_named_device(story, holder, volume):
+    await _must(story, "detach", holder, volume)
+    await _must(story, "attach", story.add_instance(GROUPS[0]), volume, device="/dev/sdf")
+
+
+async def _claim(story, *_):
+    story.add_volume(GROUPS[0], POOL)
+    await _must(story, "claim", story.add_instance(GROUPS[0]), None, by_agent=True)
+
+
+async def _share(story, *_):
+    volume = story.add_volume(GROUPS[0], {}, multi_attach=True)
+    for _ in range(2):
+        await _must(story, "attach", story.add_instance(GROUPS[0]), volume, shared=True)
+
+
+async def _format_a_new_volume(story, *_):
+    instance = story.add_instance(GROUPS[0])
+    volume = story.add_volume(GROUPS[0], {}, encrypted=True, new=True)
+    await _must(story, "attach", instance, volume, by_agent=True)
+    await agents.mount_only(story, instance, [volume])
+    note = await agents.format_disk(story, instance, volume)
+    require(note and note.granted, "in the calm, a new volume got no format:", note)
+
+
+async def _release_after_regrouping(story, holder, volume):
+    """An agent may end its own attachment, whatever has become of the tags."""
+    group = story.ec2.instance(holder).tags[GROUP_TAG]
+    story.ec2.set_tags(volume, {GROUP_TAG: group})
+    await _must(story, "attach", holder, volume, by_agent=True)
+    await fleet.regroup(story, holder, volume)
+    await _must(story, "detach", holder, volume, by_agent=True)
+
+
+FINALES = (
+    _take_over,
+    _move_to_a_named_device,
+    _claim,
+    _share,
+    _format_a_new_volume,
+    _release_after_regrouping,
+)

@@ -1,0 +1,113 @@
+"""A volume is granted one format, and only if nothing suggests that it holds data."""
+
+from attachsvc.core.errors import Code, Error
+from tests.simulation.checks.past import BLIND, require
+from tests.simulation.story import SETTLE_TIME
+
+
+def check_grants(past):
+    for grant in past.notes.formats:
+        if grant.uuid and grant.granted:
+            require(not (why := _bar_to(past, grant)), "granted a format, though", why, grant)
+
+
+def _bar_to(past, grant):
+    """What the service surely knew, and should have refused the grant for."""
+    volume = past.ec2.volume(grant.volume)
+    earlier = [e for e in past.notes.formats if e.volume == volume.id and e.began < grant.ended]
+    if volume.snapshot:
+        return "it came from a snapshot:"
+    if any(
+        e.granted and e.uuid and (e.uuid, e.instance) != (grant.uuid, grant.instance)
+        for e in earlier
+    ):
+        return "another had been granted:"
+    if any(_told_of_filesystem(past, each, grant) for each in past.notes.reports):
+        return "a filesystem had been reported:"
+    if len(_confirmed_holders(past, volume.id, grant.began)) > 1:
+        return "it had been shared:"
+    approved = any(each.uuid is None for each in earlier)
+    if volume.encrypted and not approved and not _may_be_known_blank(past, volume, grant):
+        return "it is encrypted and not known to be blank:"
+    return None
+
+
+def _told_of_filesystem(past, report, grant):
+    """By an agent that the service had told that it held the volume."""
+    if not (report.stored and report.ended < grant.began and grant.volume in report.filesystems):
+        return False
+    return any(
+        each.succeeded
+        and each.ended < report.began
+        and len(past.states(grant.volume, report.instance, each.ended - 1e-3, report.ended)) == 1
+        for each in past.asked("attach", grant.volume, report.instance)
+    )
+
+
+def _confirmed_holders(past, volume, before):
+    """The most instances that held it all through an attach that the service confirmed."""
+    most = []
+    for each in past.asked("attach", volume):
+        if each.succeeded and each.ended < before:
+            start = each.ended - BLIND
+            holders = [
+                e for e in past.story.instances if all(past.states(volume, e, start, each.ended))
+            ]
+            most = max(most, holders, key=len)
+    return most
+
+
+def _may_be_known_blank(past, volume, grant):
+    return volume.created_at >= past.story.began
+
+
+def check_refusals(past):
+    for note in past.notes.formats:
+        if isinstance(note.reply, Error):
+            require(_has_cause(past, note), "a format was refused without cause:", note)
+
+
+def _has_cause(past, note):
+    start, pair = note.began - SETTLE_TIME, (note.volume, note.instance)
+    if note.reply.code == Code.UNAVAILABLE:
+        return past.troubled(note.began, note.ended) or past.a_read_failed(note.began, note.ended)
+    if note.reply.code == Code.FORBIDDEN:
+        return False in past.in_group(*pair, start, note.ended)
+    volume = past.ec2.volume(note.volume)
+    moments = past.moments(volume.id, past.story.began, note.ended)
+    shared = any(len(past.ec2.holders(volume.id, at)) > 1 for at in moments)
+    shared = shared or (
+        volume.multi_attach and any("shared" in e.options for e in past.asked("attach", volume.id))
+    )
+    formatted = any(
+        each is not note and each.volume == volume.id and each.uuid and each.began <= note.ended
+        for each in past.notes.formats
+        if each.granted or each.reply is None
+    )
+    never = volume.snapshot or shared or formatted
+    not_now = note.uuid and not _settled_here(past, note)
+    first = {
+        e.serial
+        for i in past.story.instances
+        for e in past.states(volume.id, i, 0, note.ended)
+        if e
+    }
+    unknown = volume.encrypted and (volume.created_at < past.story.began or len(first) > 1)
+    return note.reply.code == Code.FORMAT_REFUSED and (never or not_now or (note.uuid and unknown))
+
+
+def _settled_here(past, note):
+    """The service had attached it there and said so, and nothing had disturbed that since."""
+    pair = note.volume, note.instance
+    for each in past.asked("attach", *pair):
+        if each.succeeded and each.ended < note.began:
+            states = past.states(*pair, each.ended - BLIND, note.ended)
+            ours = all(state.by == "call" for state in states if state)
+            still = len(past.states(*pair, each.ended, note.ended)) == 1 and states[-1]
+            wanted_away = past.open("detach", *pair, each.began, note.ended) or any(
+                other.options.get("takeover") and other.instance != note.instance
+                for other in past.open("attach", note.volume, None, each.began, note.ended)
+            )
+            if ours and still and still.state == "attached" and not wanted_away:
+                return True
+    return False

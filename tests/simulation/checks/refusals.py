@@ -1,0 +1,241 @@
+"""Every refusal has its cause in EC2's history, or in what other callers did.
+
+There is one function for each code. A code without one is always wrong.
+"""
+
+from itertools import pairwise
+
+from attachsvc.core.errors import Code
+from tests.simulation.checks.answers import ends_alone
+from tests.simulation.checks.past import BLIND, SLACK, pair_of, require
+from tests.simulation.story import SETTINGS, SETTLE_TIME
+from tests.support.ec2sim.things import letter
+
+_WATCH = SETTINGS["watch_time"] + SETTLE_TIME
+
+
+def check_refusals(past):
+    for request in past.requests:
+        if request.refused:
+            _judge(past, request, request.reply, request.ended)
+        elif request.accepted and request.end.error and ends_alone(past, request):
+            _judge(past, request, request.end.error, request.closed)
+
+
+def _judge(past, request, error, at):
+    cause = CAUSES.get(error.code, lambda _: False)
+    volumes = past.volumes_of(request)
+    refusals = [Refusal(past, request, each, error, at) for each in volumes]
+    if request.kind == "claim" and error.code == Code.NO_VOLUME_FREE:
+        right = all(map(cause, refusals))
+    elif error.code == Code.UNAVAILABLE:
+        right = past.troubled(request.began, at) or past.a_read_failed(request.began, at)
+    else:
+        right = any(map(cause, refusals))
+    require(right, "refused without cause:", error.code, request, error.detail)
+
+
+class Refusal:
+    """One refusal, for one of the volumes that the request may have been about."""
+
+    def __init__(self, past, request, volume, error, at):
+        self.past, self.request, self.error, self.at = past, request, error, at
+        self.volume, self.instance, self.pair = volume, request.instance, (volume, request.instance)
+        self.company = past.company(request, volume)
+        self.asked_from = min(each.began for each in self.company)
+        self.evidence_from = past.evidence_from(request, volume)
+        # Reads of anything but this volume may lag, whoever made the change.
+        self.lagging_from = min(self.evidence_from, request.began - SETTLE_TIME)
+        if len(self.company) > 1:
+            self.lagging_from = min(self.lagging_from, request.began - BLIND)
+
+    def option(self, name):
+        return [each.options[name] for each in self.company if name in each.options]
+
+    def own_calls(self, since):
+        return self.past.calls_for(*self.pair, since, self.at)
+
+    def others(self):
+        return [each for each in self.past.story.instances if each != self.instance]
+
+
+def _volume_in_use(it):
+    past, holder = it.past, it.error.holder
+    if holder not in it.others() or not any(
+        past.states(it.volume, holder, it.evidence_from, it.at)
+    ):
+        return False
+    if all(each.options.get("takeover") for each in it.company):
+        return past.may_have_seemed_up(holder, it.lagging_from, it.at)
+    return True
+
+
+def _occupants(it):
+    """(volume, letter) for all else that had a place on the instance, or was promised one."""
+    past, found = it.past, set()
+    for volume in past.story.volumes:
+        if volume == it.volume:
+            continue
+        attaches = past.open("attach", volume, it.instance, it.lagging_from, it.at)
+        leaving = past.open("detach", volume, it.instance, it.lagging_from, it.at)
+        leaving += past.open("attach", volume, None, it.lagging_from, it.at)
+        # What is on the move keeps its place until the service has seen it go.
+        start = min([it.lagging_from, *(each.began - SETTLE_TIME for each in leaving)])
+        states = past.states(volume, it.instance, past.unseen_since(volume, start), it.at)
+        found |= {(volume, letter(each.device)) for each in states if each}
+        found |= {(volume, letter(each.options.get("device", ""))) for each in attaches}
+    return found
+
+
+def _may_still_land(it):
+    """The letters of other volumes' attaches that got no answer, or that a crash cut short."""
+    past, start = it.past, it.lagging_from - _WATCH
+    found = {
+        letter(call.params["Device"])
+        for call in past.attaches
+        if pair_of(call)[1] == it.instance and start <= call.at <= it.at
+        if not call.answered or call.fault or past.troubled(call.at, call.at + SLACK)
+    }
+    return found | {
+        letter(each.options["device"])
+        for each in past.requests
+        if each.instance == it.instance and each.volume != it.volume and "device" in each.options
+        if each.open_during(start, it.at) and past.troubled(each.began, each.closed)
+    }
+
+
+def _device_in_use(it):
+    taken = {each for _, each in _occupants(it)} | _may_still_land(it)
+    taken |= set(it.past.story.hidden_letters.get(it.instance, ()))
+    refused_by_ec2 = any(each.outcome == it.error.aws_code for each in it.own_calls(it.asked_from))
+    return any(refused_by_ec2 or letter(each) in taken for each in it.option("device"))
+
+
+def _device_mismatch(it):
+    """It was, or was about to be, on another letter."""
+    wanted = {letter(each) for each in it.option("device")}
+    states = it.past.states(*it.pair, it.lagging_from, it.at)
+    present = {letter(each.device) for each in states if each}
+    present |= {letter(each.options.get("device", "")) for each in it.company}
+    return wanted and len(wanted | present) > 1
+
+
+def _instance_full(it):
+    if it.error.aws_code:
+        return _ec2_refused(it)
+    return 1 + len({volume for volume, _ in _occupants(it)}) >= it.past.story.slots
+
+
+def _instance_terminated(it):
+    return it.past.ec2.instance_state(it.instance, it.at) in ("shutting-down", "terminated")
+
+
+def _root_volume(it):
+    return it.volume == it.past.ec2.root_volume(it.instance, it.past.story.began)
+
+
+def _volume_mounted(it):
+    past, start = it.past, it.asked_from
+    reports = [e for e in past.notes.reports if e.instance == it.instance and e.began <= it.at]
+    last = max((each.began for each in reports if each.stored and each.ended < start), default=0)
+    reported = any(it.volume in each.mounted for each in reports if each.began >= last)
+    up = past.may_have_seemed_up(it.instance, it.lagging_from, it.at)
+    unread = past.a_read_failed(start, it.at) or past.troubled(start, it.at)
+    just_reported = any(each.ended >= start for each in reports)  # so nobody read the instance
+    overruled = it.request.refused and it.request.overrides
+    return reported and not overruled and (up or unread or just_reported)
+
+
+def _revoked(it):
+    past = it.past
+    restores = [e for e in past.asked("attach", *it.pair) if e.succeeded and "restore" in e.options]
+    restored = max((each.began for each in restores if each.ended < it.request.began), default=0)
+    return "restore" not in it.request.options and any(
+        each.overrides and not each.by_agent and each.open_during(restored, it.at)
+        for each in past.asked("detach", *it.pair)
+    )
+
+
+def _superseded(it):
+    past = it.past
+    if it.request.kind != "detach":
+        return past.open("detach", *it.pair, it.request.began, it.at)
+    states = past.states(*it.pair, it.asked_from - BLIND, it.at)
+    attached_anew = len({each.serial for each in states if each}) > 1
+    return attached_anew or past.open("attach", *it.pair, it.request.began, it.at)
+
+
+def _expired(it):
+    """It waited for all of queue_timeout, and something stood in its way."""
+    past, start = it.past, it.at - SETTINGS["queue_timeout"]
+    earliest = it.asked_from
+    if earliest > start + SLACK:
+        return False
+    volume = [past.states(it.volume, each, earliest, it.at) for each in past.story.instances]
+    moving = any(each and each.state != "attached" for states in volume for each in states)
+    spoiled = any(
+        each.params["VolumeId"] == it.volume and (each.fault or each.outcome != "ok")
+        for each in (*past.attaches, *past.detaches)
+        if earliest - _WATCH <= each.at <= it.at
+    )
+    troubled = past.troubled(earliest - _WATCH, it.at) or past.a_read_failed(earliest, it.at)
+    return moving or spoiled or troubled
+
+
+def _ec2_refused(it):
+    calls = it.own_calls(it.asked_from - SLACK)
+    return it.error.aws_code and any(each.outcome == it.error.aws_code for each in calls)
+
+
+def _attach_failed(it):
+    """EC2 took our attach, and it did not last."""
+    states = it.past.states(*it.pair, it.asked_from - SETTLE_TIME, it.at)
+    return any(
+        each and each.by == "call" and not (after and after.state in ("attaching", "attached"))
+        for each, after in pairwise(states)
+    )
+
+
+def _forbidden(it):
+    past, request = it.past, it.request
+    if request.by_agent and (request.overrides or "restore" in request.options):
+        return True
+    if not any(each.by_agent for each in it.company):
+        return False
+    holders = [e for e in it.others() if any(past.states(it.volume, e, it.lagging_from, it.at))]
+    foreign_holder = any(past.group(each) != past.group(it.instance) for each in holders)
+    outside = False in past.in_group(*it.pair, it.lagging_from, it.at)
+    return outside or (foreign_holder and it.option("takeover"))
+
+
+def _not_free(it):
+    """This one of the pool's volumes could not be had."""
+    past, start = it.past, it.lagging_from
+    if it.request.by_agent and False in past.in_group(*it.pair, start, it.at):
+        return True
+    rivals = [
+        each
+        for each in past.requests
+        if each.instance != it.instance and each.open_during(start, it.at)
+        if each.kind == "claim" or each.volume == it.volume
+    ]
+    held = any(any(past.states(it.volume, each, start, it.at)) for each in it.others())
+    return rivals or held or _revoked(it)
+
+
+CAUSES = {
+    Code.VOLUME_IN_USE: _volume_in_use,
+    Code.DEVICE_IN_USE: _device_in_use,
+    Code.DEVICE_MISMATCH: _device_mismatch,
+    Code.INSTANCE_FULL: _instance_full,
+    Code.INSTANCE_TERMINATED: _instance_terminated,
+    Code.ROOT_VOLUME: _root_volume,
+    Code.VOLUME_MOUNTED: _volume_mounted,
+    Code.REVOKED: _revoked,
+    Code.SUPERSEDED: _superseded,
+    Code.EXPIRED: _expired,
+    Code.EC2_REFUSED: _ec2_refused,
+    Code.ATTACH_FAILED: _attach_failed,
+    Code.FORBIDDEN: _forbidden,
+    Code.NO_VOLUME_FREE: _not_free,
+}
