@@ -71,7 +71,7 @@ async def _must(story, kind, instance, volume, *, by_agent=False, **options):
 
 
 async def _take_over(story, holder, volume):
-    fleet.stop(story, holder, hibernate=False)
+    fleet.stop(story, holder)
     await _must(story, "attach", story.add_instance(GROUPS[0]), volume, takeover=True)
 
 

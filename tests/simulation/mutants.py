@@ -13,12 +13,15 @@ from pathlib import Path
 import pytest
 
 from attachsvc.control.mapping.cache import MappingCache
+from attachsvc.control.requests import groups
+from attachsvc.control.requests.attachments import Attachments
 from attachsvc.control.requests.authentication import Authentication
 from attachsvc.core.attachment import detaching, placement
-from attachsvc.core.attachment.record import Record
-from attachsvc.core.attachment.steps import StoredState, fail_attach
+from attachsvc.core.attachment.record import Phase, Record
+from attachsvc.core.attachment.steps import StoredState, change, fail_attach
 from attachsvc.core.errors import Code, Problem
 from attachsvc.core.observation import ObservedInstance
+from attachsvc.core.steps import Wait
 from attachsvc.core.volume import formatting
 from tests.simulation import story
 from tests.simulation.run import run
@@ -101,6 +104,56 @@ def every_holder_is_down(patch):
     patch.setattr(ObservedInstance, "looks_down", True)
 
 
+@caught_as("not shown to be down")
+def takes_a_spot_hibernation_for_a_stop(patch):
+    patch.setattr(ObservedInstance, "may_be_hibernated", property(lambda it: it.hibernated))
+
+
+@caught_as("an agent attached outside its group")
+def lets_agents_attach_any_volume(patch):
+    new_request = Attachments.new_request
+
+    async def any_group(deps, _, volume_id):
+        return groups.Membership("any", await deps.observer.volumes.read(volume_id))
+
+    patch.setattr(groups, "check", any_group)
+    patch.setattr(
+        Attachments, "new_request", lambda *a, **k: replace(new_request(*a, **k), group=None)
+    )
+
+
+@caught_as("an agent detached outside its group")
+def lets_agents_detach_any_volume(patch):
+    patch.setattr(Attachments, "check_own", _do_nothing)
+
+
+async def _do_nothing(*_):
+    pass
+
+
+@caught_as("accepted, and then dropped")
+def forgets_an_attach_that_has_to_wait(patch):
+    plan = placement.plan
+
+    def forgetful(given):
+        step = plan(given)
+        forgotten = replace(given.record.entering(Phase.APART), attach=None)
+        return change(forgotten) if isinstance(step, Wait) else step
+
+    patch.setattr(placement, "plan", forgetful)
+
+
+@caught_as("forced unasked")
+def forces_again_where_a_letter_is_quarantined(patch):
+    send = detaching._send
+
+    def sticky(given, request, own):
+        forced_before = bool(given.stored.instance.letters.quarantine)
+        return send(given, replace(request, force=request.force or forced_before), own)
+
+    patch.setattr(detaching, "_send", sticky)
+
+
 @caught_as("the mapping of")
 def no_invalidation(patch):
     patch.setattr(MappingCache, "_invalidate", lambda *_: None)
@@ -113,10 +166,7 @@ def no_watch_for_late_calls(patch):
 
 @caught_as("a revoked token was accepted")
 def no_heed_of_revocations(patch):
-    async def look_away(_):
-        pass
-
-    patch.setattr(Authentication, "check_revocations", look_away)
+    patch.setattr(Authentication, "check_revocations", _do_nothing)
 
 
 @caught_as("another had been granted")

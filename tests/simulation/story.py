@@ -46,6 +46,7 @@ class Story:
         self.slots = random.choice((3, 4, 28))  # of an instance, the root's included
         self.ec2.add_type("t.tiny", self.slots)
         self.instances, self.volumes, self.agents, self.hidden_letters = [], [], {}, {}
+        self.added_at = {}  # by volume
         self.with_filesystem = set()  # what is really on the volumes
         self._running, self._crash_chance = [], random.choice((0, 0, 0.02, 0.08))
         self._arrange_fleet()
@@ -76,13 +77,15 @@ class Story:
             ec2.hide_letter(instance, *self.hidden_letters[instance])
 
     def add_instance(self, group):
-        instance = self.ec2.add_instance(type="t.tiny", root="/dev/sda1", tags={GROUP_TAG: group})
+        details = {"tags": {GROUP_TAG: group}, **self.some(can_hibernate=0.5)}
+        instance = self.ec2.add_instance(type="t.tiny", root="/dev/sda1", **details)
         self.instances.append(instance)
         self.agents[instance] = Agent()
         return instance
 
     def add_volume(self, group, tags, **details):
         self.volumes.append(self.ec2.add_volume(tags={GROUP_TAG: group} | tags, **details))
+        self.added_at[self.volumes[-1]] = self.now()
         return self.volumes[-1]
 
     def some_group(self):

@@ -39,7 +39,7 @@ async def fail_over(story, instance, volume):
     """The holder stops or hibernates, another reaches for its volume, and it comes back."""
     holder = next((each for each in story.ec2.holders(volume) if each != instance), None)
     if holder and story.ec2.instance_state(holder) == "running":
-        fleet.stop(story, holder, hibernate=story.random.random() < 0.4)
+        fleet.stop_somehow(story, holder)
         story.spawn(fleet.start_later(story, holder, story.random.choice((1, 3, 12))))
     by_agent = _by_agent(story, instance)
     await send(story, "attach", instance, volume, {"takeover": True}, by_agent=by_agent)

@@ -5,7 +5,7 @@ import asyncio
 from tests.simulation.actions import agents
 from tests.simulation.notes import ByHand
 from tests.simulation.story import GROUP_TAG, GROUPS
-from tests.support.ec2sim.things import letter
+from tests.support.ec2sim.things import GUEST_STOP, SPOT_STOP, letter
 
 
 async def switch_power(story, instance, _):
@@ -20,13 +20,20 @@ async def switch_power(story, instance, _):
             for each in story.volumes
         ]
     elif state == "running":
-        stop(story, instance, hibernate=story.random.random() < 0.25)
+        stop_somehow(story, instance)
 
 
-def stop(story, instance, *, hibernate):
+def stop_somehow(story, instance):
+    """A user, the guest or a Spot interruption stops it. What hibernates keeps its mounts."""
+    code = story.random.choice((None, None, SPOT_STOP, GUEST_STOP))
+    able = story.ec2.instance(instance).can_hibernate and code != GUEST_STOP
+    stop(story, instance, hibernate=able and story.random.random() < 0.6, code=code)
+
+
+def stop(story, instance, *, hibernate=False, code=None):
     if not hibernate:
         agents.unmount(story, instance)
-    story.ec2.stop(instance, seconds=story.random.choice((0, 2)), hibernate=hibernate)
+    story.ec2.stop(instance, seconds=story.random.choice((0, 2)), hibernate=hibernate, code=code)
 
 
 async def start_later(story, instance, seconds):

@@ -118,7 +118,7 @@ def _shown_down(past, call):
         for read in past.reads
         if read.action == "DescribeInstances" and read.answered and read.outcome == "ok"
         if read.at < call.at and instance in str(read.params)
-        if past.shows_down(instance, read.shown_at)
+        if past.ec2.is_provably_down(instance, read.shown_at)
     ]
     stalled = past.troubled(call.at - GUARD_AGE, call.at, "freeze")
     if not down or down[-1].at < call.at - 1 - SLACK - (GUARD_AGE if stalled else 0):

@@ -56,15 +56,9 @@ class Past:
         """A moment for each version that the instance or volume had from start to end."""
         return [start, *(at for at in self.ec2.changed_at(id) if start < at <= end)]
 
-    def instance_states(self, instance, start, end):
-        return {self.ec2.instance_state(instance, at) for at in self.moments(instance, start, end)}
-
     def may_have_seemed_up(self, instance, start, end):
         moments = self.moments(instance, start, end)
-        return not all(self.shows_down(instance, at) for at in moments)
-
-    def shows_down(self, instance, at):
-        return self.ec2.is_down(instance, at)
+        return not all(self.ec2.is_provably_down(instance, at) for at in moments)
 
     def group(self, instance):
         return self.ec2.instance(instance).tags[GROUP_TAG]
@@ -80,7 +74,7 @@ class Past:
         }
 
     def pool(self, at):
-        found = filter(None, (self.ec2.volume(each, at) for each in self.story.volumes))
+        found = (self.ec2.volume(e) for e, added in self.story.added_at.items() if added <= at)
         return [each.id for each in found if POOL.items() <= each.tags.items()]
 
     def calls_for(self, volume, instance, start, end):
