@@ -17,7 +17,7 @@ from pathlib import Path
 import structlog
 
 from attachsvc import Client
-from attachsvc.agent.plan import REPORT_INTERVAL
+from attachsvc.agent.plan.planner import REPORT_INTERVAL
 from attachsvc.agent.status import read_status
 from benchmarks.deployment import deployed
 from benchmarks.figures import between, parser_for, require, run

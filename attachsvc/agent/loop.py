@@ -3,36 +3,41 @@
 import contextlib
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, Self
 
 import structlog
 
-from attachsvc.agent import steps
-from attachsvc.agent.cleanup import Leftover, find_leftovers
-from attachsvc.agent.commands import cause_of
-from attachsvc.agent.drain import is_drained
 from attachsvc.agent.folders import Folders
-from attachsvc.agent.host_steps import HostSteps
-from attachsvc.agent.lanes import Lanes
-from attachsvc.agent.ledger import FOUND, Ledger
-from attachsvc.agent.lock import take_lock
-from attachsvc.agent.mount_table import read_mount_table
-from attachsvc.agent.plan import Plan, plan
-from attachsvc.agent.service_steps import ServiceSteps
+from attachsvc.agent.host.commands import cause_of
+from attachsvc.agent.host.mount_table import read_mount_table
+from attachsvc.agent.model.disks import EBS_MODEL
+from attachsvc.agent.model.records import FOUND_WITHOUT_RECORD
+from attachsvc.agent.perform.host_steps import HostSteps
+from attachsvc.agent.perform.leftovers import Leftover, find_leftovers
+from attachsvc.agent.perform.runner import StepRunner
+from attachsvc.agent.perform.service_steps import ServiceSteps
+from attachsvc.agent.perform.survey import survey
+from attachsvc.agent.plan import steps
+from attachsvc.agent.plan.facts import HostFacts
+from attachsvc.agent.plan.planner import AgentPlan, plan
+from attachsvc.agent.plan.progress import REPORT_KEY, MountState, StatusLine
+from attachsvc.agent.sources.combine import Source, combine
+from attachsvc.agent.sources.workload_folder import WorkloadFolder
+from attachsvc.agent.state.drain import is_drained
+from attachsvc.agent.state.ledger import Ledger
+from attachsvc.agent.state.lock import take_lock
 from attachsvc.agent.status import Status, save_status
-from attachsvc.agent.survey import survey
-from attachsvc.agent.verdicts import REPORT_KEY, Line, State
-from attachsvc.agent.workloads import read_wishes
-from attachsvc.agent.world import World
 from attachsvc.client import Client
 from attachsvc.core.errors import SetupError
 
 _TICK = 0.5
 _IDLE_INTERVAL = 2  # between passes when nothing is going on
 _LEFTOVER_INTERVAL = 60
-_PATIENCE = 3  # for the service's first answers, before mounting on the strength of the records
+_STARTUP_WAIT = (
+    3  # for the service's first answers, before volumes are mounted from the records alone
+)
 log = structlog.get_logger()
 
 
@@ -46,9 +51,13 @@ class Agent:
         client: Client,
         *,
         xen: bool = False,
+        nvme_model: str = EBS_MODEL,
+        other_sources: Iterable[Source] = (),
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._folders, self._xen, self._clock = folders, xen, clock
+        self._nvme_model = nvme_model
+        self._sources = (WorkloadFolder(folders.workloads), *other_sources)
         self._lock = take_lock(folders)
         try:
             self._ledger = _recovered_ledger(folders, instance)
@@ -59,13 +68,13 @@ class Agent:
             HostSteps(folders, self._ledger, client, clock),
             ServiceSteps(folders, instance, self._ledger, client, clock),
         )
-        self._lanes = Lanes(lambda step: self._performers[type(step)](step), clock)
-        self._wishes = self._newest_wishes = read_wishes(folders)
-        self._started = self._wishes_read = self._passed = clock()
-        self._out_of_patience = False
+        self._runner = StepRunner(lambda step: self._performers[type(step)](step), clock)
+        self._wanted = combine(self._sources, str(folders.state))
+        self._started = self._sources_read = self._passed = clock()
+        self._startup_wait_over = False
         self._leftovers: tuple[Leftover, ...] = ()
         self._leftovers_due = self._started
-        self._plan: Plan | None = None
+        self._plan: AgentPlan | None = None
         self._saved: Status | None = None
         self.status = Status()
 
@@ -95,59 +104,60 @@ class Agent:
 
     @property
     def is_at_rest(self) -> bool:
-        """Whatever remains to be done has been tried, and no mount hopes for a retry."""
+        """Whatever remains to be done has been tried, and no mount is waiting for a retry."""
         if self._plan is None:
             return False
-        keys = {step.key for step in self._plan.steps} | self._lanes.running.keys()
-        hopeful = any(line.state in (State.WAITING, State.RELEASING) for line in self._plan.lines)
-        return not hopeful and keys <= self._lanes.failures.keys()
+        keys = {step.key for step in self._plan.steps} | self._runner.running.keys()
+        retrying = any(
+            line.state in (MountState.WAITING, MountState.RELEASING) for line in self._plan.lines
+        )
+        return not retrying and keys <= self._runner.failures.keys()
 
     def tick(self, wait: float) -> None:
         """Wait this long for a step to end, then make a pass if there can be a use for one."""
-        ended = self._lanes.collect(wait if self._plan else 0)
-        changed = self._refresh_wishes() or is_drained(self._folders) != self.status.drained
+        ended = self._runner.collect(wait if self._plan else 0)
+        changed = self._refresh_wanted() or is_drained(self._folders) != self.status.drained
         if changed:
-            self._lanes.forgive()
+            self._runner.reset_backoff()
         idle = self._plan and not self._plan.steps and self.status.as_asked
         if ended or changed or not idle or self._clock() - self._passed >= _IDLE_INTERVAL:
-            self._lanes.start(self._pass().steps)
+            self._runner.start(self._pass().steps)
 
-    def _refresh_wishes(self) -> bool:
-        """A change counts once two reads agree: an editor's save can remove a file for a moment."""
-        if self._clock() - self._wishes_read < _TICK * 0.9:
+    def _refresh_wanted(self) -> bool:
+        """Ask the sources, at most once a tick. True if what they want has changed."""
+        if self._clock() - self._sources_read < _TICK * 0.9:
             return False
-        self._wishes_read = self._clock()
-        before, self._newest_wishes = self._newest_wishes, read_wishes(self._folders)
-        if before != self._newest_wishes or before == self._wishes:
-            return False
-        self._wishes = before
-        return True
+        self._sources_read = self._clock()
+        before, self._wanted = self._wanted, combine(self._sources, str(self._folders.state))
+        return before != self._wanted
 
-    def _pass(self) -> Plan:
+    def _pass(self) -> AgentPlan:
         self._passed = self._clock()
         try:
-            world = self._survey()
-            self._plan = plan(world)
-            self._look_for_leftovers(world)
+            host = self._survey()
+            self._plan = plan(host)
+            self._look_for_leftovers(host)
         except OSError as error:
             reason = f"nothing is changed while this cannot be read: {cause_of(error)}"
-            self._plan = Plan((), (Line(None, None, None, State.FAILED, reason),))
-        failure = self._lanes.failures.get(REPORT_KEY)
+            self._plan = AgentPlan((), (StatusLine(None, None, None, MountState.FAILED, reason),))
+        failure = self._runner.failures.get(REPORT_KEY)
         problem = failure.cause if failure else None
         drained = is_drained(self._folders)
         self._publish(Status(self._plan.lines, self._leftovers, drained, problem))
         return self._plan
 
-    def _survey(self) -> World:
-        world = survey(self._folders, self._ledger, self._wishes, xen=self._xen)
-        failures, now = self._lanes.failures, self._clock()
-        self._out_of_patience |= REPORT_KEY in failures or now - self._started >= _PATIENCE
-        return replace(world, failures=failures, out_of_patience=self._out_of_patience, now=now)
+    def _survey(self) -> HostFacts:
+        host = survey(
+            self._folders, self._ledger, self._wanted, xen=self._xen, nvme_model=self._nvme_model
+        )
+        failures, now = self._runner.failures, self._clock()
+        self._startup_wait_over |= REPORT_KEY in failures or now - self._started >= _STARTUP_WAIT
+        return replace(host, failures=failures, startup_wait_over=self._startup_wait_over, now=now)
 
-    def _look_for_leftovers(self, world: World) -> None:
+    def _look_for_leftovers(self, host: HostFacts) -> None:
         if self._clock() >= self._leftovers_due:
             self._leftovers_due = self._clock() + _LEFTOVER_INTERVAL
-            found = find_leftovers(self._folders, world.table, world.known.volumes)
+            found = find_leftovers(self._folders, host.table, host.ledger.volumes)
             self._leftovers = tuple(each for each in found if each.reason)
 
     def _publish(self, status: Status) -> None:
@@ -160,12 +170,12 @@ class Agent:
 
 
 def _recovered_ledger(folders: Folders, instance: str) -> Ledger:
-    """An empty directory without a record is all that is left of a volume that we once had."""
+    """An empty staging directory without a record means that a volume's record was lost."""
     try:
         ledger = Ledger(folders, instance)
         for leftover in find_leftovers(folders, read_mount_table(), ledger.now.volumes):
             if leftover.reason is None:
-                ledger.recover(os.path.basename(leftover.path), FOUND)
+                ledger.recover(os.path.basename(leftover.path), FOUND_WITHOUT_RECORD)
     except OSError as error:
         raise SetupError(f"cannot use the state folder: {cause_of(error)}") from None
     return ledger
@@ -173,7 +183,7 @@ def _recovered_ledger(folders: Folders, instance: str) -> Ledger:
 
 def _performers(host: HostSteps, service: ServiceSteps) -> dict[type, Callable[[Any], None]]:
     return {
-        steps.Remember: host.remember,
+        steps.RecordPaths: host.record_paths,
         steps.Seal: host.seal,
         steps.Attach: service.attach,
         steps.Report: service.report,
@@ -194,7 +204,7 @@ def _performers(host: HostSteps, service: ServiceSteps) -> dict[type, Callable[[
 
 def _log_changes(before: Status, after: Status) -> None:
     for line in (each for each in after.mounts if each not in before.mounts):
-        say = log.warning if line.state in (State.FAILED, State.KEPT) else log.info
+        say = log.warning if line.state in (MountState.FAILED, MountState.KEPT) else log.info
         subject = {"workload": line.workload, "path": line.path, "volume_id": line.volume_id}
         say(line.state.value, **subject, reason=line.reason)
     remaining = {None, *(line.volume_id for line in after.mounts)}

@@ -13,15 +13,16 @@ import threading
 from pathlib import Path
 
 from attachsvc import Client
-from attachsvc.agent import binds, filesystems, records, syscalls
 from attachsvc.agent.folders import Folders
+from attachsvc.agent.host import binds, filesystems, syscalls
 from attachsvc.agent.loop import Agent
+from attachsvc.agent.state import record_files
 from attachsvc.logs import configure_logging
 
 # Each with what tells one call of it from another.
 EFFECTS = [
-    (records, "write_atomically", lambda path, text: (path.name, text)),
-    (records, "remove_durably", lambda path: path.name),
+    (record_files, "write_atomically", lambda path, text: (path.name, text)),
+    (record_files, "remove_durably", lambda path: path.name),
     (os, "rmdir", lambda path: path),
     (os, "mkdir", lambda path, *_, **__: str(path)),
     (binds, "_set_immutable", lambda _, immutable: immutable),

@@ -1,6 +1,6 @@
 """Volumes found by their tags."""
 
-from attachsvc.agent.mount_table import read_mount_table
+from attachsvc.agent.host.mount_table import read_mount_table
 from tests.support.environment import eventually
 from tests.support.host import reasons
 

@@ -146,7 +146,7 @@ def test_status_does_without_a_lock_that_it_cannot_read(host, command):
 
 
 def test_the_agent_loads_nothing_of_the_server():
-    modules = "attachsvc.cli, attachsvc.agent.loop, attachsvc.agent.login, attachsvc.logs"
+    modules = "attachsvc.cli, attachsvc.agent.loop, attachsvc.agent.identity.login, attachsvc.logs"
     script = f"import sys, {modules}; print(*sys.modules)"
 
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())

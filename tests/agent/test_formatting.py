@@ -9,7 +9,7 @@ import zlib
 import pytest
 
 from attachsvc import Code, Error
-from attachsvc.agent.blankness import uuid_for
+from attachsvc.agent.plan.blankness import uuid_for
 from tests.support.host import MIB, Spy, make_image, reasons, sh
 
 SIZE = 16 * MIB

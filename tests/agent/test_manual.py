@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from attachsvc.agent import workload_file
 from attachsvc.agent.folders import Folders
-from attachsvc.agent.verdicts import State
-from attachsvc.agent.workloads import read_wishes
+from attachsvc.agent.plan.progress import MountState
+from attachsvc.agent.sources import workload_file
+from attachsvc.agent.sources.workload_folder import read_wanted
 from attachsvc.settings import ClientSettings, load_settings
 from tests.agent import manual
 
@@ -22,18 +22,18 @@ def test_the_pages_workload_files_and_settings_are_accepted(tmp_path):
     for path, text in manual.files().items():
         Path(f"{tmp_path}{path}").write_text(text)
 
-    wishes = read_wishes(Folders(workloads, tmp_path / "state", tmp_path, tmp_path))
+    wanted = read_wanted(Folders(workloads, tmp_path / "state", tmp_path, tmp_path))
     config = manual.service_section("attachsvc-agent")["ExecStart"].split("--config ")[1]
     settings = load_settings(ClientSettings, {}, Path(f"{tmp_path}{config}"))
 
-    assert [mount.workload for mount in wishes.mounts] == ["postgres", "reports"]
-    assert wishes.mistakes == () and settings.audience == "production"
+    assert [mount.workload for mount in wanted.mounts] == ["postgres", "reports"]
+    assert wanted.mistakes == () and settings.audience == "production"
 
 
 def test_the_page_lists_every_key_and_every_state():
     listed = set(re.findall(r"^\| `(\w+)` \|", manual.PAGE, re.MULTILINE))
 
-    assert listed == {*workload_file._KEYS, *State}
+    assert listed == {*workload_file.MountKeys.model_fields, *MountState}
 
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd-analyze")

@@ -7,8 +7,8 @@ import threading
 import pytest
 
 from attachsvc import Code, Error
-from attachsvc.agent import filesystems, syscalls
-from attachsvc.agent.mount_table import read_mount_table
+from attachsvc.agent.host import filesystems, syscalls
+from attachsvc.agent.host.mount_table import read_mount_table
 from tests.support.ec2sim import XEN
 from tests.support.host import MIB, XFS_SIZE, Spy, reasons, run_until, sh
 

@@ -2,28 +2,30 @@
 
 from dataclasses import replace
 from datetime import UTC, datetime
-from pathlib import Path
 
 import pytest
 
 from attachsvc import Attachment
-from attachsvc.agent import steps
-from attachsvc.agent.blankness import uuid_for
-from attachsvc.agent.disks import Disk, Disks, scan_disks
-from attachsvc.agent.filesystems import Contents
-from attachsvc.agent.folders import Folders
-from attachsvc.agent.ledger import Knowledge, Notes, Probed, Reported
-from attachsvc.agent.mount_table import parse_mount_table
-from attachsvc.agent.plan import plan
-from attachsvc.agent.records import Formatting, VolumeRecord
-from attachsvc.agent.workload_file import Claim, Mount
-from attachsvc.agent.workloads import Mistake, Wishes
-from attachsvc.agent.world import World
+from attachsvc.agent.host.disks import scan_disks
+from attachsvc.agent.host.mount_table import parse_mount_table
+from attachsvc.agent.model.disks import Contents, Disk, Disks
+from attachsvc.agent.model.records import (
+    Formatting,
+    LedgerContents,
+    Probed,
+    Reported,
+    VolumeCache,
+    VolumeRecord,
+)
+from attachsvc.agent.model.wanted import Mistake, TagClaim, WantedMount, WantedMounts
+from attachsvc.agent.plan import steps
+from attachsvc.agent.plan.blankness import uuid_for
+from attachsvc.agent.plan.facts import HostFacts
+from attachsvc.agent.plan.planner import plan
 
 VOLUME, OTHER = "vol-0123456789abcdef0", "vol-0fedcba9876543210"
-FOLDERS = Folders(Path("/w"), Path("/state"), Path("/sys"), Path("/dev"))
 DISK = Disk("nvme1n1", "259:1", 2**30, VOLUME.replace("-", ""), VOLUME)
-MOUNT = Mount("db", "/srv/db", VOLUME)
+MOUNT = WantedMount("db", "/srv/db", VOLUME)
 ROOT = "1 0 259:0 / / rw,relatime - xfs /dev/nvme0n1 rw\n"
 STAGED = f"2 1 259:1 / /state/volumes/{VOLUME} rw,relatime - ext4 /dev/nvme1n1 rw\n"
 BOUND = "3 1 259:1 / /srv/db rw,relatime shared:4 - ext4 /dev/nvme1n1 rw\n"
@@ -46,68 +48,70 @@ BLANK = Contents(zeroes=True)
 OURS = str(uuid_for(VOLUME))
 
 
-def world(
+def facts(
     *mounts, table="", disks=(DISK,), contents=None, attachment=ATTACHED, mistakes=(), **record
 ):
     """A volume that is attached and reported, but for what is given."""
     defaults = {"paths": {"/srv/db": "db"}, "in_use": True, "mountable": True}
     record = VolumeRecord(**defaults | record)
     probed = contents and Probed(disks[0], contents, at=0)
-    known = Knowledge(
+    known = LedgerContents(
         volumes={VOLUME: record},
         seals=record.paths,
         sealed_now=frozenset(record.paths),
-        notes={VOLUME: Notes(attachment, probed, grown_to=DISK.size)},
+        cached={VOLUME: VolumeCache(attachment, probed, grown_to=DISK.size)},
         reported=Reported((VOLUME,) if record.in_use else (), at=0),
         ever_reported=True,
     )
     present = Disks(disks, frozenset({"259:0", *(disk.number for disk in disks)}))
     mount_table = parse_mount_table((ROOT + table).encode())
-    return World(FOLDERS, Wishes(mounts, mistakes), mount_table, present, known)
+    return HostFacts(
+        "/state/volumes", "/sys", WantedMounts(mounts, mistakes), mount_table, present, known
+    )
 
 
-def kinds(world):
-    return [type(step).__name__ for step in plan(world).steps]
+def kinds(facts):
+    return [type(step).__name__ for step in plan(facts).steps]
 
 
-def why(world):
-    (line,) = plan(world).lines
+def why(facts):
+    (line,) = plan(facts).lines
     return f"{line.state}: {line.reason}"
 
 
 def test_mounts_that_are_right_need_only_the_minutes_report():
-    right = world(MOUNT, table=STAGED + BOUND)
+    right = facts(MOUNT, table=STAGED + BOUND)
 
     assert (kinds(right), why(right)) == ([], "mounted: ")
     assert plan(replace(right, now=60)).steps == (steps.Report((VOLUME,), ()),)
 
 
 def test_nothing_is_asked_for_before_it_is_recorded():
-    fresh = replace(world(MOUNT), known=Knowledge(reported=Reported((), at=0)))
+    fresh = replace(facts(MOUNT), ledger=LedgerContents(reported=Reported((), at=0)))
 
-    assert kinds(fresh) == ["Remember", "Seal"]
+    assert kinds(fresh) == ["RecordPaths", "Seal"]
 
 
 def test_nothing_is_mounted_before_the_service_has_it_and_its_filesystem_in_a_report():
     ready = {"contents": EXT4, "has_data": True, "data_reported": True}
 
-    assert kinds(world(MOUNT, **ready)) == ["Stage"]
-    assert kinds(world(MOUNT, **ready | {"mountable": None})) == ["Report"]
-    assert kinds(world(MOUNT, **ready | {"data_reported": False})) == ["Report"]
-    assert kinds(world(MOUNT, **ready | {"mountable": False})) == ["ProveFree"]
-    assert kinds(world(MOUNT, **ready | {"shared": True})) == ["ProveFree"]
+    assert kinds(facts(MOUNT, **ready)) == ["Stage"]
+    assert kinds(facts(MOUNT, **ready | {"mountable": None})) == ["Report"]
+    assert kinds(facts(MOUNT, **ready | {"data_reported": False})) == ["Report"]
+    assert kinds(facts(MOUNT, **ready | {"mountable": False})) == ["ProveFree"]
+    assert kinds(facts(MOUNT, **ready | {"shared": True})) == ["ProveFree"]
 
 
 def test_after_a_reboot_the_service_gets_a_moment_to_say_that_a_volume_is_now_shared():
     ready = {"contents": EXT4, "has_data": True, "data_reported": True}
-    answered, unanswered = world(MOUNT, **ready), world(MOUNT, attachment=None, **ready)
+    answered, unanswered = facts(MOUNT, **ready), facts(MOUNT, attachment=None, **ready)
     unreported = replace(
-        answered, known=replace(answered.known, reported=None, ever_reported=False)
+        answered, ledger=replace(answered.ledger, reported=None, ever_reported=False)
     )
 
-    assert kinds(replace(answered, out_of_patience=False)) == ["Stage"]
-    assert kinds(replace(unanswered, out_of_patience=False)) == ["Attach"]
-    assert kinds(replace(unreported, out_of_patience=False)) == ["Report"]
+    assert kinds(replace(answered, startup_wait_over=False)) == ["Stage"]
+    assert kinds(replace(unanswered, startup_wait_over=False)) == ["Attach"]
+    assert kinds(replace(unreported, startup_wait_over=False)) == ["Report"]
     assert kinds(unanswered) == ["Attach", "Stage"]
 
 
@@ -122,7 +126,7 @@ def test_after_a_reboot_the_service_gets_a_moment_to_say_that_a_volume_is_now_sh
     ],
 )
 def test_only_exactly_one_disk_of_that_identity_is_touched(disks, reason):
-    unsure = world(replace(MOUNT, may_format=True), disks=disks, device="/dev/xvdba")
+    unsure = facts(replace(MOUNT, may_format=True), disks=disks, device="/dev/xvdba")
 
     assert kinds(unsure) == [] and reason in why(unsure)
 
@@ -131,7 +135,7 @@ def test_on_xen_a_name_counts_only_if_the_service_or_the_filesystem_confirms_it(
     def on_xen(name, **more):
         disks = (Disk(name, "202:1", 2**30, "", None),)
         seen = {"contents": EXT4, "has_data": True, "data_reported": True, "device": "/dev/sdf"}
-        return kinds(replace(world(MOUNT, disks=disks, **seen | more), xen=True))
+        return kinds(replace(facts(MOUNT, disks=disks, **seen | more), xen=True))
 
     assert on_xen("xvdf") == on_xen("sdf") == ["Stage"]
     assert on_xen("xvdg") == []
@@ -144,7 +148,7 @@ def test_on_xen_a_name_counts_only_if_the_service_or_the_filesystem_confirms_it(
 def test_a_disk_without_a_serial_is_proven_free_even_if_xen_was_turned_off_meanwhile():
     nameless = Disk("xvdf", "202:80", 2**30, "", None)
 
-    released = world(paths={}, disks=(nameless,), number="202:80")
+    released = facts(paths={}, disks=(nameless,), number="202:80")
 
     assert plan(released).steps == (steps.ProveFree(VOLUME, (nameless,)),)
 
@@ -175,8 +179,8 @@ HALF_XFS = Contents(("xfs",), uuid=OURS, half_made=True)
     ],
 )
 def test_only_a_blank_disk_or_our_own_unfinished_format_is_formatted(situation, formats):
-    assert ("Format" in kinds(world(replace(MOUNT, may_format=True), **situation))) == formats
-    assert "Format" not in kinds(world(MOUNT, **situation))
+    assert ("Format" in kinds(facts(replace(MOUNT, may_format=True), **situation))) == formats
+    assert "Format" not in kinds(facts(MOUNT, **situation))
 
 
 def test_the_uuid_of_a_format_never_changes():
@@ -184,13 +188,13 @@ def test_the_uuid_of_a_format_never_changes():
 
 
 def test_a_release_goes_in_order():
-    assert plan(world(table=STAGED + BOUND)).steps[0].path == "/srv/db"
-    assert kinds(world(table=STAGED)) == ["ForgetPath"]
-    assert kinds(world(table=STAGED, paths={})) == ["Unmount"]
-    assert kinds(world(paths={})) == ["ProveFree"]
-    free = world(paths={}, in_use=False)
+    assert plan(facts(table=STAGED + BOUND)).steps[0].path == "/srv/db"
+    assert kinds(facts(table=STAGED)) == ["ForgetPath"]
+    assert kinds(facts(table=STAGED, paths={})) == ["Unmount"]
+    assert kinds(facts(paths={})) == ["ProveFree"]
+    free = facts(paths={}, in_use=False)
     for standing in (None, Reported((VOLUME,), at=0)):
-        assert kinds(replace(free, known=replace(free.known, reported=standing))) == ["Report"]
+        assert kinds(replace(free, ledger=replace(free.ledger, reported=standing))) == ["Report"]
     assert kinds(free) == ["Detach"]
 
 
@@ -208,10 +212,10 @@ def test_a_release_goes_in_order():
     ],
 )
 def test_what_a_faulty_file_might_be_asking_for_is_kept_unless_drained(mistake, kept):
-    doubtful = world(table=STAGED + BOUND, mistakes=(mistake,))
+    doubtful = facts(table=STAGED + BOUND, mistakes=(mistake,))
     if mistake.workload == "web":
-        seals = doubtful.known.seals | {"/srv/web": "web"}
-        doubtful = replace(doubtful, known=replace(doubtful.known, seals=seals))
+        seals = doubtful.ledger.seals | {"/srv/web": "web"}
+        doubtful = replace(doubtful, ledger=replace(doubtful.ledger, seals=seals))
 
     assert kinds(doubtful) == ([] if kept else ["Unmount"])
     assert kinds(replace(doubtful, drained=True)) == ["Unmount"]
@@ -220,10 +224,10 @@ def test_what_a_faulty_file_might_be_asking_for_is_kept_unless_drained(mistake, 
 @pytest.mark.parametrize("path", ["/srv/db/wal", "/srv"])
 def test_no_path_is_made_inside_or_around_one_that_is_kept(path):
     broken = Mistake("db", "a wrong key")
-    nested = world(Mount("new", path, OTHER), table=STAGED + BOUND, mistakes=(broken,))
-    volumes = nested.known.volumes | {OTHER: VolumeRecord({path: "new"})}
+    nested = facts(WantedMount("new", path, OTHER), table=STAGED + BOUND, mistakes=(broken,))
+    volumes = nested.ledger.volumes | {OTHER: VolumeRecord({path: "new"})}
 
-    planned = plan(replace(nested, known=replace(nested.known, volumes=volumes)))
+    planned = plan(replace(nested, ledger=replace(nested.ledger, volumes=volumes)))
 
     assert [type(step) for step in planned.steps] == [steps.Attach]
     assert "/srv/db overlaps it" in planned.lines[-1].reason
@@ -231,16 +235,16 @@ def test_no_path_is_made_inside_or_around_one_that_is_kept(path):
 
 @pytest.mark.parametrize("workload", ["", "db"])
 def test_a_mount_is_kept_until_the_claim_for_its_path_is_answered(workload):
-    by_tags = Mount("db", "/srv/db", claim=Claim("tags-x", (("role", "db"),), pool=False))
+    by_tags = WantedMount("db", "/srv/db", claim=TagClaim("tags-x", (("role", "db"),), pool=False))
 
-    found = world(by_tags, table=STAGED + BOUND, paths={"/srv/db": workload})
+    found = facts(by_tags, table=STAGED + BOUND, paths={"/srv/db": workload})
 
     assert set(kinds(found)) - {"Seal"} == {"Attach"}
 
 
 def test_a_disk_that_is_gone_or_empty_is_unmounted_but_one_whose_serial_is_unreadable_is_not():
     def unmounted(*disks):
-        found = world(MOUNT, table=STAGED + BOUND, disks=disks, number="259:1")
+        found = facts(MOUNT, table=STAGED + BOUND, disks=disks, number="259:1")
         return [step.path for step in plan(found).steps if isinstance(step, steps.Unmount)]
 
     assert unmounted() == unmounted(replace(DISK, size=0)) == ["/srv/db"]
@@ -250,7 +254,7 @@ def test_a_disk_that_is_gone_or_empty_is_unmounted_but_one_whose_serial_is_unrea
 def test_a_number_from_before_a_reboot_does_not_make_another_disks_mount_ours():
     reused = (replace(DISK, volume=OTHER),)
 
-    assert kinds(world(table=BOUND, disks=reused, number="259:1")) == ["ForgetPath"]
+    assert kinds(facts(table=BOUND, disks=reused, number="259:1")) == ["ForgetPath"]
 
 
 @pytest.mark.parametrize(
@@ -263,7 +267,7 @@ def test_a_number_from_before_a_reboot_does_not_make_another_disks_mount_ours():
     ],
 )
 def test_a_mount_that_the_workload_cannot_use_is_reported_and_left(table, reason):
-    troubled = world(MOUNT, table=STAGED + table)
+    troubled = facts(MOUNT, table=STAGED + table)
 
     assert kinds(troubled) == [] and why(troubled).startswith(reason)
 
@@ -291,3 +295,4 @@ def test_a_disk_is_a_volume_only_with_both_the_serial_and_the_model(tmp_path):
     found = [(disk.name, disk.size, disk.volume) for disk in scan_disks(tmp_path).whole]
 
     assert found == [("nvme1n1", 2**20, VOLUME), ("nvme2n1", 2**20, None)]
+    assert [disk.volume for disk in scan_disks(tmp_path, "Another disk").whole] == [None, VOLUME]

@@ -7,7 +7,7 @@ import time
 import pytest
 from structlog.testing import capture_logs
 
-from attachsvc.agent.mount_table import read_mount_table
+from attachsvc.agent.host.mount_table import read_mount_table
 from tests.support.host import Spy, reasons, run_until, sh
 
 

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from attachsvc import Code, Error
-from attachsvc.agent.drain import set_drained
+from attachsvc.agent.state.drain import set_drained
 from attachsvc.agent.status import read_status
 from attachsvc.core.errors import SetupError
 from tests.support.host import Spy, reasons, run_until

@@ -11,12 +11,12 @@ from pathlib import Path
 
 import pytest
 
-from attachsvc.agent.blankness import uuid_for
 from attachsvc.agent.folders import Folders
-from attachsvc.agent.ledger import Ledger
-from attachsvc.agent.records import FORMAT
+from attachsvc.agent.plan.blankness import uuid_for
+from attachsvc.agent.sources.workload_folder import read_wanted
+from attachsvc.agent.state.ledger import Ledger
+from attachsvc.agent.state.record_files import FORMAT
 from attachsvc.agent.status import read_status
-from attachsvc.agent.workloads import read_wishes
 from attachsvc.core.errors import SetupError
 
 FIXTURE = Path(__file__).parents[1] / "fixtures/agent-state-v1"
@@ -43,7 +43,7 @@ def test_every_field_of_every_volumes_record_is_read(folders):
 
 
 def test_its_claims_and_seals_still_belong_to_its_workloads(folders):
-    known, mounts = Ledger(folders, INSTANCE).now, read_wishes(folders).mounts
+    known, mounts = Ledger(folders, INSTANCE).now, read_wanted(folders).mounts
 
     claimed = {mount.workload: known.claims[mount.claim.name] for mount in mounts if mount.claim}
     assert claimed == {"cache": CACHE, "postgres": POSTGRES}

@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from attachsvc.agent.folders import Folders
-from attachsvc.agent.workload_file import Mount
-from attachsvc.agent.workloads import MAX_MOUNTS, read_wishes
+from attachsvc.agent.model.wanted import WantedMount
+from attachsvc.agent.sources.workload_folder import MAX_MOUNTS, read_wanted
 
 VOLUME = "vol-0123456789abcdef0"
 PLAIN = f'[[mount]]\nvolume = "{VOLUME}"\npath = "/srv/db"\n'
@@ -26,7 +26,7 @@ def read(folders):
         for name, text in files.items():
             data = text if isinstance(text, bytes) else text.encode()
             (folders.workloads / f"{name}.toml").write_bytes(data)
-        return read_wishes(folders)
+        return read_wanted(folders)
 
     return read
 
@@ -49,9 +49,9 @@ def read(folders):
     ],
 )
 def test_each_way_of_saving_a_file_means_the_same(read, text):
-    wishes = read(db=text)
+    wanted = read(db=text)
 
-    assert (wishes.mounts, wishes.mistakes) == ((Mount("db", "/srv/db", VOLUME),), ())
+    assert (wanted.mounts, wanted.mistakes) == ((WantedMount("db", "/srv/db", VOLUME),), ())
 
 
 def test_every_key_is_read(read):
@@ -59,7 +59,7 @@ def test_every_key_is_read(read):
     keys += """takeover = true\noptions = ["noatime, nodev", 'context="a:b:c0,c1"', "discard"]"""
 
     assert read(db=PLAIN + keys).mounts == (
-        Mount(
+        WantedMount(
             "db",
             "/srv/db",
             VOLUME,
@@ -78,9 +78,9 @@ def test_what_editors_leave_beside_a_file_is_ignored(folders, read):
         (folders.workloads / name).write_text(PLAIN)
     (folders.workloads / ".#db.toml").symlink_to("someone@host.1234")
 
-    wishes = read(db=PLAIN)
+    wanted = read(db=PLAIN)
 
-    assert (len(wishes.mounts), wishes.mistakes) == (1, ())
+    assert (len(wanted.mounts), wanted.mistakes) == (1, ())
 
 
 @pytest.mark.parametrize(
@@ -127,11 +127,11 @@ def test_what_editors_leave_beside_a_file_is_ignored(folders, read):
     ids=lambda value: ascii(value[-30:]),
 )
 def test_a_mistake_names_the_file_and_the_key_and_spares_other_files(read, text, named):
-    wishes = read(db=text, other=PLAIN.replace("/srv/db", "/srv/other"))
+    wanted = read(db=text, other=PLAIN.replace("/srv/db", "/srv/other"))
 
-    (mistake,) = wishes.mistakes
+    (mistake,) = wanted.mistakes
     assert mistake.workload == "db" and "db.toml" in mistake.detail and named in mistake.detail
-    assert [mount.workload for mount in wishes.mounts] == ["other"]
+    assert [mount.workload for mount in wanted.mounts] == ["other"]
 
 
 def test_a_file_that_is_not_toml_still_shows_which_volumes_it_names(read):
@@ -143,12 +143,12 @@ def test_a_file_that_is_not_toml_still_shows_which_volumes_it_names(read):
 @pytest.mark.parametrize("second", ["/srv/db/", "/srv/db/wal", "/srv"])
 def test_two_workloads_on_one_path_name_each_other(read, second):
     near = PLAIN.replace("/srv/db", "/srv-db")
-    wishes = read(a=PLAIN, b=PLAIN.replace("/srv/db", second), near=near)
+    wanted = read(a=PLAIN, b=PLAIN.replace("/srv/db", second), near=near)
 
-    a, b = wishes.mistakes
+    a, b = wanted.mistakes
     assert "a.toml: path:" in a.detail and a.detail.endswith("b.toml")
     assert "b.toml: path:" in b.detail and b.detail.endswith("a.toml")
-    assert [mount.workload for mount in wishes.mounts] == ["near"]
+    assert [mount.workload for mount in wanted.mounts] == ["near"]
 
 
 def test_a_path_is_taken_as_the_kernel_will_spell_it(read, tmp_path):
@@ -178,9 +178,9 @@ def test_a_path_in_the_state_folder_is_refused(read, folders):
 def test_one_volume_cannot_have_two_filesystems(read):
     other = PLAIN.replace("/srv/db", "/srv/b") + 'filesystem = "ext4"'
 
-    wishes = read(a=PLAIN + 'filesystem = "xfs"', b=other)
+    wanted = read(a=PLAIN + 'filesystem = "xfs"', b=other)
 
-    assert wishes.mounts == () and "filesystem: b.toml says ext4" in wishes.mistakes[0].detail
+    assert wanted.mounts == () and "filesystem: b.toml says ext4" in wanted.mistakes[0].detail
 
 
 def test_a_pipe_a_folder_and_a_dangling_link_are_mistakes_not_absences(read, folders):

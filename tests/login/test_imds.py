@@ -3,8 +3,8 @@
 import pytest
 
 from attachsvc import Error
-from attachsvc.agent import imds
-from attachsvc.agent.imds import Imds
+from attachsvc.agent.identity import imds
+from attachsvc.agent.identity.imds import Imds
 from attachsvc.core.login import Credentials
 from tests.support.imds import FakeImds
 

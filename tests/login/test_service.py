@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from attachsvc import Error
-from attachsvc.agent import login
+from attachsvc.agent.identity import login
 from attachsvc.settings import ClientSettings
 from tests.support.ec2sim import Ec2Sim, SimServer
 from tests.support.imds import FakeImds

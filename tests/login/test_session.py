@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from attachsvc import Code, Error, wire
-from attachsvc.agent.login import Session, connect
+from attachsvc.agent.identity.login import Session, connect
 from attachsvc.core.errors import SetupError
 from attachsvc.settings import ClientSettings
 from tests.support.imds import FakeImds

@@ -20,8 +20,8 @@ import zlib
 from pathlib import Path
 
 from attachsvc.agent.folders import Folders
+from attachsvc.agent.host.mount_table import read_mount_table
 from attachsvc.agent.loop import Agent
-from attachsvc.agent.mount_table import read_mount_table
 
 MIB = 2**20
 XFS_SIZE = 320 * MIB  # mkfs.xfs refuses less than 300 MB

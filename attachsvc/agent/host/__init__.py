@@ -1,0 +1,1 @@
+"""Reading and changing this machine: disks, filesystems, binds and the mount table."""

@@ -1,0 +1,73 @@
+"""Naming what keeps a mount or a disk busy.
+
+Only /proc is read. A stat of each open file, as fuser does, would hang on any other hung mount.
+"""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from attachsvc.agent.host.mount_table import read_mount_table
+from attachsvc.agent.model.disks import Disk
+from attachsvc.agent.model.mounts import MountEntry, is_within
+
+_MOST_NAMED = 8
+
+
+def users_of_mount(entry: MountEntry) -> str:
+    def uses_it(pid: str) -> bool:
+        links = (*_open_paths(pid), *_mapped_paths(pid))
+        return any(is_within(path, entry.path) for path in links)
+
+    inner = [f"the mount at {each.path}" for each in read_mount_table().below(entry.path)]
+    return _listed([*inner, *_processes(uses_it)])
+
+
+def users_of_disk(disk: Disk, sysfs: Path) -> str:
+    folder = sysfs / "block" / disk.name
+    numbers = {disk.number, *(each.read_text().strip() for each in folder.glob("*[0-9]/dev"))}
+    namespaces = {os.readlink("/proc/self/ns/mnt")}
+
+    def mounts_it(pid: str) -> bool:
+        if (namespace := os.readlink(f"/proc/{pid}/ns/mnt")) in namespaces:
+            return False
+        namespaces.add(namespace)
+        return any(entry.number in numbers for entry in read_mount_table(pid).entries)
+
+    def has_it_open(pid: str) -> bool:
+        return any(os.path.basename(path) == disk.name for path in _open_paths(pid))
+
+    here = (entry for entry in read_mount_table().entries if entry.number in numbers)
+    return _listed(
+        [
+            *(f"the mount at {entry.path}" for entry in here),
+            *(f"the device {each.name}" for each in folder.glob("holders/*")),
+            *(f"a mount in the namespace of {each}" for each in _processes(mounts_it)),
+            *_processes(has_it_open),
+        ]
+    )
+
+
+def _processes(holds: Callable[[str], bool]) -> Iterator[str]:
+    for pid in sorted(filter(str.isdecimal, os.listdir("/proc")), key=int):
+        with contextlib.suppress(OSError):  # it has exited
+            if holds(pid):
+                name = Path("/proc", pid, "comm").read_text(errors="replace").strip()
+                yield f"{name} (pid {pid})"
+
+
+def _open_paths(pid: str) -> Iterator[str]:
+    for link in ("cwd", "root", *(f"fd/{each}" for each in os.listdir(f"/proc/{pid}/fd"))):
+        with contextlib.suppress(OSError):
+            yield os.readlink(f"/proc/{pid}/{link}")
+
+
+def _mapped_paths(pid: str) -> Iterator[str]:
+    for line in Path("/proc", pid, "maps").read_bytes().splitlines():
+        yield os.fsdecode(line.split(maxsplit=5)[-1])
+
+
+def _listed(users: list[str]) -> str:
+    more = f" and {len(users) - _MOST_NAMED} more" if len(users) > _MOST_NAMED else ""
+    return ", ".join(users[:_MOST_NAMED]) + more or "something that /proc does not show"

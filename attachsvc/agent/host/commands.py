@@ -1,0 +1,46 @@
+"""Running the host's tools, and the one error that work on the host raises."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Collection
+
+_SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+class HostError(Exception):
+    """`transient` says that waiting may be enough, as with a disk that is busy."""
+
+    def __init__(self, detail: str, *, transient: bool = False) -> None:
+        super().__init__(detail)
+        self.transient = transient
+
+
+def run(tool: str, *arguments: str, lock: int, accept: Collection[int] = (0,)) -> str:
+    """Run a tool on a disk, and return its output.
+
+    The tool inherits `lock`, the disk's locked descriptor. If the agent dies, the next one then
+    waits for the tool. There is no timeout: a process stuck on a disk cannot be killed anyway.
+    """
+    program = shutil.which(tool) or shutil.which(tool, path=_SYSTEM_PATH)
+    if program is None:
+        raise HostError(f"{tool} is not installed")
+    done = subprocess.run(
+        [program, *arguments],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="backslashreplace",
+        env={"PATH": os.environ.get("PATH", _SYSTEM_PATH), "LC_ALL": "C"},
+        pass_fds=[lock],
+    )
+    if done.returncode not in accept:
+        cause = (done.stderr or done.stdout).partition("\nUsage:")[0]
+        said = " ".join(cause.split())[:400]
+        raise HostError(f"{tool} exited with {done.returncode}: {said}")
+    return done.stdout
+
+
+def cause_of(error: OSError) -> str:
+    cause = error.strerror or str(error)
+    return f"{error.filename}: {cause}" if error.filename else cause

@@ -1,0 +1,99 @@
+"""Finding a volume's disk by its identity. Kernel names change, and udev's links go stale."""
+
+import contextlib
+import errno
+import fcntl
+import os
+import re
+import stat
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from attachsvc.agent.folders import Folders
+from attachsvc.agent.host.commands import HostError
+from attachsvc.agent.model.disks import EBS_MODEL, Disk, Disks
+
+_SECTOR = 512  # sysfs counts in these, whatever the disk's own sectors are
+
+
+def scan_disks(sysfs: Path, nvme_model: str = EBS_MODEL) -> Disks:
+    """Raises OSError rather than leave out a disk, which would then count as pulled away."""
+    found = (_read_disk(sysfs, name, nvme_model) for name in sorted(os.listdir(sysfs / "block")))
+    whole = tuple(disk for disk in found if disk)
+    numbers = {disk.number for disk in whole}
+    with contextlib.suppress(FileNotFoundError):
+        numbers.update(os.listdir(sysfs / "dev/block"))
+    return Disks(whole, frozenset(numbers))
+
+
+@contextlib.contextmanager
+def held(folders: Folders, disk: Disk) -> Iterator[int]:
+    """The disk, open, locked and checked to be the same. While open it keeps its number."""
+    descriptor = _open(folders, disk, os.O_RDONLY)
+    try:
+        # udev honours this lock, and a tool that outlived an earlier agent still holds it.
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        check_identity(folders, disk)
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def check_identity(folders: Folders, disk: Disk) -> None:
+    found = _read_disk(folders.sysfs, disk.name, EBS_MODEL)
+    if found is None or replace(found, volume=disk.volume) != disk:
+        raise HostError(f"{disk.name} changed or went away just now", transient=True)
+
+
+def is_free(folders: Folders, disk: Disk) -> bool:
+    """An exclusive open fails while the disk or a partition is mounted in any namespace."""
+    with held(folders, disk):
+        try:
+            os.close(_open(folders, disk, os.O_RDONLY | os.O_EXCL))
+        except OSError as error:
+            if error.errno != errno.EBUSY:
+                raise
+            return False
+    return True
+
+
+def node_of(folders: Folders, disk: Disk) -> str:
+    return str(folders.dev / disk.name)
+
+
+def _open(folders: Folders, disk: Disk, flags: int) -> int:
+    node = node_of(folders, disk)
+    try:
+        descriptor = os.open(node, flags | os.O_NONBLOCK)
+    except FileNotFoundError:
+        raise HostError(f"{node} does not exist yet", transient=True) from None
+    status = os.fstat(descriptor)
+    number = f"{os.major(status.st_rdev)}:{os.minor(status.st_rdev)}"
+    if not stat.S_ISBLK(status.st_mode) or number != disk.number:
+        os.close(descriptor)
+        raise HostError(f"{node} is not the block device {disk.number}", transient=True)
+    return descriptor
+
+
+def _read_disk(sysfs: Path, name: str, nvme_model: str) -> Disk | None:
+    folder = f"{sysfs}/block/{name}"
+    number, sectors = _attribute(folder, "dev"), _attribute(folder, "size")
+    if not number or not sectors.isdecimal():  # just removed, or a hidden path of NVMe multipath
+        return None
+    serial = _attribute(folder, "device/serial")
+    match = re.fullmatch(r"vol-?([0-9a-f]{17}|[0-9a-f]{8})", serial)
+    volume = (
+        f"vol-{match[1]}" if match and _attribute(folder, "device/model") == nvme_model else None
+    )
+    return Disk(name, number, int(sectors) * _SECTOR, serial, volume)
+
+
+def _attribute(folder: str, name: str) -> str:
+    try:
+        with open(f"{folder}/{name}", "rb", buffering=0) as file:
+            return file.read(256).decode(errors="replace").strip(" \n\0")
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ENODEV, errno.ENOTDIR):
+            return ""
+        raise

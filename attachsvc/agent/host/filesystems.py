@@ -1,0 +1,80 @@
+"""What is on a disk, and making, mounting and growing a filesystem there.
+
+Each function takes the disk's node and the descriptor from `disks.held`.
+"""
+
+import os
+import struct
+
+from attachsvc.agent.host.commands import HostError, run
+from attachsvc.agent.model.disks import FILESYSTEMS, Contents
+
+_MIB = 2**20
+_XFS_IN_PROGRESS = 126  # the superblock's byte that mkfs.xfs clears last
+_GROWTH_WORTH_TRYING = 16 * _MIB  # both filesystems leave a smaller tail unused
+
+
+def probe(node: str, descriptor: int) -> Contents:
+    # blkid exits with 2 for a blank disk and for one that it cannot read, so read it first.
+    head, tail = _ends(node, descriptor)
+    listing = run("blkid", "-p", "-o", "export", node, lock=descriptor, accept=(0, 2, 8))
+    found = {key: value for key, _, value in (n.partition("=") for n in listing.splitlines())}
+    others = run("wipefs", "-n", "--noheadings", "-O", "TYPE", node, lock=descriptor).split()
+    kind, table = found.get("TYPE"), found.get("PTTYPE")
+    half_made = kind == "xfs" and head[_XFS_IN_PROGRESS] != 0
+    return Contents(
+        signatures=tuple(sorted({each for each in (kind, table, *others) if each})),
+        filesystem=kind if kind in FILESYSTEMS and not table and not half_made else None,
+        uuid=found.get("UUID"),
+        half_made=half_made,
+        zeroes=head.count(0) == len(head) and tail.count(0) == len(tail),
+    )
+
+
+def make(node: str, descriptor: int, filesystem: str, uuid: str, *, again: bool) -> None:
+    if filesystem == "xfs":
+        force = ["-f"] if again else []
+        run("mkfs.xfs", "-q", *force, "-m", f"uuid={uuid}", node, lock=descriptor)
+    else:
+        run("mkfs.ext4", "-q", "-U", uuid, node, lock=descriptor)
+    os.fsync(descriptor)
+
+
+def mount(node: str, descriptor: int, path: str, filesystem: str, options: tuple[str, ...]) -> None:
+    # A volume restored from a snapshot has its original's UUID, which XFS would refuse.
+    joined = ",".join(("rw", *options, *(["nouuid"] if filesystem == "xfs" else [])))
+    arguments = ("--no-canonicalize", "--internal-only", "-t", filesystem, "-o", joined)
+    run("mount", *arguments, "--source", node, "--target", path, lock=descriptor)
+
+
+def grow(node: str, descriptor: int, path: str, filesystem: str) -> None:
+    """Both tools would also shrink a filesystem to fit, so they run only if there is room."""
+    room = os.lseek(descriptor, 0, os.SEEK_END) - _size(descriptor, filesystem)
+    if room < _GROWTH_WORTH_TRYING:
+        return
+    if filesystem == "xfs":
+        run("xfs_growfs", "-d", path, lock=descriptor)
+    else:
+        run("resize2fs", node, lock=descriptor)
+
+
+def _size(descriptor: int, filesystem: str) -> int:
+    os.posix_fadvise(descriptor, 0, 4096, os.POSIX_FADV_DONTNEED)
+    start = os.pread(descriptor, 2048, 0).ljust(2048, b"\0")
+    if filesystem == "xfs":
+        block_size, blocks = struct.unpack_from(">IQ", start, 4)
+        return int(block_size * blocks)
+    low, shift, high = (struct.unpack_from("<I", start, 1024 + at)[0] for at in (4, 24, 336))
+    return int((high << 32 | low) * (1024 << min(shift, 16)))
+
+
+def _ends(node: str, descriptor: int) -> tuple[bytes, bytes]:
+    size = os.lseek(descriptor, 0, os.SEEK_END)
+    try:
+        os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+        head, tail = os.pread(descriptor, _MIB, 0), os.pread(descriptor, _MIB, max(size - _MIB, 0))
+    except OSError as error:
+        raise HostError(f"cannot read {node}: {error.strerror}") from None
+    if len(head) < _MIB or len(tail) < _MIB:
+        raise HostError(f"cannot read the first and last MiB of {node}")
+    return head, tail

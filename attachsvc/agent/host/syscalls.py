@@ -1,0 +1,76 @@
+"""The Linux calls that Python lacks. They need Linux 5.12."""
+
+import ctypes
+import errno
+import os
+import struct
+from collections.abc import Collection
+
+from attachsvc.agent.host.commands import HostError
+
+RESOLVE_NO_XDEV, RESOLVE_NO_SYMLINKS, RESOLVE_BENEATH = 0x01, 0x04, 0x08
+
+# Calls this new have the same number on x86-64 and on ARM.
+_NUMBERS = {"open_tree": 428, "move_mount": 429, "openat2": 437, "mount_setattr": 442}
+_AT_FDCWD, _AT_EMPTY_PATH = -100, 0x1000
+_OPEN_TREE_CLONE = 0x1
+_MOVE_BOTH_BY_DESCRIPTOR = 0x04 | 0x40
+_UMOUNT_NOFOLLOW = 0x8
+_ATTRIBUTES = {
+    "ro": 0x01,
+    "nosuid": 0x02,
+    "nodev": 0x04,
+    "noexec": 0x08,
+    "relatime": 0x00,
+    "noatime": 0x10,
+    "strictatime": 0x20,
+    "nodiratime": 0x80,
+}
+_ALL_ATTRIBUTES = 0xFF
+_M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def openat2(path: str, flags: int, resolve: int, directory: int = _AT_FDCWD) -> int:
+    how = struct.pack("QQQ", flags | os.O_CLOEXEC, 0, resolve)
+    return _call("openat2", path, directory, os.fsencode(path), how, len(how))
+
+
+def clone_mount(directory: int) -> int:
+    """A bind of the directory that is not attached anywhere yet."""
+    flags = _OPEN_TREE_CLONE | _AT_EMPTY_PATH | os.O_CLOEXEC
+    return _call("open_tree", None, directory, b"", flags)
+
+
+def set_mount_flags(mount: int, flags: Collection[str]) -> None:
+    attributes = struct.pack("QQQQ", sum(_ATTRIBUTES[f] for f in flags), _ALL_ATTRIBUTES, 0, 0)
+    _call("mount_setattr", None, mount, b"", _AT_EMPTY_PATH, attributes, len(attributes))
+
+
+def move_mount(mount: int, target: int) -> None:
+    _call("move_mount", None, mount, b"", target, b"", _MOVE_BOTH_BY_DESCRIPTOR)
+
+
+def umount(path: str) -> None:
+    """Never lazy and never forced: either would leave a live filesystem out of sight."""
+    if _libc.umount2(os.fsencode(path), _UMOUNT_NOFOLLOW) < 0:
+        code = ctypes.get_errno()
+        raise OSError(code, os.strerror(code), path)
+
+
+def keep_heap_small() -> None:
+    """By default glibc keeps a heap for each thread, and in it each MiB that a probe has read."""
+    if mallopt := getattr(_libc, "mallopt", None):
+        mallopt(_M_ARENA_MAX, 1)
+        mallopt(_M_MMAP_THRESHOLD, 128 * 1024)
+
+
+def _call(name: str, path: str | None, *arguments: int | bytes) -> int:
+    words = (ctypes.c_long(each) if isinstance(each, int) else each for each in arguments)
+    result: int = _libc.syscall(ctypes.c_long(_NUMBERS[name]), *words)
+    if result >= 0:
+        return result
+    if (code := ctypes.get_errno()) == errno.ENOSYS:
+        raise HostError(f"this kernel has no {name}; the agent needs Linux 5.12 or later")
+    raise OSError(code, os.strerror(code), path)

@@ -1,0 +1,1 @@
+"""The values that the agent's other packages pass to each other. Pure."""

@@ -1,0 +1,90 @@
+"""What the agent stores about volumes, claims and paths, and what it keeps only in memory.
+
+The field names of the three kinds of record are their names on disk.
+"""
+
+from dataclasses import dataclass, field
+
+from attachsvc.agent.model.disks import Contents, Disk
+from attachsvc.wire import Attachment
+
+UNKNOWN_WORKLOAD = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Formatting:
+    """A format that we began, during this attachment, and have not seen finished."""
+
+    uuid: str
+    generation: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class VolumeRecord:
+    """It is written before the volume is asked for, and removed after it is detached."""
+
+    paths: dict[str, str] = field(default_factory=dict)  # each with its workload
+    unexplained: bool = False  # found without a record, so any workload may be its owner
+    ours: bool = True  # to detach
+    generation: str | None = None
+    device: str | None = None
+    shared: bool = False
+    in_use: bool = False  # it belongs in the report
+    mountable: bool | None = None  # the service's answer to that
+    formatting: Formatting | None = None
+    has_data: bool = False  # a filesystem, or another signature, was seen on it
+    data_reported: bool = False
+    touched: bool = False  # we may have formatted or mounted it
+    number: str | None = None  # this and the rest are as of our last mount
+    uuid: str | None = None
+    options: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ClaimRecord:
+    volume: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class SealRecord:
+    """The mount points that the agent has made immutable, or sealed, against stray writes."""
+
+    paths: dict[str, str] = field(default_factory=dict)  # each with its workload
+
+
+FOUND_WITHOUT_RECORD = VolumeRecord(unexplained=True, in_use=True, touched=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Probed:
+    disk: Disk
+    contents: Contents
+    at: float
+
+
+@dataclass(frozen=True, slots=True)
+class VolumeCache:
+    """What the agent has learnt about a volume since it started. It is not stored."""
+
+    attachment: Attachment | None = None
+    probed: Probed | None = None
+    grown_to: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Reported:
+    mounted: tuple[str, ...]
+    at: float
+
+
+@dataclass(frozen=True, slots=True)
+class LedgerContents:
+    """All that the ledger holds at one moment. Only volumes, claims and seals are stored."""
+
+    volumes: dict[str, VolumeRecord] = field(default_factory=dict)
+    claims: dict[str, str | None] = field(default_factory=dict)  # each with its volume
+    seals: dict[str, str] = field(default_factory=dict)  # paths, each with its workload
+    cached: dict[str, VolumeCache] = field(default_factory=dict)
+    sealed_now: frozenset[str] = frozenset()  # seen bare and sealed since the last bind or start
+    reported: Reported | None = None  # None while it is unknown which report stands
+    ever_reported: bool = False

@@ -1,0 +1,50 @@
+"""What the sources ask for, and what they cannot tell."""
+
+from dataclasses import dataclass
+
+WORKLOAD_FOLDER = ""  # the name of that source
+
+
+def source_of(workload: str) -> str:
+    """Other sources name their workloads SOURCE/NAME, which no file can be called."""
+    return workload.partition("/")[0] if "/" in workload else WORKLOAD_FOLDER
+
+
+@dataclass(frozen=True, slots=True)
+class TagClaim:
+    name: str
+    tags: tuple[tuple[str, str], ...]
+    pool: bool
+
+
+@dataclass(frozen=True, slots=True)
+class WantedMount:
+    workload: str
+    path: str
+    volume: str | None = None
+    claim: TagClaim | None = None
+    subpath: str = ""
+    filesystem: str | None = None
+    may_format: bool = False
+    takeover: bool = False
+    flags: frozenset[str] = frozenset({"relatime"})  # with "ro" for read_only
+    options: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Mistake:
+    """A source cannot tell what a workload wants. This holds back that source's releases only."""
+
+    workload: str | None  # None when it is the whole source that cannot be used
+    detail: str
+    text: str = ""  # the file's, if it can be read
+    garbled: bool = False  # it is unreadable, empty or not TOML, so `text` may not tell all
+    source: str = WORKLOAD_FOLDER
+
+
+@dataclass(frozen=True, slots=True)
+class WantedMounts:
+    """A workload with a mistake has none of its mounts here."""
+
+    mounts: tuple[WantedMount, ...] = ()
+    mistakes: tuple[Mistake, ...] = ()

@@ -1,0 +1,1 @@
+"""Gathering the facts for a plan, and carrying out its steps."""

@@ -1,0 +1,122 @@
+"""Carrying out the steps on this machine. Each checks again what the plan took for granted."""
+
+from collections.abc import Callable
+
+from attachsvc.agent.folders import Folders
+from attachsvc.agent.host import binds, disks, filesystems
+from attachsvc.agent.host.busy import users_of_disk
+from attachsvc.agent.host.commands import HostError
+from attachsvc.agent.model.disks import Contents, Disk
+from attachsvc.agent.model.records import Formatting, Probed, VolumeRecord
+from attachsvc.agent.plan import steps
+from attachsvc.agent.plan.blankness import objection_to_format, uuid_for
+from attachsvc.agent.state.ledger import Ledger
+from attachsvc.client import Client
+
+
+class HostSteps:
+    def __init__(
+        self, folders: Folders, ledger: Ledger, client: Client, clock: Callable[[], float]
+    ) -> None:
+        self._folders, self._ledger, self._client, self._clock = folders, ledger, client, clock
+
+    def record_paths(self, step: steps.RecordPaths) -> None:
+        with self._ledger.lock:
+            paths = self._record(step.volume).paths | step.paths
+            self._ledger.change(step.volume, paths=paths, unexplained=False)
+
+    def forget_path(self, step: steps.ForgetPath) -> None:
+        with self._ledger.lock:
+            paths = self._record(step.volume).paths
+            kept = {path: workload for path, workload in paths.items() if path != step.path}
+            self._ledger.change(step.volume, paths=kept)
+
+    def seal(self, step: steps.Seal) -> None:
+        self._ledger.set_seal(step.path, step.workload)
+        if step.bare:
+            binds.seal(step.path)
+            self._ledger.cache_sealed(step.path, True)
+
+    def unseal(self, step: steps.Unseal) -> None:
+        self._ledger.cache_sealed(step.path, False)
+        binds.unseal(step.path)
+        self._ledger.set_seal(step.path, None)
+
+    def probe(self, step: steps.Probe) -> None:
+        with disks.held(self._folders, step.disk) as descriptor:
+            self._probe(step.volume, step.disk, descriptor)
+
+    def format(self, step: steps.Format) -> None:
+        volume, uuid = step.volume, uuid_for(step.volume)
+        self._client.grant_format(volume, step.attachment.instance_id, uuid)
+        with disks.held(self._folders, step.disk) as descriptor:
+            contents = self._probe(volume, step.disk, descriptor)
+            if objection := objection_to_format(contents, self._record(volume), step.attachment):
+                raise HostError(f"it changed meanwhile: {objection}", transient=True)
+            formatting = Formatting(str(uuid), step.attachment.generation)
+            self._ledger.change(volume, formatting=formatting, touched=True)
+            disks.check_identity(self._folders, step.disk)
+            node, again = disks.node_of(self._folders, step.disk), contents.half_made
+            filesystems.make(node, descriptor, step.filesystem, str(uuid), again=again)
+            if self._probe(volume, step.disk, descriptor).filesystem != step.filesystem:
+                raise HostError(f"mkfs succeeded, but left no {step.filesystem} on {node}")
+
+    def stage(self, step: steps.Stage) -> None:
+        path, node = self._folders.staging(step.volume), disks.node_of(self._folders, step.disk)
+        with disks.held(self._folders, step.disk) as descriptor:
+            contents = self._probe(step.volume, step.disk, descriptor)
+            if (contents.filesystem, contents.uuid) != (step.filesystem, step.uuid):
+                raise HostError(f"what is on {node} changed meanwhile", transient=True)
+            self._ledger.change(
+                step.volume,
+                touched=True,
+                number=step.disk.number,
+                uuid=step.uuid,
+                options=step.options,
+            )
+            self._folders.volumes.mkdir(mode=0o700, exist_ok=True)
+            binds.require_bare(path)
+            disks.check_identity(self._folders, step.disk)
+            filesystems.mount(node, descriptor, path, step.filesystem, step.options)
+        self._ledger.cache(step.volume, probed=None, grown_to=0)
+
+    def bind(self, step: steps.Bind) -> None:
+        binds.bind(step.staging, step.mount.subpath, step.path, step.mount.flags)
+        self._ledger.cache_sealed(step.path, False)
+
+    def set_flags(self, step: steps.SetFlags) -> None:
+        binds.set_flags(step.entry, step.flags)
+
+    def grow(self, step: steps.Grow) -> None:
+        with disks.held(self._folders, step.disk) as descriptor:
+            node = disks.node_of(self._folders, step.disk)
+            filesystems.grow(node, descriptor, step.staging.path, step.staging.filesystem)
+        self._ledger.cache(step.volume, grown_to=step.disk.size)
+
+    def unmount(self, step: steps.Unmount) -> None:
+        if step.pulled and self._record(step.volume).mountable:
+            self._ledger.change(step.volume, mountable=None)  # so that the service is asked again
+        binds.unmount(step.entry)
+
+    def prove_free(self, step: steps.ProveFree) -> None:
+        busy = [disk for disk in step.disks if not disks.is_free(self._folders, disk)]
+        if busy and self._record(step.volume).touched:
+            users = users_of_disk(busy[0], self._folders.sysfs)
+            raise HostError(f"{busy[0].name} is in use by {users}", transient=True)
+        with self._ledger.lock:
+            # A busy disk that we never touched, such as the root volume, is someone else's.
+            ours = self._record(step.volume).ours and not busy
+            self._ledger.change(step.volume, in_use=False, mountable=None, number=None, ours=ours)
+            self._ledger.cache(step.volume, attachment=None, probed=None)
+
+    def _probe(self, volume: str, disk: Disk, descriptor: int) -> Contents:
+        contents = filesystems.probe(disks.node_of(self._folders, disk), descriptor)
+        disks.check_identity(self._folders, disk)
+        with self._ledger.lock:
+            if contents.signatures and not contents.half_made:
+                self._ledger.change(volume, has_data=True, formatting=None)
+            self._ledger.cache(volume, probed=Probed(disk, contents, self._clock()))
+        return contents
+
+    def _record(self, volume: str) -> VolumeRecord:
+        return self._ledger.now.volumes.get(volume, VolumeRecord())

@@ -1,0 +1,184 @@
+"""Carrying out the steps that talk to the service."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+from attachsvc.agent.folders import Folders
+from attachsvc.agent.host import disks
+from attachsvc.agent.model.records import FOUND_WITHOUT_RECORD, Reported
+from attachsvc.agent.plan import steps
+from attachsvc.agent.state.ledger import Ledger
+from attachsvc.client import Client
+from attachsvc.core.errors import Code, Error
+from attachsvc.wire import Attachment, ReportReply
+
+_WAIT = 5  # seconds for which one request waits for its answer
+# These say nothing of the attachment that was being followed.
+_NO_ANSWER = (Code.UNAVAILABLE, Code.TOO_MANY_REQUESTS, Code.UNAUTHENTICATED, Code.INTERNAL_ERROR)
+_ABSENT = (Code.ATTACHMENT_NOT_FOUND, Code.VOLUME_NOT_FOUND, Code.INSTANCE_NOT_FOUND)
+# An agent may always release what it attached, so a refusal means that someone else did.
+_NOT_OURS = (*_ABSENT, Code.GENERATION_MISMATCH, Code.ROOT_VOLUME, Code.FORBIDDEN)
+
+
+class ServiceSteps:
+    def __init__(
+        self,
+        folders: Folders,
+        instance: str,
+        ledger: Ledger,
+        client: Client,
+        clock: Callable[[], float],
+    ) -> None:
+        self._folders, self._instance = folders, instance
+        self._ledger, self._client, self._clock = ledger, client, clock
+        self._revision: int | None = None
+
+    def report(self, step: steps.Report) -> None:
+        self._ledger.cache_report(None)
+        if self._revision is None and self._recover_from_last_report():
+            return  # this report would leave out what was just found
+        revision, self._revision = self._revision, None
+        try:
+            reply = self._client.report(
+                self._instance,
+                list(step.mounted),
+                revision=revision,
+                filesystems=list(step.filesystems),
+            )
+        except Error as error:
+            error.retryable |= error.code == Code.REVISION_MISMATCH
+            raise
+        self._revision = reply.revision
+        self._take_reply(step, reply)
+
+    def attach(self, step: steps.Attach) -> None:
+        attachment = self._follow(step.following) if step.following else self._ask(step)
+        volume = attachment.volume_id
+        with self._ledger.lock:
+            self._take_attachment(attachment)
+            if step.claim:
+                self._ledger.set_claim(step.claim.name, volume)
+            self._ledger.cache(volume, attachment=attachment)
+
+    def detach(self, step: steps.Detach) -> None:
+        try:
+            attachment = self._follow(step.following) if step.following else self._let_go(step)
+        except Error as error:
+            if error.code == Code.VOLUME_MOUNTED:
+                self._ledger.cache_report(None)
+                error.retryable = True
+            if error.code not in _NOT_OURS:
+                raise
+            attachment = None
+        with self._ledger.lock:
+            if attachment and not attachment.finished:
+                self._ledger.cache(step.volume, attachment=attachment)
+            elif not self._ledger.now.volumes[step.volume].in_use:  # or it is to be proven free
+                self._ledger.forget(step.volume)
+
+    def end_claim(self, step: steps.EndClaim) -> None:
+        """A claim ends with its attachment, but the reply that named the volume may be lost."""
+        with _ignoring(_ABSENT):
+            attachment = self._client.get_claim(step.name, self._instance)
+            over = attachment.finished and attachment.state != "attached"
+            if not over and attachment.volume_id != self._ledger.now.claims[step.name]:
+                with self._ledger.lock:
+                    self._take_attachment(attachment)
+                    self._ledger.set_claim(step.name, attachment.volume_id)
+                return
+        self._ledger.forget_claim(step.name)
+
+    def _recover_from_last_report(self) -> bool:
+        """What an earlier agent reported stays reported until it is proven free."""
+        last = self._client.get_report(self._instance)
+        with self._ledger.lock:
+            lost = [volume for volume in last.mounted if volume not in self._ledger.now.volumes]
+            for volume in lost:
+                self._ledger.recover(volume, FOUND_WITHOUT_RECORD)
+        self._revision = last.revision
+        return bool(lost)
+
+    def _take_reply(self, step: steps.Report, reply: ReportReply) -> None:
+        with self._ledger.lock:
+            for volume in step.mounted:
+                record = self._ledger.now.volumes.get(volume)
+                if record is None or not record.in_use:  # proven free in the meantime
+                    continue
+                mountable = volume in reply.mountable
+                told = record.data_reported or volume in step.filesystems
+                self._ledger.change(volume, mountable=mountable, data_reported=told)
+                if not mountable and record.mountable is not False:
+                    self._ledger.cache(volume, attachment=None)
+            self._ledger.cache_report(Reported(step.mounted, self._clock()))
+
+    def _ask(self, step: steps.Attach) -> Attachment:
+        if step.volume:
+            # If the reply is lost, the generation on record may no longer be the latest of ours.
+            self._ledger.change(step.volume, generation=None)
+            self._ledger.cache(step.volume, attachment=None)
+        if step.claim is None:
+            assert step.volume
+            return self._client.attach(
+                step.volume, self._instance, takeover=step.takeover, wait=_WAIT
+            )
+        self._ledger.set_claim(step.claim.name, step.volume)
+        return self._client.claim(
+            step.claim.name,
+            self._instance,
+            dict(step.claim.tags),
+            takeover=step.takeover,
+            unique=not step.claim.pool,
+            prefer=step.volume,  # the service may have forgotten which of a pool's this path had
+            wait=_WAIT,
+        )
+
+    def _follow(self, attachment: Attachment) -> Attachment:
+        try:
+            return self._client.follow(attachment, timeout=_WAIT)
+        except Error as error:
+            if error.code not in _NO_ANSWER:
+                self._ledger.cache(attachment.volume_id, attachment=None)
+            raise
+
+    def _take_attachment(self, attachment: Attachment) -> None:
+        volume = attachment.volume_id
+        record = self._ledger.now.volumes.get(volume)
+        fields: dict[str, object] = {} if record else {"unexplained": True}
+        if attachment.finished and attachment.state == "attached":
+            # We never ask for a shared attachment, so such a one is not ours to end.
+            shared = attachment.shared
+            fields |= {"generation": attachment.generation, "device": attachment.device}
+            fields |= {"shared": shared, "ours": not shared}
+            if not shared:
+                fields |= {"in_use": True, "mountable": (record and record.mountable) or None}
+        self._ledger.change(volume, **fields)
+
+    def _let_go(self, step: steps.Detach) -> Attachment | None:
+        record = self._ledger.now.volumes[step.volume]
+        if not record.ours:
+            return None
+        self._ledger.cache(step.volume, attachment=None)
+        generation = record.generation
+        if generation is None:
+            current = self._client.attachment(step.volume, self._instance)
+            if current.finished and (current.shared or not current.managed):
+                return None  # our request would have adopted it, so it never arrived
+            if current.finished and current.state == "attached" and current.device != record.device:
+                with self._ledger.lock:  # on Xen, its disk could not be found without the device
+                    self._take_attachment(current)
+                return None
+            generation = current.generation
+        # Any earlier proof may be an outage old, and a volume that we never got has had none.
+        if not all(disks.is_free(self._folders, disk) for disk in step.disks):
+            self._ledger.change(step.volume, in_use=True)
+            return None
+        return self._client.detach(step.volume, self._instance, generation=generation, wait=_WAIT)
+
+
+@contextlib.contextmanager
+def _ignoring(codes: tuple[Code, ...]) -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        if error.code not in codes:
+            raise

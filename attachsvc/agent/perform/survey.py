@@ -1,0 +1,73 @@
+"""Gathering the facts that a plan needs, and rebuilding from them the records that are missing."""
+
+import os
+from dataclasses import replace
+
+from attachsvc.agent.folders import Folders
+from attachsvc.agent.host.disks import scan_disks
+from attachsvc.agent.host.mount_table import read_mount_table
+from attachsvc.agent.model.disks import EBS_MODEL
+from attachsvc.agent.model.mounts import MountEntry, is_within
+from attachsvc.agent.model.records import FOUND_WITHOUT_RECORD, UNKNOWN_WORKLOAD, VolumeRecord
+from attachsvc.agent.model.wanted import WantedMounts
+from attachsvc.agent.plan.facts import HostFacts, volume_facts
+from attachsvc.agent.state.drain import is_drained
+from attachsvc.agent.state.ledger import VOLUME_NAME, Ledger
+
+
+def survey(
+    folders: Folders,
+    ledger: Ledger,
+    wanted: WantedMounts,
+    *,
+    xen: bool,
+    nvme_model: str = EBS_MODEL,
+) -> HostFacts:
+    # In this order, every disk that the table shows is in the scan, unless it is really gone.
+    table = read_mount_table()
+    disks = scan_disks(folders.sysfs, nvme_model)
+    with ledger.lock:
+        host = HostFacts(
+            str(folders.volumes),
+            str(folders.sysfs),
+            wanted,
+            table,
+            disks,
+            ledger.now,
+            is_drained(folders),
+            xen,
+        )
+        for entry in table.below(str(folders.volumes)):
+            volume = os.path.basename(entry.path)
+            record = ledger.now.volumes.get(volume)
+            if not VOLUME_NAME.fullmatch(volume) or (record and record.in_use and record.number):
+                continue
+            if volume_facts(host, volume).staging == entry:
+                ledger.recover(
+                    volume,
+                    _rebuilt(host, str(folders.state), record or FOUND_WITHOUT_RECORD, entry),
+                )
+        return replace(host, ledger=ledger.now)
+
+
+def _rebuilt(
+    host: HostFacts, state: str, record: VolumeRecord, staging: MountEntry
+) -> VolumeRecord:
+    """With the record lost, the agent assumes that it made every mount of that disk."""
+    paths = {
+        entry.path: UNKNOWN_WORKLOAD
+        for entry in host.table.entries
+        if entry.number == staging.number
+        and not is_within(entry.path, state)
+        and not is_within(state, entry.path)
+    }
+    name = next((disk.name for disk in host.disks.whole if disk.number == staging.number), None)
+    return replace(
+        record,
+        paths=paths | record.paths,
+        in_use=True,
+        touched=True,
+        has_data=True,
+        number=staging.number,
+        device=record.device or name,
+    )

@@ -1,0 +1,44 @@
+"""Whether a disk may be formatted. The planner asks, and so does the step, just before mkfs."""
+
+import uuid
+
+from attachsvc.agent.model.disks import Contents
+from attachsvc.agent.model.records import Formatting, VolumeRecord
+from attachsvc.wire import Attachment
+
+_NAMESPACE = uuid.UUID("6f1d3c0a-52b7-4e4b-9d65-0c8a7be41f93")
+
+
+def uuid_for(volume: str) -> uuid.UUID:
+    """The service repeats a grant only for the same UUID. A derived one cannot be lost."""
+    return uuid.uuid5(_NAMESPACE, volume)
+
+
+def objection_to_format(
+    contents: Contents, record: VolumeRecord, attachment: Attachment
+) -> str | None:
+    if attachment.shared:
+        return "it is shared with other instances"
+    if is_our_unfinished_format(contents, record, attachment):
+        return None
+    if contents.signatures:
+        half_made = "an unfinished " if contents.half_made else ""
+        return f"it holds {half_made}{' and '.join(contents.signatures)}"
+    if record.has_data:
+        return "it once held data, so it is damaged, not blank"
+    # A blank encrypted volume may read as noise. The service's grant is what guards those.
+    if not contents.zeroes and not attachment.encrypted:
+        return "its first or last MiB is not zeroes, so it may hold data or be damaged"
+    return None
+
+
+def is_our_unfinished_format(
+    contents: Contents, record: VolumeRecord, attachment: Attachment
+) -> bool:
+    """During another attachment the volume was out of our sight, and may have been used."""
+    ours = str(uuid_for(attachment.volume_id))
+    if record.has_data or record.formatting != Formatting(ours, attachment.generation):
+        return False
+    if contents.half_made:
+        return contents.uuid == ours and contents.signatures == ("xfs",)
+    return not contents.signatures

@@ -1,0 +1,127 @@
+"""Everything that a plan depends on, as values, and one volume's share of it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from attachsvc.agent.model.disks import FILESYSTEMS, Disk, Disks
+from attachsvc.agent.model.mounts import MountEntry, MountTable
+from attachsvc.agent.model.records import (
+    UNKNOWN_WORKLOAD,
+    LedgerContents,
+    VolumeCache,
+    VolumeRecord,
+)
+from attachsvc.agent.model.wanted import Mistake, WantedMount, WantedMounts, source_of
+from attachsvc.core.letters import letter_of
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    cause: str
+    transient: bool
+
+
+@dataclass(frozen=True, slots=True)
+class HostFacts:
+    """What is wanted, what the kernel shows and what the ledger holds, at one moment."""
+
+    staging_folder: str  # each volume is mounted once in here, and bound from there to its paths
+    sysfs: str
+    wanted: WantedMounts
+    table: MountTable
+    disks: Disks
+    ledger: LedgerContents
+    drained: bool = False
+    xen: bool = False
+    failures: Mapping[str, Failure] = field(default_factory=dict)  # by the step's key
+    startup_wait_over: bool = True  # False in the first moments, while the service may yet answer
+    now: float = 0
+
+    @property
+    def to_mount(self) -> tuple[WantedMount, ...]:
+        return () if self.drained else self.wanted.mounts
+
+    def staging_path(self, volume: str) -> str:
+        return f"{self.staging_folder}/{volume}"
+
+    def volume_of(self, mount: WantedMount) -> str | None:
+        return self.ledger.claims.get(mount.claim.name) if mount.claim else mount.volume
+
+    def doubt_about(self, workload: str, *names: str) -> Mistake | None:
+        """A mistake that may hide a request for this workload's volume or path, in `names`."""
+        for mistake in self.wanted.mistakes:
+            if workload != UNKNOWN_WORKLOAD and mistake.source != source_of(workload):
+                continue
+            if workload == UNKNOWN_WORKLOAD or mistake.workload in (None, workload):
+                return mistake
+            if mistake.garbled and mistake.workload not in self.ledger.seals.values():
+                return mistake  # under a name that owns nothing, it may be any workload, renamed
+            if any(name.lower() in mistake.text.lower() for name in names):
+                return mistake
+        return None
+
+
+@dataclass(frozen=True, slots=True)
+class VolumeFacts:
+    """The part of `HostFacts` that concerns one volume."""
+
+    volume: str
+    record: VolumeRecord
+    cached: VolumeCache
+    mounts: tuple[WantedMount, ...]  # those that want it
+    disks: tuple[Disk, ...]  # those that claim to be it
+    staging: MountEntry | None
+    binds: dict[str, MountEntry]  # at the paths that are wanted or recorded
+    dead: tuple[MountEntry, ...]  # those of `binds` and `staging` whose disk was pulled away
+    disks_to_check: tuple[
+        Disk, ...
+    ]  # `disks`, and the one last mounted if no serial tells what it is
+
+    @property
+    def attached(self) -> bool:
+        """The service has said so since the agent started."""
+        attachment = self.cached.attachment
+        return attachment is not None and attachment.finished and attachment.state == "attached"
+
+
+def volume_facts(host: HostFacts, volume: str, mounts: tuple[WantedMount, ...] = ()) -> VolumeFacts:
+    record = host.ledger.volumes.get(volume, VolumeRecord())
+    disks = tuple(d for d in host.disks.whole if d.size and _is_disk_of(host, d, volume, record))
+    staging, staging_alive = _staging(host, volume, record)
+    alive = {disk.number for disk in disks}
+    gone = {record.number} - host.disks.numbers
+    if staging:
+        (alive if staging_alive else gone).add(staging.number)
+    binds = {
+        path: entry
+        for path in (*record.paths, *(mount.path for mount in mounts))
+        for entry in host.table.all_at(path)
+        if entry.number in alive or entry.number in gone
+    }
+    dead = tuple(each for each in (*binds.values(), staging) if each and each.number not in alive)
+    cached = host.ledger.cached.get(volume, VolumeCache())
+    nameless = (d for d in host.disks.whole if d.number == record.number and not d.serial)
+    disks_to_check = (*disks, *(disk for disk in nameless if disk not in disks))
+    return VolumeFacts(volume, record, cached, mounts, disks, staging, binds, dead, disks_to_check)
+
+
+def _is_disk_of(host: HostFacts, disk: Disk, volume: str, record: VolumeRecord) -> bool:
+    if disk.serial or not host.xen or not record.device:
+        return disk.volume == volume
+    return disk.name.startswith(("xvd", "sd")) and letter_of(disk.name) == letter_of(record.device)
+
+
+def _staging(host: HostFacts, volume: str, record: VolumeRecord) -> tuple[MountEntry | None, bool]:
+    """Our mount of the volume, and whether its disk is still there. Any other mount is foreign."""
+    for entry in reversed(host.table.all_at(host.staging_path(volume))):
+        if entry.root != "/" or entry.filesystem not in FILESYSTEMS:
+            continue
+        if entry.number not in host.disks.numbers:
+            return entry, False
+        disk = next((each for each in host.disks.whole if each.number == entry.number), None)
+        if disk is None:
+            continue
+        nameless = host.xen and not disk.serial and disk.name.startswith(("xvd", "sd"))
+        if disk.volume == volume or record.number == entry.number or nameless:
+            return entry, disk.size > 0 and disk.volume in (volume, None)
+    return None, False

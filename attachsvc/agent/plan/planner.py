@@ -1,0 +1,114 @@
+"""The planner: a pure function from the facts to the next steps, and a reason for each mount."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from attachsvc.agent.model.records import VolumeRecord
+from attachsvc.agent.model.wanted import WantedMount
+from attachsvc.agent.plan import steps
+from attachsvc.agent.plan.facts import HostFacts, volume_facts
+from attachsvc.agent.plan.mounting import plan_wanted, seal_step
+from attachsvc.agent.plan.progress import (
+    MountProgress,
+    MountState,
+    StatusLine,
+    StepAndLine,
+    failed,
+    releasing,
+    waiting,
+)
+from attachsvc.agent.plan.releasing import plan_unwanted
+from attachsvc.agent.plan.steps import AgentStep
+
+REPORT_INTERVAL = 60
+
+
+@dataclass(frozen=True, slots=True)
+class AgentPlan:
+    steps: tuple[AgentStep, ...]  # of those that share a resource, the first that is due runs
+    lines: tuple[StatusLine, ...]
+
+
+def plan(host: HostFacts) -> AgentPlan:
+    planned = [*_report(host), *_volumes(host), *_claims(host), *_paths(host)]
+    by_key: dict[str, AgentStep] = {}
+    for step in (step for step, _ in planned if step):
+        by_key.setdefault(step.key, step)
+    lines = [line for _, line in planned if line]
+    lines += [
+        StatusLine(m.workload, None, None, MountState.FAILED, m.detail)
+        for m in host.wanted.mistakes
+    ]
+    lines.sort(key=lambda line: (line.workload is None, line.workload or "", line.path or ""))
+    return AgentPlan(tuple(by_key.values()), tuple(lines))
+
+
+def _report(host: HostFacts) -> Iterator[StepAndLine]:
+    records, last = host.ledger.volumes, host.ledger.reported
+    mounted = tuple(sorted(volume for volume, record in records.items() if record.in_use))
+    filesystems = tuple(volume for volume in mounted if records[volume].has_data)
+    if (
+        last is None
+        or last.mounted != mounted
+        or host.now - last.at >= REPORT_INTERVAL
+        or any(records[volume].mountable is None for volume in mounted)
+        or not all(records[volume].data_reported for volume in filesystems)
+    ):
+        yield steps.Report(mounted, filesystems), None
+
+
+def _volumes(host: HostFacts) -> Iterator[StepAndLine]:
+    wanted: dict[str, list[WantedMount]] = defaultdict(list)
+    for mount in host.to_mount:
+        if volume := host.volume_of(mount):
+            wanted[volume].append(mount)
+    for volume in sorted(wanted.keys() | host.ledger.volumes.keys()):
+        mounts = wanted[volume]
+        refused = [mount for mount in mounts if _got_a_taken_volume(host, volume, mount, mounts)]
+        for mount in refused:
+            progress = failed("the pool gave it a volume that another path already has")
+            yield None, progress.line(host, mount.workload, mount.path, volume)
+        facts = volume_facts(host, volume, tuple(mount for mount in mounts if mount not in refused))
+        yield from plan_unwanted(host, facts)
+        if facts.mounts:
+            yield from plan_wanted(host, facts)
+
+
+def _got_a_taken_volume(
+    host: HostFacts, volume: str, mount: WantedMount, mounts: list[WantedMount]
+) -> bool:
+    """Whether a pool's claim was given a volume that another path already uses here."""
+    recorded = host.ledger.volumes.get(volume, VolumeRecord()).paths
+    newcomer = mount.claim is not None and mount.claim.pool and mount.path not in recorded
+    return newcomer and (bool(recorded) or len(mounts) > 1)
+
+
+def _claims(host: HostFacts) -> Iterator[StepAndLine]:
+    for mount in host.to_mount:
+        if mount.claim and host.volume_of(mount) is None:
+            takeover = any(each.takeover for each in host.to_mount if each.claim == mount.claim)
+            progress = waiting("claiming a volume", steps.Attach(None, mount.claim, takeover))
+            yield progress.step, progress.line(host, mount.workload, mount.path, None)
+    wanted = {mount.claim.name for mount in host.to_mount if mount.claim}
+    for name, volume in host.ledger.claims.items():
+        if name not in wanted and volume not in host.ledger.volumes:
+            progress = releasing(f"ending the claim {name}", steps.EndClaim(name))
+            yield progress.step, progress.line(host, None, None, volume)
+
+
+def _paths(host: HostFacts) -> Iterator[StepAndLine]:
+    """A path is sealed for as long as a file asks for it, during a drain too."""
+    in_use = {path for record in host.ledger.volumes.values() for path in record.paths}
+    for mount in host.wanted.mounts:
+        yield seal_step(host, mount), None
+        if host.drained and mount.path not in in_use:
+            progress = MountProgress(
+                MountState.DRAINED, "`attachsvc agent undrain` mounts it again"
+            )
+            yield None, progress.line(host, mount.workload, mount.path, mount.volume)
+    in_use |= {mount.path for mount in host.wanted.mounts}
+    for path, workload in host.ledger.seals.items():
+        if not (path in in_use or host.table.all_at(path) or host.doubt_about(workload, path)):
+            progress = releasing("unsealing the directory", steps.Unseal(path))
+            yield progress.step, progress.line(host, workload, path, None)

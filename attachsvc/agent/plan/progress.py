@@ -1,0 +1,60 @@
+"""For each mount: its state, a reason, and the step that it waits for."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from attachsvc.agent.plan.facts import HostFacts
+from attachsvc.agent.plan.steps import AgentStep, Report
+
+REPORT_KEY = Report((), ()).key
+
+
+class MountState(StrEnum):
+    MOUNTED = "mounted"
+    WAITING = "waiting"
+    FAILED = "failed"
+    RELEASING = "releasing"
+    KEPT = "kept"
+    DRAINED = "drained"
+
+
+@dataclass(frozen=True, slots=True)
+class StatusLine:
+    workload: str | None
+    path: str | None
+    volume_id: str | None
+    state: MountState
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class MountProgress:
+    state: MountState
+    reason: str = ""
+    step: AgentStep | None = None
+    needs_report: bool = False
+
+    def line(
+        self, host: HostFacts, workload: str | None, path: str | None, volume: str | None
+    ) -> StatusLine:
+        key = self.step.key if self.step else REPORT_KEY if self.needs_report else ""
+        state, reason = self.state, self.reason
+        if failure := host.failures.get(key):
+            state = state if failure.transient else MountState.FAILED
+            reason = f"{reason}: {failure.cause}"
+        return StatusLine(workload or None, path, volume, state, reason)
+
+
+StepAndLine = tuple[AgentStep | None, StatusLine | None]
+
+
+def waiting(reason: str, step: AgentStep | None = None) -> MountProgress:
+    return MountProgress(MountState.WAITING, reason, step)
+
+
+def releasing(reason: str, step: AgentStep | None = None) -> MountProgress:
+    return MountProgress(MountState.RELEASING, reason, step)
+
+
+def failed(reason: str) -> MountProgress:
+    return MountProgress(MountState.FAILED, reason)

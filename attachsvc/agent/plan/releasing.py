@@ -1,0 +1,78 @@
+"""Planning for the paths and volumes that no workload is known to want. Pure."""
+
+from collections.abc import Iterator
+
+from attachsvc.agent.model.records import UNKNOWN_WORKLOAD
+from attachsvc.agent.model.wanted import WORKLOAD_FOLDER
+from attachsvc.agent.plan import steps
+from attachsvc.agent.plan.facts import HostFacts, VolumeFacts
+from attachsvc.agent.plan.progress import MountProgress, MountState, StepAndLine, releasing
+
+
+def plan_unwanted(host: HostFacts, facts: VolumeFacts) -> Iterator[StepAndLine]:
+    wanted = {mount.path for mount in facts.mounts}
+    for path, workload in facts.record.paths.items():
+        if path not in wanted:
+            progress = _path_progress(host, facts, path, workload)
+            yield progress.step, progress.line(host, workload, path, facts.volume)
+    if not facts.mounts and not facts.record.paths:
+        progress = _volume_progress(host, facts)
+        yield progress.step, progress.line(host, None, None, facts.volume)
+    elif facts.staging and facts.dead == (facts.staging,):
+        yield steps.Unmount(facts.volume, facts.staging.path, facts.staging, pulled=True), None
+
+
+def _path_progress(host: HostFacts, facts: VolumeFacts, path: str, workload: str) -> MountProgress:
+    entry = facts.binds.get(path)
+    if entry and entry in facts.dead:
+        step = steps.Unmount(facts.volume, path, entry, pulled=True)
+        return releasing("its disk was pulled away; unmounting", step)
+    if kept := _reason_to_keep(host, facts, workload, path):
+        return kept
+    if entry:
+        return releasing("unmounting", steps.Unmount(facts.volume, path, entry))
+    return releasing("updating its record", steps.ForgetPath(facts.volume, path))
+
+
+def _reason_to_keep(
+    host: HostFacts, facts: VolumeFacts, workload: str, path: str | None
+) -> MountProgress | None:
+    if host.drained:
+        return None
+    if mistake := host.doubt_about(workload, facts.volume, path or facts.volume):
+        whose = f"the file of {mistake.workload}" if mistake.workload else "the workloads folder"
+        if mistake.source != WORKLOAD_FOLDER:
+            whose = mistake.workload or mistake.source
+        return MountProgress(
+            MountState.KEPT, f"it may still be wanted, and {whose} has to be mended first"
+        )
+    unanswered = [mount.path for mount in host.to_mount if host.volume_of(mount) is None]
+    # A volume that an earlier claim holds has to be let go before a new claim can have it.
+    unclaimed = facts.volume not in host.ledger.claims.values()
+    if unclaimed and (path in unanswered if path else unanswered):
+        return MountProgress(
+            MountState.KEPT, "it may be the volume of a claim that is not answered yet"
+        )
+    return None
+
+
+def _volume_progress(host: HostFacts, facts: VolumeFacts) -> MountProgress:
+    volume, reported = facts.volume, host.ledger.reported
+    doubtful = facts.record.unexplained and not facts.dead
+    if doubtful and (kept := _reason_to_keep(host, facts, UNKNOWN_WORKLOAD, None)):
+        return kept
+    if facts.staging:
+        return releasing("unmounting", steps.Unmount(volume, facts.staging.path, facts.staging))
+    if facts.record.in_use:
+        return releasing(
+            "checking that the disk is free", steps.ProveFree(volume, facts.disks_to_check)
+        )
+    if reported is None or volume in reported.mounted:
+        return MountProgress(
+            MountState.RELEASING, "unmounted; reporting it free", needs_report=True
+        )
+    latest = facts.cached.attachment
+    if latest and not latest.finished and latest.desired == "detached":
+        step = steps.Detach(volume, facts.disks_to_check, latest)
+        return releasing(f"detaching: {latest.waiting_for}", step)
+    return releasing("detaching", steps.Detach(volume, facts.disks_to_check))

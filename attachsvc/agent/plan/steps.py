@@ -1,0 +1,160 @@
+"""The steps that a plan is made of. No two steps that share a resource run at the same time."""
+
+from dataclasses import dataclass
+
+from attachsvc.agent.model.disks import Disk
+from attachsvc.agent.model.mounts import MountEntry
+from attachsvc.agent.model.wanted import TagClaim, WantedMount
+from attachsvc.wire import Attachment
+
+
+@dataclass(frozen=True)
+class AgentStep:
+    @property
+    def resources(self) -> tuple[str, ...]:
+        raise NotImplementedError
+
+    @property
+    def key(self) -> str:
+        """What failures are counted by."""
+        return " ".join((type(self).__name__, *self.resources))
+
+
+@dataclass(frozen=True)
+class _DiskStep(AgentStep):
+    volume: str
+
+    @property
+    def resources(self) -> tuple[str, ...]:
+        return (f"disk:{self.volume}",)
+
+
+@dataclass(frozen=True)
+class _BindStep(_DiskStep):
+    path: str
+
+    @property
+    def resources(self) -> tuple[str, ...]:
+        return (f"disk:{self.volume}", self.path)
+
+
+@dataclass(frozen=True)
+class _PathStep(AgentStep):
+    path: str
+
+    @property
+    def resources(self) -> tuple[str, ...]:
+        return (self.path,)
+
+
+@dataclass(frozen=True)
+class RecordPaths(_DiskStep):
+    paths: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Probe(_DiskStep):
+    disk: Disk
+
+
+@dataclass(frozen=True)
+class Format(_DiskStep):
+    disk: Disk
+    filesystem: str
+    attachment: Attachment
+
+
+@dataclass(frozen=True)
+class Stage(_DiskStep):
+    disk: Disk
+    filesystem: str
+    uuid: str | None
+    options: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Grow(_DiskStep):
+    disk: Disk
+    staging: MountEntry
+
+
+@dataclass(frozen=True)
+class ProveFree(_DiskStep):
+    disks: tuple[Disk, ...]
+
+
+@dataclass(frozen=True)
+class Bind(_BindStep):
+    staging: MountEntry
+    mount: WantedMount
+
+
+@dataclass(frozen=True)
+class SetFlags(_BindStep):
+    entry: MountEntry
+    flags: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Unmount(_BindStep):
+    entry: MountEntry
+    pulled: bool = False
+
+
+@dataclass(frozen=True)
+class ForgetPath(_BindStep):
+    pass
+
+
+@dataclass(frozen=True)
+class Seal(_PathStep):
+    workload: str
+    bare: bool
+
+
+@dataclass(frozen=True)
+class Unseal(_PathStep):
+    pass
+
+
+@dataclass(frozen=True)
+class Report(AgentStep):
+    mounted: tuple[str, ...]
+    filesystems: tuple[str, ...]
+
+    @property
+    def resources(self) -> tuple[str, ...]:
+        return ("report",)
+
+
+@dataclass(frozen=True)
+class Attach(AgentStep):
+    volume: str | None
+    claim: TagClaim | None
+    takeover: bool
+    following: Attachment | None = None
+
+    @property
+    def resources(self) -> tuple[str, ...]:
+        names = (self.volume, self.claim.name if self.claim else None)
+        return tuple(f"service:{name}" for name in names if name)
+
+
+@dataclass(frozen=True)
+class Detach(AgentStep):
+    volume: str
+    disks: tuple[Disk, ...]
+    following: Attachment | None = None
+
+    @property
+    def resources(self) -> tuple[str, ...]:
+        return (f"service:{self.volume}",)
+
+
+@dataclass(frozen=True)
+class EndClaim(AgentStep):
+    name: str
+
+    @property
+    def resources(self) -> tuple[str, ...]:
+        return (f"service:{self.name}",)

@@ -1,0 +1,1 @@
+"""Where the wanted mounts come from. `combine` says what a source is."""

@@ -1,0 +1,227 @@
+"""The text of one workload file, checked and turned into values."""
+
+import difflib
+import hashlib
+import json
+import re
+import sys
+from collections.abc import Collection
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
+from pydantic_core import ErrorDetails
+
+from attachsvc.agent.model.mounts import ATIME_FLAGS, MOUNT_FLAGS
+from attachsvc.agent.model.wanted import TagClaim, WantedMount
+from attachsvc.core.errors import Error, quoted
+from attachsvc.core.ids import parse_volume_id
+
+_DEFAULT_OPTIONS = frozenset({"defaults", "suid", "dev", "exec", "atime", "diratime"})
+# mount(8) acts on these itself, and would do something other than mount the disk.
+_NOT_FOR_THE_KERNEL = re.compile(
+    r"r?bind|move|remount|loop|offset|sizelimit|encryption|u?helper|nofail|(no)?auto|_netdev|"
+    r"(no)?users?|owner|group|comment|r?(shared|slave|private|unbindable)|[xX]-.*|verity\..*"
+)
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+
+
+class WorkloadError(Exception):
+    """The message names the key. The caller adds the file."""
+
+
+def _plain_text(text: str) -> str:
+    if _CONTROL.search(text):
+        raise ValueError(f"{quoted(text)} holds a control character")
+    return text
+
+
+def _volume(text: str) -> str:
+    try:
+        return parse_volume_id(text)
+    except Error as error:
+        raise ValueError(error.detail) from None
+
+
+def _folded(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _as_list(value: object) -> object:
+    return value if isinstance(value, list) else [value]
+
+
+def _check_tags(value: object) -> object:
+    if not isinstance(value, dict) or not 1 <= len(value) <= 50 or "" in value:
+        raise ValueError('expected 1 to 50 tags, such as { role = "pg-primary" }')
+    for key, each in value.items():
+        if isinstance(each, dict):
+            raise ValueError(f"put quotes around the key that starts with {quoted(key + '.')}")
+    return value
+
+
+def _system_text(text: str) -> str:
+    """In another locale it would reach the kernel as other bytes, and so as another directory."""
+    encoding = sys.getfilesystemencoding()
+    if not text.isascii() and encoding != "utf-8":
+        raise ValueError(f"{quoted(text)} needs a UTF-8 locale, and this one is {encoding}")
+    return text
+
+
+def _parts(text: str) -> str:
+    if text != text.strip():
+        raise ValueError(f"{quoted(text)} begins or ends with a space")
+    parts = [part for part in text.split("/") if part not in ("", ".")]
+    if ".." in parts:
+        raise ValueError(f"{quoted(text)} holds '..'")
+    return "/".join(parts)
+
+
+def _path(text: str) -> str:
+    parts = _parts(text)
+    if not text.startswith("/") or not parts:
+        raise ValueError(f"{quoted(text)} is not an absolute path below /")
+    return "/" + parts
+
+
+def _subpath(text: str) -> str:
+    if text.startswith("/"):
+        raise ValueError(f"{quoted(text)} starts with /, but is relative to the volume")
+    return _parts(text)
+
+
+def _options(given: list[str]) -> list[str]:
+    # As in fstab, commas separate options, except within quotes, which SELinux contexts need.
+    pieces = [p for each in given for p in re.findall(r'(?:[^,"]|"[^"]*"|")+', each)]
+    options = dict.fromkeys(each.strip() for each in pieces if each.strip())
+    if len(options) > 64:
+        raise ValueError("there are more than 64")
+    for option in options:
+        if option in ("ro", "rw"):
+            raise ValueError(f"use read_only instead of {quoted(option)}")
+        if option.count('"') % 2 or _NOT_FOR_THE_KERNEL.fullmatch(option.partition("=")[0]):
+            raise ValueError(f"{quoted(option)} is not an option of a filesystem; leave it out")
+    if len(clash := sorted(options.keys() & ATIME_FLAGS)) > 1:
+        raise ValueError(f"{' and '.join(clash)} exclude each other")
+    return [each for each in options if each not in _DEFAULT_OPTIONS]
+
+
+_Text = Annotated[str, Field(max_length=1024), AfterValidator(_plain_text)]
+_SystemText = Annotated[_Text, AfterValidator(_system_text)]
+_TagKey = Annotated[str, Field(max_length=128), AfterValidator(_plain_text)]
+_TagValue = Annotated[str, Field(max_length=256), AfterValidator(_plain_text)]
+
+
+class MountKeys(BaseModel):
+    """One [[mount]]."""
+
+    model_config = ConfigDict(strict=True, extra="forbid", frozen=True)
+
+    path: Annotated[_SystemText, AfterValidator(_path)]
+    volume: Annotated[str, AfterValidator(_volume)] | None = None
+    tags: Annotated[dict[_TagKey, _TagValue], BeforeValidator(_check_tags)] | None = None
+    pool: bool = False
+    takeover: bool = False
+    subpath: Annotated[_SystemText, AfterValidator(_subpath)] = ""
+    filesystem: Annotated[Literal["ext4", "xfs"], BeforeValidator(_folded)] | None = None
+    format: Annotated[Literal["never", "if-blank"], BeforeValidator(_folded)] = "never"
+    read_only: bool = False
+    options: Annotated[list[_SystemText], BeforeValidator(_as_list), AfterValidator(_options)] = []
+
+    @model_validator(mode="after")
+    def _names_one_volume(self) -> Self:
+        if (self.volume is None) == (self.tags is None):
+            raise ValueError("give either volume or tags")
+        if self.pool and self.tags is None:
+            raise ValueError("pool goes with tags, not with volume")
+        return self
+
+
+def parse_workload(name: str, document: dict[str, Any]) -> list[WantedMount]:
+    for key in sorted(document.keys() - {"mount"}):
+        misplaced = key in MountKeys.model_fields
+        hint = "; it belongs below [[mount]]" if misplaced else _suggestion(key, ["mount"])
+        raise WorkloadError(f"unknown key {quoted(key)}{hint}")
+    tables = document.get("mount")
+    if not tables:
+        # An editor or a full disk can leave a file empty, which must not release anything.
+        raise WorkloadError("it has no [[mount]]; to release its mounts, remove the file")
+    if not isinstance(tables, list) or not all(isinstance(each, dict) for each in tables):
+        raise WorkloadError("mount: write [[mount]], with two brackets, above each mount")
+    mounts = []
+    for place, table in enumerate(tables, start=1):
+        try:
+            mounts.append(parse_mount(name, table))
+        except WorkloadError as error:
+            raise WorkloadError(f"mount {place}: {error}") from None
+    return mounts
+
+
+def parse_mount(workload: str, table: dict[str, Any]) -> WantedMount:
+    try:
+        keys = MountKeys.model_validate(table)
+    except ValidationError as error:
+        # A misspelt key comes first, since it also explains why the right one is missing.
+        first = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+        raise WorkloadError(_describe(first)) from None
+    flags = {each for each in keys.options if each in MOUNT_FLAGS}
+    flags |= set() if flags & ATIME_FLAGS else {"relatime"}
+    flags |= {"ro"} if keys.read_only else set()
+    return WantedMount(
+        workload=workload,
+        path=keys.path,
+        volume=keys.volume,
+        claim=_claim(keys.tags, keys.path, pool=keys.pool) if keys.tags else None,
+        subpath=keys.subpath,
+        filesystem=keys.filesystem,
+        may_format=keys.format == "if-blank",
+        takeover=keys.takeover,
+        flags=frozenset(flags),
+        options=tuple(each for each in keys.options if each not in MOUNT_FLAGS),
+    )
+
+
+def _claim(tags: dict[str, str], path: str, *, pool: bool) -> TagClaim:
+    """The service knows a claim by this name, so no release may change how it is made."""
+    pairs = tuple(sorted(tags.items()))
+    identity = json.dumps([pairs, path if pool else None])
+    digest = hashlib.sha256(identity.encode()).hexdigest()[:20]
+    return TagClaim(f"{'pool' if pool else 'tags'}-{digest}", pairs, pool)
+
+
+def _describe(error: ErrorDetails) -> str:
+    key = str(error["loc"][0]) if error["loc"] else ""
+    if error["type"] == "extra_forbidden":
+        return f"unknown key {quoted(key)}{_suggestion(key, MountKeys.model_fields)}"
+    if error["type"] == "missing":
+        return f"{key} is missing"
+    return f"{key}: {_fault(error)}" if key else _fault(error)
+
+
+def _fault(error: ErrorDetails) -> str:
+    context = error.get("ctx", {})
+    if error["type"] == "value_error":
+        return str(context["error"])
+    try:
+        given = quoted(str(error["input"]))
+    except (ValueError, RecursionError):  # Python refuses to spell it out
+        return "the value is far too large"
+    choices = str(context.get("expected")).replace("'", '"')
+    return {
+        "string_type": f"expected text in quotes, not {given}",
+        "bool_type": f"expected true or false without quotes, not {given}",
+        "literal_error": f"expected {choices}, not {given}",
+        "string_too_long": f"{given} is longer than {context.get('max_length')} characters",
+    }.get(error["type"], f"{given}: {error['msg']}")
+
+
+def _suggestion(key: str, known: Collection[str]) -> str:
+    close = difflib.get_close_matches(key.lower(), known, n=1)
+    return f"; did you mean {close[0]}?" if close else ""

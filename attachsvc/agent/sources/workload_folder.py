@@ -1,0 +1,83 @@
+"""The folder of workload files, as a source of wanted mounts."""
+
+import functools
+import os
+import re
+import unicodedata
+from pathlib import Path
+
+from attachsvc.agent.folders import Folders
+from attachsvc.agent.model.wanted import Mistake, WantedMounts
+from attachsvc.agent.sources.combine import Workload, combine
+from attachsvc.agent.sources.workload_file import WorkloadError, parse_workload
+from attachsvc.core.errors import SetupError
+from attachsvc.settings import parse_toml, read_text
+
+MAX_MOUNTS = 512
+
+
+class WorkloadFolder:
+    """A change counts once two reads agree: an editor's save can remove a file for a moment."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._newest: list[Workload | Mistake] | None = None
+        self._agreed: list[Workload | Mistake] = []
+
+    def __call__(self) -> list[Workload | Mistake]:
+        before, self._newest = self._newest, _read_folder(self._folder)
+        if before in (None, self._newest):
+            self._agreed = self._newest
+        return self._agreed
+
+
+def read_wanted(folders: Folders) -> WantedMounts:
+    """What is wanted at this moment, for the commands that run beside the agent."""
+    return combine([WorkloadFolder(folders.workloads)], str(folders.state))
+
+
+def _read_folder(folder: Path) -> list[Workload | Mistake]:
+    try:
+        names = sorted(filter(_is_workload, os.listdir(folder)))
+    except OSError as error:
+        return [Mistake(None, f"cannot read the folder {folder}: {error.strerror}")]
+    results = [_read(folder / name) for name in names[: MAX_MOUNTS + 1]]
+    mounts = sum(len(each.mounts) for each in results if isinstance(each, Workload))
+    if max(len(names), mounts) > MAX_MOUNTS:
+        return [Mistake(None, f"{folder} has more than {MAX_MOUNTS} files or mounts")]
+    return results
+
+
+def _is_workload(name: str) -> bool:
+    """Editors and package tools leave db.toml~, .#db.toml, .db.toml.swp and db.toml.rpmnew."""
+    return name.lower().endswith(".toml") and not name.startswith((".", "#", "~"))
+
+
+def _read(path: Path) -> Workload | Mistake:
+    if not os.path.isfile(path):  # opening a pipe would hang
+        return Mistake(path.stem, f"{path} is neither a file nor a link to one", garbled=True)
+    try:
+        return _parse(path, read_text(path, "the workload file"))
+    except SetupError as error:
+        return Mistake(path.stem, str(error), garbled=True)
+
+
+@functools.lru_cache(maxsize=MAX_MOUNTS)
+def _parse(path: Path, text: str) -> Workload | Mistake:
+    try:
+        document = parse_toml(text)
+    except (ValueError, RecursionError) as error:
+        detail = f"{path} is not valid TOML: {error}{_pasted_hint(text)}"
+        return Mistake(path.stem, detail, text, garbled=True)
+    try:
+        return Workload(path.stem, str(path), tuple(parse_workload(path.stem, document)), text)
+    except WorkloadError as error:
+        return Mistake(path.stem, f"{path}: {error}", text, garbled=not document)
+
+
+def _pasted_hint(text: str) -> str:
+    """What a web page or a word processor puts in looks right in an editor."""
+    if found := re.search(r"[\xa0\u200b\u2018\u2019\u201c\u201d]", text):
+        line = text.count("\n", 0, found.start()) + 1
+        return f"; line {line} holds a {unicodedata.name(found[0]).lower()}"
+    return ""

@@ -1,0 +1,162 @@
+"""What the agent knows beyond the kernel: its records, and what it has learnt since it started."""
+
+import contextlib
+import os
+import re
+import threading
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import structlog
+
+from attachsvc.agent.folders import Folders
+from attachsvc.agent.host.commands import HostError
+from attachsvc.agent.model.records import (
+    FOUND_WITHOUT_RECORD,
+    ClaimRecord,
+    LedgerContents,
+    Reported,
+    SealRecord,
+    VolumeCache,
+    VolumeRecord,
+)
+from attachsvc.agent.state import record_files
+
+VOLUME_NAME = re.compile(r"vol-(?:[0-9a-f]{17}|[0-9a-f]{8})")
+
+_CLAIM_NAME = re.compile(r"(?:tags|pool)-[0-9a-f]{20}")
+_SEALS = "sealed"
+log = structlog.get_logger()
+
+
+class Ledger:
+    """Safe for threads. A change is on disk before it shows in `now`, which is never mutated.
+
+    Without an instance id it only reads, as the commands beside a running agent do.
+    """
+
+    def __init__(self, folders: Folders, instance: str | None) -> None:
+        self.lock = threading.RLock()
+        self.now = LedgerContents()
+        self._folders, self._instance = folders, instance
+        self._closed = False
+        self._load()
+
+    def close(self) -> None:
+        """A step can outlive its agent, and must not overwrite the next agent's records."""
+        with self.lock:
+            self._closed = True
+
+    def change(self, volume: str, **fields: Any) -> None:
+        """Change a volume's record, creating it if there is none."""
+        with self.lock:
+            record = replace(self.now.volumes.get(volume, VolumeRecord()), **fields)
+            if record != self.now.volumes.get(volume):
+                self._write(volume, record)
+                self._set(volumes=self.now.volumes | {volume: record})
+
+    def recover(self, volume: str, record: VolumeRecord) -> None:
+        """Take in what was found. It must reach the report even if the state disk is full."""
+        with self.lock:
+            seals = record.paths | self.now.seals
+            self._set(volumes=self.now.volumes | {volume: record}, seals=seals)
+            with contextlib.suppress(OSError):
+                self._write(volume, record)
+                self._write(_SEALS, SealRecord(seals))
+
+    def forget(self, volume: str) -> None:
+        with self.lock:
+            file = self._file(volume)
+            # The directory goes first: an empty one without a record counts as a lost record.
+            with contextlib.suppress(OSError):
+                os.rmdir(self._folders.staging(volume))
+            record_files.remove_durably(file)
+            volumes, cached = _without(self.now.volumes, volume), _without(self.now.cached, volume)
+            self._set(volumes=volumes, cached=cached)
+
+    def cache(self, volume: str, **fields: Any) -> None:
+        with self.lock:
+            cached = replace(self.now.cached.get(volume, VolumeCache()), **fields)
+            self._set(cached=self.now.cached | {volume: cached})
+
+    def set_claim(self, name: str, volume: str | None) -> None:
+        with self.lock:
+            if (name, volume) not in self.now.claims.items():
+                self._write(name, ClaimRecord(volume))
+                self._set(claims=self.now.claims | {name: volume})
+
+    def forget_claim(self, name: str) -> None:
+        with self.lock:
+            record_files.remove_durably(self._file(name))
+            self._set(claims=_without(self.now.claims, name))
+
+    def set_seal(self, path: str, workload: str | None) -> None:
+        with self.lock:
+            seals = _without(self.now.seals, path) | ({} if workload is None else {path: workload})
+            if seals != self.now.seals:
+                self._write(_SEALS, SealRecord(seals))
+                self._set(seals=seals)
+
+    def cache_sealed(self, path: str, sealed: bool) -> None:
+        with self.lock:
+            self._set(sealed_now=self.now.sealed_now - {path} | ({path} if sealed else set()))
+
+    def cache_report(self, reported: Reported | None) -> None:
+        with self.lock:
+            self._set(reported=reported, ever_reported=self.now.ever_reported or bool(reported))
+
+    def _set(self, **fields: Any) -> None:
+        self.now = replace(self.now, **fields)
+
+    def _file(self, name: str) -> Path:
+        if self._closed:
+            raise HostError("the agent has stopped")
+        return self._folders.records / f"{name}.json"
+
+    def _write(self, name: str, record: record_files.R) -> None:
+        if self._instance:
+            record_files.write_record(self._file(name), self._instance, record)
+
+    def _load(self) -> None:
+        names = sorted(path.stem for path in self._folders.records.glob("*.json"))
+        # All are read before any is acted on, since one of a newer format stops the agent.
+        volumes = {
+            n: self._read(n, VolumeRecord, FOUND_WITHOUT_RECORD)
+            for n in names
+            if VOLUME_NAME.fullmatch(n)
+        }
+        claims = {n: self._read(n, ClaimRecord, ClaimRecord()) for n in names if _is_claim(n)}
+        _, seals = record_files.read_record(self._file(_SEALS), SealRecord) or ("", SealRecord())
+        self._set(
+            volumes={name: record for name, record in volumes.items() if record},
+            claims={name: record.volume for name, record in claims.items() if record},
+            seals=seals.paths,
+        )
+        for name in volumes.keys() - self.now.volumes.keys():
+            self.forget(name)
+        for name in claims.keys() - self.now.claims.keys():
+            self.forget_claim(name)
+
+    def _read(
+        self, name: str, kind: type[record_files.R], if_damaged: record_files.R
+    ) -> record_files.R | None:
+        """None for the record of another instance, which came here inside a machine image."""
+        found = record_files.read_record(self._file(name), kind)
+        if self._instance is None:
+            return found[1] if found else if_damaged
+        if found is None:
+            log.warning("a damaged record is being rebuilt", file=str(self._file(name)))
+            return if_damaged
+        if found[0] != self._instance:
+            log.warning("dropping another instance's record", record=name, instance_id=found[0])
+            return None
+        return found[1]
+
+
+def _is_claim(name: str) -> bool:
+    return _CLAIM_NAME.fullmatch(name) is not None
+
+
+def _without(mapping: dict[str, Any], key: str) -> dict[str, Any]:
+    return {each: value for each, value in mapping.items() if each != key}

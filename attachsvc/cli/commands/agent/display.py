@@ -1,0 +1,43 @@
+"""Putting the agent's status into words."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from attachsvc.agent.folders import Folders
+from attachsvc.cli.output import say, show_table
+
+if TYPE_CHECKING:
+    from attachsvc.agent.plan.progress import StatusLine
+    from attachsvc.agent.status import Status
+
+
+def subject(line: "StatusLine") -> str:
+    return " at ".join(filter(None, (line.volume_id, line.path)))
+
+
+def when_it_runs(folders: Folders) -> str:
+    from attachsvc.agent.state.lock import is_running
+
+    return " when it next runs" if is_running(folders) is False else ""
+
+
+def show_status(found: "Status") -> None:
+    rows = [(m.workload, m.path, m.volume_id, m.state.value, m.reason) for m in found.mounts]
+    if rows:
+        show_table(rows, ("WORKLOAD", "PATH", "VOLUME", "STATE", "WHY"))
+    else:
+        say("No workload asks for a mount.")
+    for remark in _remarks(found):
+        say(remark)
+
+
+def _remarks(found: "Status") -> Iterable[str]:
+    yield from (
+        f"Left alone: {each.path}: {each.reason}" for each in found.leftovers if each.reason
+    )
+    if found.service_problem:
+        yield f"The last report to the service failed: {found.service_problem}"
+    if found.drained:
+        yield "This instance is drained."
+    if found.running is False:
+        yield "No agent is running."

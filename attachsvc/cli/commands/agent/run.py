@@ -1,0 +1,90 @@
+"""`attachsvc agent run`."""
+
+import signal
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from attachsvc.agent.folders import Folders
+from attachsvc.cli.commands.agent.display import show_status
+from attachsvc.cli.commands.agent.options import (
+    DEV,
+    STATE,
+    SYSFS,
+    TIMEOUT,
+    WORKLOADS,
+    Dev,
+    StateFolder,
+    Sysfs,
+    Timeout,
+    Workloads,
+)
+from attachsvc.cli.exits import ExitCode, Stop
+from attachsvc.cli.flags import takes_settings
+from attachsvc.core.ids import parse_instance_id
+from attachsvc.settings import ClientSettings
+
+if TYPE_CHECKING:
+    pass
+
+_FLAGS = [
+    "url",
+    "token_file",
+    "ca_file",
+    "audience",
+    "sts_endpoint",
+    "login_with",
+    "log_level",
+    "nvme_model",
+]
+
+
+@takes_settings(ClientSettings, _FLAGS)
+def run(
+    settings: ClientSettings,
+    once: Annotated[
+        bool, typer.Option("--once", help="Converge and exit: 0 if all is as asked, else 1.")
+    ] = False,
+    timeout: Timeout = TIMEOUT,
+    instance_id: Annotated[
+        str | None, typer.Option(metavar="ID", help="Default: ask the metadata service.")
+    ] = None,
+    xen: Annotated[
+        bool, typer.Option("--xen", help="Find disks that have no serial by their device name.")
+    ] = False,
+    workloads: Workloads = WORKLOADS,
+    state: StateFolder = STATE,
+    sysfs: Sysfs = SYSFS,
+    dev: Dev = DEV,
+) -> None:
+    """Make the mounts that are asked for, and release the rest.
+
+    Stopping it unmounts nothing.
+    """
+    from attachsvc.agent.host.syscalls import keep_heap_small
+    from attachsvc.agent.identity.imds import Imds
+    from attachsvc.agent.identity.login import connect
+    from attachsvc.agent.loop import Agent
+    from attachsvc.logs import configure_logging
+
+    keep_heap_small()
+    configure_logging(settings.log_level)
+    instance = Imds().instance_id() if instance_id is None else parse_instance_id(instance_id)
+    folders, stopped = Folders(workloads, state, sysfs, dev), _stop_on_signal()
+    with Agent(
+        folders, instance, connect(settings), xen=xen, nvme_model=settings.nvme_model
+    ) as agent:
+        if not once:
+            return agent.run(stopped)
+        result = agent.converge(timeout, stopped)
+    show_status(result)
+    if not result.as_asked:
+        raise Stop(ExitCode.FAILED, "not everything is as asked")
+
+
+def _stop_on_signal() -> Callable[[], bool]:
+    received: list[int] = []
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda each, _frame: received.append(each))
+    return lambda: bool(received)

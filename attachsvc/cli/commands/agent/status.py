@@ -1,0 +1,38 @@
+"""`attachsvc agent status`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from attachsvc.agent.folders import Folders
+from attachsvc.cli.commands.agent.display import show_status
+from attachsvc.cli.commands.agent.options import (
+    DEV,
+    STATE,
+    SYSFS,
+    WORKLOADS,
+    Dev,
+    StateFolder,
+    Sysfs,
+    Workloads,
+)
+
+if TYPE_CHECKING:
+    pass
+
+
+def status(
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    workloads: Workloads = WORKLOADS,
+    state: StateFolder = STATE,
+    sysfs: Sysfs = SYSFS,
+    dev: Dev = DEV,
+) -> None:
+    """Show each mount, its state and why."""
+    from attachsvc.agent.status import read_status
+
+    found = read_status(Folders(workloads, state, sysfs, dev))
+    if as_json:
+        print(found.to_json())
+    else:
+        show_status(found)

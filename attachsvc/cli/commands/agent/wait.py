@@ -1,0 +1,76 @@
+"""`attachsvc agent wait`."""
+
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from attachsvc.agent.folders import Folders
+from attachsvc.cli.commands.agent.display import subject
+from attachsvc.cli.commands.agent.options import (
+    DEV,
+    STATE,
+    SYSFS,
+    TIMEOUT,
+    WORKLOADS,
+    Dev,
+    StateFolder,
+    Sysfs,
+    Timeout,
+    Workloads,
+)
+from attachsvc.cli.exits import ExitCode, Stop
+from attachsvc.core.errors import quoted
+
+if TYPE_CHECKING:
+    from attachsvc.agent.plan.progress import StatusLine
+    from attachsvc.agent.status import Status
+
+_POLL = 0.25
+
+
+def wait(
+    workload: Annotated[str, typer.Argument(metavar="WORKLOAD", help="Its file's name.")],
+    timeout: Timeout = TIMEOUT,
+    workloads: Workloads = WORKLOADS,
+    state: StateFolder = STATE,
+    sysfs: Sysfs = SYSFS,
+    dev: Dev = DEV,
+) -> None:
+    """Wait for a workload's mounts, as in ExecStartPre."""
+    from attachsvc.agent.plan.progress import MountState
+    from attachsvc.agent.sources.workload_folder import read_wanted
+
+    folders, names = (
+        Folders(workloads, state, sysfs, dev),
+        (workload, workload.removesuffix(".toml")),
+    )
+
+    def missing(found: "Status") -> "list[StatusLine]":
+        if found.drained:
+            raise Stop(ExitCode.FAILED, "this instance is drained; see `attachsvc agent undrain`")
+        wanted = read_wanted(folders)
+        for mistake in (each for each in wanted.mistakes if each.workload in (None, *names)):
+            raise Stop(ExitCode.FAILED, mistake.detail)
+        paths = {mount.path for mount in wanted.mounts if mount.workload in names}
+        lines = [line for line in found.mounts if line.workload in names and line.path in paths]
+        if not paths or paths != {line.path for line in lines}:
+            raise Stop(ExitCode.FAILED, f"{workloads} has no workload {quoted(workload)}")
+        return [line for line in lines if line.state != MountState.MOUNTED]
+
+    wait_until_none(missing, folders, timeout, "not mounted")
+
+
+def wait_until_none(
+    pending: "Callable[[Status], list[StatusLine]]", folders: Folders, timeout: float, what: str
+) -> None:
+    from attachsvc.agent.status import read_status
+
+    deadline = time.monotonic() + timeout
+    while lines := pending(found := read_status(folders)):
+        if time.monotonic() >= deadline:
+            causes = [": ".join(filter(None, (subject(each), each.reason))) for each in lines]
+            causes += ["no agent is running"] if found.running is False else []
+            raise Stop(ExitCode.FAILED, f"{what} after {timeout:g} s: {'; '.join(causes)}")
+        time.sleep(_POLL)
