@@ -120,6 +120,10 @@ class ClientSettings(_Settings):
     login_with: Literal["identity", "profile"] = Field(
         "identity", description="The role that signs a login: the identity role, or the profile's."
     )
+    nvme_model: str = Field(
+        "Amazon Elastic Block Store",
+        description="The model name of volumes' NVMe disks, for a cloud other than EC2.",
+    )
 
     def read_token(self) -> str | None:
         if self.token_file is None:

@@ -57,7 +57,7 @@ class Agent:
     ) -> None:
         self._folders, self._xen, self._clock = folders, xen, clock
         self._nvme_model = nvme_model
-        self._sources = (WorkloadFolder(folders.workloads), *other_sources)
+        self._sources: tuple[Source, ...] = (WorkloadFolder(folders.workloads), *other_sources)
         self._lock = take_lock(folders)
         try:
             self._ledger = _recovered_ledger(folders, instance)
