@@ -30,7 +30,7 @@ class Token:
     id: str
     hash: str
     name: str
-    role: Role
+    role: str  # a `Role`, or one that a newer release has added
     instance_id: str | None
     created_at: float
     expires_at: float | None = None

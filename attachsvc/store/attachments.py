@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any
 
 from sqlalchemy import Executable, bindparam, delete, func, or_, select, tuple_
@@ -64,7 +63,7 @@ def apply(tx: Transaction, change: Change, instance: Instance | None = None) -> 
     """`instance` is the stored state's, and needed if the change is to its letters."""
     # What lets go of a reservation is written before what takes it.
     records = sorted(change.records, key=lambda each: each.holds_volume)
-    tx.upsert(table, [_row(replace(each, updated_at=tx.now)) for each in records])
+    bodies.RECORD.upsert(tx, table, [_row(replace(each, updated_at=tx.now)) for each in records])
     tx.events += change.events
     for each in records:
         tx.announce(
@@ -136,12 +135,7 @@ def _load(tx: Transaction, query: Executable, **parameters: Any) -> list[Record]
 
 def _in_order(tx: Transaction, query: Executable, **parameters: Any) -> list[Record]:
     texts: Iterable[str] = tx.run(query, **parameters).scalars().all()
-    return [_parse(body) for body in texts]
-
-
-@lru_cache(maxsize=2048)  # every attach on an instance reads all its neighbours, again and again
-def _parse(body: str) -> Record:
-    return bodies.RECORD.validate_json(body)
+    return [bodies.RECORD.parse(body) for body in texts]
 
 
 def _row(record: Record) -> dict[str, Any]:
@@ -159,5 +153,5 @@ def _row(record: Record) -> dict[str, Any]:
         "reserved_volume": record.volume_id if exclusive else None,
         "unfinished_since": since if record.unfinished else None,
         "updated_at": record.updated_at,
-        "body": bodies.RECORD.dump_json(record).decode(),
+        "body": record,
     }

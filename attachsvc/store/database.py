@@ -15,10 +15,11 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
-from attachsvc.core.errors import SetupError
+from attachsvc.core.errors import Code, Error, SetupError
 
 THREADS = 4
 _WRITE_LOCK = 0x61747461  # any number, as long as every replica uses the same
+_FORMAT = "SELECT version_num FROM alembic_version"
 _POSTGRES_OPTIONS = {
     "connect_timeout": "3",
     "tcp_user_timeout": "8000",
@@ -42,6 +43,8 @@ class Database:
         self.name = str(self.path or self.url.set(query={}).render_as_string(hide_password=True))
         self.engine = _sqlite(self.url) if self.path else _postgres(self.url)
         self._lock: int | None = None
+        self._format: str | None = None  # as `prepare` left it
+        self._newer_format: str | None = None
 
     @property
     def shared(self) -> bool:
@@ -50,6 +53,7 @@ class Database:
 
     def prepare(self) -> None:
         self._create_file()
+        self._format = self._newer_format = None
         with self.explaining(), self.begin(write=True) as connection:
             if self.shared:
                 connection.exec_driver_sql(
@@ -58,6 +62,7 @@ class Database:
                 )
             if self.needs_migration(connection):
                 command.upgrade(_alembic(connection), "head")
+            self._format = connection.exec_driver_sql(_FORMAT).scalar()
 
     def needs_migration(self, connection: Connection) -> bool:
         """Raises if it is not ours, or from a newer release."""
@@ -94,6 +99,10 @@ class Database:
 
     @contextmanager
     def begin(self, *, write: bool) -> Iterator[Connection]:
+        """Once a newer release has migrated the database, every write is refused.
+
+        So is every read after that, and the replica neither leads nor counts as ready.
+        """
         with self.engine.connect() as connection:
             if self.shared and not write:
                 connection.execution_options(isolation_level="REPEATABLE READ")
@@ -102,6 +111,7 @@ class Database:
                     connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
                 elif write:
                     connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_WRITE_LOCK})")
+                self._check_format(connection, write=write)
                 yield connection
 
     @contextmanager
@@ -117,6 +127,18 @@ class Database:
         if self._lock is not None:
             os.close(self._lock)
             self._lock = None
+
+    def _check_format(self, connection: Connection, *, write: bool) -> None:
+        # A migration holds the write lock too, so none can come between this and the commit.
+        if write and self._format:
+            found = connection.exec_driver_sql(_FORMAT).scalar()
+            self._newer_format = None if found == self._format else found
+        if self._newer_format:
+            detail = (
+                f"a newer release has migrated the database to format {self._newer_format}, and "
+                f"this replica knows {self._format}; restart it with that release"
+            )
+            raise Error(Code.UNAVAILABLE, detail)
 
     def _create_file(self) -> None:
         if self.path and not os.path.exists(self.path):

@@ -3,16 +3,15 @@
 from collections.abc import Collection
 from typing import Any
 
-from pydantic import TypeAdapter
 from sqlalchemy import bindparam, delete, exists, func, select
 
 from attachsvc.core.attachment.instance import Instance
+from attachsvc.store.bodies import INSTANCE
 from attachsvc.store.schema import attachments
 from attachsvc.store.schema import instances as table
 from attachsvc.store.topics import instance_topic
 from attachsvc.store.transaction import Transaction
 
-_JSON = TypeAdapter(Instance)
 _BODIES = select(table.c.body)
 _ONE = _BODIES.where(table.c.instance_id == bindparam("id"))
 _MANY = _BODIES.where(table.c.instance_id.in_(bindparam("ids", expanding=True)))
@@ -22,18 +21,18 @@ _IDS = select(table.c.instance_id).order_by(table.c.instance_id)
 def get(tx: Transaction, instance_id: str) -> Instance:
     """An instance that is not tracked is an empty one."""
     body = tx.run(_ONE, id=instance_id).scalar()
-    return _JSON.validate_json(body) if body else Instance(instance_id)
+    return INSTANCE.parse(body) if body else Instance(instance_id)
 
 
 def get_many(tx: Transaction, instance_ids: Collection[str]) -> list[Instance]:
-    stored = map(_JSON.validate_json, tx.run(_MANY, ids=list(instance_ids)).scalars().all())
+    stored = map(INSTANCE.parse, tx.run(_MANY, ids=list(instance_ids)).scalars().all())
     by_id = {each.id: each for each in stored}
     return [by_id.get(each) or Instance(each) for each in instance_ids]
 
 
 def save(tx: Transaction, instances: list[Instance]) -> None:
     """The caller announces it, knowing whether the mapping has changed."""
-    tx.upsert(table, [_row(each) for each in instances])
+    INSTANCE.upsert(tx, table, [_row(each) for each in instances])
 
 
 def remove(tx: Transaction, instance_id: str) -> None:
@@ -63,7 +62,7 @@ def with_quarantine(
     query = _BODIES.where(table.c.quarantined > 0, table.c.instance_id > after)
     query = query.where(table.c.instance_id == instance_id) if instance_id else query
     bodies = tx.run(query.order_by(table.c.instance_id).limit(limit)).scalars()
-    return [_JSON.validate_json(body) for body in bodies]
+    return [INSTANCE.parse(body) for body in bodies]
 
 
 def totals(tx: Transaction, silent_before: float) -> tuple[int, int, int]:
@@ -87,5 +86,5 @@ def _row(instance: Instance) -> dict[str, Any]:
         "search_text": "\n".join(words).lower(),
         "quarantined": len(instance.letters.quarantine),
         "mounts_reported_at": instance.report.at if instance.report.mounted else None,
-        "body": _JSON.dump_json(instance).decode(),
+        "body": instance,
     }

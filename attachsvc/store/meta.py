@@ -8,10 +8,13 @@ from sqlalchemy import bindparam, select
 
 from attachsvc.core.attachment.record import Asked
 from attachsvc.core.errors import SetupError
+from attachsvc.store import bodies
 from attachsvc.store.schema import meta as table
 from attachsvc.store.topics import PAUSE
 from attachsvc.store.transaction import Transaction
 
+# The "history_from" of 0.1.0 does not count: that release kept no history of its own attachments.
+_HISTORY_FROM = "attachment_history_from"
 _GET = select(table.c.value).where(table.c.key == bindparam("name"))
 
 
@@ -35,21 +38,22 @@ def bind_to_region(tx: Transaction, region: str) -> None:
     check_region(tx, region)
     if get(tx, "region") is None:
         put(tx, "region", region)
+    if get(tx, _HISTORY_FROM) is None:
         start_history(tx)
 
 
 def start_history(tx: Transaction) -> None:
     """Of a volume that was created before now, the service may not know the whole past."""
-    put(tx, "history_from", tx.now)
+    put(tx, _HISTORY_FROM, tx.now)
 
 
 def history_from(tx: Transaction) -> float:
-    return float(get(tx, "history_from"))
+    return float(get(tx, _HISTORY_FROM))
 
 
 def pause(tx: Transaction) -> Asked | None:
-    stored = get(tx, "pause")
-    return Asked(**stored) if stored else None
+    text = tx.run(_GET, name="pause").scalar()
+    return bodies.PAUSE.parse(text) if text and text != "null" else None
 
 
 def set_pause(tx: Transaction, asked: Asked | None) -> None:

@@ -49,8 +49,9 @@ def create(
 
 
 def find(tx: Transaction, token_hash: str) -> Token | None:
+    """A token whose role this release does not know lets nobody in."""
     row = tx.run(select(table).where(table.c.hash == token_hash)).mappings().first()
-    return _token(row) if row else None
+    return _token(row) if row and row["role"] in list(Role) else None
 
 
 def usable(tx: Transaction, limit: int | None = None) -> list[Token]:
@@ -82,4 +83,4 @@ def prune(tx: Transaction) -> None:
 
 
 def _token(row: Any) -> Token:
-    return Token(**{**row, "role": Role(row["role"])})
+    return Token(**row)

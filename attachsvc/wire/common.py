@@ -17,7 +17,7 @@ CLAIM_NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$"
 PRINTABLE = r"^[^\x00-\x1f\x7f-\x9f]*$"
 
 # Every other code is 409: a final refusal, which no proxy retries.
-_STATUS = {
+_STATUS: dict[str, int] = {
     Code.UNAUTHENTICATED: 401,
     Code.FORBIDDEN: 403,
     Code.INSTANCE_NOT_FOUND: 404,
@@ -35,7 +35,7 @@ _STATUS = {
 
 
 def status_of(code: str) -> int:
-    return _STATUS.get(Code(code), 409)
+    return _STATUS.get(code, 409)
 
 
 EXAMPLE_INSTANCE = "i-0123456789abcdef0"

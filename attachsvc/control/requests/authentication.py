@@ -37,7 +37,7 @@ class Authentication:
             raise Error(Code.UNAUTHENTICATED, "the token is unknown, expired or revoked")
         # If a revocation was noticed meanwhile, this goes into a cache that is no longer used.
         known[digest] = (
-            Caller(token.name, token.role, token.instance_id, token.id),
+            Caller(token.name, Role(token.role), token.instance_id, token.id),
             token.expires_at,
         )
         return self._unexpired(*known[digest])
