@@ -26,8 +26,9 @@ from attachsvc.core.attachment.record import Pair
 from attachsvc.core.calls import Outcome, Result
 from attachsvc.core.errors import Error, SetupError
 from attachsvc.core.observation import GROUP_TAG
-from attachsvc.ec2 import replies, sts
+from attachsvc.ec2 import results, sts
 from attachsvc.ec2.boto import BotoTransport
+from attachsvc.ec2.credentials import REFUSED_KEY
 from attachsvc.ec2.gateway import INSTANCES, TYPES, VOLUMES
 from attachsvc.ec2.transport import NoReply, Transport
 from attachsvc.settings import Settings, unknown_variables
@@ -36,13 +37,6 @@ from attachsvc.store.database import Database
 from attachsvc.store.transaction import Transaction
 
 _ALLOWED, _DENIED = "DryRunOperation", "UnauthorizedOperation"
-_BAD_CREDENTIALS = {
-    "AuthFailure",
-    "ExpiredToken",
-    "InvalidClientTokenId",
-    "RequestExpired",
-    "SignatureDoesNotMatch",
-}
 _MUTATIONS = ("AttachVolume", "DetachVolume")
 _SKEW_TO_MENTION = 15
 _SKEW_THAT_AWS_REFUSES = 300  # AWS's documents say 5 minutes in some places and 15 in others
@@ -215,7 +209,9 @@ def _check_tokens(settings: Settings, *, any_token: bool) -> Finding:
     return Finding("tokens", Verdict.OK, "auth is on, and there are tokens")
 
 
-async def _check_ec2(transport: Transport, settings: Settings, pair: Pair | None) -> list[Finding]:
+async def _check_ec2(
+    transport: BotoTransport, settings: Settings, pair: Pair | None
+) -> list[Finding]:
     first, date = await _dry_run(transport, INSTANCES)
     clock = _check_clock(date, settings)
     if problem := _unusable(first):
@@ -223,7 +219,9 @@ async def _check_ec2(transport: Transport, settings: Settings, pair: Pair | None
     reads = {INSTANCES: first}
     reads |= {action: (await _dry_run(transport, action))[0] for action in (VOLUMES, TYPES)}
     return [
-        Finding("credentials", Verdict.OK, "EC2 answers, and accepts them"),
+        Finding(
+            "credentials", Verdict.OK, f"EC2 accepts those from {transport.credentials_source}"
+        ),
         clock,
         *(_permission(action, result) for action, result in reads.items()),
         *await _check_mutations(transport, pair, list(reads.values())),
@@ -254,11 +252,11 @@ async def _dry_run(transport: Transport, action: str, **params: str) -> tuple[Re
         reply = await transport.call(action, {**params, "DryRun": True})
     except NoReply as error:
         return Result(Outcome.UNSENT, str(error)), None
-    return (await replies.result_of(action, reply))[0], reply.date
+    return results.result_of(action, reply), reply.date
 
 
 def _unusable(result: Result) -> Finding | None:
-    if result.aws_code in _BAD_CREDENTIALS:
+    if result.aws_code in REFUSED_KEY:
         return Finding("credentials", Verdict.FAILED, f"{result.message} (check the clock too)")
     if result.outcome in (Outcome.UNSENT, Outcome.UNKNOWN):
         detail = f"{result.message}; check the network, the region and AWS_ENDPOINT_URL"

@@ -8,17 +8,17 @@ from typing import Any, TypeVar
 from xml.etree.ElementTree import Element
 
 from cachetools import TTLCache
-from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponential
+from tenacity import AsyncRetrying, retry_if_exception, stop_after_attempt, wait_exponential
 
 from attachsvc.clock import Clock
 from attachsvc.core.calls import Action, Call, Outcome, Result
 from attachsvc.core.errors import Code, Error
 from attachsvc.core.observation import ObservedInstance, ObservedVolume
-from attachsvc.ec2 import replies
+from attachsvc.ec2 import replies, results
 from attachsvc.ec2.pacer import Pacer
 from attachsvc.ec2.parameters import parameters_of
-from attachsvc.ec2.replies import InstanceType
-from attachsvc.ec2.transport import NoReply, Transport
+from attachsvc.ec2.results import InstanceType
+from attachsvc.ec2.transport import NoReply, Reply, Transport
 from attachsvc.metrics import Metrics
 from attachsvc.settings import Settings
 
@@ -26,8 +26,10 @@ T = TypeVar("T")
 
 MOST_IDS = 200  # the values that one call's filters may have
 VOLUMES, INSTANCES, TYPES = "DescribeVolumes", "DescribeInstances", "DescribeInstanceTypes"
+_DESCRIBES = (VOLUMES, INSTANCES, TYPES)
 _PAGE = {VOLUMES: 500, INSTANCES: MOST_IDS}
 _MOST_PAGES = 2000
+_TOO_MANY_PAGES = Result(Outcome.REFUSED, f"more than {_MOST_PAGES} pages")
 # How far our buckets stay inside EC2's.
 _SPARE_TOKENS, _RATE_SHARE = 0.05, 0.999
 _POLL_BURST = 2
@@ -41,6 +43,7 @@ class ReadFailed(Error):
             aws_code=result.aws_code,
             aws_request_id=result.aws_request_id,
         )
+        self.action, self.outcome = action, result.outcome
         self.passing = result.outcome in (Outcome.UNKNOWN, Outcome.THROTTLED, Outcome.UNSENT)
 
 
@@ -63,12 +66,12 @@ class Ec2:
         self.pacers: dict[str, Pacer] = {
             action: inside(settings.mutation_burst, settings.mutation_rate) for action in Action
         } | {
-            action: inside(settings.describe_burst, settings.describe_rate)
-            for action in (VOLUMES, INSTANCES, TYPES)
+            action: inside(settings.describe_burst, settings.describe_rate) for action in _DESCRIBES
         }
         self.shares = {
             action: Pacer(_POLL_BURST, settings.describe_rate * settings.poll_share, clock)
-            for action in (VOLUMES, INSTANCES)
+            for action in _DESCRIBES
+            if action != TYPES
         }
         self.trouble: str | None = None  # why the latest read failed
         self._types: dict[str, InstanceType] = {}
@@ -125,15 +128,29 @@ class Ec2:
             if known := self._types.get(name) or self._unknown_types.get(name):
                 return known
             try:
-                root = await self._read(TYPES, {"InstanceTypes": [name]}, iter(()), False)
-                found = await _items(TYPES, root, "instanceTypeSet", replies.instance_types)
+                found = await self._describe(TYPES, {"InstanceTypes": [name]}, "InstanceTypes")
             except ReadFailed as failure:
                 if failure.passing and failure.aws_code != "NotImplemented":
                     raise
                 found = []  # a compatible cloud, or a missing permission: attach without a limit
-            known = found[0] if found else InstanceType()
+            known = results.instance_type(found[0]) if found else InstanceType()
             (self._types if found else self._unknown_types)[name] = known
             return known
+
+    async def _describe(
+        self, action: str, params: Mapping[str, Any], listing: str, background: bool = False
+    ) -> list[dict[str, Any]]:
+        """Every item of a small listing, as boto3 returns it under the key `listing`."""
+        found: list[dict[str, Any]] = []
+        for number in range(_MOST_PAGES):
+            reply = await self._read(action, params, prepaid=number == 0, background=background)
+            if listing not in reply.fields:  # an empty listing is an empty list
+                raise ReadFailed(action, Result(Outcome.REFUSED, f"the reply has no {listing}"))
+            found += reply.fields[listing]
+            if not (token := reply.fields.get("NextToken")):
+                return found
+            params = {**params, "NextToken": token}
+        raise ReadFailed(action, _TOO_MANY_PAGES)
 
     async def _pages(
         self,
@@ -143,57 +160,74 @@ class Ec2:
         read: Callable[[Element], Iterator[T]],
         background: bool,
     ) -> AsyncIterator[tuple[list[T], float]]:
-        assert all(filters.values()), "an empty filter means everything"
-        named = [{"Name": name, "Values": list(values)} for name, values in filters.items()]
-        params: dict[str, Any] = {"Filters": named, "MaxResults": _PAGE[action]}
-        paid = iter([True])
-        for _ in range(_MOST_PAGES):
+        """Each page of a large listing, with the time at which its call started."""
+        params: dict[str, Any] = {"Filters": _filters(filters), "MaxResults": _PAGE[action]}
+        for number in range(_MOST_PAGES):
             at = self._clock.now()
-            root = await self._read(action, params, paid, background)
-            yield await _items(action, root, listing, read), at
+            reply = await self._read(action, params, prepaid=number == 0, background=background)
+            try:
+                root = await replies.document(reply.body)
+                page = await replies.items(root, listing, read)
+            except replies.Unreadable as error:
+                raise ReadFailed(action, Result(Outcome.REFUSED, str(error))) from None
+            yield page, at
             # A page can be short, or empty, and still not be the last.
             if not (token := root.findtext("nextToken")):
                 return
             params = params | {"NextToken": token}
-        raise ReadFailed(action, Result(Outcome.REFUSED, f"more than {_MOST_PAGES} pages"))
+        raise ReadFailed(action, _TOO_MANY_PAGES)
 
-    @retry(
-        retry=retry_if_exception(lambda error: isinstance(error, ReadFailed) and error.passing),
-        stop=stop_after_attempt(3),
-        wait=wait_exponential(multiplier=0.1),
-        reraise=True,
-    )
     async def _read(
-        self, action: str, params: Mapping[str, Any], paid: Iterator[bool], background: bool
-    ) -> Element:
-        if not (background or next(paid, False)) and (share := self.shares.get(action)):
+        self, action: str, params: Mapping[str, Any], *, prepaid: bool, background: bool
+    ) -> Reply:
+        """One page. If `prepaid`, the caller has taken the share's token for the first attempt."""
+        attempts = AsyncRetrying(
+            retry=retry_if_exception(lambda error: isinstance(error, ReadFailed) and error.passing),
+            stop=stop_after_attempt(3),
+            wait=wait_exponential(multiplier=0.1),
+            reraise=True,
+        )
+        async for attempt in attempts:
+            with attempt:
+                paid = prepaid and attempt.retry_state.attempt_number == 1
+                await self._pace(action, paid=paid, background=background)
+                reply = await self._read_once(action, params)
+        return reply
+
+    async def _pace(self, action: str, *, paid: bool, background: bool) -> None:
+        if background:
+            await self.pacers[action].take_spare()
+            return
+        if not paid and (share := self.shares.get(action)):
             await share.take()
             share.release()
-        await (self.pacers[action].take_spare() if background else self.pacers[action].take())
-        result, root = await self._call(action, params)
-        if result.outcome is not Outcome.ACCEPTED:
-            failure = ReadFailed(action, result)
-            self.trouble = failure.detail
-            raise failure
-        self.trouble = None
-        return root
+        await self.pacers[action].take()
 
-    async def _call(self, action: str, params: Mapping[str, Any]) -> tuple[Result, Element]:
-        sent_at = self._clock.now()
+    async def _read_once(self, action: str, params: Mapping[str, Any]) -> Reply:
+        result, reply = await self._call(action, params)
+        if reply and result.outcome is Outcome.ACCEPTED:
+            self.trouble = None
+            return reply
+        failure = ReadFailed(action, result)
+        self.trouble = failure.detail
+        raise failure
+
+    async def _call(self, action: str, params: Mapping[str, Any]) -> tuple[Result, Reply | None]:
+        sent_at, reply = self._clock.now(), None
         try:
             reply = await self._transport.call(action, params)
         except NoReply as error:
             outcome = Outcome.UNKNOWN if error.sent else Outcome.UNSENT
-            result, root = Result(outcome, str(error)), Element("none")
+            result = Result(outcome, str(error))
         else:
             self.pacers[action].answered_in(self._clock.now() - sent_at)
-            result, root = await replies.result_of(action, reply)
+            result = results.result_of(action, reply)
         finally:
             self.pacers[action].release()
         if result.outcome is Outcome.THROTTLED:
             self.pacers[action].slow_down(sent_at)
         self._metrics.ec2_calls.labels(action, _LABELS.get(result.outcome, "refused")).inc()
-        return result, root
+        return result, reply
 
 
 _LABELS = {
@@ -204,13 +238,9 @@ _LABELS = {
 }
 
 
-async def _items(
-    action: str, root: Element, listing: str, read: Callable[[Element], Iterator[T]]
-) -> list[T]:
-    try:
-        return await replies.items(root, listing, read)
-    except replies.Unreadable as error:
-        raise ReadFailed(action, Result(Outcome.REFUSED, str(error))) from None
+def _filters(filters: Mapping[str, Sequence[str]]) -> list[dict[str, Any]]:
+    assert all(filters.values()), "an empty filter means everything"
+    return [{"Name": name, "Values": list(values)} for name, values in filters.items()]
 
 
 def _tag_filters(tags: Mapping[str, str]) -> dict[str, list[str]]:

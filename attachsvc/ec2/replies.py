@@ -1,15 +1,15 @@
-"""Reading EC2's XML: only the fields that we use, and a long reply a little at a time."""
+"""Reads the XML of the two large listings: only the fields that we use, and a little at a time.
+
+Every other reply goes through botocore's parser. `transport.LARGE_LISTINGS` says why these do not.
+"""
 
 import asyncio
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import TypeVar
 from xml.etree.ElementTree import Element, ParseError, TreeBuilder, XMLParser
 
-from attachsvc.core.calls import Outcome, Result
 from attachsvc.core.observation import ObservedAttachment, ObservedInstance, ObservedVolume
-from attachsvc.ec2.transport import Reply
 
 T = TypeVar("T")
 
@@ -17,31 +17,9 @@ T = TypeVar("T")
 _SLICE_BYTES = 16 * 1024
 _SLICE_ITEMS = 8
 
-_OUTCOMES = {
-    "RequestLimitExceeded": Outcome.THROTTLED,
-    "Throttling": Outcome.THROTTLED,
-    "VolumeInUse": Outcome.CONFLICT,
-    "IncorrectState": Outcome.CONFLICT,
-    "IncorrectInstanceState": Outcome.CONFLICT,
-    "InvalidAttachment.NotFound": Outcome.CONFLICT,
-    "InvalidVolume.NotFound": Outcome.CONFLICT,
-    "InvalidInstanceID.NotFound": Outcome.CONFLICT,
-    "InvalidDevice.InUse": Outcome.DEVICE_TAKEN,
-    "AttachmentLimitExceeded": Outcome.FULL,
-    "InvalidVolume.ZoneMismatch": Outcome.WRONG_ZONE,
-}
-
 
 class Unreadable(Exception):
     """The reply is not what EC2 sends, and so proves nothing."""
-
-
-@dataclass(frozen=True, slots=True)
-class InstanceType:
-    nitro: bool = False
-    limit: int | None = None
-    shared_limit: bool = False
-    cards: int = 1
 
 
 async def document(body: bytes) -> Element:
@@ -56,26 +34,6 @@ async def document(body: bytes) -> Element:
         return parser.close()
     except ParseError:
         raise Unreadable("the reply is not XML") from None
-
-
-async def result_of(action: str, reply: Reply) -> tuple[Result, Element]:
-    try:
-        root = await document(reply.body)
-    except Unreadable:
-        root = Element("unreadable")
-    if reply.status == 200 and root.tag == f"{action}Response":
-        request_id, attach_time = root.findtext("requestId"), _time(root.findtext("attachTime"))
-        return Result(Outcome.ACCEPTED, aws_request_id=request_id, attach_time=attach_time), root
-    code = root.findtext(".//Code")
-    if not code:
-        return Result(Outcome.UNKNOWN, f"HTTP {reply.status}, and not a reply of EC2's"), root
-    text = (root.findtext(".//Message") or "").strip()
-    outcome = _OUTCOMES.get(code, Outcome.REFUSED if 400 <= reply.status < 500 else Outcome.UNKNOWN)
-    # A name that is taken and a name that is illegal share one code.
-    if code == "InvalidParameterValue" and "already in use" in text:
-        outcome = Outcome.DEVICE_TAKEN
-    request_id = root.findtext(".//RequestID") or root.findtext(".//RequestId")
-    return Result(outcome, f"{code}: {text[:400]}", code, request_id), root
 
 
 async def items(root: Element, name: str, read: Callable[[Element], Iterator[T]]) -> list[T]:
@@ -142,16 +100,6 @@ def instances(reservation: Element) -> Iterator[ObservedInstance]:
             interfaces=len(_children(item, "networkInterfaceSet")),
             tags=_tags(item),
         )
-
-
-def instance_types(item: Element) -> Iterator[InstanceType]:
-    yield InstanceType(
-        # Bare metal has no hypervisor, and is Nitro.
-        nitro=item.findtext("hypervisor") == "nitro" or _is_true(item, "bareMetal"),
-        limit=_number(_inner(item, "ebsInfo", "maximumEbsAttachments")),
-        shared_limit=_inner(item, "ebsInfo", "attachmentLimitType") == "shared",
-        cards=_number(_inner(item, "ebsInfo", "maximumEbsCards")) or 1,
-    )
 
 
 def _attachment(

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from xml.etree import ElementTree
 
 import botocore.exceptions
-import botocore.parsers
 import botocore.session
 import httpx2
 from botocore.config import Config
@@ -30,6 +29,7 @@ TIMEOUT = 10  # seconds for one login, its turn included
 
 _NAMESPACE = "{https://sts.amazonaws.com/doc/2011-06-15/}"
 _THROTTLED = {"Throttling", "ThrottlingException", "RequestLimitExceeded"}
+_PLAIN = Config(use_fips_endpoint=False, use_dualstack_endpoint=False)
 _HINTS = {
     "SignatureDoesNotMatch": "; audience and sts_endpoint must be the same on agent and service",
     "InvalidClientTokenId": "; STS does not know these credentials",
@@ -38,9 +38,14 @@ _HINTS = {
 
 
 @dataclass(frozen=True, slots=True)
-class _Connection:
-    endpoint: str
+class _Endpoint:
+    url: str
     target: rules.Target
+
+
+@dataclass(frozen=True, slots=True)
+class _Connection:
+    endpoints: list[_Endpoint]  # in the order in which they are tried
     http: httpx2.AsyncClient
 
 
@@ -77,9 +82,7 @@ class Sts:
         try:
             async with asyncio.timeout(TIMEOUT):
                 connection = await self._connect(self._settings.audience)
-                rules.check(proof, connection.target, self._clock.now())
-                async with self._turns:
-                    arn = _arn_in(*await _ask(connection, proof))
+                arn = await self._signer_of(proof, connection)
                 return rules.instance_of(arn, await self._own_account(), self._settings.login_roles)
         except TimeoutError:
             raise _away(f"it did not answer within {TIMEOUT} s") from None
@@ -89,6 +92,19 @@ class Sts:
     async def close(self) -> None:
         if self._connection:
             await self._connection.http.aclose()
+
+    async def _signer_of(self, proof: rules.Proof, connection: _Connection) -> str:
+        """A signature covers its host, and a login does not say which one it was made for."""
+        scoped = [
+            each for each in connection.endpoints if f"/{each.target.region}/" in proof.credential
+        ]
+        first, *others = scoped or connection.endpoints
+        rules.check(proof, first.target, self._clock.now())
+        async with self._turns:
+            status, body = await _ask(connection.http, first, proof)
+            if others and _code_in(body) == "SignatureDoesNotMatch":
+                status, body = await _ask(connection.http, others[0], proof)
+        return _arn_in(status, body)
 
     async def _connect(self, audience: str) -> _Connection:
         if self._connection is None:
@@ -104,21 +120,21 @@ class Sts:
 
     def _open(self, audience: str) -> _Connection:
         session = botocore.session.get_session()
-        unsigned = Config(signature_version=botocore.UNSIGNED)  # so that no credentials are sought
         try:
-            endpoint = self._settings.sts_endpoint or (
-                session.create_client("sts", self._region, config=unsigned).meta.endpoint_url
-            )
-            target = rules.target_of(endpoint, self._region, audience)
+            region, urls = endpoints_of(self._region)
+            urls = [self._settings.sts_endpoint] if self._settings.sts_endpoint else urls
+            endpoints = [_Endpoint(url, rules.target_of(url, region, audience)) for url in urls]
             tls = ssl.create_default_context(cafile=session.get_config_variable("ca_bundle"))
             http = httpx2.AsyncClient(verify=tls, follow_redirects=False, timeout=TIMEOUT)
         except (botocore.exceptions.BotoCoreError, SetupError, ValueError, OSError) as error:
             cause = str(error) if isinstance(error, SetupError) else type(error).__name__
             raise _away(f"the service's STS endpoint, proxy or CA bundle is bad: {cause}") from None
-        return _Connection(endpoint, target, http)
+        return _Connection(endpoints, http)
 
     def _read_own_account(self) -> str:
         config = Config(connect_timeout=3, read_timeout=3, retries={"total_max_attempts": 1})
+        if self._settings.sts_endpoint:  # botocore refuses FIPS or dual-stack beside an endpoint
+            config = config.merge(_PLAIN)
         try:
             client = botocore.session.get_session().create_client(
                 "sts", self._region, endpoint_url=self._settings.sts_endpoint, config=config
@@ -126,22 +142,36 @@ class Sts:
             return str(client.get_caller_identity()["Account"])  # type: ignore[attr-defined]
         except botocore.exceptions.ClientError as error:
             cause = quoted(error.response.get("Error", {}).get("Code", ""))
-        except (
-            botocore.exceptions.BotoCoreError,
-            botocore.parsers.ResponseParserError,
-            KeyError,
-        ) as error:
+        except Exception as error:  # credential providers raise much besides BotoCoreError
             cause = type(error).__name__
         raise _away(f"the service could not learn its own account ({cause}); set account_id")
 
 
-async def _ask(connection: _Connection, proof: rules.Proof) -> tuple[int, bytes]:
-    headers = rules.headers_for(proof, connection.target) | {"accept-encoding": "identity"}
+def endpoints_of(region: str) -> tuple[str, list[str]]:
+    """The region's plain name, and the STS endpoints that a login may have been signed for.
+
+    First comes the one that the AWS configuration picks, which may be FIPS, dual-stack or global.
+    Then comes the region's ordinary one, for which an agent signs unless it is told otherwise.
+    """
+    session = botocore.session.get_session()
+    unsigned = Config(signature_version=botocore.UNSIGNED)  # so that no credentials are sought
+    configured = session.create_client("sts", region, config=unsigned).meta
+    region = region.removeprefix("fips-").removesuffix("-fips")
+    session = botocore.session.get_session()
+    session.set_config_variable("sts_regional_endpoints", "regional")
+    ordinary = session.create_client("sts", region, config=unsigned.merge(_PLAIN)).meta
+    return region, list(dict.fromkeys((configured.endpoint_url, ordinary.endpoint_url)))
+
+
+async def _ask(
+    http: httpx2.AsyncClient, endpoint: _Endpoint, proof: rules.Proof
+) -> tuple[int, bytes]:
+    headers = rules.headers_for(proof, endpoint.target) | {"accept-encoding": "identity"}
     # Built by hand, so that it carries no cookie that an earlier reply set.
-    request = httpx2.Request("POST", connection.endpoint, headers=headers, content=rules.BODY)
+    request = httpx2.Request("POST", endpoint.url, headers=headers, content=rules.BODY)
     body = b""
     try:
-        reply = await connection.http.send(request, stream=True)
+        reply = await http.send(request, stream=True)
         try:
             async for chunk in reply.aiter_raw():
                 body += chunk
@@ -150,24 +180,28 @@ async def _ask(connection: _Connection, proof: rules.Proof) -> tuple[int, bytes]
         finally:
             await reply.aclose()
     except httpx2.HTTPError as error:
-        raise _away(f"it did not answer ({type(error).__name__})") from None
+        raise _away(f"{endpoint.target.host} did not answer ({type(error).__name__})") from None
     return reply.status_code, body
 
 
 def _arn_in(status: int, body: bytes) -> str:
-    root = _parse(body)
     if status == 200:
+        root = _parse(body)
         arn = _only(root, "GetCallerIdentityResponse", "GetCallerIdentityResult", "Arn")
         account = _only(root, "GetCallerIdentityResponse", "GetCallerIdentityResult", "Account")
         if account and arn.split(":")[4:5] == [account]:
             return arn
         raise _away("its reply is not one to GetCallerIdentity")
-    # Only the code is passed on: the message can quote the request, session token and all.
-    code = _only(root, "ErrorResponse", "Error", "Code")
-    code = code if re.fullmatch(r"[A-Za-z.]{1,64}", code) else ""
+    code = _code_in(body)
     if status in (400, 401, 403) and code and code not in _THROTTLED:
         raise rules.refusal(f"STS answered {code}{_HINTS.get(code, '')}")
     raise _away(f"it answered HTTP {status} {code}".rstrip())
+
+
+def _code_in(body: bytes) -> str:
+    """Only the code is passed on: the message can quote the request, session token and all."""
+    code = _only(_parse(body), "ErrorResponse", "Error", "Code")
+    return code if re.fullmatch(r"[A-Za-z.]{1,64}", code) else ""
 
 
 def _parse(body: bytes) -> ElementTree.Element | None:

@@ -1,8 +1,12 @@
-"""The seam between the service and the network: one EC2 call out, its raw reply back."""
+"""The seam between the service and the network: one EC2 call out, its reply back."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
+
+# botocore's parser holds the GIL for a millisecond per instance, which would stall every request
+# during a sweep. When these succeed, it is skipped and `replies` reads the XML.
+LARGE_LISTINGS = ("DescribeInstances", "DescribeVolumes")
 
 
 @dataclass(frozen=True, slots=True)
@@ -10,10 +14,11 @@ class Reply:
     status: int
     body: bytes
     date: str | None = None  # the Date header
+    fields: Mapping[str, Any] = field(default_factory=dict)  # as boto3 returns them, or its error's
 
 
 class NoReply(Exception):
-    """`sent` is false only when the call surely never left this machine."""
+    """Nothing readable came back. `sent` is false only when the call surely never left."""
 
     def __init__(self, why: str, *, sent: bool) -> None:
         super().__init__(why)

@@ -1,14 +1,12 @@
 """The real service on a loopback port, in a thread of the test's own process."""
 
 import asyncio
-import functools
 import logging
 import os
 import threading
 from concurrent.futures import Future
 from unittest import mock
 
-import boto3
 import structlog
 
 from attachsvc import server
@@ -43,7 +41,7 @@ class ServiceThread(ServiceProcess):
 
         with mock.patch.dict(os.environ, self.env, clear=True):
             settings = load_settings(Settings, {})
-            transport = BotoTransport(_session(*map(self.env.get, _SESSION_VARIABLES)))
+            transport = BotoTransport()
             _logs.add(self.log, settings.log_level)
             self._thread = threading.Thread(target=serve, daemon=True)
             self._thread.start()
@@ -69,15 +67,6 @@ class ServiceThread(ServiceProcess):
     def close(self):
         self.stop()
         self.client.close()
-
-
-_SESSION_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_DEFAULT_REGION")
-
-
-@functools.cache
-def _session(key, secret, region):
-    """A session keeps EC2's description, which takes longer to load than the service to start."""
-    return boto3.Session(key, secret, region_name=region)
 
 
 class _Logs:

@@ -6,20 +6,20 @@ from attachsvc.clock import Clock
 from attachsvc.core.calls import AttachVolume, Outcome
 from attachsvc.ec2.boto import BotoTransport
 from attachsvc.ec2.gateway import Ec2, ReadFailed
-from attachsvc.ec2.transport import Reply
 from attachsvc.metrics import Metrics
 from attachsvc.settings import Settings
 from tests.support.ec2sim import Ec2Sim, SimServer
+from tests.support.ec2sim.network import parsed_reply
 
 ATTACH = AttachVolume("vol-01234567", "i-01234567", "/dev/sdf")
 
 
 class Canned:
     def __init__(self, status, body):
-        self.reply = Reply(status, body.encode())
+        self.status, self.body = status, body.encode()
 
     async def call(self, action, params):
-        return self.reply
+        return parsed_reply(action, self.status, self.body)
 
 
 def gateway(transport):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import re
 import socket
 import threading
@@ -9,7 +10,10 @@ from email.utils import formatdate
 from http import HTTPStatus
 from urllib.parse import parse_qsl
 
-from attachsvc.ec2.transport import NoReply, Reply
+import botocore.parsers
+import botocore.session
+
+from attachsvc.ec2.transport import LARGE_LISTINGS, NoReply, Reply
 from tests.support.ec2sim.faults import MUTATIONS
 
 _TICK = 0.005
@@ -36,7 +40,26 @@ class SimTransport:
             await asyncio.sleep(max(0, self.timeout - half))
             raise NoReply("timed out", sent=True)
         await asyncio.sleep(half)
-        return Reply(*replies[0], formatdate(arrival + self.sim.clock_skew, usegmt=True))
+        date = formatdate(arrival + self.sim.clock_skew, usegmt=True)
+        return parsed_reply(action, *replies[0], date)
+
+
+def parsed_reply(action, status, body, date=None):
+    """What the real transport makes of these bytes, for any action that botocore knows."""
+    if status == 200 and action in LARGE_LISTINGS:
+        return Reply(status, body, date)
+    response = {"status_code": status, "headers": {}, "body": body}
+    shape = _model().operation_model(action).output_shape
+    try:
+        fields = botocore.parsers.create_parser("ec2").parse(response, shape)
+    except botocore.parsers.ResponseParserError:
+        raise NoReply(f"HTTP {status}, and not a reply of EC2's", sent=True) from None
+    return Reply(status, body, date, fields)
+
+
+@functools.cache
+def _model():
+    return botocore.session.get_session().get_service_model("ec2")
 
 
 class SimServer:
