@@ -1,9 +1,11 @@
 """What holds for every test: a sealed environment, one PostgreSQL, and which worker runs it."""
 
+import functools
 import gc
 import os
 import sys
 
+import botocore.session
 import pytest
 
 from tests.support.environment import sealed_environment
@@ -18,6 +20,8 @@ os.environ.update(_sealed)
 sys.dont_write_bytecode = False
 # Imports make millions of objects that last, and the default threshold scans them over and over.
 gc.set_threshold(50_000, 20, 100)
+# Each boto3 session would read EC2's description anew, which takes longer than most tests.
+botocore.session.create_loader = functools.cache(botocore.session.create_loader)
 
 
 @pytest.fixture(scope="session")
@@ -27,6 +31,15 @@ def postgres():
         pytest.skip(SKIP_REASON)
     with Postgres() as server:
         yield server
+
+
+@pytest.fixture(scope="module")
+def quick_polling():
+    """A service in this process reads EC2 more often, for tests that wait in real time."""
+    with pytest.MonkeyPatch.context() as patch:
+        for module in ("observe.observer", "engine.polling"):
+            patch.setattr(f"attachsvc.control.{module}.POLL_INTERVAL", 0.04)
+        yield
 
 
 def pytest_ignore_collect(collection_path, config):

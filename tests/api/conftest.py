@@ -5,6 +5,11 @@ import pytest
 from tests.api.deployment import deployed
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _in_real_time(quick_polling):
+    pass
+
+
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory):
     with deployed(tmp_path_factory.mktemp("api"), agent_rate=1000, agent_ec2_rate=1000) as api:

@@ -173,6 +173,7 @@ def test_an_instance_cannot_log_in_without_end(api, ec2):
     assert log_in(neighbours).status_code == 200
 
 
+@pytest.mark.slow
 def test_one_agents_claims_cannot_crowd_out_anothers(tmp_path):
     with deployed(tmp_path, describe_rate=20) as api, contextlib.ExitStack() as stack:
         (noisy, agent), (quiet, neighbour) = api.agent(), api.agent()

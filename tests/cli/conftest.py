@@ -11,6 +11,11 @@ from tests.support.ec2sim import Ec2Sim, SimServer
 from tests.support.service_thread import ServiceThread
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _in_real_time(quick_polling):
+    pass
+
+
 @dataclass
 class Done:
     code: int

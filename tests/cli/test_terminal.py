@@ -71,6 +71,7 @@ def test_allow_format_asks_first(cli, ec2, client, typed):
     assert not list(client.events(volume=volume))
 
 
+@pytest.mark.slow
 def test_the_spinner_says_what_is_awaited_and_ctrl_c_cancels_nothing(service, ec2, client):
     instance, volume = ec2.add_instance(state="pending"), ec2.add_volume()
     screen, terminal = os.openpty()

@@ -13,6 +13,8 @@ from tests.support.environment import eventually, sealed_environment
 from tests.support.process import run_here
 from tests.support.service_thread import ServiceThread
 
+pytestmark = pytest.mark.usefixtures("quick_polling")
+
 
 def on(database, *arguments):
     url = database if "://" in str(database) else f"sqlite:///{database}"

@@ -94,6 +94,7 @@ def test_a_database_that_another_service_has(refusal, used):
         assert f"{used} is locked: another attachsvc is serving" in refusal()
 
 
+@pytest.mark.slow  # it waits out SQLite's five seconds
 def test_a_database_that_another_program_is_writing_to(refusal, used):
     with contextlib.closing(sqlite3.connect(used)) as other:
         other.execute("BEGIN IMMEDIATE")

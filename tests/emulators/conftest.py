@@ -11,6 +11,11 @@ from attachsvc.settings import is_loopback
 from tests.support.service_thread import ServiceThread
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _in_real_time(quick_polling):
+    pass
+
+
 @pytest.fixture(scope="module")
 def moto():
     with fake_ec2() as url:

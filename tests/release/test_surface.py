@@ -1,0 +1,72 @@
+"""Commands, flags, settings, workload keys, exports and exit codes of releases all remain."""
+
+import json
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from attachsvc.agent.sources.workload_file import parse_workload
+from tests.release.surface import breaking_changes, surface
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+RELEASES = ["0.1.0"]
+GONE = object()
+
+
+def released(version):
+    return json.loads((FIXTURES / f"surface-{version}.json").read_text())
+
+
+@pytest.mark.parametrize("version", RELEASES)
+def test_nothing_that_was_released_has_changed_incompatibly(version):
+    assert breaking_changes(released(version), surface()) == []
+
+
+def test_a_released_workload_file_means_what_it_did():
+    document = tomllib.loads((FIXTURES / "workload-0.1.0.toml").read_text())
+
+    by_id, defaults, by_tags, from_pool = parse_workload("all", document)
+
+    def choices(it):
+        return it.subpath, it.filesystem, it.may_format, it.takeover, it.flags, it.options
+
+    assert (by_id.path, by_id.volume) == ("/srv/by-id", "vol-0123456789abcdef0")
+    assert choices(by_id) == ("data", "xfs", True, True, {"ro", "noatime", "nosuid"}, ("discard",))
+    assert defaults.volume == "vol-0123456789abcdef1"
+    assert choices(defaults) == ("", None, False, False, {"relatime"}, ())
+    assert choices(by_tags) == ("", "ext4", False, False, {"nodev", "relatime"}, ("commit=30",))
+    assert by_tags.claim.name == "tags-8c196c632da7f4abbf5d"
+    assert from_pool.claim.name == "pool-1a85c8d7c5c7efdf2b85"
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "breaks"),
+    [
+        ("attachsvc move", GONE, True),
+        ("attachsvc detach --force", GONE, True),
+        ("attachsvc detach --force", {"switch": False}, True),
+        ("attachsvc events", {"required": ["--kind"]}, True),
+        ("attachsvc token create", {"required": []}, False),
+        ("attachsvc token create --role", {"choices": ["admin"]}, True),
+        ("service setting auth", {"choices": ["on", "off", "mutual"]}, False),
+        ("service setting port", {"default": 80}, True),
+        ("service setting port", {"least": 1024}, True),
+        ("service setting port", {"most": 9999}, True),
+        ("service setting port", {"least": 0, "most": None}, False),
+        ("export Mapping", GONE, True),
+        ("Client.attach()", {"in order": ["instance", "volume"]}, True),
+        ("Client.attach()", {"in order": ["volume", "instance", "device"]}, False),
+        ("exit code for forbidden", {"value": 1}, True),
+    ],
+    ids=lambda each: "gone" if each is GONE else str(each),
+)
+def test_the_check_tells_a_break_from_an_addition(name, change, breaks):
+    before = released("0.1.0")
+    after = before | {"attachsvc new": {"required": ["argument 1"]}}
+    if change is GONE:
+        del after[name]
+    else:
+        after[name] = before[name] | change
+
+    assert [name in each for each in breaking_changes(before, after)] == [True] * breaks
