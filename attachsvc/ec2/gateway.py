@@ -3,8 +3,8 @@
 import asyncio
 import re
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from typing import Any, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, Generic, TypeVar
 from xml.etree.ElementTree import Element
 
 from cachetools import TTLCache
@@ -47,6 +47,13 @@ class ReadFailed(Error):
         self.passing = result.outcome in (Outcome.UNKNOWN, Outcome.THROTTLED, Outcome.UNSENT)
 
 
+@dataclass(frozen=True, slots=True)
+class Page(Generic[T]):
+    items: list[T]
+    at: float  # when its call started
+    last: bool
+
+
 class Ec2:
     """Reads raise `ReadFailed` rather than return part of a listing.
 
@@ -86,11 +93,21 @@ class Ec2:
         self, ids: Sequence[str], *, background: bool = False
     ) -> dict[str, ObservedVolume]:
         pages = self._pages(VOLUMES, {"volume-id": ids}, "volumeSet", replies.volumes, background)
-        return {each.id: each async for page, _ in pages for each in page}
+        return {each.id: each async for page in pages for each in page.items}
+
+    def volume_pages(
+        self,
+        filters: Mapping[str, Sequence[str]],
+        *,
+        size: int | None = None,
+        background: bool = False,
+    ) -> AsyncIterator[Page[ObservedVolume]]:
+        """Each page is read when it is asked for, so the caller may stop at any."""
+        return self._pages(VOLUMES, filters, "volumeSet", replies.volumes, background, size)
 
     async def tagged_volumes(self, tags: Mapping[str, str]) -> list[ObservedVolume]:
-        pages = self._pages(VOLUMES, _tag_filters(tags), "volumeSet", replies.volumes, False)
-        found = {each.id: each async for page, _ in pages for each in page}
+        pages = self._pages(VOLUMES, tag_filters(tags), "volumeSet", replies.volumes, False)
+        found = {each.id: each async for page in pages for each in page.items}
         return [each for each in found.values() if tags.items() <= each.tags.items()]
 
     async def instances(
@@ -99,20 +116,26 @@ class Ec2:
         pages = self._instance_pages({"instance-id": ids}, background)
         return {each.id: each async for page, _ in pages for each in page}
 
+    async def instances_in(self, zone: str, states: Sequence[str]) -> dict[str, ObservedInstance]:
+        filters = {"availability-zone": [zone], "instance-state-name": states}
+        pages = self._pages(INSTANCES, filters, "reservationSet", replies.instances, False)
+        return {each.id: each async for page in pages for each in page.items}
+
     async def tagged_instances(
         self, tags: Mapping[str, str]
     ) -> AsyncIterator[tuple[list[ObservedInstance], float]]:
         """Each page, with the time at which its call started."""
-        async for page, at in self._instance_pages(_tag_filters(tags), background=True):
+        async for page, at in self._instance_pages(tag_filters(tags), background=True):
             yield [each for each in page if tags.items() <= each.tags.items()], at
 
     async def _instance_pages(
         self, filters: Mapping[str, Sequence[str]], background: bool
     ) -> AsyncIterator[tuple[list[ObservedInstance], float]]:
         pages = self._pages(INSTANCES, filters, "reservationSet", replies.instances, background)
-        async for page, at in pages:
-            types = {name: await self._type(name) for name in sorted({each.type for each in page})}
-            yield [self._with_type(each, types[each.type]) for each in page], at
+        async for page in pages:
+            names = sorted({each.type for each in page.items})
+            types = {name: await self._type(name) for name in names}
+            yield [self._with_type(each, types[each.type]) for each in page.items], page.at
 
     def _with_type(self, instance: ObservedInstance, kind: InstanceType) -> ObservedInstance:
         limit = kind.limit
@@ -159,9 +182,10 @@ class Ec2:
         listing: str,
         read: Callable[[Element], Iterator[T]],
         background: bool,
-    ) -> AsyncIterator[tuple[list[T], float]]:
-        """Each page of a large listing, with the time at which its call started."""
-        params: dict[str, Any] = {"Filters": _filters(filters), "MaxResults": _PAGE[action]}
+        size: int | None = None,
+    ) -> AsyncIterator[Page[T]]:
+        """Each page of a large listing."""
+        params: dict[str, Any] = {"Filters": _filters(filters), "MaxResults": size or _PAGE[action]}
         for number in range(_MOST_PAGES):
             at = self._clock.now()
             reply = await self._read(action, params, prepaid=number == 0, background=background)
@@ -170,9 +194,10 @@ class Ec2:
                 page = await replies.items(root, listing, read)
             except replies.Unreadable as error:
                 raise ReadFailed(action, Result(Outcome.REFUSED, str(error))) from None
-            yield page, at
             # A page can be short, or empty, and still not be the last.
-            if not (token := root.findtext("nextToken")):
+            token = root.findtext("nextToken")
+            yield Page(page, at, last=not token)
+            if not token:
                 return
             params = params | {"NextToken": token}
         raise ReadFailed(action, _TOO_MANY_PAGES)
@@ -243,6 +268,6 @@ def _filters(filters: Mapping[str, Sequence[str]]) -> list[dict[str, Any]]:
     return [{"Name": name, "Values": list(values)} for name, values in filters.items()]
 
 
-def _tag_filters(tags: Mapping[str, str]) -> dict[str, list[str]]:
+def tag_filters(tags: Mapping[str, str]) -> dict[str, list[str]]:
     """Filters treat * and ? as wildcards. Ask for a little more, and compare the tags after."""
     return {f"tag:{key}": [re.sub(r"[*?\\\[\]]", "?", value) or "*"] for key, value in tags.items()}
