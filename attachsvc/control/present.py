@@ -45,6 +45,7 @@ def attachment(record: Record, *, nitro: bool = False) -> wire.Attachment:
         generation=record.current_generation,
         shared=record.shared or (record.has_other_holders and record.occupies_slot),
         encrypted=record.encrypted,
+        delete_on_termination=record.delete_on_termination if record.occupies_slot else None,
         claim=record.claim and record.claim.name,
         revoked=record.is_revoked,
         updated_at=moment(record.updated_at),
@@ -67,6 +68,7 @@ def foreign(shown: ObservedAttachment, seen_at: float, *, nitro: bool) -> wire.A
         shown.volume_id,
         phase=phase,
         device=shown.device,
+        delete_on_termination=shown.delete_on_termination,
         waiting_for=f"EC2 shows it {shown.state}",
         updated_at=shown.attach_time or seen_at,
     )

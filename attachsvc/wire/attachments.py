@@ -53,6 +53,9 @@ class Attachment(Reply):
     generation: str | None = Field(examples=["k3v9x2m7q1zc"], description="New with each attach.")
     shared: bool = Field(False, description="Other instances may hold it too.")
     encrypted: bool | None = None
+    delete_on_termination: bool | None = Field(
+        None, description="Terminating the instance deletes the volume. Null unless it is attached."
+    )
     claim: str | None = None
     revoked: bool = False
     updated_at: datetime

@@ -46,13 +46,14 @@ class Volume(Reply):
 
 class ExplainedAttachment(Reply):
     attachment: Attachment
-    asked_by: str | None
+    asked_by: str | None = Field(description="Who asked for this state. Null if it came unasked.")
     asked_at: datetime | None
     reason: str | None
     instance_state: str | None
     ec2_state: str | None = Field(description="The attachment's state in EC2; null if absent.")
     reported_mounted: bool | None = Field(description="Null if the agent never reported.")
     reported_at: datetime | None
+    warning: str | None = Field(None, description="Set if a termination would delete this data.")
 
 
 class Explanation(Reply):

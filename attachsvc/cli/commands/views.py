@@ -46,6 +46,7 @@ def _notes(entry: wire.Attachment, mapping: wire.Mapping) -> str:
     notes = (
         "root" if is_root(entry, mapping) else not entry.managed and "attached by others",
         entry.shared and "shared",
+        entry.delete_on_termination and not is_root(entry, mapping) and "deleted on termination",
         entry.claim and f"claim {entry.claim}",
         entry.waiting_for,
     )
@@ -70,6 +71,9 @@ def explain(client: Client, volume: Volume, as_json: AsJson = False) -> None:
         say()
     for event in told.events:
         say(event_in_words(event, with_volume=False))
+    for warning in filter(None, (each.warning for each in told.attachments)):
+        say()
+        say(f"WARNING: {warning}")
     say()
     say(told.advice)
     if told.next_command:
@@ -100,6 +104,8 @@ def _facts(told: wire.ExplainedAttachment, whole: wire.Explanation) -> Iterator[
 def _request(told: wire.ExplainedAttachment) -> str:
     if not told.asked_by:
         return "not through this service"
+    if told.attachment.state == "failed":  # `desired` no longer says what was asked for
+        return f"by {told.asked_by} {ago(told.asked_at)}"
     verb = "attach" if told.attachment.desired == "attached" else "detach"
     claim = f" as claim {told.attachment.claim}" if told.attachment.claim else ""
     reason = f', reason: "{told.reason}"' if told.reason else ""

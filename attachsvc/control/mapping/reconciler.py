@@ -57,9 +57,13 @@ class Reconciler:
         if instance_id is None:
             return await asyncio.shield(self._deps.tasks.spawn(self.sweep()))
         shown, events = await self.refresh(instance_id)
-        if shown is None and not events:
+        if shown is None and not await self._is_tracked(instance_id):
             raise error_of(unknown_problem(instance_id))
         return 1, events
+
+    async def _is_tracked(self, instance_id: str) -> bool:
+        stored = await self._store.read(lambda tx: instances.get(tx, instance_id))
+        return stored.observed is not None
 
     async def sweep(self) -> tuple[int, list[Event]]:
         """How many instances were read, and the drift. Those who wait share the next sweep."""
@@ -144,7 +148,8 @@ class Reconciler:
         def write(tx: Transaction) -> list[Event]:
             changed = []
             for stored, records in attachments.with_instances(tx, reads).values():
-                records = [self._corrected(tx, each, confirming) for each in records]
+                ended = drift.is_terminated(reads[stored.id])
+                records = [self._corrected(tx, each, confirming, ended) for each in records]
                 instance, events = drift.absorb(stored, records, reads[stored.id], confirming)
                 changed += [instance] if instance != stored else []
                 tx.events += events
@@ -152,15 +157,21 @@ class Reconciler:
             tx.announce(*(instance_topic(each.id) for each in changed))
             others = [volume_id for each in changed for volume_id in each.attached_by_others]
             volumes.note(tx, others, attached_by_others=True)
-            return tx.events
+            return [each for each in tx.events if each.kind is Kind.DRIFT]
 
         return await self._store.write(write)
 
     def _corrected(
-        self, tx: Transaction, record: Record, reads: Mapping[str, Read[ObservedVolume]]
+        self,
+        tx: Transaction,
+        record: Record,
+        reads: Mapping[str, Read[ObservedVolume]],
+        ended: bool,
     ) -> Record:
         read = reads.get(record.volume_id)
-        correction = read and drift.correct(record, read, tx.now, self._deps.rules)
+        correction = read and drift.correct(
+            record, read, tx.now, self._deps.rules, terminated=ended
+        )
         if not correction:
             return record
         attachments.apply(tx, correction)

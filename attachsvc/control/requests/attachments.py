@@ -77,6 +77,7 @@ class Attachments:
                 raise Error(Code.INVALID_REQUEST, "force and ignore_mounted need a reason")
         instance, record = await self._stored(pair)
         await self.check_own(caller, instance, record)
+        request = replace(request, by_agent=caller.is_agent)
         looks_down = False
         if pair.volume_id in instance.report.mounted and not request.override:
             with contextlib.suppress(Error):  # then the report stands
@@ -108,8 +109,8 @@ class Attachments:
         return found
 
     async def check_own(self, caller: Caller, instance: Instance, record: Record) -> None:
-        """An agent may act on what it attached, whatever has become of the tags since."""
-        if caller.is_agent and not record.agent_may_release:
+        """While an agent's own attachment lasts, it may act on it whatever the tags say now."""
+        if caller.is_agent and not record.belongs_to_agent:
             await groups.check(self._deps, instance, record.volume_id)
 
     def new_request(self, caller: Caller, group: str | None, *, takeover: bool) -> AttachRequest:

@@ -99,7 +99,7 @@ def _attachment(holding: Holding, seen_at: float) -> wire.Attachment:
 
 def _explained(holding: Holding, now: float) -> wire.ExplainedAttachment:
     asked, observed, report = (
-        holding.record.asked,
+        holding.asked,
         holding.instance.observed,
         holding.instance.report,
     )
@@ -111,5 +111,6 @@ def _explained(holding: Holding, now: float) -> wire.ExplainedAttachment:
         instance_state=observed and observed.condition,
         ec2_state=holding.shown and holding.shown.state,
         reported_mounted=holding.mounted if report.revision else None,
+        warning=holding.warning,
         reported_at=present.moment(report.at) if report.revision else None,
     )

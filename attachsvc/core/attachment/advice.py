@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from attachsvc.core.attachment.instance import SILENT_AFTER, Instance
-from attachsvc.core.attachment.record import Record
+from attachsvc.core.attachment.record import Asked, Record
 from attachsvc.core.errors import Code
 from attachsvc.core.observation import ObservedAttachment, ObservedVolume, Read
 
@@ -24,6 +24,31 @@ class Holding:
     @property
     def mounted(self) -> bool:
         return self.record.volume_id in self.instance.report.mounted
+
+    @property
+    def asked(self) -> Asked | None:
+        """The request behind the state that is shown, if this service had one."""
+        if self.by_others and not self.record.unfinished:
+            return None
+        return self.record.asked_for_state
+
+    @property
+    def warning(self) -> str | None:
+        """For a data volume that would be deleted with its instance."""
+        shown, observed = self.shown, self.instance.observed
+        if not (self.current and shown and shown.delete_on_termination):
+            return None
+        if observed and observed.is_root(shown):
+            return None
+        # Of an instance that the service has never read, the root is told by its usual names.
+        if observed is None and shown.letter == "a":
+            return None
+        mapping = f'[{{"DeviceName":"{shown.device}","Ebs":{{"DeleteOnTermination":false}}}}]'
+        return (
+            f"Terminating {self.instance.id} deletes this volume, because DeleteOnTermination is "
+            "set. To keep it: aws ec2 modify-instance-attribute "
+            f"--instance-id {self.instance.id} --block-device-mappings '{mapping}'"
+        )
 
 
 @dataclass(frozen=True, slots=True)

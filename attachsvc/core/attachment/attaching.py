@@ -57,6 +57,7 @@ def finish(given: PlanInput) -> Step:
         call=None,
         generation=record.generation or request.generation,
         managed=True,
+        attached_for=record.attached_for or record.asked,
         shared=record.shared or (request.shared and volume.multi_attach),
         has_other_holders=len(volume.attachments) > 1,
         encrypted=volume.encrypted,
@@ -103,6 +104,7 @@ def _attached(given: PlanInput, own: ObservedAttachment) -> Record:
         call=record.call,
         detach=None if unstuck else record.detach,
         device=own.device,
+        delete_on_termination=own.delete_on_termination,
         attach_time=own.attach_time,
         settled_at=given.now + given.rules.settle_time,
     )

@@ -9,12 +9,17 @@ from attachsvc.core.attachment.drift import parted
 from attachsvc.core.attachment.events import event_on, failure_on
 from attachsvc.core.attachment.evidence import conclusive_at, own_attachment
 from attachsvc.core.attachment.record import AttachmentCall, Cause, DetachRequest, Phase, Record
-from attachsvc.core.attachment.requests import generation_problem, mounted_problem, root_problem
+from attachsvc.core.attachment.requests import (
+    generation_problem,
+    group_problem,
+    mounted_problem,
+    root_problem,
+)
 from attachsvc.core.attachment.steps import Change, PlanInput, Step, change, fail_attach, quarantine
 from attachsvc.core.calls import Action, DetachVolume, Outcome, Result
 from attachsvc.core.errors import Code, Problem
 from attachsvc.core.events import Kind
-from attachsvc.core.observation import ObservedAttachment
+from attachsvc.core.observation import GROUP_TAG, ObservedAttachment
 from attachsvc.core.steps import Look, Send, Wait
 
 # The second read that shows an instance down may be this many seconds old at our call.
@@ -52,6 +57,8 @@ def send(given: PlanInput, own: ObservedAttachment) -> Step:
         return Wait(reason, also=reads.instances(record.instance_id))
     if instance.is_root(own):
         return refuse(given, root_problem(record))
+    if request.by_agent and not record.belongs_to_agent and (step := _check_group(given)):
+        return step
     if request.taker and _taker(given, request) is None:
         return _blocked(given, Problem(Code.SUPERSEDED, "the takeover was withdrawn"))
     needs_proof = request.cause is Cause.TAKEOVER or (given.stored.mounted and not request.override)
@@ -77,7 +84,10 @@ def finish(given: PlanInput) -> Step:
         aws_request_id=request_id(record),
     )
     record = replace(
-        record.entering(Phase.APART), detach=None, revoked=record.revoked or request.override
+        record.entering(Phase.APART),
+        detach=None,
+        asked=record.asked_for_state,
+        revoked=record.revoked or request.override,
     )
     if request.cause is Cause.ASKED:
         record = replace(record.answering(request.number, None), error=None)
@@ -198,6 +208,18 @@ def _blocked(given: PlanInput, problem: Problem) -> Step:
             f"an earlier DetachVolume may still land, and is not repeated: {problem.detail}"
         )
     return refuse(given, problem)
+
+
+def _check_group(given: PlanInput) -> Step | None:
+    """An agent may end an attachment that is not its own only while the volume is in its group."""
+    record, volume = given.record, given.read.value
+    read = given.instance(record.instance_id)
+    if read is None:
+        return Look(reads.instances(record.instance_id))
+    group = read.value and read.value.tags.get(GROUP_TAG)
+    if group and volume and volume.tags.get(GROUP_TAG) == group:
+        return None
+    return _blocked(given, group_problem(record.volume_id))
 
 
 def _prove_down(given: PlanInput, request: DetachRequest) -> Step | None:

@@ -1,14 +1,20 @@
-"""Corrections for what happened in EC2 without us. They follow it, and never undo it."""
+"""Corrections for what happened in EC2 without us. They follow it, and never undo it.
+
+Only what someone did behind our back is recorded as drift. What EC2 does as a matter of course is
+not: attaching an instance's volumes at its launch, freeing them at its termination, and finishing
+an attach or a detach that we have already seen begin.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
 
+from attachsvc.core import reads
 from attachsvc.core.attachment.events import event_on
 from attachsvc.core.attachment.evidence import conclusive_at, own_attachment
 from attachsvc.core.attachment.instance import Instance, unrecorded
 from attachsvc.core.attachment.record import Phase, Record
-from attachsvc.core.attachment.steps import Change, Rules, change
-from attachsvc.core.events import Event, Kind
+from attachsvc.core.attachment.steps import Change, PlanInput, Rules, change
+from attachsvc.core.events import SERVICE, Event, Kind
 from attachsvc.core.observation import (
     ObservedAttachment,
     ObservedInstance,
@@ -16,6 +22,9 @@ from attachsvc.core.observation import (
     Read,
     attachment_in,
 )
+from attachsvc.core.steps import Look
+
+_FREED = "EC2 freed it when the instance was terminated"
 
 
 def parted(record: Record, read: Read[ObservedVolume], now: float, rules: Rules) -> Record:
@@ -23,7 +32,15 @@ def parted(record: Record, read: Read[ObservedVolume], now: float, rules: Rules)
     # An attachment in such a read is a later one, and nothing is gained by doubting it.
     replaced = attachment_in(read, record.instance_id)
     settled_at = min(read.at, record.settled_at) if replaced else now + rules.settle_time
-    return replace(record.entering(Phase.APART), settled_at=settled_at)
+    return replace(
+        record.entering(Phase.APART),
+        settled_at=settled_at,
+        delete_on_termination=None,
+        # What was true of this attachment must not pass to the next one of the same pair.
+        agent_may_release=record.attach is not None and record.attach.group is not None,
+        attached_for=None,
+        asked=record.asked if record.attach or record.detach else None,
+    )
 
 
 def detached_by_others(record: Record, now: float) -> Record:
@@ -32,18 +49,47 @@ def detached_by_others(record: Record, now: float) -> Record:
     return replace(leaving, phase_before_detach=record.phase)
 
 
-def correct(record: Record, read: Read[ObservedVolume], now: float, rules: Rules) -> Change | None:
+def is_terminated(read: Read[ObservedInstance]) -> bool:
+    """Good enough to explain why a volume is gone, but no proof that the instance is down."""
+    return read.value is None or read.value.ending
+
+
+def correction_for(given: PlanInput, record: Record) -> Change | Look | None:
+    """`correct` for the planner, which reads the instance before it calls anything drift."""
+    read = given.instance(record.instance_id)
+    terminated = read is not None and is_terminated(read)
+    correction = correct(record, given.read, given.now, given.rules, terminated=terminated)
+    if correction and correction.events and read is None and not given.seen.trouble:
+        return Look(reads.instances(record.instance_id))
+    return correction
+
+
+def correct(
+    record: Record,
+    read: Read[ObservedVolume],
+    now: float,
+    rules: Rules,
+    *,
+    terminated: bool = False,
+) -> Change | None:
     """The correction that a read of its volume calls for in an attached record, if any."""
     if record.phase is not Phase.ATTACHED:
         return None
     own = own_attachment(record, read, rules)
     if own and own.leaving:
-        event = event_on(record, Kind.DRIFT, "someone else is detaching it")
-        return change(detached_by_others(record, now), event)
-    same = own is not None and _bare(own.device) == _bare(record.device)
-    if same or read.at < max(record.settled_at, conclusive_at(record, rules)):
+        events = (
+            [] if terminated else [event_on(record, Kind.DRIFT, "someone else is detaching it")]
+        )
+        return change(detached_by_others(record, now), *events)
+    if own and _bare(own.device) == _bare(record.device):
+        updated = replace(record, delete_on_termination=own.delete_on_termination)
+        return None if updated == record else change(updated)
+    if read.at < max(record.settled_at, conclusive_at(record, rules)):
         return None
-    event = event_on(record, Kind.DRIFT, "it was detached, and not by this service")
+    if terminated:
+        event = event_on(record, Kind.DETACHED, _FREED)
+    else:
+        event = event_on(record, Kind.DRIFT, "it was detached, and not by this service")
     return change(parted(record, read, now, rules), event)
 
 
@@ -61,7 +107,7 @@ def contradicted(records: list[Record], instance: ObservedInstance | None, at: f
 
 def surprises(stored: Instance, records: list[Record], read: Read[ObservedInstance]) -> set[str]:
     """The volumes on which a read of the instance differs from its mapping."""
-    suspects = set(contradicted(records, read.value, read.at)) | _respelled(records, read)
+    suspects = set(contradicted(records, read.value, read.at)) | _altered(records, read)
     if stored.observed is None:
         return suspects
     before, after = _foreign(stored, records, read)
@@ -72,14 +118,20 @@ def surprises(stored: Instance, records: list[Record], read: Read[ObservedInstan
     }
 
 
-def _respelled(records: list[Record], read: Read[ObservedInstance]) -> set[str]:
-    """Another name for the same letter means that someone has detached and attached it anew."""
-    shown = {each.volume_id: each.device for each in read.value.attachments} if read.value else {}
+def _altered(records: list[Record], read: Read[ObservedInstance]) -> set[str]:
+    """The volumes whose DeleteOnTermination has changed, or whose device is spelled differently.
+
+    Another name for the same letter means that someone has detached and attached it anew.
+    """
+    shown = {
+        each.volume_id: (_bare(each.device), each.delete_on_termination)
+        for each in (read.value.attachments if read.value else ())
+    }
     return {
         record.volume_id
         for record in records
         if record.phase is Phase.ATTACHED and read.at >= record.settled_at
-        if _bare(shown.get(record.volume_id)) != _bare(record.device)
+        if shown.get(record.volume_id) != (_bare(record.device), record.delete_on_termination)
     }
 
 
@@ -103,14 +155,23 @@ def absorb(
         old, new = before.get(volume_id), after.get(volume_id)
         if stored.observed is not None and _outline(old) != _outline(new):
             if _confirms(volumes.get(volume_id), stored.id, new):
-                events.append(_drift_event(stored.id, old, new))
+                events += _events(stored.observed, read, old, new)
             else:
                 new = old
         kept += [new] if new else []
     observed = replace(latest, attachments=tuple(kept))
-    if observed == stored.observed and not events:
+    at_risk = _deleted_with(read.value) if read.value else ()
+    if (observed, at_risk) == (stored.observed, stored.deleted_with_it) and not events:
         return stored, []
-    return replace(stored, observed=observed, observed_at=read.at), events
+    return replace(stored, observed=observed, observed_at=read.at, deleted_with_it=at_risk), events
+
+
+def _deleted_with(instance: ObservedInstance) -> tuple[str, ...]:
+    return tuple(
+        each.volume_id
+        for each in instance.attachments
+        if each.delete_on_termination and not instance.is_root(each)
+    )
 
 
 def _foreign(
@@ -139,16 +200,26 @@ def _confirms(
     return _outline(shown) == _outline(expected)
 
 
-def _drift_event(
-    instance_id: str, old: ObservedAttachment | None, new: ObservedAttachment | None
-) -> Event:
+def _events(
+    before: ObservedInstance,
+    read: Read[ObservedInstance],
+    old: ObservedAttachment | None,
+    new: ObservedAttachment | None,
+) -> list[Event]:
+    """What to record of a confirmed change to an attachment that no record stands for."""
     either = new or old
     assert either is not None
+
+    def told(kind: Kind, detail: str) -> list[Event]:
+        return [Event(kind, detail, SERVICE, before.id, either.volume_id, either.device)]
+
+    if before.ending or is_terminated(read):
+        return [] if new or before.is_root(either) else told(Kind.DETACHED, _FREED)
+    if old and old.leaving and new is None:
+        return told(Kind.DETACHED, "EC2 shows it gone")
+    if new and not new.leaving:
+        launching = old is None and before.state == "pending"
+        if launching or _outline(old) == (new.letter or new.device, "attaching"):
+            return []
     state = new.state if new else "detached"
-    return Event(
-        Kind.DRIFT,
-        f"it is now {state}, and not by this service",
-        instance_id=instance_id,
-        volume_id=either.volume_id,
-        device=either.device,
-    )
+    return told(Kind.DRIFT, f"it is now {state}, and not by this service")

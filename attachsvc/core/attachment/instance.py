@@ -1,4 +1,8 @@
-"""What the store holds of an instance, and how that combines with its records into a mapping."""
+"""What the store holds of an instance.
+
+An instance's mapping has two sources. Each volume that a caller asked about has a record of its
+own. Every other attachment, such as the root's, is kept here as EC2 last showed it.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -12,6 +16,8 @@ SILENT_AFTER = 180  # seconds without a report; agents send one every minute
 
 @dataclass(frozen=True, slots=True)
 class Report:
+    """The volumes that the instance's agent last said it has mounted, or may have."""
+
     mounted: tuple[str, ...] = ()
     revision: int = 0
     at: float = 0
@@ -20,20 +26,22 @@ class Report:
 @dataclass(frozen=True, slots=True)
 class Instance:
     id: str
-    # Its attachments are only those that no record stands for, so our own work never changes it.
+    # The attachments that have a record are left out, so that our own calls need not rewrite this.
     observed: ObservedInstance | None = None
     observed_at: float = 0
     letters: LetterHistory = field(default_factory=LetterHistory)
     report: Report = Report()
+    deleted_with_it: tuple[str, ...] = ()  # the data volumes that its termination would delete
 
     @property
     def attached_by_others(self) -> list[str]:
-        """The volumes that no record stood for when it was observed, the root aside."""
+        """The data volumes that it had, when EC2 last showed it, without this service's doing."""
         if (observed := self.observed) is None:
             return []
         return [each.volume_id for each in observed.attachments if not observed.is_root(each)]
 
     def foreign(self, records: Iterable[Record]) -> list[ObservedAttachment]:
+        """The attachments that EC2 last showed, less those that have a record now."""
         if self.observed is None:
             return []
         return unrecorded(self.observed, self.observed_at, records)
@@ -49,12 +57,17 @@ class Instance:
 def unrecorded(
     instance: ObservedInstance, read_at: float, records: Iterable[Record]
 ) -> list[ObservedAttachment]:
-    """The attachments in a read that no record knows better, as one that just saw it go does."""
+    """The attachments in a read of the instance, less those for which a record speaks.
+
+    A record speaks for its volume while it occupies a slot, and for settle_time after a detach,
+    when a lagging read may still list the volume.
+    """
     known = {each.volume_id for each in records if each.occupies_slot or read_at < each.settled_at}
     return [each for each in instance.attachments if each.volume_id not in known]
 
 
 def free_slots(instance: ObservedInstance, used: int) -> int | None:
+    """How many more volumes fit, or None if the limit of its type is unknown."""
     if instance.ending:
         return 0
     return None if instance.limit is None else max(0, instance.limit - used)

@@ -9,7 +9,7 @@ from attachsvc.core.attachment.calls import with_call
 from attachsvc.core.attachment.drift import contradicted
 from attachsvc.core.attachment.instance import free_slots, unrecorded
 from attachsvc.core.attachment.record import AttachmentCall, AttachRequest, Phase, Record
-from attachsvc.core.attachment.requests import unknown_problem
+from attachsvc.core.attachment.requests import group_problem, unknown_problem
 from attachsvc.core.attachment.steps import Change, PlanInput, Step, change, fail_attach
 from attachsvc.core.calls import Action, AttachVolume
 from attachsvc.core.errors import Code, Problem
@@ -62,7 +62,7 @@ def _unfit(
 ) -> Problem | None:
     groups = {volume.tags.get(GROUP_TAG), instance.tags.get(GROUP_TAG)}
     if request.group is not None and groups != {request.group}:
-        return Problem(Code.FORBIDDEN, f"{volume.id} is not in this instance's {GROUP_TAG}")
+        return group_problem(volume.id)
     if instance.ending:
         return Problem(Code.INSTANCE_TERMINATED, f"{instance.id} is {instance.state}")
     if volume.zone != instance.zone:
@@ -161,6 +161,7 @@ def _reserved(
         shared=request.shared and volume.multi_attach,
         has_other_holders=False,
         encrypted=volume.encrypted,
+        delete_on_termination=None,
         nitro=instance.nitro,
         attach_time=None,
         present_at=None,

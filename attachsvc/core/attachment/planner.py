@@ -9,7 +9,7 @@ from dataclasses import replace
 from attachsvc.core import reads
 from attachsvc.core.attachment import attaching, detaching, placement
 from attachsvc.core.attachment.calls import end_call
-from attachsvc.core.attachment.drift import correct, detached_by_others
+from attachsvc.core.attachment.drift import correction_for, detached_by_others
 from attachsvc.core.attachment.events import event_on
 from attachsvc.core.attachment.evidence import MAX_SKEW, own_attachment
 from attachsvc.core.attachment.record import Cause, DetachRequest, Phase, Record
@@ -187,6 +187,8 @@ def _noted(given: PlanInput, shown: ObservedAttachment, *, ours: bool) -> Record
         managed=ours,
         in_unique_indexes=False,
         shared=False,
+        claim=record.claim if record.attach or ours else None,
+        delete_on_termination=shown.delete_on_termination,
         attach_time=shown.attach_time,
         present_at=present_at,
     )
@@ -199,7 +201,7 @@ def _noted(given: PlanInput, shown: ObservedAttachment, *, ours: bool) -> Record
 
 def _plan_attached(given: PlanInput) -> Step:
     record = given.record
-    if correction := correct(record, given.read, given.now, given.rules):
+    if correction := correction_for(given, record):
         return correction
     own = own_attachment(record, given.read, given.rules)
     if own and record.detach:

@@ -88,6 +88,7 @@ class DetachRequest:
     down_since: float | None = None
     took_effect: bool = False
     withdraws: bool = False  # it was asked for while our attach was under way
+    by_agent: bool = False  # only the instance's agent asks, so its rights are checked again
 
     @property
     def lapses(self) -> bool:
@@ -114,7 +115,7 @@ class Claim:
 
 @dataclass(frozen=True, slots=True)
 class Asked:
-    """The latest request that a caller made."""
+    """Who made a request, when and why."""
 
     actor: str
     at: float
@@ -132,6 +133,7 @@ class Placement:
     shared: bool = False  # its holder asked to allow other holders
     has_other_holders: bool = False
     encrypted: bool | None = None
+    delete_on_termination: bool | None = None
     nitro: bool = False
 
 
@@ -144,7 +146,8 @@ class Ownership:
     # The database keeps its letter and its volume exclusive. What others attached is left out,
     # since it may break those rules.
     in_unique_indexes: bool = False
-    agent_may_release: bool = False  # the instance's own agent asked for it
+    agent_may_release: bool = False  # the instance's agent asked for it; see `belongs_to_agent`
+    attached_for: Asked | None = None  # the request that made or adopted it
     claim: Claim | None = None
     revoked: bool = False
 
@@ -156,7 +159,7 @@ class Requests:
     detach: DetachRequest | None = None
     attach: AttachRequest | None = None
     requests: int = 0  # how many there have been, which numbers the next
-    asked: Asked | None = None
+    asked: Asked | None = None  # the latest request, until others end the attachment
     answers: tuple[Answer, ...] = ()
     error: Problem | None = None
     waiting_for: str | None = None
@@ -231,6 +234,26 @@ class Record(ReadBounds, CallProgress, Requests, Ownership, Placement):
     @property
     def live_claim(self) -> Claim | None:
         return self.claim if self.occupies_slot or self.attach else None
+
+    @property
+    def belongs_to_agent(self) -> bool:
+        """The instance's agent asked for this very attachment, and it has not ended."""
+        lasting = self.attach is not None or (self.occupies_slot and self.managed)
+        return self.agent_may_release and lasting
+
+    @property
+    def asked_for_state(self) -> Asked | None:
+        """The request that led to `state`. None if the state is the work of others."""
+        if self.attach:
+            return self.asked
+        if self.detach:
+            return Asked(self.detach.actor, self.detach.at, self.detach.reason)
+        if not self.occupies_slot:
+            return self.asked
+        if self.leaving or not self.managed:
+            return None
+        # 0.1.0 stored only the latest request, which is a refused one if there is an error.
+        return self.attached_for or (None if self.error else self.asked)
 
     @property
     def is_revoked(self) -> bool:

@@ -18,7 +18,7 @@ from attachsvc.core.calls import Action
 from attachsvc.core.errors import Code, Error, Problem, error_of
 from attachsvc.core.events import Kind
 from attachsvc.core.letters import letter_of
-from attachsvc.core.observation import ObservedVolume, Read
+from attachsvc.core.observation import GROUP_TAG, ObservedVolume, Read
 
 FIRST_READ = "reading the volume and the instance from EC2"
 
@@ -34,7 +34,7 @@ def accept_attach(
     record = replace(
         record,
         claim=claim or (record.claim if continuing else None),
-        agent_may_release=request.group is not None or (record.agent_may_release and continuing),
+        agent_may_release=request.group is not None or (record.belongs_to_agent and continuing),
     )
     if record.attach:
         joined = _join_attach(record.attach, request)
@@ -110,8 +110,10 @@ def is_repeat(record: Record, request: AttachRequest, now: float) -> bool:
 
 def confirms(record: Record, read: Read[ObservedVolume], rules: Rules) -> bool:
     own = own_attachment(record, read, rules)
-    crowded = read.value is not None and len(read.value.attachments) > 1
-    return own is not None and own.state == "attached" and crowded == record.has_other_holders
+    if own is None or read.value is None or own.state != "attached":
+        return False
+    shown = len(read.value.attachments) > 1, own.delete_on_termination
+    return shown == (record.has_other_holders, record.delete_on_termination)
 
 
 def device_mismatch(record: Record, device: str | None) -> Problem | None:
@@ -143,6 +145,10 @@ def revoked_error(record: Record) -> Error:
         "only an admin's attach with restore gives it back"
     )
     return Error(Code.REVOKED, detail)
+
+
+def group_problem(volume_id: str) -> Problem:
+    return Problem(Code.FORBIDDEN, f"{volume_id} is not in this instance's {GROUP_TAG}")
 
 
 def root_problem(record: Record) -> Problem:
@@ -216,4 +222,4 @@ def _join_detach(pending: DetachRequest, request: DetachRequest) -> DetachReques
         pending = replace(
             pending, actor=request.actor, reason=request.reason, override=True, force=request.force
         )
-    return replace(pending, generation=generation)
+    return replace(pending, generation=generation, by_agent=pending.by_agent and request.by_agent)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from attachsvc.core import reads
-from attachsvc.core.attachment.drift import correct
+from attachsvc.core.attachment.drift import correction_for
 from attachsvc.core.attachment.events import event_on
 from attachsvc.core.attachment.evidence import own_attachment
 from attachsvc.core.attachment.record import AttachRequest, Cause, DetachRequest, Record
@@ -33,7 +33,7 @@ def check(
 ) -> Step | Eviction | None:
     """None if no other instance is in the way."""
     for sibling in given.stored.siblings:
-        if correction := correct(sibling, given.read, given.now, given.rules):
+        if correction := correction_for(given, sibling):
             return correction
     sharing = request.shared and volume.multi_attach
     friends = {
