@@ -3,7 +3,7 @@
 import re
 import ssl
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -154,12 +154,13 @@ class Client:
         *,
         volume: str | None = None,
         instance: str | None = None,
+        kind: str | Iterable[str] = (),
         since: datetime | None = None,
         after: int | None = None,
         newest_first: bool = False,
         wait: float = 0,
     ) -> Iterator[wire.Event]:
-        """`after` is an event's id. `wait` holds on until there is at least one event.
+        """`kind` is one or several. `after` is an event's id. `wait` holds on for an event.
 
         A `since` with no time zone is local time, as elsewhere in Python.
         """
@@ -168,6 +169,7 @@ class Client:
             "/v1/events",
             volume_id=volume and parse_volume_id(volume),
             instance_id=instance and parse_instance_id(instance),
+            kind=[kind] if isinstance(kind, str) else list(kind),
             since=since and since.astimezone(UTC).isoformat(),
             cursor=after,
             newest_first=newest_first or None,

@@ -1,11 +1,9 @@
 """What holds for every test: a sealed environment, one PostgreSQL, and which worker runs it."""
 
-import functools
 import gc
 import os
 import sys
 
-import botocore.session
 import pytest
 
 from tests.support.environment import sealed_environment
@@ -20,8 +18,6 @@ os.environ.update(_sealed)
 sys.dont_write_bytecode = False
 # Imports make millions of objects that last, and the default threshold scans them over and over.
 gc.set_threshold(50_000, 20, 100)
-# Each boto3 session would read EC2's description anew, which takes longer than most tests.
-botocore.session.create_loader = functools.cache(botocore.session.create_loader)
 
 
 @pytest.fixture(scope="session")

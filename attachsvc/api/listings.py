@@ -11,6 +11,7 @@ from attachsvc.api.request import ApiRequest
 from attachsvc.api.shapes import DEFAULT_PAGE, Limit, Wait, refusals
 from attachsvc.core.attachment.record import Pair
 from attachsvc.core.errors import Code
+from attachsvc.core.events import Kind
 from attachsvc.store import events
 from attachsvc.wire import InstanceId, Page, VolumeId
 
@@ -67,6 +68,9 @@ async def explain_volume(request: ApiRequest, volume_id: VolumeId) -> wire.Expla
 @router.get("/v1/events")
 async def list_events(
     request: ApiRequest,
+    kind: Annotated[
+        list[Kind], Query(default_factory=list, description="Repeat it for several. Default: all.")
+    ],
     volume_id: VolumeId | None = None,
     instance_id: InstanceId | None = None,
     since: Annotated[datetime | None, Query(description="UTC unless it has an offset.")] = None,
@@ -77,7 +81,9 @@ async def list_events(
 ) -> Page[wire.Event]:
     """The history and audit log. `wait` holds on until there is an event to tell."""
     start = since.replace(tzinfo=since.tzinfo or UTC).timestamp() if since else None
-    query = events.Query(limit, volume_id, instance_id, start, cursor, newest_first)
+    query = events.Query(
+        limit, volume_id, instance_id, start, cursor, newest_first, tuple(set(kind))
+    )
     return await request.service.history.page(query, request.hold(wait))
 
 

@@ -1,5 +1,6 @@
 """What FastAPI cannot derive for the OpenAPI spec: who may call a route, and what errors mean."""
 
+import json
 from collections.abc import Iterable
 from typing import Any
 
@@ -55,16 +56,35 @@ _EXTRAS = {
 def complete(spec: dict[str, Any], routes: Iterable[APIRoute]) -> dict[str, Any]:
     spec["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
     spec["components"]["examples"] = {code.value: _example(code) for code in Code}
+    for schema in spec["components"]["schemas"].values():
+        _move_defaults(schema)
     for route in (each for each in routes if each.include_in_schema):
         [method] = route.methods or [""]
         operation = spec["paths"][route.path_format][method.lower()]
         operation["operationId"] = route.name
+        if body := operation.get("requestBody"):
+            _leave_out_null(body["content"]["application/json"])
         if roles := RULES[method, route.path].roles:
             operation |= {"security": [{"token": []}], "x-roles": sorted(roles)}
         elif method == "GET":  # a probe, which has no caller and no input to refuse
             replies = operation["responses"]
             operation["responses"] = {k: replies[k] for k in replies if not k.startswith("4")}
     return spec
+
+
+def _move_defaults(schema: dict[str, Any]) -> None:
+    """openapi-typescript takes a field with a `default` to be required, in a request too."""
+    for field in schema.get("properties", {}).values():
+        if "default" in field:
+            field["x-default"] = default = field.pop("default")
+            told = f"{field.get('description', '')} Default: {json.dumps(default)}."
+            field["description"] = told.strip()
+
+
+def _leave_out_null(content: dict[str, Any]) -> None:
+    """Given "this or null" as a body, openapi-python-client cannot send a request without one."""
+    if choices := content["schema"].get("anyOf"):
+        [content["schema"]] = [each for each in choices if each != {"type": "null"}]
 
 
 def _example(code: Code) -> dict[str, Any]:

@@ -6,7 +6,10 @@ from datetime import UTC, datetime
 from sqlalchemy import delete, func, insert, select
 
 from attachsvc import wire
-from attachsvc.core.events import Event
+from attachsvc.core.attachment.events import state_after
+from attachsvc.core.attachment.record import Pair
+from attachsvc.core.events import Event, Kind
+from attachsvc.store import attachments, instances
 from attachsvc.store.schema import events as table
 from attachsvc.store.topics import EVENTS
 from attachsvc.store.transaction import Transaction
@@ -23,13 +26,25 @@ class Query:
     since: float | None = None
     cursor: int | None = None
     newest_first: bool = False
+    kinds: tuple[Kind, ...] = ()  # none means all
 
 
 def flush(tx: Transaction) -> None:
     if tx.events:
         rows = [{name: getattr(each, name) for name in FIELDS} for each in tx.events]
-        tx.connection.execute(_INSERT, [row | {"at": tx.now} for row in rows])
+        for row, event in zip(rows, tx.events, strict=True):
+            row |= {"at": tx.now, "state": _state_after(tx, event)}
+        tx.connection.execute(_INSERT, rows)
         tx.announce(EVENTS)
+
+
+def _state_after(tx: Transaction, event: Event) -> str | None:
+    """Read from what the transaction has written, so that no kind of event can lack it."""
+    if event.instance_id is None or event.volume_id is None:
+        return None
+    record = attachments.get(tx, Pair(event.instance_id, event.volume_id))
+    foreign = [] if record.occupies_slot else instances.get(tx, event.instance_id).foreign([record])
+    return state_after(event.kind, record, foreign)
 
 
 def page(tx: Transaction, query: Query) -> list[wire.Event]:
@@ -38,6 +53,8 @@ def page(tx: Transaction, query: Query) -> list[wire.Event]:
         for name in ("volume_id", "instance_id")
         if (value := getattr(query, name))
     ]
+    if query.kinds:
+        conditions.append(table.c.kind.in_(query.kinds))
     if query.since is not None:
         conditions.append(table.c.at >= query.since)
     if (cursor := query.cursor) is not None:

@@ -78,6 +78,8 @@ events = Table(
     Column("reason", Text),
     Column("code", Text),
     Column("aws_request_id", Text),
+    Column("state", Text),
+    Index("events_kind", "kind", "id"),
     Index("events_instance", "instance_id", "id"),
     Index("events_volume", "volume_id", "id"),
     Index("events_at", "at"),

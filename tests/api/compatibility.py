@@ -54,7 +54,11 @@ def _inputs(operation):
     """Parameters and body as one object, so that the rules for fields cover them."""
     inputs = {f"{each['in']}.{each['name']}": each for each in operation.get("parameters", [])}
     if body := operation.get("requestBody"):
-        inputs["body"] = body | body["content"]["application/json"]
+        schema = body["content"]["application/json"]["schema"]
+        # The service takes a body of null as no body, whether or not the spec says so.
+        if not body.get("required") and "anyOf" not in schema:
+            schema = {"anyOf": [schema, {"type": "null"}]}
+        inputs["body"] = body | {"schema": schema}
     return {
         "properties": {name: each["schema"] for name, each in inputs.items()},
         "required": [name for name, each in inputs.items() if each.get("required")],
@@ -77,13 +81,17 @@ def _schema(old, new, where, *, sent):
     was, now = ({e.get("type"): e for e in each.get("anyOf", [each])} for each in (old, new))
     if was.keys() - now.keys() if sent else now.keys() - was.keys():
         yield f"{where} has another type"
-    if sent and old.get("default") != new.get("default"):
+    if sent and _default(old) != _default(new):
         yield f"{where} has another default"
     for kind in was.keys() & now.keys():
         before, after = was[kind], now[kind]
         if _is_stricter(after, before) if sent else _is_stricter(before, after):
             yield f"{where} {'takes less' if sent else 'promises less'}"
         yield from _members(before, after, where, sent)
+
+
+def _default(schema):
+    return schema.get("default", schema.get("x-default"))
 
 
 def _members(old, new, where, sent):

@@ -8,6 +8,7 @@ import pytest
 from attachsvc.api.app import spec_text
 from attachsvc.core.errors import Code
 from tests.api.compatibility import breaking_changes
+from tests.api.deployment import pair
 
 FOLDER = Path(__file__).parents[2] / "openapi"
 RELEASED = (FOLDER / "released.json").read_text()
@@ -51,6 +52,26 @@ def test_nothing_that_was_released_has_changed_incompatibly(spec):
     assert breaking_changes(json.loads(RELEASED), spec) == []
 
 
+def test_it_avoids_what_client_generators_get_wrong(spec):
+    schemas = spec["components"]["schemas"].values()
+    fields = [field for each in schemas for field in each.get("properties", {}).values()]
+    operations = [each for path in spec["paths"].values() for each in path.values()]
+    bodies = [each["requestBody"]["content"] for each in operations if "requestBody" in each]
+
+    assert [each for each in fields if "default" in each] == []
+    assert {key for each in bodies for key in each["application/json"]["schema"]} == {"$ref"}
+
+
+def test_a_body_of_null_is_still_taken_as_none(admin, ec2):
+    null = {"content": "null", "headers": {"Content-Type": "application/json"}}
+
+    attached = admin.put(pair(ec2.add_instance(), ec2.add_volume()), **null)
+    paused = admin.put("/v1/pause", **null)
+    admin.delete("/v1/pause")
+
+    assert (attached.json()["state"], paused.json()["paused"]) == ("attached", True)
+
+
 def released_with(place, value):
     parent = spec = json.loads(RELEASED)
     for key in place[:-1]:
@@ -72,6 +93,11 @@ BREAKING = [
     ((*WAIT, "schema", "maximum"), 60, "query.wait takes less"),
     ((*WAIT, "schema", "minimum"), 1, "query.wait takes less"),
     ((*WAIT, "schema", "default"), 5, "another default"),
+    (
+        (*SCHEMAS, "AttachRequest", "properties", "shared"),
+        {"type": "boolean", "x-default": True},
+        "shared has another default",
+    ),
     ((*PUT, "requestBody", "required"), True, "request takes less"),
     ((*SCHEMAS, "AttachRequest", "required"), ["device"], "body takes less"),
     ((*SCHEMAS, "AttachRequest", "properties", "shared"), GONE, "body.shared is gone"),

@@ -20,6 +20,7 @@ class ServiceThread(ServiceProcess):
     """Starts in a tenth of the time that a process takes, but cannot be sent a signal.
 
     Logging belongs to the whole process, so each `log` has the lines of all running services.
+    So does the environment: a test in which the service reloads its credentials needs a process.
     """
 
     _thread = None

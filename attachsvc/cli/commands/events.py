@@ -45,6 +45,12 @@ def events(
     instance: Annotated[
         str | None, typer.Option(metavar="ID", help="Only this instance's.")
     ] = None,
+    kind: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KIND,…", help="Only these kinds, such as attached,detached,failed,drift."
+        ),
+    ] = None,
     since: Annotated[
         datetime | None,
         typer.Option(
@@ -59,7 +65,10 @@ def events(
     as_json: AsJson = False,
 ) -> None:
     """Show who asked for what, and what came of it, oldest first."""
-    read = functools.partial(client.events, volume=volume, instance=instance, since=since)
+    kinds = [each.strip().lower() for given in kind or () for each in given.split(",")]
+    read = functools.partial(
+        client.events, volume=volume, instance=instance, kind=kinds, since=since
+    )
     newest = list(itertools.islice(read(newest_first=True), limit + 1))
     if len(newest) > limit > 0:
         note(f"These are the latest {limit}; raise --limit for older events.")

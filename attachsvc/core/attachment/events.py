@@ -1,8 +1,11 @@
 """Events about one attachment."""
 
-from attachsvc.core.attachment.record import Record
+from dataclasses import replace
+
+from attachsvc.core.attachment.record import Phase, Record
 from attachsvc.core.errors import Problem
 from attachsvc.core.events import SERVICE, Event, Kind
+from attachsvc.core.observation import ObservedAttachment
 
 
 def event_on(
@@ -29,3 +32,23 @@ def failure_on(record: Record, problem: Problem, actor: str, reason: str | None 
         code=problem.code,
         aws_request_id=problem.aws_request_id,
     )
+
+
+def state_after(kind: Kind, record: Record, foreign: list[ObservedAttachment]) -> str | None:
+    """The pair's state as its instance's mapping shows it, or else as its record does.
+
+    `foreign` is what others have attached to the instance.
+    """
+    for each in foreign:
+        if each.volume_id == record.volume_id:
+            if each.leaving:
+                return "detaching"
+            return "attached" if each.state == "attached" else "attaching"
+    if record.phase is Phase.ATTACHED:
+        # A PUT that only wants it confirmed does not make it any less attached.
+        return replace(record, attach=None).state
+    if kind is Kind.DRIFT and not (record.occupies_slot or record.unfinished):
+        return "detached"  # whatever an earlier request ended with
+    if kind is Kind.REFUSED and record == Record(*record.pair):
+        return None  # the ids may be made up, or those of an instance that is not tracked
+    return record.state
