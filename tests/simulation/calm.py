@@ -103,7 +103,7 @@ async def _format_a_new_volume(story, *_):
 async def _release_after_regrouping(story, holder, volume):
     """An agent may end its own attachment, whatever has become of the tags."""
     group = story.ec2.instance(holder).tags[GROUP_TAG]
-    story.ec2.set_tags(volume, {GROUP_TAG: group})
+    story.ec2.set_tags(volume, story.ec2.volume(volume).tags | {GROUP_TAG: group})
     await _must(story, "attach", holder, volume, by_agent=True)
     await fleet.regroup(story, holder, volume)
     await _must(story, "detach", holder, volume, by_agent=True)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections import defaultdict
 from dataclasses import dataclass, field
 from random import Random
 
@@ -47,6 +48,7 @@ class Story:
         self.ec2.add_type("t.tiny", self.slots)
         self.instances, self.volumes, self.agents, self.hidden_letters = [], [], {}, {}
         self.added_at = {}  # by volume
+        self.following = defaultdict(asyncio.Lock)  # by pair
         self.with_filesystem = set()  # what is really on the volumes
         self._running, self._crash_chance = [], random.choice((0, 0, 0.02, 0.08))
         self._arrange_fleet()

@@ -70,8 +70,11 @@ async def send(story, kind, instance, volume, options, *, by_agent=False, wait=N
     except Killed:
         pass
     request.ended = story.now()
+    if request.unanswered:
+        await _outwait_frozen_replicas(story)
     if request.accepted or request.unanswered:
-        await _follow(story, request)
+        async with story.following[instance, request.volume]:  # one long poll at a time is cheaper
+            await _follow(story, request)
     request.closed = story.now()
     if request.succeeded:
         await _look_at_mapping(story, request, on)
@@ -82,8 +85,6 @@ async def _follow(story, request):
     def get(service):
         return service.claims.get(request.instance, CLAIM, 60)
 
-    if request.unanswered:
-        await _outwait_frozen_replicas(story)
     while request.end is None or not request.end.finished:
         try:
             on = story.any_replica()
