@@ -101,12 +101,15 @@ async def _format_a_new_volume(story, *_):
 
 
 async def _release_after_regrouping(story, holder, volume):
-    """An agent may end its own attachment, whatever has become of the tags."""
+    """An agent may end its own attachment, whatever has become of the tags, but not the next."""
     group = story.ec2.instance(holder).tags[GROUP_TAG]
     story.ec2.set_tags(volume, story.ec2.volume(volume).tags | {GROUP_TAG: group})
     await _must(story, "attach", holder, volume, by_agent=True)
     await fleet.regroup(story, holder, volume)
     await _must(story, "detach", holder, volume, by_agent=True)
+    await _must(story, "attach", holder, volume)
+    await asyncio.sleep(SETTLE_TIME)
+    await callers.send(story, "detach", holder, volume, {}, by_agent=True)
 
 
 FINALES = (

@@ -124,7 +124,7 @@ def lets_agents_attach_any_volume(patch):
 
 @caught_as("an agent detached outside its group")
 def lets_agents_detach_any_volume(patch):
-    patch.setattr(Attachments, "check_own", _do_nothing)
+    patch.setattr(Record, "belongs_to_agent", True)
 
 
 async def _do_nothing(*_):

@@ -32,9 +32,10 @@ def _check_detach(past, call):
     inside = any(
         True in past.in_group(volume, holder, e.began - SETTLE_TIME, call.at) for e in asked
     )
+    since = target.attach_time - (BLIND if target.by == "hand" else 0)
     its_own = asked and any(
         each.by_agent
-        and each.open_during(target.attach_time - BLIND, call.at)
+        and each.open_during(since, call.at)
         and True in past.in_group(volume, holder, each.began - SETTLE_TIME, each.closed)
         for each in past.asked("attach", volume, holder)
     )
