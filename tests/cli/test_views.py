@@ -75,6 +75,17 @@ def test_events_are_filtered_and_the_latest_are_kept(cli, ec2, client):
     assert cli("events", "--since", "2999-01-01T00:00").out == ""
 
 
+def test_events_are_filtered_by_kind(cli, ec2, client):
+    client.attach(volume := ec2.add_volume(), ec2.add_instance())
+
+    for flags in (["attached, Attach_Requested"], ["attached", "--kind", "attach_requested"]):
+        lines = cli("events", "--volume", volume, "--kind", *flags).out.splitlines()
+        assert [line.split()[1] for line in lines] == ["attach_requested", "attached"]
+    for wrong in ("atached", ""):
+        done = cli("events", "--kind", wrong)
+        assert done.code == 2 and "'attached'" in done.err
+
+
 def test_reconcile_shows_the_drift(cli, ec2, client):
     instance, volume = ec2.add_instance(), ec2.add_volume()
     client.mapping(instance)
