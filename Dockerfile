@@ -14,6 +14,7 @@ ENV PATH=/opt/attachsvc/bin:$PATH \
     ATTACHSVC_HOST=0.0.0.0 \
     ATTACHSVC_DATABASE=sqlite:////var/lib/attachsvc/state.db
 USER 10001
+# Existing containers have their database here. The host's folder of this name is the agent's.
 VOLUME /var/lib/attachsvc
 EXPOSE 8470
 ENTRYPOINT ["attachsvc"]
