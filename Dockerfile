@@ -2,6 +2,7 @@ FROM python:3.11-slim AS build
 RUN python -m venv /opt/attachsvc
 WORKDIR /source
 COPY pyproject.toml requirements.txt README.md ./
+COPY packages/backend packages/backend
 COPY attachsvc attachsvc
 RUN /opt/attachsvc/bin/pip install --no-cache-dir --constraint requirements.txt '.[postgres]'
 

@@ -49,7 +49,7 @@ def refuse_if_left_behind(missing: Path) -> None:
             if os.path.exists(there / name):
                 raise SetupError(
                     f"there is no database at {missing}, but there is one at {there / name}; "
-                    f"move it or correct the setting `database`, as a new one would be empty: {_HOW}"
+                    f"a new one would be empty, so move it or correct the setting: {_HOW}"
                 )
 
 

@@ -68,7 +68,7 @@ def _conda_python() -> Path:
     """conda-forge builds for old glibc. Delete this folder to get its newest Python and OpenSSL."""
     conda = ROOT / f".cache/package-python-{_PYTHON}"
     if not (conda / "complete").exists():
-        # Without the relocation, OpenSSL would look for its settings in this checkout on every host.
+        # Unless relocated, OpenSSL would look for its settings in this checkout on every host.
         where = ["--prefix", str(conda), "--relocate-prefix", PREFIX]
         what = ["--override-channels", "--channel", "conda-forge", f"python={_PYTHON}"]
         glibc = ".".join(map(str, GLIBC))

@@ -33,7 +33,17 @@ def pack(bundle: Path, out: Path, level: int) -> list[Path]:
 def _tarball(bundle: Path, out: Path, level: int) -> Path:
     target = out / f"{NAME}-{_VERSION}-{_MACHINE}.tar.xz"
     options = ["--owner=root:0", "--group=root:0", f"--transform=s,^{NAME},&-{_VERSION},"]
-    run("tar", "-cJf", target, *options, "--sort=name", "-C", bundle.parent, NAME, XZ_OPT=f"-{level}")
+    run(
+        "tar",
+        "-cJf",
+        target,
+        *options,
+        "--sort=name",
+        "-C",
+        bundle.parent,
+        NAME,
+        XZ_OPT=f"-{level}",
+    )
     return target
 
 

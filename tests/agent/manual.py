@@ -21,7 +21,7 @@ def commands(heading):
     return block.replace("\\\n", "").splitlines()
 
 
-def service_section(unit):
+def service_section(unit, section="Service"):
     parser = configparser.ConfigParser(interpolation=None)
     parser.read_string((UNITS / f"{unit}.service").read_text())
-    return parser["Service"]
+    return parser[section]

@@ -56,9 +56,11 @@ class Instance:
                 assert self._spawn(self._words(line)).wait(100) == 0, self.log.read_text()
 
     def start_postgres(self, timeout=60):
-        """False if its ExecStartPre refuses."""
+        """False if the unit that it requires would still be waiting."""
         unit, account = manual.service_section("postgres-primary"), pwd.getpwnam(ACCOUNT)
-        before = [*self._words(unit["ExecStartPre"].lstrip("+")), f"--timeout={timeout}"]
+        required = manual.service_section("postgres-primary", "Unit")["Requires"]
+        workload = re.fullmatch(r"attachsvc-workload@(.+)\.service", required)[1]
+        before = self._words(f"attachsvc agent wait {workload} --timeout={timeout}")
         if self._spawn(before).wait() != 0:
             return False
         command = [*self._words(unit["ExecStart"]), f"-p{self.port}", "-h127.0.0.1", "-k", ""]

@@ -125,4 +125,5 @@ def test_the_page_from_install_to_postgresql(ec2, endpoint, postgres, tmp_path):
         ("attach", spare),
         ("detach", spare),
     ]
-    assert list(reader.unvisited) == ["Containers"]
+    # tests/packages follows the first of these under systemd.
+    assert list(reader.unvisited) == ["A folder of its own", "Containers"]
