@@ -32,6 +32,7 @@ from attachsvc.ec2.credentials import REFUSED_KEY
 from attachsvc.ec2.gateway import INSTANCES, TYPES, VOLUMES
 from attachsvc.ec2.transport import NoReply, Transport
 from attachsvc.settings import Settings, unknown_variables
+from attachsvc.shared_folder import refuse_if_left_behind, warning_for_service
 from attachsvc.store import meta, tokens
 from attachsvc.store.database import Database
 from attachsvc.store.transaction import Transaction
@@ -123,6 +124,8 @@ def _check_login(settings: Settings) -> Iterator[Finding]:
 def _check_database(settings: Settings, region: str | None) -> Iterator[Finding]:
     try:
         with closing(Database(settings.database)) as database:
+            if warning := warning_for_service(database.path):
+                yield Finding("folder", Verdict.WARNING, warning)
             yield from _look_into(database, settings, region)
     except (SetupError, Error) as error:
         yield Finding("database", Verdict.FAILED, str(error))
@@ -131,6 +134,7 @@ def _check_database(settings: Settings, region: str | None) -> Iterator[Finding]
 def _look_into(database: Database, settings: Settings, region: str | None) -> Iterator[Finding]:
     new = Finding("database", Verdict.OK, f"{database.name} is new; the service will set it up")
     if database.path:
+        refuse_if_left_behind(database.path)
         _require_writable(database.path)
         if not os.path.exists(database.path):
             yield from (new, _check_tokens(settings, any_token=False))

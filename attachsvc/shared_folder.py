@@ -40,15 +40,17 @@ def warning_for_service(database: Path | None) -> str | None:
     return None
 
 
-def refuse_if_left_behind(missing: Path) -> None:
-    """Called before a database is created, in case the real one is in the other folder."""
+def refuse_if_left_behind(database: Path) -> None:
+    """Raises if there is no such file, but the other of the two folders has a database."""
+    if os.path.exists(database):
+        return
     for here, there in ((SERVICE_FOLDER, AGENT_FOLDER), (AGENT_FOLDER, SERVICE_FOLDER)):
-        if not missing.absolute().is_relative_to(here):
+        if not database.absolute().is_relative_to(here):
             continue
-        for name in (missing.absolute().relative_to(here), *_DATABASES):
+        for name in (database.absolute().relative_to(here), *_DATABASES):
             if os.path.exists(there / name):
                 raise SetupError(
-                    f"there is no database at {missing}, but there is one at {there / name}; "
+                    f"there is no database at {database}, but there is one at {there / name}; "
                     f"a new one would be empty, so move it or correct the setting: {_HOW}"
                 )
 

@@ -16,6 +16,7 @@ from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, m
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from attachsvc.core.errors import Code, Error, SetupError
+from attachsvc.shared_folder import refuse_if_left_behind
 
 THREADS = 4
 _WRITE_LOCK = 0x61747461  # any number, as long as every replica uses the same
@@ -142,6 +143,7 @@ class Database:
 
     def _create_file(self) -> None:
         if self.path and not os.path.exists(self.path):
+            refuse_if_left_behind(self.path)
             with self.explaining():
                 self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 self.path.touch(mode=0o600)

@@ -64,10 +64,13 @@ def test_separate_folders_and_a_host_with_no_agent_get_no_warning(agents, tmp_pa
     assert warning_for_service(touch(agents / "state.db")) is None
 
 
-def test_doctor_says_so(run, agents):
-    said = database_findings(run, agents / "other.db", "folder")
+def test_doctor_and_the_agents_status_say_so(run, agents, tmp_path):
+    doctor = database_findings(run, agents / "other.db", "folder")
+    touch(agents / "state.db")
+    status = run("agent", "status", "--state", agents, "--workloads", tmp_path)
 
-    assert said.startswith(f"warning: the service shares the agent's folder {agents} ")
+    assert doctor.startswith(f"warning: the service shares the agent's folder {agents} ")
+    assert f"the service shares the agent's folder {agents} " in status.err
 
 
 @pytest.mark.parametrize(

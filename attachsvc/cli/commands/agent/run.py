@@ -24,6 +24,7 @@ from attachsvc.cli.exits import ExitCode, Stop
 from attachsvc.cli.flags import takes_settings
 from attachsvc.core.ids import parse_instance_id
 from attachsvc.settings import ClientSettings
+from attachsvc.shared_folder import warning_for_agent
 
 if TYPE_CHECKING:
     pass
@@ -62,6 +63,8 @@ def run(
 
     Stopping it unmounts nothing.
     """
+    import structlog
+
     from attachsvc.agent.host.syscalls import keep_heap_small
     from attachsvc.agent.identity.imds import Imds
     from attachsvc.agent.identity.login import connect
@@ -72,6 +75,8 @@ def run(
     configure_logging(settings.log_level)
     instance = Imds().instance_id() if instance_id is None else parse_instance_id(instance_id)
     folders, stopped = Folders(workloads, state, sysfs, dev), _stop_on_signal()
+    if warning := warning_for_agent(folders.state):
+        structlog.get_logger().warning(warning)
     with Agent(
         folders, instance, connect(settings), xen=xen, nvme_model=settings.nvme_model
     ) as agent:

@@ -16,6 +16,8 @@ from attachsvc.cli.commands.agent.options import (
     Sysfs,
     Workloads,
 )
+from attachsvc.cli.output import note
+from attachsvc.shared_folder import warning_for_agent
 
 if TYPE_CHECKING:
     pass
@@ -31,7 +33,10 @@ def status(
     """Show each mount, its state and why."""
     from attachsvc.agent.status import read_status
 
-    found = read_status(Folders(workloads, state, sysfs, dev))
+    folders = Folders(workloads, state, sysfs, dev)
+    found = read_status(folders)
+    if warning := warning_for_agent(folders.state):
+        note(f"Warning: {warning}")
     if as_json:
         print(found.to_json())
     else:
