@@ -49,8 +49,15 @@ def pytest_ignore_collect(collection_path, config):
 def pytest_collection_modifyitems(items):
     """One worker runs a whole file, so that the file's fixtures are built once.
 
-    A test with an `xdist_group` of its own goes with that group instead.
+    The quick tests on PostgreSQL go together instead, as do those with an `xdist_group` mark.
     """
     for item in items:
         if not item.get_closest_marker("xdist_group"):
-            item.add_marker(pytest.mark.xdist_group(f"{item.path.parent.name}.{item.path.stem}"))
+            item.add_marker(pytest.mark.xdist_group(_group_of(item)))
+
+
+def _group_of(item):
+    on_postgres = "postgres" in item.fixturenames or "postgresql" in item.name
+    if on_postgres and not item.get_closest_marker("slow"):
+        return "postgres"
+    return f"{item.path.parent.name}.{item.path.stem}"

@@ -15,7 +15,7 @@ from moto.core import enable_iam_authentication
 from moto.iam.models import iam_backends
 
 from attachsvc.demo import fake_ec2
-from tests.support.process import ServiceProcess
+from tests.support.service_thread import ServiceThread
 from tests.support.sts import ACCOUNT
 
 POLICY = (Path(__file__).parents[2] / "deploy/iam-policy.json").read_text()
@@ -29,7 +29,8 @@ def keys_of_a_user_with(policy):
     return {"aws_access_key_id": key.access_key_id, "aws_secret_access_key": key.secret_access_key}
 
 
-def test_the_service_works_under_it_and_its_keys_can_do_no_more(tmp_path):
+@pytest.mark.xdist_group("emulators.test_emulators")  # that worker has loaded moto
+def test_the_service_works_under_it_and_its_keys_can_do_no_more(tmp_path, quick_polling):
     keys = keys_of_a_user_with(POLICY)
     with fake_ec2() as url:
         ec2 = boto3.Session(**keys).client("ec2", endpoint_url=url)
@@ -40,7 +41,7 @@ def test_the_service_works_under_it_and_its_keys_can_do_no_more(tmp_path):
         volume = ec2.create_volume(AvailabilityZone=zone, Size=1)["VolumeId"]
         tags = [{"Key": "attachsvc:group", "Value": "db"}]
         ec2.create_tags(Resources=[instance, volume], Tags=tags)
-        service = ServiceProcess(url, tmp_path, settle_time=0.1, reconcile_interval=600)
+        service = ServiceThread(url, tmp_path, settle_time=0.1, reconcile_interval=600)
         service.env |= {name.upper(): value for name, value in keys.items()}
 
         with enable_iam_authentication(), service:

@@ -12,20 +12,20 @@ from attachsvc.agent.identity import login
 from attachsvc.settings import ClientSettings
 from tests.support.ec2sim import Ec2Sim, SimServer
 from tests.support.imds import FakeImds
-from tests.support.process import ServiceProcess
+from tests.support.service_thread import ServiceThread
 from tests.support.sts import FakeSts
 
 GROUP = {"attachsvc:group": "db"}
 
 
 @pytest.fixture(scope="module")
-def world(tmp_path_factory):
+def world(tmp_path_factory, quick_polling):
     ec2 = Ec2Sim(now=time.time, attach_seconds=0.05, detach_seconds=0.05)
     folder = tmp_path_factory.mktemp("login")
     with FakeSts() as sts, SimServer(ec2) as server:
         settings = {"audience": "prod", "sts_endpoint": sts.url, "login_roles": "db-node"}
         settings |= {"auth": "on", "settle_time": 0.1, "log_level": "debug"}
-        with ServiceProcess(server.url, folder, **settings) as service:
+        with ServiceThread(server.url, folder, **settings) as service:
             yield SimpleNamespace(ec2=ec2, sts=sts, service=service, folder=folder)
 
 
@@ -109,7 +109,7 @@ def test_an_agent_logs_in_again_after_the_database_is_lost(world, agent):
     instance = world.ec2.add_instance(tags=GROUP)
     client = agent(instance)
     before = client._session.token()
-    world.service.kill()
+    world.service.stop()
     for each in world.folder.glob("state.db*"):
         each.unlink()
     world.service.start()

@@ -7,7 +7,6 @@ one module and no longer: asyncio tests could not run beside it.
 import shutil
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
 
 FLAGS = [
     "--disable-gpu",
@@ -23,6 +22,8 @@ FLAGS = [
 
 @pytest.fixture(scope="module")
 def browser():
+    from playwright.sync_api import expect, sync_playwright  # not for `make test` to load
+
     names = ("chromium", "chromium-browser", "google-chrome")
     program = next(filter(None, map(shutil.which, names)), None)
     if program is None:
