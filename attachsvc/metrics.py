@@ -39,7 +39,7 @@ class Metrics:
         self.refusals = counter("refusals", "Requests answered with an error.", "code")
         self.leader = gauge("leader", "1 on the replica that holds the lease.")
         self.paused = gauge("paused", "1 while calls that change EC2 are held back.")
-        self.database_up = gauge("database_up", "1 if the database answered this scrape.")
+        self.database_up = gauge("database_up", "1 if the database can be read and written.")
 
     def include_process(self) -> None:
         ProcessCollector(registry=self.registry)

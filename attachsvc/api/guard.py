@@ -1,5 +1,6 @@
 """What every request passes through: who it is from, whether they may, and what they get to see."""
 
+import functools
 import re
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
@@ -7,7 +8,7 @@ from typing import Any, TypeVar
 from fastapi import Request, Response
 from fastapi.routing import APIRoute
 
-from attachsvc.api import problems
+from attachsvc.api import problems, replies
 from attachsvc.api.limits import key_of
 from attachsvc.api.request import ApiRequest
 from attachsvc.api.rules import RULES, Rule, authorize
@@ -22,9 +23,6 @@ from attachsvc.store import tokens
 T = TypeVar("T")
 Handler = Callable[[Request], Coroutine[Any, Any, Response]]
 
-_INSTANCE_ID = re.compile(rb"i-(?<![A-Za-z0-9]i-)(?:[0-9a-f]{17}|[0-9a-f]{8})\b")
-_CLAIM_OR_ID = re.compile(rb'("claim":"[^"]*")|' + _INSTANCE_ID.pattern)  # agents name their claims
-_HOLDER = re.compile(rb'"holder":"[^"]*"')
 _TOKEN = re.compile(rf"{tokens.PREFIX}[\w-]{{20,}}")  # pasted in the wrong place
 _HOST = re.compile(r"(\[[0-9a-f:]+\]|[^:]+)(:[0-9]+)?")
 _UNRECORDED = {Code.UNAVAILABLE, Code.INTERNAL_ERROR}
@@ -32,13 +30,24 @@ _RECORDED_FOR_READS = {Code.UNAUTHENTICATED, Code.FORBIDDEN, Code.TOO_MANY_REQUE
 
 
 class GuardedRoute(APIRoute):
+    def __init__(self, path: str, endpoint: Callable[..., Awaitable[Any]], **options: Any) -> None:
+        @functools.wraps(endpoint)
+        async def keeping_the_model(*arguments: Any, **parameters: Any) -> Any:
+            reply = await endpoint(*arguments, **parameters)
+            if isinstance(reply, Response) or reply is None:
+                return reply
+            return replies.ModelResponse(reply, self.status_code or 200)
+
+        super().__init__(path, keeping_the_model, **options)
+
+    def unguarded_handler(self) -> Handler:
+        return super().get_route_handler()
+
     def get_route_handler(self) -> Handler:
         [method] = self.methods or [""]
         if (method, self.path) not in RULES:
             raise LookupError(f"{method} {self.path} has no rule in api/rules.py")
-        rule, handle = RULES[method, self.path], super().get_route_handler()
-        if self.endpoint.__annotations__ == {"request": ApiRequest, "return": Response}:
-            handle = self.endpoint  # FastAPI has nothing to parse or render, and would only be slow
+        rule, handle = RULES[method, self.path], self.unguarded_handler()
 
         async def guarded(plain: Request) -> Response:
             request, state = ApiRequest(plain.scope, plain.receive), plain.app.state
@@ -55,9 +64,7 @@ class GuardedRoute(APIRoute):
             finally:
                 if request.waiting:
                     request.limits.stop_waiting(request.who)
-            if request.caller and request.caller.instance_id:
-                _hide_others(response, request.caller.instance_id.encode())
-            return response
+            return replies.finish(request, response)
 
         return guarded
 
@@ -76,6 +83,13 @@ class GuardedRoute(APIRoute):
             raise Error(Code.INVALID_REQUEST, "this route takes no body; options go in the query")
         if "json" not in request.headers.get("content-type", "").lower():
             raise Error(Code.INVALID_REQUEST, "a body needs Content-Type: application/json")
+
+
+class FastRoute(GuardedRoute):
+    """It is guarded as usual, but its endpoint parses the request without FastAPI."""
+
+    def unguarded_handler(self) -> Handler:
+        return self.endpoint
 
 
 async def _admit(request: ApiRequest, rule: Rule) -> None:
@@ -154,15 +168,3 @@ def _id_in_path(request: ApiRequest, name: str, parse: Callable[[str], str]) -> 
         return parse(request.path_params[name])
     except (KeyError, Error):
         return None
-
-
-def _hide_others(response: Response, own: bytes) -> None:
-    """Done on the rendered reply, so that no message added later can name another instance."""
-
-    def hidden(found: re.Match[bytes]) -> bytes:
-        return found[0] if found[1] or found[0] == own else b"another instance"
-
-    body = bytes(response.body)
-    if any(each != own for each in _INSTANCE_ID.findall(body)):
-        response.body = _CLAIM_OR_ID.sub(hidden, _HOLDER.sub(b'"holder":null', body))
-        response.headers["content-length"] = str(len(response.body))

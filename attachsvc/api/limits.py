@@ -1,4 +1,7 @@
-"""Each caller's share of the service."""
+"""Rate limits for each caller, and a limit on how many requests may be held open.
+
+They are counted in each replica's memory, so that one caller cannot use up the service.
+"""
 
 import asyncio
 from collections import Counter
@@ -10,10 +13,10 @@ from attachsvc.core.access import Caller
 from attachsvc.core.errors import Code, Error
 from attachsvc.settings import Settings
 
-BURST_SECONDS = 10  # of caller_rate or agent_rate, that may be spent at once
+BURST_SECONDS = 10  # a caller may spend this many seconds' worth of its rate at once
 AGENT_EC2_BURST = 150  # enough to fill the largest instance
 AGENT_WAITING = 64
-# Each of these is a rate a second, and a burst.
+# Each of these is a pair: how many a second, and how many at once.
 GUESSES = 10, 500
 LOGINS = 0.1, 20
 RECORDED_REFUSALS = 0.2, 30
@@ -22,7 +25,7 @@ _ROUNDING = 1e-6
 
 
 class Buckets:
-    """A token bucket for each key."""
+    """A token bucket for each key, stored as the time at which it will be full again."""
 
     def __init__(self, what: str, rate: float, burst: float, clock: Clock) -> None:
         self._what, self._rate, self._burst, self._clock = what, rate, max(1, burst), clock
@@ -45,7 +48,7 @@ class Buckets:
             raise self._too_many(key)
 
     def charge(self, key: str) -> None:
-        """Take one, even into debt: several may have passed `check` side by side."""
+        """Take one even from an empty bucket, since several requests can pass `check` at once."""
         self._full_at[key] = max(self._clock.now(), self._full_at.get(key, 0)) + 1 / self._rate
 
     def _wait(self, key: str) -> float:
@@ -65,7 +68,7 @@ class Limits:
         self._agents_ec2 = Buckets(
             "requests that call EC2", settings.agent_ec2_rate, AGENT_EC2_BURST, clock
         )
-        # By address. A token that is looked up and found, or a login that STS accepts, is free.
+        # Counts, by address, only the tokens and logins that turn out to be wrong.
         self.guesses = Buckets(
             "unknown tokens or refused logins from this address", *GUESSES, clock
         )
@@ -76,7 +79,10 @@ class Limits:
         self._turnstile = asyncio.Lock()
 
     async def take_turn(self) -> None:
-        """One for each pass of the loop, so that a burst's first need not wait for its last."""
+        """Let one write through for each pass of the event loop.
+
+        Otherwise every request of a burst is parsed before the first of them gets any further.
+        """
         async with self._turnstile:
             await asyncio.sleep(0)
 

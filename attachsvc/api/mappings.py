@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from attachsvc import wire
 from attachsvc.api import shapes
+from attachsvc.api.guard import FastRoute
 from attachsvc.api.request import ApiRequest
 from attachsvc.api.shapes import refusals
 from attachsvc.control.mapping.cache import matches
@@ -50,13 +51,6 @@ _PARAMETERS = [
 ]
 
 
-# The busiest route parses its own parameters: FastAPI would take longer than all the rest.
-@router.get(
-    _DEVICES,
-    response_model=wire.Mapping,
-    responses=_TAGGED | refusals(Code.INSTANCE_NOT_FOUND),
-    openapi_extra={"parameters": _PARAMETERS},
-)
 async def get_mapping(request: ApiRequest) -> Response:
     """Which volume is at which letter. The ETag ignores `observed_at`."""
     instance_id = request.instance_id or parse_instance_id(request.path_params["instance_id"])
@@ -69,7 +63,20 @@ async def get_mapping(request: ApiRequest) -> Response:
         mapping = await cache.next_after(instance_id, known, request.hold(options.wait))
     if known and matches(mapping.etag, known):
         return Response(None, 304, {"etag": mapping.etag})
+    if mapping.names_other_instances and request.who.is_agent:
+        return shapes.json(mapping.parsed(), 200, {"etag": mapping.etag})  # the guard hides them
     return Response(mapping.body, 200, {"etag": mapping.etag}, "application/json")
+
+
+# The one fast path. This is the busiest route, and FastAPI's parsing would take most of its time.
+router.add_api_route(
+    _DEVICES,
+    get_mapping,
+    route_class_override=FastRoute,
+    response_model=wire.Mapping,
+    responses=_TAGGED | refusals(Code.INSTANCE_NOT_FOUND),
+    openapi_extra={"parameters": _PARAMETERS},
+)
 
 
 @router.get(

@@ -78,7 +78,7 @@ async def check_live(request: ApiRequest) -> wire.Probe:
 @router.get("/readyz")
 async def check_ready(request: ApiRequest) -> wire.Probe:
     """It can take requests. An outage of EC2 does not fail it."""
-    changes = request.service.deps.store.changes
-    if changes.closing or not changes.complete:
-        raise Error(Code.UNAVAILABLE, "stopping" if changes.closing else "the database is away")
+    store = request.service.deps.store
+    if problem := "stopping" if store.changes.closing else store.problem():
+        raise Error(Code.UNAVAILABLE, problem)
     return wire.Probe()

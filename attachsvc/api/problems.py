@@ -10,6 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from attachsvc import wire
+from attachsvc.api.replies import ModelResponse
 from attachsvc.control import present
 from attachsvc.core.errors import Code, Error, problem_of, quoted
 
@@ -42,7 +43,7 @@ def respond(error: Error) -> Response:
         headers["Retry-After"] = str(math.ceil(error.retry_after or 1))
     if problem.status == 401:
         headers["WWW-Authenticate"] = "Bearer"
-    return Response(problem.model_dump_json(), problem.status, headers, MEDIA_TYPE)
+    return ModelResponse(problem, problem.status, headers, MEDIA_TYPE)
 
 
 def _cause(each: dict[str, Any]) -> str:

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from attachsvc import wire
 from attachsvc.api import problems
 from attachsvc.api.guard import GuardedRoute
+from attachsvc.api.replies import ModelResponse
 from attachsvc.core.errors import Code
 
 Responses = dict[int | str, dict[str, Any]]
@@ -71,7 +72,7 @@ def _refusal(status: int, codes: list[str]) -> dict[str, Any]:
 
 
 def json(body: BaseModel, status: int = 200, extra: dict[str, str] | None = None) -> Response:
-    return Response(body.model_dump_json(), status, extra, "application/json")
+    return ModelResponse(body, status, extra)
 
 
 def done_or_going(attachment: wire.Attachment) -> Response:

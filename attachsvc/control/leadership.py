@@ -8,6 +8,7 @@ import structlog
 from attachsvc.control.dependencies import Dependencies
 from attachsvc.core.errors import Code, Error
 from attachsvc.store import lease
+from attachsvc.store.timekeeper import Timekeeper
 from attachsvc.store.transaction import Transaction
 
 log = structlog.get_logger()
@@ -15,13 +16,13 @@ log = structlog.get_logger()
 RENEW_EVERY = 1.0
 _TERM = 6.0
 _FOR_GOOD = 1e10  # SQLite's file lock has already shut out every other process
-_TOLERATED_SKEW = 0.05
 
 
 class Leadership:
     def __init__(self, deps: Dependencies) -> None:
         self._store, self._clock = deps.store, deps.clock
         self._name = f"{deps.random.getrandbits(64):016x}"
+        self._timekeeper = Timekeeper(deps.store, deps.clock, deps.rules)
         self._held_until = 0.0
         self._resigned = False
         self._one_at_a_time = asyncio.Lock()
@@ -41,23 +42,27 @@ class Leadership:
             if self._resigned or (self.held and not self._store.shared):
                 return
             term = _TERM if self._store.shared else _FOR_GOOD
-            taken = await self._store.write(lambda tx: self._take(tx, term), urgent=True)
-            self._held_until = taken.database_time + term if taken.holder == self._name else 0
+            taken, at = await self._store.write(lambda tx: self._take(tx, term), urgent=True)
+            self._held_until = at + term if taken.holder == self._name else 0
             self.swept_at = max(self.swept_at, taken.swept_at)
 
     async def resign(self) -> None:
         async with self._one_at_a_time:
             held, self._resigned, self._held_until = self.held, True, 0
-            if held and self._store.shared:
+            if held:
                 with contextlib.suppress(Error):
-                    await self._store.write(lambda tx: lease.give_up(tx, self._name), urgent=True)
+                    await self._store.write(self._give_up, urgent=True)
 
-    def _take(self, tx: Transaction, term: float) -> lease.Lease:
+    def _take(self, tx: Transaction, term: float) -> tuple[lease.Lease, float]:
+        self._timekeeper.catch_up(tx)
         alone = not self._store.shared
         taken = lease.take(tx, self._name, term, self.swept_at, even_if_held=alone)
-        # The database read its clock between these two readings of ours.
-        ours = min(max(taken.database_time, tx.now), self._clock.now())
-        if abs(skew := taken.database_time - ours) > _TOLERATED_SKEW:
-            log.info("clock_set_to_database", by_seconds=round(skew, 3))
-            self._clock.set(self._clock.now() + skew)
-        return taken
+        if taken.holder == self._name:
+            self._timekeeper.lead(tx)
+        return taken, tx.now
+
+    def _give_up(self, tx: Transaction) -> None:
+        if self._store.shared:
+            lease.give_up(tx, self._name)
+        else:
+            self._store.mark_time(tx)

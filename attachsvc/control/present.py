@@ -9,9 +9,15 @@ from attachsvc.core.attachment.instance import Instance, free_slots
 from attachsvc.core.attachment.record import Answer, Phase, Record
 from attachsvc.core.errors import RETRYABLE, Problem
 from attachsvc.core.observation import ObservedAttachment
+from attachsvc.wire.outgoing import SERVICE_TIME
 
 
 def moment(seconds: float) -> datetime:
+    """Of a service time, which `outgoing.on_wall_clock` turns into the reader's. 0 is never."""
+    return datetime.fromtimestamp(round(seconds, 3), SERVICE_TIME if seconds else UTC)
+
+
+def ec2_moment(seconds: float) -> datetime:
     return datetime.fromtimestamp(round(seconds, 3), UTC)
 
 
@@ -70,9 +76,9 @@ def foreign(shown: ObservedAttachment, seen_at: float, *, nitro: bool) -> wire.A
         device=shown.device,
         delete_on_termination=shown.delete_on_termination,
         waiting_for=f"EC2 shows it {shown.state}",
-        updated_at=shown.attach_time or seen_at,
     )
-    return attachment(record, nitro=nitro)
+    at = ec2_moment(shown.attach_time) if shown.attach_time else moment(seen_at)
+    return attachment(record, nitro=nitro).model_copy(update={"updated_at": at})
 
 
 def pair(stored: Instance, record: Record) -> wire.Attachment | None:

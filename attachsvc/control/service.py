@@ -83,6 +83,7 @@ class Service:
         tasks = self._tasks
         await self._check_lease()  # which also sets the clock, so it comes before any request
         tasks.spawn(self.deps.store.follow_replicas())
+        tasks.spawn(self.deps.store.recover_from_failures())
         if self.deps.store.shared:
             tasks.spawn(tasks.repeat("lease", self._check_lease, leadership.RENEW_EVERY))
             tasks.spawn(self._take_over_when_given_up())

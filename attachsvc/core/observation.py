@@ -114,6 +114,11 @@ class Read(Generic[T]):
     value: T | None  # None if EC2 did not list it
     at: float
     ended_at: float
+    ec2_offset: float = 0  # how far EC2's clock was ahead of the one that these two are by
+
+    def attached_at(self, shown: ObservedAttachment) -> float | None:
+        """Its AttachTime, in service time."""
+        return shown.attach_time and shown.attach_time - self.ec2_offset
 
 
 def attachment_in(read: Read[ObservedVolume], instance_id: str) -> ObservedAttachment | None:

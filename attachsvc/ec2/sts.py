@@ -99,7 +99,7 @@ class Sts:
             each for each in connection.endpoints if f"/{each.target.region}/" in proof.credential
         ]
         first, *others = scoped or connection.endpoints
-        rules.check(proof, first.target, self._clock.now())
+        rules.check(proof, first.target, self._clock.wall())
         async with self._turns:
             status, body = await _ask(connection.http, first, proof)
             if others and _code_in(body) == "SignatureDoesNotMatch":

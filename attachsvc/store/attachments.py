@@ -88,6 +88,10 @@ def active(tx: Transaction) -> list[Pair]:
     ]
 
 
+def changed_since(tx: Transaction, since: float) -> list[Record]:
+    return _load(tx, _BODIES.where(table.c.updated_at >= since))
+
+
 def count_active(tx: Transaction) -> int:
     return int(tx.run(_COUNT_ACTIVE).scalar_one())
 

@@ -35,6 +35,7 @@ class Watch:
 class Changes:
     def __init__(self) -> None:
         self.complete = True  # false while other replicas' news cannot reach us
+        self.incomplete_because = "it does not answer"
         self.closing = False
         self._watches: dict[Topic, dict[Watch, None]] = {}
         self._listeners: list[Callable[[Collection[Topic]], None]] = []

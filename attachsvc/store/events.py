@@ -31,9 +31,10 @@ class Query:
 
 def flush(tx: Transaction) -> None:
     if tx.events:
+        at = tx.now + tx.wall_offset  # events are for people, and keep the time they were given
         rows = [{name: getattr(each, name) for name in FIELDS} for each in tx.events]
         for row, event in zip(rows, tx.events, strict=True):
-            row |= {"at": tx.now, "state": _state_after(tx, event)}
+            row |= {"at": at, "state": _state_after(tx, event)}
         tx.connection.execute(_INSERT, rows)
         tx.announce(EVENTS)
 

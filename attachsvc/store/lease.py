@@ -1,28 +1,25 @@
-"""The lease that lets one replica at a time change EC2. It runs on the database's clock."""
+"""The lease that lets one replica at a time change EC2. It runs on service time."""
 
 from dataclasses import dataclass
 
-from sqlalchemy import select, text, update
+from sqlalchemy import select, update
 
 from attachsvc.store.schema import lease as table
 from attachsvc.store.topics import LEASE
 from attachsvc.store.transaction import Transaction
 
 _GET = select(table.c.holder, table.c.expires_at, table.c.swept_at)
-_GET_WITH_TIME = _GET.add_columns(text("extract(epoch FROM clock_timestamp())::float8"))
 
 
 @dataclass(frozen=True, slots=True)
 class Lease:
     holder: str | None  # None once it has run out
     swept_at: float  # the leader's last complete sweep, which the others learn from here
-    database_time: float
 
 
 def get(tx: Transaction) -> Lease:
-    holder, expires_at, swept_at, *clock = tx.run(_GET_WITH_TIME if tx.on_postgres else _GET).one()
-    now = clock[0] if clock else tx.now
-    return Lease(holder if expires_at > now else None, swept_at, now)
+    holder, expires_at, swept_at = tx.run(_GET).one()
+    return Lease(holder if expires_at > tx.now else None, swept_at)
 
 
 def take(
@@ -33,8 +30,8 @@ def take(
     if lease.holder not in (None, name) and not even_if_held:
         return lease
     swept_at = max(swept_at, lease.swept_at)
-    tx.run(update(table), holder=name, expires_at=lease.database_time + seconds, swept_at=swept_at)
-    return Lease(name, swept_at, lease.database_time)
+    tx.run(update(table), holder=name, expires_at=tx.now + seconds, swept_at=swept_at)
+    return Lease(name, swept_at)
 
 
 def give_up(tx: Transaction, name: str) -> None:

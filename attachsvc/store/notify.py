@@ -57,7 +57,7 @@ async def listen(database: Database, own_name: str, changes: Changes) -> None:
 def _lose(changes: Changes, why: str) -> None:
     if changes.complete:
         log.warning("database_away", detail=why)
-        changes.complete = False
+        changes.complete, changes.incomplete_because = False, why
         changes.publish([ANYTHING])
 
 

@@ -1,22 +1,23 @@
 """Runs transactions off the event loop, and announces what they changed."""
 
 import asyncio
+import contextlib
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import structlog
-from sqlalchemy.exc import DBAPIError, IntegrityError, ProgrammingError
+from sqlalchemy.exc import DataError, DBAPIError, IntegrityError, ProgrammingError
 
 from attachsvc.clock import Clock
 from attachsvc.core.errors import Code, Error
 from attachsvc.core.events import Event, Kind
 from attachsvc.metrics import Metrics
-from attachsvc.store import events, notify
+from attachsvc.store import events, health, notify, timeline
 from attachsvc.store.changes import Changes
 from attachsvc.store.database import THREADS, Database, cause
+from attachsvc.store.topics import Topic
 from attachsvc.store.transaction import Transaction
 
 T = TypeVar("T")
@@ -25,6 +26,8 @@ Work = Callable[[Transaction], T]
 log = structlog.get_logger()
 
 _CHECK_EVERY = 1.0
+_MARK_EVERY = 1.0
+_NOT_PERMITTED = "42501"  # PostgreSQL's code for a missing privilege
 
 
 def transact(database: Database, now: float, work: Work[T], *, write: bool = True) -> T:
@@ -37,6 +40,14 @@ def transact(database: Database, now: float, work: Work[T], *, write: bool = Tru
         return result
 
 
+class _Failed(Error):
+    """The driver raised an error. If it did so at the commit, that may have gone through."""
+
+    def __init__(self, error: DBAPIError, topics: Collection[Topic]) -> None:
+        super().__init__(Code.UNAVAILABLE, f"the database cannot be used: {cause(error)}")
+        self.topics, self.by_its_data = topics, isinstance(error, DataError)
+
+
 class Store:
     def __init__(self, database: Database, clock: Clock, metrics: Metrics) -> None:
         self.database, self.changes = database, Changes()
@@ -47,26 +58,56 @@ class Store:
         # Ordinary work waits here rather than in the threads' queues, so that urgent work can pass.
         # More than two readers at a time only fight over the GIL.
         self._reading, self._writing = asyncio.Semaphore(2), asyncio.Semaphore(2)
+        self._failure: str | None = None  # the latest, until a trial write has gone through
+        self._failed_again = asyncio.Event()
+        self._marked_at: float | None = None
 
     async def read(self, work: Work[T], *, urgent: bool = False) -> T:
-        async with nullcontext() if urgent else self._reading:
+        async with contextlib.nullcontext() if urgent else self._reading:
             self._check_present()
-            return await self._unless_away(
-                self._run(self._readers, lambda: self._transact(work, None))
-            )
+            future = self._run(self._readers, lambda: self._transact(work, write=False))
+            return await self._result_of(future)
 
     async def write(self, work: Work[T], *, author: object = None, urgent: bool = False) -> T:
         """The change is announced before this returns, and even if the caller is cancelled."""
-        begun: list[Transaction] = []
-        async with nullcontext() if urgent else self._writing:
+        async with contextlib.nullcontext() if urgent else self._writing:
             self._check_present()
-            future = self._run(self._writer, lambda: self._transact(work, begun))
-            future.add_done_callback(lambda _: self._announce(begun, future, author))
-            return await self._unless_away(future)
+            future = self._run(self._writer, lambda: self._transact(work, write=True))
+            future.add_done_callback(lambda done: self._announce(done, author))
+            return await self._result_of(future)
+
+    def problem(self) -> str | None:
+        """Why it cannot take a write now, as far as can be told without making one."""
+        if not self.changes.complete:
+            return f"the database is away: {self.changes.incomplete_because}"
+        if self.database.path and (found := health.disk_problem(self.database.path)):
+            return f"the database cannot be written: {found}"
+        return self._failure
+
+    async def recover_from_failures(self) -> None:
+        """After a failure, try a write every second: an unready replica is sent no requests."""
+        while await self._failed_again.wait():
+            self._failed_again.clear()
+            await asyncio.sleep(_CHECK_EVERY)
+            try:
+                await self.write(health.write_trial, urgent=True)
+                await self.write(health.clear_trial, urgent=True)
+            except Error:
+                self._failed_again.set()
+            if not self._failed_again.is_set():
+                log.info("database_usable")
+                self._failure = None
 
     async def follow_replicas(self) -> None:
         if self.database.shared:
             await notify.listen(self.database, self._name, self.changes)
+
+    def reference_time(self, tx: Transaction) -> float:
+        return timeline.reference_time(tx, self._clock)
+
+    def mark_time(self, tx: Transaction) -> None:
+        timeline.set_mark(tx, self._clock, self.reference_time(tx))
+        self._marked_at = tx.now
 
     def close(self) -> None:
         self._readers.shutdown(wait=False, cancel_futures=True)
@@ -76,41 +117,60 @@ class Store:
         if not self.changes.complete:
             raise Error(Code.UNAVAILABLE, "the database is away")
 
-    async def _unless_away(self, future: asyncio.Future[T]) -> T:
+    async def _result_of(self, future: asyncio.Future[tuple[T, Transaction]]) -> T:
         """A server that hangs keeps its connections open, and would keep our callers too."""
-        future.add_done_callback(lambda done: done.cancelled() or done.exception())
+        future.add_done_callback(self._note_failure)
         while not future.done():
             await asyncio.wait([future], timeout=_CHECK_EVERY if self.shared else None)
             if not future.done():
                 self._check_present()
-        return future.result()
+        return future.result()[0]
 
     def _run(self, threads: ThreadPoolExecutor, job: Callable[[], T]) -> asyncio.Future[T]:
         return asyncio.get_running_loop().run_in_executor(threads, job)
 
-    def _transact(self, work: Work[T], begun: list[Transaction] | None) -> T:
+    def _transact(self, work: Work[T], *, write: bool) -> tuple[T, Transaction]:
+        tx = None
         try:
-            with self.database.begin(write=begun is not None) as connection:
-                tx = Transaction(connection, self._clock.now())
+            with self.database.begin(write=write) as connection:
+                tx = Transaction(connection, self._clock.now(), self._clock.wall_offset)
                 result = work(tx)
-                if begun is not None:
-                    begun.append(tx)
-                    events.flush(tx)
-                    notify.send(tx, self._name)
-                return result
-        except (IntegrityError, ProgrammingError):
-            raise
+                if write:
+                    self._finish(tx)
+                return result, tx
         except DBAPIError as error:
-            raise Error(Code.UNAVAILABLE, f"the database is away: {cause(error)}") from None
+            permitted = getattr(error.orig, "sqlstate", None) != _NOT_PERMITTED
+            if isinstance(error, IntegrityError | ProgrammingError) and permitted:
+                raise  # a fault of ours
+            if health.is_read_only(error):
+                self.database.engine.dispose()  # only new connections can be writable again
+            raise _Failed(error, tx.topics if tx else ()) from None
 
-    def _announce(
-        self, begun: list[Transaction], future: asyncio.Future[T], author: object
-    ) -> None:
-        committed = not future.cancelled() and future.exception() is None
-        for tx in begun:
-            # A commit that reported an error may have gone through all the same.
-            self.changes.publish(tx.topics, author if committed else None)
-            for event in tx.events if committed else ():
+    def _finish(self, tx: Transaction) -> None:
+        events.flush(tx)
+        notify.send(tx, self._name)
+        # With SQLite no lease is renewed, so the mark goes along with what is written anyway.
+        due = self._marked_at is not None and tx.now - self._marked_at >= _MARK_EVERY
+        if due and tx.topics and not self.shared:
+            self.mark_time(tx)
+
+    def _note_failure(self, done: asyncio.Future[Any]) -> None:
+        error = None if done.cancelled() else done.exception()
+        if isinstance(error, _Failed) and not error.by_its_data:
+            if self._failure is None:
+                log.warning("database_unusable", detail=error.detail)
+            self._failure = error.detail
+            self._failed_again.set()
+
+    def _announce(self, done: asyncio.Future[tuple[T, Transaction]], author: object) -> None:
+        if done.cancelled():
+            return
+        if isinstance(error := done.exception(), _Failed):
+            self.changes.publish(error.topics)
+        elif error is None:
+            tx = done.result()[1]
+            self.changes.publish(tx.topics, author)
+            for event in tx.events:
                 self._log(event)
 
     def _log(self, event: Event) -> None:

@@ -15,7 +15,8 @@ _upserts: dict[tuple[str, str], Executable] = {}
 @dataclass(slots=True)
 class Transaction:
     connection: Connection
-    now: float
+    now: float  # in service time
+    wall_offset: float = 0  # see clock.py
     topics: dict[Topic, None] = field(default_factory=dict)  # a set, in a repeatable order
     events: list[Event] = field(default_factory=list)
 

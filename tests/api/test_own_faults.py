@@ -9,7 +9,8 @@ from attachsvc.api.app import create_app
 from attachsvc.clock import Clock
 from attachsvc.metrics import Metrics
 from attachsvc.settings import Settings
-from attachsvc.store.changes import Changes
+from attachsvc.store.database import Database
+from attachsvc.store.store import Store
 from tests.api.deployment import problem
 
 
@@ -20,7 +21,7 @@ def deps():
         clock=Clock(),
         metrics=Metrics(),
         tasks=SimpleNamespace(stalled=list),
-        store=SimpleNamespace(changes=Changes()),
+        store=Store(Database("sqlite:///never-opened.db"), Clock(), Metrics()),
     )
 
 
@@ -42,7 +43,8 @@ async def test_it_is_live_but_not_ready_without_its_database_or_while_stopping(d
     assert (await get(deps, "/readyz")).status_code == 200
 
     deps.store.changes.complete = False
-    assert problem(await get(deps, "/readyz")) == "503 unavailable: the database is away"
+    answer = problem(await get(deps, "/readyz"))
+    assert answer == "503 unavailable: the database is away: it does not answer"
     deps.store.changes.close()
     assert problem(await get(deps, "/readyz")) == "503 unavailable: stopping"
 

@@ -75,12 +75,16 @@ class LoopStore(Store):
             if self._writes:
                 self._later(self._execute, *self._writes[0], True)
 
-    def _transact(self, work, begun):
+    def reference_time(self, tx):
+        world = self.replica.world
+        return world.now() + world.clock_errors["database" if self.shared else "host"]
+
+    def _transact(self, work, *, write):
         world = self.replica.world
         if world.database_away:
             raise Error(Code.UNAVAILABLE, "the database is away: a drill")
-        if begun is None:
-            return super()._transact(work, begun)
+        if not write:
+            return super()._transact(work, write=False)
 
         def watched(tx):
             result = work(tx)
@@ -90,19 +94,23 @@ class LoopStore(Store):
                 raise Killed
             return result
 
-        result = super()._transact(watched, begun)
-        if topics := list(begun[0].topics):
+        result, tx = super()._transact(watched, write=True)
+        if topics := list(tx.topics):
             for other in world.replicas:
                 if other.alive and other is not self.replica:
                     other.store._later(other.store.changes.publish, topics)
             world.on_write(self.replica, "after")
-        return result
+        return result, tx
 
 
 class Replica:
     def __init__(self, world, seed):
         self.world, self.random, self.alive = world, Random(seed), True
-        clock = Clock(asyncio.get_running_loop().time, world.now())
+        clock = Clock(
+            asyncio.get_running_loop().time,
+            wall=lambda: world.now() + world.clock_errors["host"],
+            boot_id=f"boot {world.boots}",
+        )
         self.metrics, self._transport = (
             Metrics(),
             SimTransport(world.ec2, timeout=world.read_timeout),

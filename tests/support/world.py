@@ -37,6 +37,7 @@ class World:
         self.rules = replace(self.rules, watch_time=watch_time or self.rules.watch_time)
         self.replicas, self._seeds = [], (f"{seed} {n}" for n in itertools.count())
         self.database_away, self.slow_hops, self.read_timeout = False, 0, 10
+        self.clock_errors, self.boots = {"host": 0, "database": 0}, 0
         self.on_write = lambda replica, moment: None
         self.transact(lambda tx: meta.bind_to_region(tx, "us-east-1"))
 
@@ -62,6 +63,17 @@ class World:
         self.replica.kill()
         await asyncio.sleep(after)
         await self.start()
+
+    def step_clock(self, which, by):
+        """Step the wall clock of every replica's "host", or of the shared "database".
+
+        `now` and EC2 keep the true time.
+        """
+        self.clock_errors[which] += by
+
+    def reboot(self):
+        """Replicas that start from now on cannot tell from the uptime how much time has passed."""
+        self.boots += 1
 
     async def lose_database(self):
         self.replica.kill()

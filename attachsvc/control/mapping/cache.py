@@ -1,7 +1,11 @@
-"""The mapping cache: rendered replies, derived from the store and dropped when it changes.
+"""The mapping cache: each instance's mapping, as the JSON that a read is answered with.
 
-The store announces a change before whoever made it is answered, so no caller can hear of a detach
-and then read the old entry. Nothing here is consulted for an attach or a detach.
+An entry is built from the store, and is outdated when the store announces a change to its instance.
+That happens before whoever made the change is answered, so no caller can hear of a detach and then
+read the old entry. Nothing here is consulted for an attach or a detach.
+
+A mapping's `observed_at` and `stale` change with each sweep, though nothing in the store does. The
+first read after that renders the entry again, without the database.
 """
 
 import asyncio
@@ -15,13 +19,12 @@ from attachsvc import wire
 from attachsvc.control import present
 from attachsvc.control.dependencies import Dependencies
 from attachsvc.control.mapping.reconciler import Reconciler
-from attachsvc.core.attachment.instance import Instance
-from attachsvc.core.attachment.record import Record
 from attachsvc.core.attachment.requests import unknown_problem
 from attachsvc.core.errors import Error, error_of
 from attachsvc.store import attachments, instances
 from attachsvc.store.topics import ANYTHING, Topic, instance_topic, instances_in
 from attachsvc.store.transaction import Transaction
+from attachsvc.wire import outgoing
 
 _MISSED_SWEEPS = 3
 
@@ -30,6 +33,7 @@ _MISSED_SWEEPS = 3
 class Rendered:
     etag: str
     body: bytes
+    names_other_instances: bool  # so an agent may not be sent `body` as it is
 
     def parsed(self) -> wire.Mapping:
         return wire.Mapping.model_validate_json(self.body)
@@ -37,10 +41,12 @@ class Rendered:
 
 @dataclass(slots=True)
 class _Entry:
-    digest: str
-    head: bytes  # the JSON, up to the two fields that change with time
-    observed_at: float
-    outdated: bool = False  # kept only for while the database is away
+    digest: str  # of all but `observed_at` and `stale`
+    stored_observed_at: float
+    wall_offset: float  # the clock's, when the times in `rendered` were put on the wall clock
+    age: tuple[float, bool]  # the `observed_at` and `stale` in `rendered`
+    rendered: Rendered
+    outdated: bool = False  # it is served only while the database is away
 
 
 class MappingCache:
@@ -56,7 +62,7 @@ class MappingCache:
 
     async def get(self, instance_id: str, *, fresh: bool = False) -> Rendered:
         entry = self._entries.get(instance_id)
-        if entry and not (entry.outdated or fresh):
+        if entry and not (entry.outdated or fresh) and entry.wall_offset == self._clock.wall_offset:
             self._hits.inc()
             return self._finish(instance_id, entry)
         self._misses.inc()
@@ -91,7 +97,10 @@ class MappingCache:
         return [self._dated(each) for each in await self._store.read(read) if each]
 
     def outdate(self, instance_id: str) -> None:
-        """Also for whoever tells what they read, since a commit is readable before its news."""
+        """Call it before answering with a record of this instance that was read from the store.
+
+        A commit can be read a moment before it is announced, and the mapping must not lag it.
+        """
         self._loading.pop(instance_id, None)
         if entry := self._entries.get(instance_id):
             entry.outdated = True
@@ -105,13 +114,16 @@ class MappingCache:
         return seen_at, self._clock.now() - seen_at > self._lifetime or not self._changes.complete
 
     def _finish(self, instance_id: str, entry: _Entry) -> Rendered:
-        seen_at, stale = self._age(instance_id, entry.observed_at)
-        stale = stale or entry.outdated
-        at = present.moment(seen_at).isoformat().removesuffix("+00:00")
-        tail = f',"observed_at":"{at}Z","stale":{"true" if stale else "false"}}}'
-        return Rendered(
-            f'W/"{entry.digest}{"-stale" if stale else ""}"', entry.head + tail.encode()
-        )
+        seen_at, stale = self._age(instance_id, entry.stored_observed_at)
+        age = seen_at, stale or entry.outdated
+        if age != entry.age:
+            at = present.moment(seen_at + entry.wall_offset)
+            mapping = entry.rendered.parsed().model_copy(
+                update={"observed_at": at, "stale": age[1]}
+            )
+            entry.age = age
+            entry.rendered = _render(mapping, entry.digest, entry.rendered.names_other_instances)
+        return entry.rendered
 
     async def _load(self, instance_id: str) -> _Entry | None:
         if instance_id not in self._loading:
@@ -119,10 +131,9 @@ class MappingCache:
         return await asyncio.shield(self._loading[instance_id])
 
     async def _read(self, instance_id: str) -> _Entry | None:
+        seen_at = self._reconciler.seen_at(instance_id)
         try:
-            entry = await self._store.read(
-                lambda tx: _render(*attachments.with_instances(tx, [instance_id])[instance_id])
-            )
+            entry = await self._store.read(lambda tx: _entry_of(tx, instance_id, seen_at))
         finally:
             # A read that started before a change must not be kept past it.
             if current := self._loading.get(instance_id) is asyncio.current_task():
@@ -143,8 +154,19 @@ def matches(etag: str, if_none_match: str) -> bool:
     return etag.removeprefix("W/") in if_none_match or if_none_match == "*"
 
 
-def _render(stored: Instance, records: list[Record]) -> _Entry | None:
+def _entry_of(tx: Transaction, instance_id: str, seen_at: float) -> _Entry | None:
+    stored, records = attachments.with_instances(tx, [instance_id])[instance_id]
     if (mapping := present.mapping(stored, records)) is None:
         return None
-    head = mapping.model_dump_json(exclude={"observed_at", "stale"}).encode()[:-1]
-    return _Entry(hashlib.blake2b(head, digest_size=10).hexdigest(), head, stored.observed_at)
+    content = mapping.model_dump_json(exclude={"observed_at", "stale"}).encode()
+    digest = hashlib.blake2b(content, digest_size=10).hexdigest()
+    names_others = outgoing.without_other_instances(mapping, instance_id) is not mapping
+    seen_at = max(seen_at, stored.observed_at)
+    mapping = mapping.model_copy(update={"observed_at": present.moment(seen_at)})
+    rendered = _render(outgoing.on_wall_clock(mapping, tx.wall_offset), digest, names_others)
+    return _Entry(digest, stored.observed_at, tx.wall_offset, (seen_at, False), rendered)
+
+
+def _render(mapping: wire.Mapping, digest: str, names_others: bool) -> Rendered:
+    etag = f'W/"{digest}{"-stale" if mapping.stale else ""}"'
+    return Rendered(etag, mapping.model_dump_json().encode(), names_others)

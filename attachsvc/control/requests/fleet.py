@@ -23,7 +23,7 @@ _UNFINISHED_SHOWN = 100
 class Fleet:
     def __init__(self, deps: Dependencies, leadership: Leadership) -> None:
         self._deps, self._store, self._leadership = deps, deps.store, leadership
-        self._started_at = deps.clock.now()
+        self._started_at = deps.clock.ticks()  # the clock is not set yet
 
     async def status(self) -> wire.Status:
         return await self._store.read(self._status)
@@ -38,7 +38,11 @@ class Fleet:
     async def update_gauges(self) -> None:
         metrics, now = self._deps.metrics, self._deps.clock.now()
         metrics.leader.set(self._leadership.held)
-        metrics.sweep_age.set(now - (self._leadership.swept_at or self._started_at))
+        swept_at, running_for = (
+            self._leadership.swept_at,
+            self._deps.clock.ticks() - self._started_at,
+        )
+        metrics.sweep_age.set(now - swept_at if swept_at else running_for)
         for action, pacer in self._deps.ec2.pacers.items():
             metrics.ec2_rate.labels(action).set(pacer.rate)
         try:
@@ -48,7 +52,7 @@ class Fleet:
         except Error:
             metrics.database_up.set(0)
             return
-        metrics.database_up.set(1)
+        metrics.database_up.set(self._store.problem() is None)
         for state, count in status.attachments.items():
             metrics.attachments.labels(state).set(count)
         metrics.oldest_unfinished.set(max(0, now - (oldest or now)))

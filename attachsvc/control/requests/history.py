@@ -38,7 +38,8 @@ class History:
 
     def _prune_some(self, tx: Transaction) -> bool:
         tokens.prune(tx)
-        before, keep = tx.now - self._settings.event_retention, self._settings.max_events
+        now = tx.now + min(0, tx.wall_offset)  # the earlier clock, so that a step drops no event
+        before, keep = now - self._settings.event_retention, self._settings.max_events
         return _PER_TRANSACTION in (
             events.prune(tx, before, keep, _PER_TRANSACTION),
             attachments.prune(tx, tx.now - _ENDED_RECORDS_KEPT, _PER_TRANSACTION),

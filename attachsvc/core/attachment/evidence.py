@@ -29,7 +29,7 @@ def own_attachment(
     if shown is None or (shown.letter or shown.device) != (record.letter or record.device):
         return None
     conclusive = read.at >= conclusive_at(record, rules)
-    if not conclusive and _predates_our_call(record, shown):
+    if not conclusive and _predates_our_call(record, read.attached_at(shown)):
         return None
     if shown.attach_time is None or record.attach_time is None:
         return shown if conclusive or read.at >= record.settled_at else None
@@ -40,8 +40,8 @@ def own_attachment(
     return shown if conclusive or newer_by > -_PRECISION else None
 
 
-def _predates_our_call(record: Record, shown: ObservedAttachment) -> bool:
+def _predates_our_call(record: Record, attached_at: float | None) -> bool:
     """It compares two clocks, so it is a reason to wait for a conclusive read, and no more."""
-    if record.present_at is not None or record.call is None or shown.attach_time is None:
+    if record.present_at is not None or record.call is None or attached_at is None:
         return False
-    return shown.attach_time < record.call.sent_at - _PRECISION
+    return attached_at < record.call.sent_at - _PRECISION

@@ -161,7 +161,7 @@ def _take_note(given: PlanInput, shown: ObservedAttachment) -> Change:
     """The pair is attached, though not by a call that we are following: start to follow it."""
     record, now = given.record, given.now
     # It may have landed in time, and we be late in looking.
-    landed_by = min(given.read.at - given.rules.settle_time, shown.attach_time or now)
+    landed_by = min(given.read.at - given.rules.settle_time, given.read.attached_at(shown) or now)
     ours = shown.letter in record.may_land(Action.ATTACH, landed_by)
     noted = _noted(given, shown, ours=ours)
     if not ours:
@@ -177,7 +177,7 @@ def _take_note(given: PlanInput, shown: ObservedAttachment) -> Change:
 
 def _noted(given: PlanInput, shown: ObservedAttachment, *, ours: bool) -> Record:
     record = given.record
-    present_at = min(given.read.ended_at, (shown.attach_time or given.now) + MAX_SKEW)
+    present_at = min(given.read.ended_at, (given.read.attached_at(shown) or given.now) + MAX_SKEW)
     noted = replace(
         record.entering(Phase.ATTACHED),
         device=shown.device,

@@ -1,0 +1,41 @@
+"""Whether the database can be written. It may answer every read while it cannot."""
+
+import contextlib
+import os
+import secrets
+from pathlib import Path
+
+from sqlalchemy.exc import DBAPIError
+
+from attachsvc.store import meta
+from attachsvc.store.transaction import Transaction
+
+# More than most transactions need, so that a trial does not pass where they would fail.
+_TRIAL_BYTES = 64 * 1024
+_KEY = "trial"
+_POSTGRES_READ_ONLY = "25006"
+
+
+def disk_problem(path: Path) -> str | None:
+    """What would keep SQLite from writing at `path`, found without writing."""
+    with contextlib.suppress(OSError):
+        disk = os.statvfs(path)
+        if disk.f_flag & os.ST_RDONLY:
+            return "its filesystem is read-only"
+        free_blocks = disk.f_bavail if os.geteuid() else disk.f_bfree
+        if disk.f_blocks and free_blocks * disk.f_frsize < _TRIAL_BYTES:
+            return "its disk is full"
+    return None
+
+
+def is_read_only(error: DBAPIError) -> bool:
+    on_sqlite = getattr(error.orig, "sqlite_errorname", "").startswith("SQLITE_READONLY")
+    return on_sqlite or getattr(error.orig, "sqlstate", None) == _POSTGRES_READ_ONLY
+
+
+def write_trial(tx: Transaction) -> None:
+    meta.put(tx, _KEY, secrets.token_urlsafe(_TRIAL_BYTES))  # random, so it cannot be compressed
+
+
+def clear_trial(tx: Transaction) -> None:
+    meta.put(tx, _KEY, None)
