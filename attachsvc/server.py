@@ -17,8 +17,9 @@ import structlog
 import uvicorn
 import uvloop
 
+from attachsvc.api import descriptors
 from attachsvc.api.app import create_app
-from attachsvc.api.connection import Connection
+from attachsvc.api.connection import Connection, limit_stalls
 from attachsvc.clock import Clock
 from attachsvc.control.service import Service
 from attachsvc.core.errors import Error, SetupError
@@ -54,7 +55,7 @@ def serve(settings: Settings) -> None:
 
 def run(settings: Settings, transport: BotoTransport, on_start: OnStart) -> None:
     """Serves from the calling thread, and leaves the rest of the process alone."""
-    clock = Clock()
+    clock = Clock.of_this_host()
     sts, tls = Sts(settings, transport.region, clock), _tls_context(settings)
     with contextlib.closing(Database(settings.database)) as database:
         if warning := warning_for_service(database.path):
@@ -135,6 +136,9 @@ async def _run(
         await service.start()
     except Error as error:
         raise SetupError(error.detail) from None
+    tasks = service.deps.tasks
+    tasks.spawn(tasks.repeat("descriptors", descriptors.check, descriptors.CHECK_EVERY))
+    limit_stalls(listener)
     _tell_systemd()
     try:
         await server.serve([listener])
