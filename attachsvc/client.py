@@ -218,9 +218,18 @@ class Client:
         return self._call(wire.Report, "GET", f"{_instance(instance)}/report")
 
     def grant_format(
-        self, volume: str, instance: str, uuid: UUID | None = None, *, approve: bool = False
+        self,
+        volume: str,
+        instance: str,
+        uuid: UUID | None = None,
+        *,
+        approve: bool = False,
+        noise: bool = False,
+        false_signature: bool = False,
     ) -> wire.FormatGrant:
         body = {"uuid": uuid and str(uuid), "approve": approve}
+        found = {"noise": noise, "false_signature": false_signature}
+        body |= {name: True for name in found if found[name]}  # 0.1.0 refuses these fields
         return self._call(wire.FormatGrant, "PUT", f"{_pair(volume, instance)}/format", body)
 
     def login(

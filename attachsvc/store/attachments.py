@@ -75,10 +75,8 @@ def apply(tx: Transaction, change: Change, instance: Instance | None = None) -> 
         assert instance is not None
         instances.save(tx, [replace(instance, letters=change.letters)])
     if change.foreign:
-        volumes.note(tx, [each.volume_id for each in records], attached_by_others=True)
-    volumes.note(
-        tx, [each.volume_id for each in records if each.has_other_holders], was_shared=True
-    )
+        volumes.note_attached_by_others(tx, [each.pair for each in records])
+    volumes.note_attachments(tx, records)
 
 
 def active(tx: Transaction) -> list[Pair]:

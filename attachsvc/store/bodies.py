@@ -20,7 +20,7 @@ from attachsvc.core.attachment.instance import Instance
 from attachsvc.core.attachment.record import Asked, Phase, Record
 from attachsvc.core.chunks import chunks
 from attachsvc.core.errors import Code, Error
-from attachsvc.core.volume.formatting import VolumeHistory
+from attachsvc.core.volume.history import VolumeHistory
 from attachsvc.store.transaction import Transaction
 
 T = TypeVar("T")

@@ -1,15 +1,18 @@
 """What is remembered of volumes for good, so that none that held data is ever formatted."""
 
-from collections.abc import Collection
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Collection, Iterable
+from functools import partial
 
 from sqlalchemy import bindparam, select
 
-from attachsvc.core.volume.formatting import VolumeHistory
+from attachsvc.core.attachment.record import Pair, Record
+from attachsvc.core.volume import history
+from attachsvc.core.volume.history import VolumeHistory
 from attachsvc.store.bodies import VOLUME_HISTORY
 from attachsvc.store.schema import volumes as table
 from attachsvc.store.transaction import Transaction
+
+Fact = tuple[str, Callable[[VolumeHistory], VolumeHistory]]  # a volume, and how its history changes
 
 _MANY = select(table.c.body).where(table.c.volume_id.in_(bindparam("ids", expanding=True)))
 
@@ -25,7 +28,33 @@ def save(tx: Transaction, histories: list[VolumeHistory]) -> None:
     VOLUME_HISTORY.upsert(tx, table, rows)
 
 
-def note(tx: Transaction, volume_ids: Collection[str], **facts: Any) -> None:
-    if volume_ids:
-        before = get_many(tx, volume_ids)
-        save(tx, [noted for each in before if (noted := replace(each, **facts)) != each])
+def note_attachments(tx: Transaction, records: Collection[Record]) -> None:
+    reached = filter(history.has_reached_instance, records)
+    _note(tx, [(each.volume_id, partial(history.attached, record=each)) for each in reached])
+
+
+def note_attached_by_others(tx: Transaction, pairs: Iterable[Pair]) -> None:
+    attached = history.attached_by_others
+    _note(tx, [(each.volume_id, partial(attached, instance_id=each.instance_id)) for each in pairs])
+
+
+def note_report(tx: Transaction, reported: Iterable[Record], filesystems: Iterable[str]) -> None:
+    facts: list[Fact] = [
+        (each.volume_id, partial(history.reported, record=each)) for each in reported
+    ]
+    _note(tx, facts + [(volume_id, history.with_filesystem) for volume_id in filesystems])
+
+
+def note(tx: Transaction, volume_ids: Iterable[str], *, attached_by_others: bool) -> None:
+    note_attached_by_others(tx, [Pair("", each) for each in volume_ids if attached_by_others])
+
+
+def _note(tx: Transaction, facts: list[Fact]) -> None:
+    """Only the histories that change are written."""
+    if not facts:
+        return
+    before = {each.volume_id: each for each in get_many(tx, [id for id, _ in facts])}
+    after = dict(before)
+    for volume_id, learn in facts:
+        after[volume_id] = learn(after[volume_id])
+    save(tx, [each for each in after.values() if each != before[each.volume_id]])

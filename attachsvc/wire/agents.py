@@ -23,13 +23,20 @@ class ReportRequest(Request):
 class FormatRequest(Request):
     uuid: UUID | None = Field(None, description="The filesystem's UUID. Needed unless approving.")
     approve: StrictBool = Field(
-        False, description="An admin's word that this encrypted volume is blank, not damaged."
+        False, description="An admin's word that this volume is blank, not damaged."
+    )
+    noise: StrictBool = Field(False, description="The disk's first or last MiB is not zeroes.")
+    false_signature: StrictBool = Field(
+        False, description="All that blkid finds there is a signature that noise can give."
     )
 
 
 class ReportReply(Reply):
     revision: int
     mountable: list[str] = Field(description="Those attached here with no detach pending.")
+    delete_on_termination: list[str] = Field(
+        [], description="Those that the instance's termination would delete."
+    )
 
 
 class Report(Reply):

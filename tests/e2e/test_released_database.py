@@ -14,7 +14,7 @@ from pydantic import TypeAdapter
 from attachsvc import Code
 from attachsvc.core.attachment.instance import Instance
 from attachsvc.core.attachment.record import Record
-from attachsvc.core.volume.formatting import VolumeHistory
+from attachsvc.core.volume.history import VolumeHistory
 from attachsvc.store import tokens
 from attachsvc.store.database import Database
 from tests.e2e import sample_database as sample
