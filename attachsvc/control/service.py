@@ -27,7 +27,7 @@ from attachsvc.control.requests.volumes import Volumes
 from attachsvc.control.tasks import Tasks
 from attachsvc.core.attachment.steps import Rules
 from attachsvc.core.letters import DeviceNames
-from attachsvc.ec2.gateway import Ec2
+from attachsvc.ec2.gateway import RECHECK_EVERY, Ec2
 from attachsvc.metrics import Metrics
 from attachsvc.settings import Settings
 from attachsvc.store.store import Store
@@ -61,7 +61,7 @@ class Service:
         rules: Rules | None = None,
     ) -> None:
         self._tasks = tasks = Tasks(clock)
-        observer, rules = Observer(ec2, clock, tasks), rules or rules_of(settings)
+        observer, rules = Observer(ec2, store, clock, tasks), rules or rules_of(settings)
         self.deps = deps = Dependencies(
             settings, rules, clock, random, metrics, tasks, store, ec2, observer
         )
@@ -83,6 +83,7 @@ class Service:
         tasks = self._tasks
         await self._check_lease()  # which also sets the clock, so it comes before any request
         tasks.spawn(self.deps.store.follow_replicas())
+        tasks.spawn(tasks.repeat("recheck", self.deps.ec2.recheck, RECHECK_EVERY))
         tasks.spawn(self.deps.store.recover_from_failures())
         if self.deps.store.shared:
             tasks.spawn(tasks.repeat("lease", self._check_lease, leadership.RENEW_EVERY))

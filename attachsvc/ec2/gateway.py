@@ -1,6 +1,7 @@
 """EC2 in the service's own terms: paced, paged, and with its errors told apart."""
 
 import asyncio
+import contextlib
 import re
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -17,8 +18,10 @@ from attachsvc.core.observation import ObservedInstance, ObservedVolume
 from attachsvc.ec2 import replies, results
 from attachsvc.ec2.pacer import Pacer
 from attachsvc.ec2.parameters import parameters_of
+from attachsvc.ec2.read_health import Failure, ReadHealth
 from attachsvc.ec2.results import InstanceType
 from attachsvc.ec2.transport import NoReply, Reply, Transport
+from attachsvc.fairness import FairSemaphore
 from attachsvc.metrics import Metrics
 from attachsvc.settings import Settings
 
@@ -33,6 +36,9 @@ _TOO_MANY_PAGES = Result(Outcome.REFUSED, f"more than {_MOST_PAGES} pages")
 # How far our buckets stay inside EC2's.
 _SPARE_TOKENS, _RATE_SHARE = 0.05, 0.999
 _POLL_BURST = 2
+_NO_SUCH_INSTANCE = ("InvalidInstanceID.NotFound", "InvalidInstanceID.Malformed")
+_PASSING = (Outcome.UNKNOWN, Outcome.THROTTLED, Outcome.UNSENT)
+RECHECK_EVERY = 3.0
 
 
 class ReadFailed(Error):
@@ -44,7 +50,7 @@ class ReadFailed(Error):
             aws_request_id=result.aws_request_id,
         )
         self.action, self.outcome = action, result.outcome
-        self.passing = result.outcome in (Outcome.UNKNOWN, Outcome.THROTTLED, Outcome.UNSENT)
+        self.passing = result.outcome in _PASSING and result.aws_code != "NotImplemented"
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,10 +86,38 @@ class Ec2:
             for action in _DESCRIBES
             if action != TYPES
         }
-        self.trouble: str | None = None  # why the latest read failed
+        self._share_lines = {action: FairSemaphore() for action in self.shares}
+        self.health = ReadHealth(clock)
         self._types: dict[str, InstanceType] = {}
         self._unknown_types: TTLCache[str, InstanceType] = TTLCache(2000, 300, clock.now)
         self._asking_for_type = asyncio.Lock()
+
+    @property
+    def trouble(self) -> str | None:
+        """Why some kind of read is failing."""
+        return self.health.trouble
+
+    @property
+    def instance_filter_fails(self) -> bool:
+        """In the way that a disrupted zone makes it fail: with a 5xx, or with no answer."""
+        failure = self.health.failures.get(INSTANCES)
+        return failure is not None and failure.outcome is Outcome.UNKNOWN
+
+    async def recheck(self) -> None:
+        """Repeat each read that is failing, so that its recovery is seen even if nobody asks."""
+
+        async def repeat(action: str, failure: Failure) -> None:
+            with contextlib.suppress(ReadFailed):
+                await self._read(action, failure.params, prepaid=False, background=True, tries=1)
+
+        await asyncio.gather(*(repeat(*each) for each in self.health.failures.items()))
+
+    async def take_share(self, action: str) -> None:
+        """Pay for one read. Groups take turns, and together leave every other one to batches."""
+        if share := self.shares.get(action):
+            async with self._share_lines[action]:
+                await share.take()
+                share.release()
 
     async def send(self, call: Call) -> Result:
         """Make the call once. The caller has taken a token from `pacers[call.action]`."""
@@ -113,8 +147,33 @@ class Ec2:
     async def instances(
         self, ids: Sequence[str], *, background: bool = False
     ) -> dict[str, ObservedInstance]:
+        """A 5xx or a timeout is not tried again, since `instances_by_id` has the better chance."""
         pages = self._instance_pages({"instance-id": ids}, background)
         return {each.id: each async for page, _ in pages for each in page}
+
+    async def instances_by_id(
+        self, ids: Sequence[str], *, background: bool = False
+    ) -> dict[str, ObservedInstance]:
+        """This works while a zone that holds none of them is disrupted. Nothing is prepaid."""
+        assert ids, "an empty list means everything"
+        found: list[ObservedInstance] = []
+        try:
+            async for page in self._walk(
+                INSTANCES,
+                {"InstanceIds": list(ids)},
+                "reservationSet",
+                replies.instances,
+                background,
+            ):
+                found += await self._with_types(page.items)
+        except ReadFailed as failure:
+            if failure.aws_code not in _NO_SUCH_INSTANCE:
+                raise
+            listed: dict[str, ObservedInstance] = {}
+            for rest in _without_unknown(ids, failure.detail):
+                listed |= await self.instances_by_id(rest, background=background)
+            return listed
+        return {each.id: each for each in found}
 
     async def instances_in(self, zone: str, states: Sequence[str]) -> dict[str, ObservedInstance]:
         filters = {"availability-zone": [zone], "instance-state-name": states}
@@ -133,9 +192,11 @@ class Ec2:
     ) -> AsyncIterator[tuple[list[ObservedInstance], float]]:
         pages = self._pages(INSTANCES, filters, "reservationSet", replies.instances, background)
         async for page in pages:
-            names = sorted({each.type for each in page.items})
-            types = {name: await self._type(name) for name in names}
-            yield [self._with_type(each, types[each.type]) for each in page.items], page.at
+            yield await self._with_types(page.items), page.at
+
+    async def _with_types(self, found: list[ObservedInstance]) -> list[ObservedInstance]:
+        types = {name: await self._type(name) for name in sorted({each.type for each in found})}
+        return [self._with_type(each, types[each.type]) for each in found]
 
     def _with_type(self, instance: ObservedInstance, kind: InstanceType) -> ObservedInstance:
         limit = kind.limit
@@ -153,7 +214,7 @@ class Ec2:
             try:
                 found = await self._describe(TYPES, {"InstanceTypes": [name]}, "InstanceTypes")
             except ReadFailed as failure:
-                if failure.passing and failure.aws_code != "NotImplemented":
+                if failure.passing:
                     raise
                 found = []  # a compatible cloud, or a missing permission: attach without a limit
             known = results.instance_type(found[0]) if found else InstanceType()
@@ -175,7 +236,7 @@ class Ec2:
             params = {**params, "NextToken": token}
         raise ReadFailed(action, _TOO_MANY_PAGES)
 
-    async def _pages(
+    def _pages(
         self,
         action: str,
         filters: Mapping[str, Sequence[str]],
@@ -184,11 +245,21 @@ class Ec2:
         background: bool,
         size: int | None = None,
     ) -> AsyncIterator[Page[T]]:
+        params = {"Filters": _filters(filters), "MaxResults": size or _PAGE[action]}
+        return self._walk(action, params, listing, read, background)
+
+    async def _walk(
+        self,
+        action: str,
+        params: dict[str, Any],
+        listing: str,
+        read: Callable[[Element], Iterator[T]],
+        background: bool,
+    ) -> AsyncIterator[Page[T]]:
         """Each page of a large listing."""
-        params: dict[str, Any] = {"Filters": _filters(filters), "MaxResults": size or _PAGE[action]}
         for number in range(_MOST_PAGES):
-            at = self._clock.now()
-            reply = await self._read(action, params, prepaid=number == 0, background=background)
+            at, prepaid = self._clock.now(), number == 0 and not _is_id_list(params)
+            reply = await self._read(action, params, prepaid=prepaid, background=background)
             try:
                 root = await replies.document(reply.body)
                 page = await replies.items(root, listing, read)
@@ -203,12 +274,18 @@ class Ec2:
         raise ReadFailed(action, _TOO_MANY_PAGES)
 
     async def _read(
-        self, action: str, params: Mapping[str, Any], *, prepaid: bool, background: bool
+        self,
+        action: str,
+        params: Mapping[str, Any],
+        *,
+        prepaid: bool,
+        background: bool,
+        tries: int = 3,
     ) -> Reply:
         """One page. If `prepaid`, the caller has taken the share's token for the first attempt."""
         attempts = AsyncRetrying(
-            retry=retry_if_exception(lambda error: isinstance(error, ReadFailed) and error.passing),
-            stop=stop_after_attempt(3),
+            retry=retry_if_exception(lambda error: _worth_repeating(error, params)),
+            stop=stop_after_attempt(tries),
             wait=wait_exponential(multiplier=0.1),
             reraise=True,
         )
@@ -223,18 +300,24 @@ class Ec2:
         if background:
             await self.pacers[action].take_spare()
             return
-        if not paid and (share := self.shares.get(action)):
-            await share.take()
-            share.release()
+        if not paid:
+            await self.take_share(action)
         await self.pacers[action].take()
 
     async def _read_once(self, action: str, params: Mapping[str, Any]) -> Reply:
-        result, reply = await self._call(action, params)
+        with self.health.calling():
+            result, reply = await self._call(action, params)
+        # A list of ids is the way round a failing filter, and says nothing of how that is doing.
+        failures = {} if _is_id_list(params) else self.health.failures
         if reply and result.outcome is Outcome.ACCEPTED:
-            self.trouble = None
+            failures.pop(action, None)
             return reply
         failure = ReadFailed(action, result)
-        self.trouble = failure.detail
+        if failure.passing or action != TYPES:  # we can do without instance types
+            again = {name: value for name, value in params.items() if name != "NextToken"}
+            failures[action] = Failure(failure.detail, result.outcome, again, self._clock.now())
+        else:
+            failures.pop(action, None)
         raise failure
 
     async def _call(self, action: str, params: Mapping[str, Any]) -> tuple[Result, Reply | None]:
@@ -261,6 +344,27 @@ _LABELS = {
     Outcome.UNKNOWN: "unknown",
     Outcome.UNSENT: "unsent",
 }
+
+
+def _is_id_list(params: Mapping[str, Any]) -> bool:
+    return "InstanceIds" in params
+
+
+def _worth_repeating(error: BaseException, params: Mapping[str, Any]) -> bool:
+    if not (isinstance(error, ReadFailed) and error.passing):
+        return False
+    by_instance_id = any(each["Name"] == "instance-id" for each in params.get("Filters", ()))
+    return not (by_instance_id and error.outcome is Outcome.UNKNOWN)
+
+
+def _without_unknown(ids: Sequence[str], refusal: str) -> list[Sequence[str]]:
+    """The lists to ask for next. EC2 names the unknown ids; if not, halving finds them."""
+    named = set(re.findall(r"i-[0-9a-f]+", refusal))
+    if len(ids) == 1 or named.issuperset(ids):
+        return []
+    if named.intersection(ids):
+        return [[each for each in ids if each not in named]]
+    return [ids[: len(ids) // 2], ids[len(ids) // 2 :]]
 
 
 def _filters(filters: Mapping[str, Sequence[str]]) -> list[dict[str, Any]]:

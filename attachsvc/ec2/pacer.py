@@ -4,20 +4,24 @@ import asyncio
 from collections import deque
 
 from attachsvc.clock import Clock
+from attachsvc.fairness import FairSemaphore
 
-_DOUBLING_TIME = 10.0  # of the rate, as it recovers
-_SLOWEST = 1 / 16
-_SAMPLES = 16
+_DOUBLING_TIME = 10.0  # after a throttle, the rate doubles every so many seconds until it is full
+_SLOWEST = 1 / 16  # of the full rate
+_SAMPLES = 16  # the latest round trips that are remembered
 _MOST_ADVANCE = 0.9  # of a token: a whole one would make the burst larger than EC2's
 _LONGEST_SLEEP = 0.25  # a release or a recovery can bring the next token nearer
 
 
 class Pacer:
-    """Every token taken must be released.
+    """Take a token before each call, and release it when the call has ended.
 
-    EC2 counts a call when it arrives, which is some time between our taking the token and the
-    reply. So the place of a token in the bucket does not refill until it is released. That is a
-    whole round trip on the safe side, of which a call may take back half of the quickest seen.
+    EC2 charges its own bucket when a call arrives, and we know only that this is between sending
+    and the reply. If our bucket began to refill at the sending, a slow call followed by a quick one
+    could arrive too close together. So a full bucket here is `burst` less the calls under way.
+
+    That caution costs a round trip. To win some of it back, a token is handed out a little before
+    it is due: by half of the quickest recent round trip, which the call needs to reach EC2.
     """
 
     def __init__(self, burst: float, rate: float, clock: Clock) -> None:
@@ -25,7 +29,7 @@ class Pacer:
         self._tokens, self._counted_at = self._burst, clock.now()
         self._held = self._queued = 0
         self._slowed_to, self._slowed_at = rate, 0.0
-        self._line = asyncio.Lock()
+        self._line = FairSemaphore()
         self._round_trips = deque[float](maxlen=_SAMPLES)
 
     @property
@@ -35,14 +39,14 @@ class Pacer:
 
     @property
     def backlog(self) -> float:
-        """Roughly how many seconds it takes to serve those who wait now."""
-        return self._queued / self.rate
+        """Roughly how many seconds the current task would wait for a token."""
+        return (self._line.ahead() + min(1, self._queued)) / self.rate
 
     def try_take(self) -> bool:
         return not self._queued and self._take_above(0)
 
     async def take(self) -> None:
-        """Callers are served in the order in which they came."""
+        """Groups take turns, and within a group callers are served in the order of arrival."""
         self._queued += 1
         try:
             async with self._line:
@@ -60,6 +64,7 @@ class Pacer:
             await self._sleep_for(reserve + 1 + self._queued)
 
     def release(self, *, used: bool = True) -> None:
+        """A token for which no call was made goes back into the bucket."""
         self._refill()
         self._held -= 1
         self._tokens += 0 if used else 1
@@ -76,11 +81,13 @@ class Pacer:
 
     @property
     def _capacity(self) -> float:
+        """While we are slowed down, no more than a second's worth is saved up."""
         rate = self.rate
         return self._burst if rate >= self._full_rate else min(self._burst, max(1, rate))
 
     @property
     def _at_hand(self) -> float:
+        """The tokens in the bucket, and what will have come by the time a call reaches EC2."""
         advance = min(self._round_trips, default=0) / 2 * self.rate
         return self._tokens + min(advance, _MOST_ADVANCE)
 

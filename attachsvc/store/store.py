@@ -13,6 +13,7 @@ from sqlalchemy.exc import DataError, DBAPIError, IntegrityError, ProgrammingErr
 from attachsvc.clock import Clock
 from attachsvc.core.errors import Code, Error
 from attachsvc.core.events import Event, Kind
+from attachsvc.fairness import FairSemaphore
 from attachsvc.metrics import Metrics
 from attachsvc.store import events, health, notify, timeline
 from attachsvc.store.changes import Changes
@@ -57,7 +58,7 @@ class Store:
         self._readers = ThreadPoolExecutor(THREADS, "store-read")
         # Ordinary work waits here rather than in the threads' queues, so that urgent work can pass.
         # More than two readers at a time only fight over the GIL.
-        self._reading, self._writing = asyncio.Semaphore(2), asyncio.Semaphore(2)
+        self._reading, self._writing = FairSemaphore(2), FairSemaphore(2)
         self._failure: str | None = None  # the latest, until a trial write has gone through
         self._failed_again = asyncio.Event()
         self._marked_at: float | None = None

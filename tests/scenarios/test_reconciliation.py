@@ -73,7 +73,7 @@ async def test_a_listing_that_fails_half_way_proves_nothing_absent(start):
     before = await asyncio.gather(*map(world.mapping, instances))
     world.ec2.page_limit = 2
     world.ec2.let_through("DescribeInstances")
-    world.ec2.fail_before("DescribeInstances", times=3)
+    world.ec2.fail_before("DescribeInstances", times=4)  # the filter once, and then the ids
 
     assert (await refusal(world.service.reconciler.sweep())).code == "unavailable"
     assert await asyncio.gather(*map(world.mapping, instances)) == before

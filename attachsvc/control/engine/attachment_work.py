@@ -3,6 +3,7 @@
 from attachsvc.control.dependencies import Dependencies
 from attachsvc.control.engine.polling import AcceptedCall, Polling
 from attachsvc.control.engine.work import Progress
+from attachsvc.control.observe.directory import group_of
 from attachsvc.core import reads
 from attachsvc.core.attachment.planner import advance, next_timeout
 from attachsvc.core.attachment.record import Pair, Phase
@@ -61,6 +62,10 @@ class AttachmentWork:
 
     def save(self, tx: Transaction, before: StoredState, change: Change) -> None:
         attachments.apply(tx, change, before.instance)
+
+    def group(self, stored: StoredState, seen: Observation) -> str:
+        read = seen.instance(self._pair.instance_id)
+        return group_of(read.value if read else stored.instance.observed)
 
     def progress(self, stored: StoredState, now: float) -> Progress:
         record, call, accepted = stored.record, stored.record.call, None

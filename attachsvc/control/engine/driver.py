@@ -8,6 +8,7 @@ import asyncio
 from collections.abc import Mapping
 from typing import Any, Generic, NamedTuple
 
+from attachsvc import fairness
 from attachsvc.control.dependencies import Dependencies
 from attachsvc.control.engine.polling import AT_ONCE, Polling, When
 from attachsvc.control.engine.turn import Turn
@@ -52,6 +53,7 @@ class Driver(Generic[State, Change]):
         self._leadership, self._polling, self._turn = leadership, polling, Turn(deps)
         self._stored: State | None = None
         self._seen = Observation()
+        self._group = fairness.NO_GROUP
         self._failed_at = 0.0
         self._recorded: _RecordedCall | None = None  # until its result is stored too
         self._ended: EndedCall | None = None
@@ -61,6 +63,7 @@ class Driver(Generic[State, Change]):
         return self._recorded is not None
 
     async def run(self) -> None:
+        fairness.work_for(lambda: self._group)
         changes = self._deps.store.changes
         with (
             changes.watch(*self._work.topics, owner=self) as news,
@@ -101,6 +104,7 @@ class Driver(Generic[State, Change]):
         if self._ended is None:
             if self._stored is None:
                 self._stored = await store.read(self._work.load, urgent=True)
+            self._group = self._work.group(self._stored, self._seen)
             decision = self._work.plan(self._stored, self._seen, self._deps.clock.now(), None, None)
             may_send = isinstance(decision.step, Send) and self._ask_for_turn(decision.step)
             if decision.change is None and not may_send:

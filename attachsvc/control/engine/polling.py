@@ -4,7 +4,7 @@ import math
 from collections import deque
 from typing import NamedTuple
 
-from attachsvc.control.observe.observer import POLL_INTERVAL
+from attachsvc.control.observe.batcher import POLL_INTERVAL
 from attachsvc.core.calls import Action
 from attachsvc.core.steps import GUARD_AGE
 

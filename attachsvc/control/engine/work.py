@@ -51,6 +51,9 @@ class Work(Protocol[State, Change]):
 
     def save(self, tx: Transaction, before: State, change: Change) -> None: ...
 
+    def group(self, stored: State, seen: Observation) -> str:
+        """The `attachsvc:group` among which it takes its turns, or `fairness.NO_GROUP`."""
+
     def progress(self, stored: State, now: float) -> Progress: ...
 
     def measure(self, before: State, after: State, seen: Observation) -> None:

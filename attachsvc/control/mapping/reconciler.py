@@ -5,7 +5,7 @@ one costs no database access, and one that changes nothing costs no write.
 """
 
 import asyncio
-from collections.abc import Collection, Mapping
+from collections.abc import AsyncIterator, Collection, Mapping
 
 from cachetools import LRUCache
 
@@ -16,7 +16,7 @@ from attachsvc.core.attachment.instance import Instance
 from attachsvc.core.attachment.record import Record
 from attachsvc.core.attachment.requests import unknown_problem
 from attachsvc.core.chunks import chunks
-from attachsvc.core.errors import error_of
+from attachsvc.core.errors import Code, Error, error_of
 from attachsvc.core.events import Event, Kind
 from attachsvc.core.observation import ObservedInstance, ObservedVolume, Read
 from attachsvc.ec2.gateway import MOST_IDS
@@ -33,8 +33,10 @@ class Reconciler:
     def __init__(self, deps: Dependencies, leadership: Leadership) -> None:
         self._deps, self._store, self._leadership = deps, deps.store, leadership
         self._seen_at: LRUCache[str, float] = LRUCache(deps.settings.cache_size)
-        # Of a read that agreed with the store; or a marker while one is being compared.
-        self._fingerprints: dict[str, object] = {}
+        # What EC2 last showed, for as long as the store is known to agree with it.
+        self._agreed: dict[str, ObservedInstance] = {}
+        # For each comparison under way, its instances that have not changed in the store meanwhile.
+        self._unchanged: dict[object, set[str]] = {}
         self._missing_since: dict[str, float] = {}
         self._offered: dict[str, Read[ObservedInstance]] = {}
         self._next_batch: asyncio.Task[list[Event]] | None = None
@@ -76,24 +78,37 @@ class Reconciler:
             return self._last_sweep[1:]
 
     async def _sweep(self) -> tuple[int, list[Event]]:
-        ec2, clock, tags = self._deps.ec2, self._deps.clock, self._deps.settings.instance_tags
+        """What can be read is taken in. If anything cannot, the sweep then fails, so that only the
+        instances that it has seen count as fresh."""
         tracked = await self._store.read(instances.tracked)
         listed: set[str] = set()
         events: list[Event] = []
-        if tags:
-            async for page, at in ec2.tagged_instances(tags):
-                listed.update(each.id for each in page)
-                events += await self._absorb(
-                    {each.id: Read(each, at, clock.now()) for each in page}
-                )
+        failure = None
+        try:
+            async for reads in self._tagged():
+                events += await self._absorb(reads)
+                listed.update(reads)
+        except Error as error:
+            failure = error
         rest = [each for each in tracked if each not in listed]
-        for ids in chunks(rest, MOST_IDS):
-            at = clock.now()
-            found = await ec2.instances(ids, background=True)
-            reads = {each: Read(found.get(each), at, clock.now()) for each in ids}
-            events += await self._absorb(reads)
-            await self._forget_gone(reads)
+        async for part in self._deps.observer.instance_reader.read(rest, background=True):
+            failure = part.error or failure
+            events += await self._absorb(part.reads)
+            await self._forget_gone(part.reads)
+        if failure:
+            raise failure
         return len(listed) + len(rest), events
+
+    async def _tagged(self) -> AsyncIterator[Reads]:
+        ec2, tags = self._deps.ec2, self._deps.settings.instance_tags
+        if not tags:
+            return
+        if ec2.instance_filter_fails:  # waiting for it to fail again would delay the healthy zones
+            raise Error(Code.UNAVAILABLE, f"instance_tags cannot be searched for: {ec2.trouble}")
+        async for page, at in ec2.tagged_instances(tags):
+            for each in page:
+                self._deps.observer.directory.learn(each)
+            yield {each.id: Read(each, at, self._deps.clock.now()) for each in page}
 
     def _offer(self, reads: Reads) -> asyncio.Task[list[Event]]:
         self._offered |= reads
@@ -107,17 +122,17 @@ class Reconciler:
             return await self._absorb(reads)
 
     async def _absorb(self, reads: Reads) -> list[Event]:
-        prints: dict[str, object] = {}
+        news = []
         for place, (id, read) in enumerate(reads.items(), 1):
             if read.value:
                 self._missing_since.pop(id, None)
-            if (fingerprint := hash(repr(read.value))) != self._fingerprints.get(id):
-                prints[id] = fingerprint
-            if place % _PER_TRANSACTION == 0:
+            if read.value is None or read.value != self._agreed.get(id):
+                news.append(id)
+            if place % MOST_IDS == 0:
                 await asyncio.sleep(0)
         differing: dict[str, set[str]] = {}
-        for ids in chunks(list(prints), _PER_TRANSACTION):
-            differing |= await self._compare({id: reads[id] for id in ids}, prints)
+        for ids in chunks(news, _PER_TRANSACTION):
+            differing |= await self._compare({id: reads[id] for id in ids})
         suspects = {volume_id for each in differing.values() for volume_id in each}
         confirming = await self._deps.observer.volumes.read_all(suspects) if suspects else {}
         events = []
@@ -128,18 +143,15 @@ class Reconciler:
                 self._seen_at[id] = max(read.at, self._seen_at.get(id, 0))
         return events
 
-    async def _compare(self, reads: Reads, prints: Mapping[str, object]) -> dict[str, set[str]]:
+    async def _compare(self, reads: Reads) -> dict[str, set[str]]:
         """The instances that need a write, each with the volumes to confirm first."""
-        marker = object()
-        self._fingerprints |= dict.fromkeys(reads, marker)
-        agreeing: set[str] = set()
+        comparison = object()
+        unchanged = self._unchanged[comparison] = set(reads)
         try:
             differing, agreeing = await self._store.read(lambda tx: _compared(tx, reads))
         finally:
-            for id in [each for each in reads if self._fingerprints.get(each) is marker]:
-                del self._fingerprints[id]
-                if id in agreeing:
-                    self._fingerprints[id] = prints[id]
+            del self._unchanged[comparison]
+        self._agreed |= {id: shown for id, shown in agreeing.items() if id in unchanged}
         return differing
 
     async def _store_changes(
@@ -188,21 +200,26 @@ class Reconciler:
                 self._missing_since.pop(id, None)
 
     def _on_change(self, topics: Collection[Topic]) -> None:
+        changed = list(instances_in(topics))
         if ANYTHING in topics:
-            self._fingerprints.clear()
-        for instance_id in instances_in(topics):
-            self._fingerprints.pop(instance_id, None)
+            self._agreed.clear()
+        for instance_id in changed:
+            self._agreed.pop(instance_id, None)
+        for unchanged in self._unchanged.values():
+            unchanged.difference_update(list(unchanged) if ANYTHING in topics else changed)
 
 
-def _compared(tx: Transaction, reads: Reads) -> tuple[dict[str, set[str]], set[str]]:
-    differing, agreeing = {}, set()
+def _compared(
+    tx: Transaction, reads: Reads
+) -> tuple[dict[str, set[str]], dict[str, ObservedInstance]]:
+    differing, agreeing = {}, {}
     for stored, records in attachments.with_instances(tx, reads).values():
         read = reads[stored.id]
         suspects = drift.surprises(stored, records, read)
         if suspects or drift.absorb(stored, records, read, {})[0] != stored:
             differing[stored.id] = suspects
         elif read.value and _is_conclusive(stored, records, read.at):
-            agreeing.add(stored.id)
+            agreeing[stored.id] = read.value
     return differing, agreeing
 
 

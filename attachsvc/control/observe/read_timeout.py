@@ -1,19 +1,22 @@
-"""How long a caller is kept waiting for a read of EC2."""
+"""How long a caller is kept waiting for a read of EC2, and what it is told when that is over."""
 
 import asyncio
 from collections.abc import Awaitable
 from typing import TypeVar
 
 from attachsvc.core.errors import Code, Error
+from attachsvc.ec2.read_health import ReadHealth
 
 T = TypeVar("T")
 
 READ_TIMEOUT = 15.0
 _WHEN_STOPPING = 0.5
+_RETRY_AFTER = 5
 
 
 class ReadTimeout:
-    def __init__(self) -> None:
+    def __init__(self, health: ReadHealth) -> None:
+        self._health = health
         self._timeouts: dict[asyncio.Timeout, None] = {}
         self._stopping = False
 
@@ -24,8 +27,7 @@ class ReadTimeout:
             async with timeout:
                 return await read
         except TimeoutError:
-            late = "before the service stopped" if self._stopping else f"within {seconds:.0f} s"
-            raise Error(Code.UNAVAILABLE, f"EC2 did not answer {late}") from None
+            raise self._too_late(seconds) from None
         finally:
             del self._timeouts[timeout]
 
@@ -35,3 +37,14 @@ class ReadTimeout:
         for each in self._timeouts:
             if not each.expired():
                 each.reschedule(min(each.when() or last, last))
+
+    def _too_late(self, seconds: float) -> Error:
+        if self._stopping:
+            return Error(Code.UNAVAILABLE, "the service stopped before it had read EC2")
+        if cause := self._health.cause_of_delay(seconds):
+            return Error(Code.UNAVAILABLE, cause)
+        detail = (
+            f"the service is busy: after {seconds:.0f} s this request still waited for its turn "
+            "to read EC2; try again, or raise poll_share"
+        )
+        return Error(Code.TOO_MANY_REQUESTS, detail, retry_after=_RETRY_AFTER)

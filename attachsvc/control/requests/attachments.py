@@ -1,8 +1,9 @@
 """Taking requests to attach and detach, and waiting for their answers."""
 
 import contextlib
+from collections.abc import Awaitable
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, TypeVar
 
 from attachsvc import wire
 from attachsvc.control import present
@@ -11,6 +12,7 @@ from attachsvc.control.engine.answers import wait_for_end
 from attachsvc.control.mapping.cache import MappingCache
 from attachsvc.control.observe.read_timeout import READ_TIMEOUT
 from attachsvc.control.requests import groups
+from attachsvc.control.requests.backlog import Backlog, BacklogFull
 from attachsvc.core.access import Caller, Role
 from attachsvc.core.attachment import requests
 from attachsvc.core.attachment.instance import Instance
@@ -19,8 +21,11 @@ from attachsvc.core.attachment.steps import Change, StoredState
 from attachsvc.core.errors import Code, Error, Problem
 from attachsvc.core.observation import ObservedVolume, Read
 from attachsvc.store import attachments, instances
+from attachsvc.store.store import Work
 from attachsvc.store.topics import attachment_topic, instance_topic
 from attachsvc.store.transaction import Transaction
+
+T = TypeVar("T")
 
 MOST_PER_INSTANCE = 128  # unfinished attachments
 _GENERATION_LETTERS = "abcdefghjkmnpqrstuvwxyz23456789"
@@ -37,6 +42,8 @@ class Failed(Error):
 class Attachments:
     def __init__(self, deps: Dependencies, cache: MappingCache) -> None:
         self._deps, self._store, self._clock, self._cache = deps, deps.store, deps.clock, cache
+        self._observer, self._directory = deps.observer, deps.observer.directory
+        self._backlog = Backlog(deps.settings.max_unfinished, self._directory)
 
     async def attach(
         self,
@@ -54,7 +61,8 @@ class Attachments:
             instance, record = await self._stored(pair)
             group = read = None
             if caller.is_agent:
-                group, read = await groups.check(self._deps, instance, pair.volume_id)
+                membership = groups.check(self._deps, instance, pair.volume_id)
+                group, read = await self._in_time(deadline, membership)
             request = replace(
                 self.new_request(caller, group, takeover=body.takeover),
                 device=device,
@@ -64,7 +72,9 @@ class Attachments:
             repeat = (wait > 0 or read) and requests.is_repeat(record, request, self._clock.now())
             if repeat and await self._confirms(record, read, wait) and not news.fired.done():
                 return present.attachment(record)
-        record = await self._store.write(lambda tx: self.accept_attach(tx, pair, request, claim))
+        record = await self._accept(
+            pair, deadline, lambda tx: self.accept_attach(tx, pair, request, claim)
+        )
         return await self.outcome(record, "attached", deadline)
 
     async def detach(
@@ -76,12 +86,13 @@ class Attachments:
             if not request.reason:
                 raise Error(Code.INVALID_REQUEST, "force and ignore_mounted need a reason")
         instance, record = await self._stored(pair)
-        await self.check_own(caller, instance, record)
+        await self._in_time(deadline, self.check_own(caller, instance, record))
         request = replace(request, by_agent=caller.is_agent)
         looks_down = False
         if pair.volume_id in instance.report.mounted and not request.override:
             with contextlib.suppress(Error):  # then the report stands
-                shown = (await self._deps.observer.instances.read(pair.instance_id)).value
+                reading = self._observer.instances.read(pair.instance_id)
+                shown = (await self._in_time(deadline, reading)).value
                 looks_down = shown is not None and shown.looks_down
 
         def accept(tx: Transaction) -> Record:
@@ -89,14 +100,14 @@ class Attachments:
             change = requests.accept_detach(stored, request, tx.now, looks_down=looks_down)
             return self._record(tx, stored, change, limited=not stored.record.occupies_slot)
 
-        return await self.outcome(await self._store.write(accept), "detached", deadline)
+        return await self.outcome(await self._accept(pair, deadline, accept), "detached", deadline)
 
     async def get(self, pair: Pair, wait: float) -> wire.Attachment:
         deadline, changes = self._clock.now() + wait, self._store.changes
         with changes.watch(instance_topic(pair.instance_id)) as watch:
             instance, record = await self._stored(pair)
             if instance.observed is None and not record.updated_at:
-                await self._cache.get(pair.instance_id)
+                await self._in_time(deadline, self._cache.get(pair.instance_id))
                 instance, record = await self._stored(pair)
             while (found := present.pair(instance, record)) and not found.finished:
                 if changes.closing or not await watch.wait(deadline - self._clock.now()):
@@ -150,9 +161,27 @@ class Attachments:
         return present.answered(record, answer, state)
 
     async def _stored(self, pair: Pair) -> tuple[Instance, Record]:
-        return await self._store.read(
+        """Every request starts here, and from then on takes its turns in its instance's group."""
+        self._directory.work_for(pair.instance_id)
+        instance, record = await self._store.read(
             lambda tx: (instances.get(tx, pair.instance_id), attachments.get(tx, pair))
         )
+        self._directory.learn(instance.observed)
+        return instance, record
+
+    async def _accept(self, pair: Pair, deadline: float, write: Work[Record]) -> Record:
+        try:
+            return await self._store.write(write)
+        except BacklogFull:
+            if self._directory.knows(pair.instance_id):
+                raise
+        # There may be room for its group, which only EC2 can tell.
+        with contextlib.suppress(Error):
+            await self._in_time(deadline, self._observer.instances.read(pair.instance_id))
+        return await self._store.write(write)
+
+    async def _in_time(self, deadline: float, reads: Awaitable[T]) -> T:
+        return await self._observer.within_wait(deadline - self._clock.now(), reads)
 
     async def _confirms(
         self, record: Record, read: Read[ObservedVolume] | None, wait: float
@@ -172,9 +201,10 @@ class Attachments:
         if record == stored.record:
             return record
         if limited and not stored.record.active:
-            here = sum(each.active for each in stored.neighbours)
-            _limit("of this instance", here, MOST_PER_INSTANCE)
-            _limit("in all", attachments.count_active(tx), self._deps.settings.max_unfinished)
+            if sum(each.active for each in stored.neighbours) >= MOST_PER_INSTANCE:
+                detail = f"{MOST_PER_INSTANCE} attachments of this instance are unfinished"
+                raise Error(Code.TOO_MANY_REQUESTS, f"{detail}, which is the limit", retry_after=5)
+            self._backlog.admit(tx, record.instance_id)
         attachments.apply(tx, change)
         return replace(record, updated_at=tx.now)
 
@@ -182,9 +212,3 @@ class Attachments:
 def require_admin(caller: Caller, what: str) -> None:
     if caller.role is not Role.ADMIN:
         raise Error(Code.FORBIDDEN, f"only an admin may {what}")
-
-
-def _limit(where: str, count: int, most: int) -> None:
-    if count >= most:
-        detail = f"{most} attachments {where} are unfinished, which is the limit"
-        raise Error(Code.TOO_MANY_REQUESTS, detail, retry_after=5)

@@ -125,7 +125,7 @@ class Fleet:
             quarantined_letters=quarantined,
             silent_agents=silent,
             swept_at=present.moment(swept_at) if swept_at else None,
-            ec2_problem=self._deps.ec2.trouble,
+            ec2_problem=self._deps.observer.trouble,
         )
 
 

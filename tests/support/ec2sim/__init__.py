@@ -31,6 +31,8 @@ Faults (faults.py; `calm()` ends them all):
     hang_attach, undo_attach         the next attaches stay `attaching`, or vanish
     chances = {"lose_reply": 0.1}    any of those at random; also throttle, short_page, empty_page
     outage = True                    connections are refused; or "silent", or "503"
+    disrupted_zones = {ZONE}         DescribeInstances fails unless it lists ids of other zones
+    disruption = "silent"            it then gets no reply, instead of a 503
     denied, revoked_keys             sets of actions, and of volumes whose KMS key is unusable
     set_bucket(action, burst, rate)  EC2's defaults at first; `buckets.clear()` removes them
     page_limit, when_full, second_spelling, device_names, detached_lingers, clock_skew, realistic

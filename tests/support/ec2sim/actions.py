@@ -63,6 +63,8 @@ class Ec2Sim(World):
     def _answer(self, call):
         if self.outage:
             call.fault, detail = _OUTAGES[self.outage], None
+        elif self._meets_disruption(call):
+            call.fault, detail = _OUTAGES[self.disruption], None
         else:
             call.fault, detail = self._next_fault(call.action, CALL_FAULTS)
         if call.fault == "land_late" and call.action in MUTATIONS:
@@ -83,6 +85,13 @@ class Ec2Sim(World):
             return replies.not_xml(reply, self._random)
         call.answered = call.fault != "fail_before"
         return reply
+
+    def _meets_disruption(self, call):
+        if call.action != "DescribeInstances" or not self.disrupted_zones:
+            return False
+        ids = call.params.get("InstanceIds")
+        named = filter(None, map(self._get, ids or ()))
+        return not ids or any(each.zone in self.disrupted_zones for each in named)
 
     def _land(self, call, refusal=None):
         call.landed_at = self._time

@@ -57,6 +57,8 @@ class Faults:
     def _end_faults(self):
         self.chances = {}
         self.outage = False
+        self.disrupted_zones = set()
+        self.disruption = "503"  # or "silent"
         self.denied = set()
         self.revoked_keys = set()
         self._lags = {}

@@ -1,0 +1,160 @@
+"""Joins everyone's reads of one kind into shared calls, so their number grows with time alone."""
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from attachsvc import fairness
+from attachsvc.clock import Clock
+from attachsvc.control.observe.read_timeout import READ_TIMEOUT, ReadTimeout
+from attachsvc.control.tasks import Tasks
+from attachsvc.core.errors import Error
+from attachsvc.core.observation import Read
+from attachsvc.ec2.gateway import MOST_IDS
+from attachsvc.ec2.pacer import Pacer
+from attachsvc.store.changes import Watch
+
+T = TypeVar("T")
+
+POLL_INTERVAL = 0.22  # the least between two calls, unless a request wants its first read
+_EVERYONE = "(batched reads)"  # a batch serves all groups, and takes its turns under this name
+
+
+@dataclass(frozen=True, slots=True)
+class Part(Generic[T]):
+    """What became of some of a batch's ids: a read for each, or one error for them all."""
+
+    ids: Sequence[str]
+    reads: Mapping[str, Read[T]]
+    error: Error | None = None
+
+
+Fetch = Callable[[Sequence[str]], AsyncIterator[Part[T]]]
+
+
+def in_one_part(
+    fetch: Callable[[Sequence[str]], Awaitable[dict[str, T]]], clock: Clock
+) -> Fetch[T]:
+    """For a kind of read that succeeds or fails as a whole."""
+
+    async def parts(ids: Sequence[str]) -> AsyncIterator[Part[T]]:
+        at, found = clock.now(), await fetch(ids)
+        yield Part(ids, {id: Read(found.get(id), at, clock.now()) for id in ids})
+
+    return parts
+
+
+@dataclass(frozen=True, slots=True)
+class _Want:
+    id: str
+    due: float
+    earliest: float
+    group: str
+
+
+class Batcher(Generic[T]):
+    """Every read that it hands out was started after it was asked for."""
+
+    def __init__(
+        self,
+        fetch: Fetch[T],
+        share: Pacer,
+        clock: Clock,
+        tasks: Tasks,
+        timeout: ReadTimeout,
+    ) -> None:
+        self._timeout = timeout
+        self._fetch, self._share, self._clock, self._tasks = fetch, share, clock, tasks
+        self._wants: dict[asyncio.Future[Read[T]], _Want] = {}
+        self._sleeping: tuple[float, Watch] | None = None
+        self._running, self._called_at = False, 0.0
+        self.on_read: Callable[[Mapping[str, Read[T]]], object] = lambda _: None
+
+    def want(self, id: str, due: float = 0, earliest: float = 0) -> asyncio.Future[Read[T]]:
+        """It causes a call at `due`, but joins any other from `earliest` on. Cancel it freely."""
+        future: asyncio.Future[Read[T]] = asyncio.get_running_loop().create_future()
+        self._wants[future] = _Want(id, due, earliest, fairness.current_group())
+        future.add_done_callback(self._forget)
+        if not self._running:
+            self._running = True
+            self._tasks.spawn(self._run())
+        elif self._sleeping and due < self._sleeping[0]:
+            self._sleeping[1].fire()
+        return future
+
+    async def read(self, id: str, seconds: float = READ_TIMEOUT) -> Read[T]:
+        return await self._timeout.within(seconds, self.want(id))
+
+    async def read_at(self, id: str, moment: float) -> Read[T]:
+        seconds = READ_TIMEOUT + moment - self._clock.now()
+        return await self._timeout.within(seconds, self.want(id, moment, moment))
+
+    async def read_all(self, ids: Iterable[str]) -> dict[str, Read[T]]:
+        """These give way to the first reads of requests."""
+        wanted = {each: self.want(each, self._clock.now()) for each in sorted(ids)}
+        seconds = READ_TIMEOUT + len(wanted) / MOST_IDS / self._share.rate
+        reads = await self._timeout.within(seconds, asyncio.gather(*wanted.values()))
+        return dict(zip(wanted, reads, strict=True))
+
+    def _forget(self, future: asyncio.Future[Read[T]]) -> None:
+        self._wants.pop(future, None)
+        if not future.cancelled():
+            future.exception()  # whoever asked may have moved on
+
+    async def _run(self) -> None:
+        fairness.work_for(lambda: _EVERYONE)
+        try:
+            while self._wants:
+                due = min(each.due for each in self._wants.values())
+                due = due and max(due, self._called_at + POLL_INTERVAL)
+                if (delay := due - self._clock.now()) > 0.001:
+                    self._sleeping = due, Watch(self)
+                    await self._sleeping[1].wait(delay)
+                    continue
+                await self._share.take()
+                batch = self._take_batch()
+                self._share.release(used=bool(batch))
+                if batch:
+                    self._called_at = self._clock.now()
+                    self._tasks.spawn(self._serve(batch))
+                await asyncio.sleep(0)  # for the wants that were cancelled to be forgotten
+        finally:
+            self._running, self._sleeping = False, None
+
+    def _take_batch(self) -> dict[str, list[asyncio.Future[Read[T]]]]:
+        """If they do not all fit, the groups take turns. What is not yet due only fills up."""
+        now = self._clock.now() + 0.001
+        places: dict[asyncio.Future[Read[T]], tuple[bool, int]] = {}
+        lengths = Counter[str]()
+        for future, want in sorted(self._wants.items(), key=lambda each: each[1].due):
+            if want.earliest <= now and not future.done():
+                places[future] = want.due > now, lengths[want.group]
+                lengths[want.group] += 1
+        batch: dict[str, list[asyncio.Future[Read[T]]]] = {}
+        for future in sorted(places, key=places.__getitem__):
+            if (id := self._wants[future].id) in batch or len(batch) < MOST_IDS:
+                batch.setdefault(id, []).append(future)
+                del self._wants[future]
+        return batch
+
+    async def _serve(self, batch: dict[str, list[asyncio.Future[Read[T]]]]) -> None:
+        def waiting(id: str) -> list[asyncio.Future[Read[T]]]:
+            return [each for each in batch[id] if not each.done()]
+
+        try:
+            async for part in self._fetch(list(batch)):
+                for id in part.ids:
+                    for future in waiting(id):
+                        if part.error:
+                            future.set_exception(part.error)
+                        else:
+                            future.set_result(part.reads[id])
+                if part.reads:
+                    self.on_read(part.reads)
+        except Exception as error:
+            for future in (each for id in batch for each in waiting(id)):
+                future.set_exception(error)
+            if not isinstance(error, Error):
+                raise

@@ -1,0 +1,43 @@
+"""Each instance's zone and group, as last seen. They order and split reads, and permit nothing."""
+
+from typing import NamedTuple
+
+from cachetools import FIFOCache
+
+from attachsvc import fairness
+from attachsvc.core.observation import GROUP_TAG, ObservedInstance
+
+_MOST_INSTANCES = 100_000
+
+
+class _Entry(NamedTuple):
+    zone: str | None = None
+    group: str = fairness.NO_GROUP
+
+
+class InstanceDirectory:
+    """Only the event loop changes it. Any thread may look things up."""
+
+    def __init__(self) -> None:
+        self._entries: FIFOCache[str, _Entry] = FIFOCache(_MOST_INSTANCES)
+
+    def learn(self, instance: ObservedInstance | None) -> None:
+        if instance:
+            self._entries[instance.id] = _Entry(instance.zone, group_of(instance))
+
+    def knows(self, instance_id: str) -> bool:
+        return instance_id in self._entries
+
+    def zone(self, instance_id: str) -> str | None:
+        return self._entries.get(instance_id, _Entry()).zone
+
+    def group(self, instance_id: str) -> str:
+        return self._entries.get(instance_id, _Entry()).group
+
+    def work_for(self, instance_id: str) -> None:
+        """From now on the current task takes its turns as one of this instance's group."""
+        fairness.work_for(lambda: self.group(instance_id))
+
+
+def group_of(instance: ObservedInstance | None) -> str:
+    return instance.tags.get(GROUP_TAG, fairness.NO_GROUP) if instance else fairness.NO_GROUP

@@ -1,0 +1,45 @@
+"""How reads of EC2 are going, so that `status` and errors blame EC2 only when it is at fault."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from attachsvc.clock import Clock
+from attachsvc.core.calls import Outcome
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    detail: str
+    outcome: Outcome
+    params: Mapping[str, Any]  # of the call, so that it can be tried again
+    at: float
+
+
+class ReadHealth:
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._under_way: dict[object, float] = {}  # when each call began, oldest first
+        self.failures: dict[str, Failure] = {}  # of the actions whose latest call failed
+
+    @property
+    def trouble(self) -> str | None:
+        return next((each.detail for each in self.failures.values()), None)
+
+    @contextmanager
+    def calling(self) -> Iterator[None]:
+        call = object()
+        self._under_way[call] = self._clock.now()
+        try:
+            yield
+        finally:
+            del self._under_way[call]
+
+    def cause_of_delay(self, seconds: float) -> str | None:
+        """What EC2 did to hold up a read for that long. If nothing, the delay was our own."""
+        now = self._clock.now()
+        if now - next(iter(self._under_way.values()), now) >= seconds / 2:
+            return f"EC2 did not answer within {seconds:.0f} s"
+        recent = (each.detail for each in self.failures.values() if each.at >= now - seconds)
+        return next(recent, None)
