@@ -31,6 +31,7 @@ class Status:
     drained: bool = False
     service_problem: str | None = None
     running: bool | None = None
+    delete_on_termination: tuple[str, ...] = ()  # volumes that would go with this instance
 
     @property
     def as_asked(self) -> bool:
@@ -66,6 +67,9 @@ def read_status(folders: Folders) -> Status:
         drained=host.drained,
         service_problem=saved.service_problem,
         running=is_running(folders),
+        delete_on_termination=tuple(
+            volume for volume, record in host.ledger.volumes.items() if record.delete_on_termination
+        ),
     )
 
 

@@ -162,7 +162,7 @@ HALF_XFS = Contents(("xfs",), uuid=OURS, half_made=True)
     ("situation", "formats"),
     [
         ({"contents": BLANK}, True),
-        ({"contents": Contents()}, False),
+        ({"contents": Contents()}, True),  # the service is told of the noise, and decides
         ({"contents": Contents(), "attachment": ENCRYPTED}, True),
         ({"contents": Contents(("crypto_LUKS",)), "attachment": ENCRYPTED}, False),
         ({"contents": Contents(("gpt",), zeroes=True)}, False),
@@ -175,10 +175,10 @@ HALF_XFS = Contents(("xfs",), uuid=OURS, half_made=True)
         ({"contents": replace(HALF_XFS, uuid="another"), "formatting": BEGUN}, False),
         ({"contents": replace(EXT4, uuid=OURS), "formatting": BEGUN}, False),
         ({"contents": Contents(("swap",)), "formatting": BEGUN}, False),
-        ({"contents": Contents(), "formatting": Formatting(OURS, "an earlier one")}, False),
+        ({"contents": HALF_XFS, "formatting": Formatting(OURS, "an earlier one")}, False),
     ],
 )
-def test_only_a_blank_disk_or_our_own_unfinished_format_is_formatted(situation, formats):
+def test_a_grant_is_sought_only_for_a_bare_disk_or_our_own_unfinished_format(situation, formats):
     assert ("Format" in kinds(facts(replace(MOUNT, may_format=True), **situation))) == formats
     assert "Format" not in kinds(facts(MOUNT, **situation))
 

@@ -7,6 +7,7 @@ import os
 import struct
 
 from attachsvc.agent.host.commands import HostError, run
+from attachsvc.agent.host.false_signatures import false_among
 from attachsvc.agent.model.disks import FILESYSTEMS, Contents
 
 _MIB = 2**20
@@ -20,15 +21,25 @@ def probe(node: str, descriptor: int) -> Contents:
     listing = run("blkid", "-p", "-o", "export", node, lock=descriptor, accept=(0, 2, 8))
     found = {key: value for key, _, value in (n.partition("=") for n in listing.splitlines())}
     others = run("wipefs", "-n", "--noheadings", "-O", "TYPE", node, lock=descriptor).split()
-    kind, table = found.get("TYPE"), found.get("PTTYPE")
+    seen = {each for each in (found.get("TYPE"), found.get("PTTYPE"), *others) if each}
+    false = false_among(seen, head, tail)
+    kind, table = (
+        None if found.get(key) in false else found.get(key) for key in ("TYPE", "PTTYPE")
+    )
     half_made = kind == "xfs" and head[_XFS_IN_PROGRESS] != 0
     return Contents(
-        signatures=tuple(sorted({each for each in (kind, table, *others) if each})),
+        signatures=tuple(sorted(seen - false)),
+        false_signatures=tuple(sorted(false)),
         filesystem=kind if kind in FILESYSTEMS and not table and not half_made else None,
         uuid=found.get("UUID"),
         half_made=half_made,
         zeroes=head.count(0) == len(head) and tail.count(0) == len(tail),
     )
+
+
+def erase_signatures(node: str, descriptor: int) -> None:
+    """mkfs.xfs refuses a disk with a false signature, and one that is left would hide the new."""
+    run("wipefs", "--quiet", "--all", "--force", node, lock=descriptor)
 
 
 def make(node: str, descriptor: int, filesystem: str, uuid: str, *, again: bool) -> None:

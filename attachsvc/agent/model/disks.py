@@ -23,8 +23,9 @@ class Disks:
 
 @dataclass(frozen=True, slots=True)
 class Contents:
-    signatures: tuple[str, ...] = ()  # all that blkid and wipefs recognize
+    signatures: tuple[str, ...] = ()  # all that blkid and wipefs recognize, but for the false ones
     filesystem: str | None = None  # set only if it is whole, alone and of a kind that we mount
     uuid: str | None = None
     half_made: bool = False  # mkfs.xfs was interrupted; mkfs.ext4 writes its signature last
     zeroes: bool = False  # in the first and the last MiB
+    false_signatures: tuple[str, ...] = ()  # what blkid and wipefs take noise for

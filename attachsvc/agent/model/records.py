@@ -34,6 +34,7 @@ class VolumeRecord:
     formatting: Formatting | None = None
     has_data: bool = False  # a filesystem, or another signature, was seen on it
     data_reported: bool = False
+    delete_on_termination: bool = False  # as the service last told us
     touched: bool = False  # we may have formatted or mounted it
     number: str | None = None  # this and the rest are as of our last mount
     uuid: str | None = None

@@ -9,7 +9,7 @@ from attachsvc.agent.host.commands import HostError
 from attachsvc.agent.model.disks import Contents, Disk
 from attachsvc.agent.model.records import Formatting, Probed, VolumeRecord
 from attachsvc.agent.plan import steps
-from attachsvc.agent.plan.blankness import objection_to_format, uuid_for
+from attachsvc.agent.plan.blankness import is_our_unfinished_format, objection_to_format, uuid_for
 from attachsvc.agent.state.ledger import Ledger
 from attachsvc.client import Client
 
@@ -48,15 +48,26 @@ class HostSteps:
 
     def format(self, step: steps.Format) -> None:
         volume, uuid = step.volume, uuid_for(step.volume)
-        self._client.grant_format(volume, step.attachment.instance_id, uuid)
+        resuming = is_our_unfinished_format(step.contents, self._record(volume), step.attachment)
+        self._client.grant_format(
+            volume,
+            step.attachment.instance_id,
+            uuid,
+            noise=not (step.contents.zeroes or resuming),
+            false_signature=bool(step.contents.false_signatures) and not resuming,
+        )
         with disks.held(self._folders, step.disk) as descriptor:
             contents = self._probe(volume, step.disk, descriptor)
             if objection := objection_to_format(contents, self._record(volume), step.attachment):
                 raise HostError(f"it changed meanwhile: {objection}", transient=True)
+            if contents != step.contents:
+                raise HostError("it changed while the grant was on its way", transient=True)
             formatting = Formatting(str(uuid), step.attachment.generation)
             self._ledger.change(volume, formatting=formatting, touched=True)
             disks.check_identity(self._folders, step.disk)
             node, again = disks.node_of(self._folders, step.disk), contents.half_made
+            if contents.false_signatures:
+                filesystems.erase_signatures(node, descriptor)
             filesystems.make(node, descriptor, step.filesystem, str(uuid), again=again)
             if self._probe(volume, step.disk, descriptor).filesystem != step.filesystem:
                 raise HostError(f"mkfs succeeded, but left no {step.filesystem} on {node}")
@@ -115,6 +126,9 @@ class HostSteps:
         with self._ledger.lock:
             if contents.signatures and not contents.half_made:
                 self._ledger.change(volume, has_data=True, formatting=None)
+            elif contents.false_signatures and self._record(volume).data_reported:
+                # 0.1.0 took these for data. The service still knows, and wants an admin's word.
+                self._ledger.change(volume, has_data=False, data_reported=False)
             self._ledger.cache(volume, probed=Probed(disk, contents, self._clock()))
         return contents
 

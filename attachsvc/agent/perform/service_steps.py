@@ -106,7 +106,12 @@ class ServiceSteps:
                     continue
                 mountable = volume in reply.mountable
                 told = record.data_reported or volume in step.filesystems
-                self._ledger.change(volume, mountable=mountable, data_reported=told)
+                self._ledger.change(
+                    volume,
+                    mountable=mountable,
+                    data_reported=told,
+                    delete_on_termination=volume in reply.delete_on_termination,
+                )
                 if not mountable and record.mountable is not False:
                     self._ledger.cache(volume, attachment=None)
             self._ledger.cache_report(Reported(step.mounted, self._clock()))

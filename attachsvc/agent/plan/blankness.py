@@ -26,10 +26,7 @@ def objection_to_format(
         return f"it holds {half_made}{' and '.join(contents.signatures)}"
     if record.has_data:
         return "it once held data, so it is damaged, not blank"
-    # A blank encrypted volume may read as noise. The service's grant is what guards those.
-    if not contents.zeroes and not attachment.encrypted:
-        return "its first or last MiB is not zeroes, so it may hold data or be damaged"
-    return None
+    return None  # whether noise may be taken for blank is for the service to say
 
 
 def is_our_unfinished_format(

@@ -133,12 +133,16 @@ def _format_progress(facts: VolumeFacts, disk: Disk, contents: Contents) -> Moun
     if objection := objection_to_format(contents, facts.record, attachment):
         return failed(f"it has no ext4 or XFS to mount, and is not formatted because {objection}")
     if not any(mount.may_format for mount in facts.mounts):
+        if not contents.zeroes and not attachment.encrypted:
+            return failed("it has no filesystem, and is not zeroes either, so it may be damaged")
         return failed('it has no filesystem; format = "if-blank" would allow making one')
     kinds = {mount.filesystem for mount in facts.mounts if mount.filesystem} or {"ext4"}
     if len(kinds) > 1:
         return failed("its workloads ask for different filesystems")
     (kind,) = kinds
-    return waiting(f"formatting as {kind}", steps.Format(facts.volume, disk, kind, attachment))
+    return waiting(
+        f"formatting as {kind}", steps.Format(facts.volume, disk, kind, attachment, contents)
+    )
 
 
 def _options(facts: VolumeFacts) -> tuple[str, ...]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from attachsvc.agent.model.disks import Disk
+from attachsvc.agent.model.disks import Contents, Disk
 from attachsvc.agent.model.mounts import MountEntry
 from attachsvc.agent.model.wanted import TagClaim, WantedMount
 from attachsvc.wire import Attachment
@@ -62,6 +62,7 @@ class Format(_DiskStep):
     disk: Disk
     filesystem: str
     attachment: Attachment
+    contents: Contents  # what the grant is asked for
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,11 @@ def _remarks(found: "Status") -> Iterable[str]:
     yield from (
         f"Left alone: {each.path}: {each.reason}" for each in found.leftovers if each.reason
     )
+    for volume in found.delete_on_termination:
+        yield (
+            f"WARNING: terminating this instance deletes {volume}, because DeleteOnTermination "
+            f"is set. An operator's `attachsvc explain {volume}` shows how to keep it."
+        )
     if found.service_problem:
         yield f"The last report to the service failed: {found.service_problem}"
     if found.drained:
