@@ -8,6 +8,12 @@ from typing import ClassVar
 class Action(StrEnum):
     ATTACH = "AttachVolume"
     DETACH = "DetachVolume"
+    CREATE_VOLUME = "CreateVolume"
+    MODIFY_VOLUME = "ModifyVolume"
+    DELETE_VOLUME = "DeleteVolume"
+    CREATE_SNAPSHOT = "CreateSnapshot"
+    CREATE_SNAPSHOTS = "CreateSnapshots"
+    DELETE_SNAPSHOT = "DeleteSnapshot"
 
 
 class Outcome(StrEnum):
@@ -53,4 +59,77 @@ class DetachVolume:
     force: bool = False
 
 
-Call = AttachVolume | DetachVolume
+@dataclass(frozen=True, slots=True)
+class VolumeSpec:
+    zone: str
+    size_gib: int
+    type: str
+    tags: dict[str, str]
+    iops: int | None = None
+    throughput: int | None = None
+    encrypted: bool = True
+    kms_key: str | None = None
+    multi_attach: bool = False
+    snapshot_id: str | None = None
+    initialization_rate: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class CreateVolume:
+    action: ClassVar[Action] = Action.CREATE_VOLUME
+    spec: VolumeSpec
+    client_token: str
+
+
+@dataclass(frozen=True, slots=True)
+class ModifyVolume:
+    action: ClassVar[Action] = Action.MODIFY_VOLUME
+    volume_id: str
+    size_gib: int | None = None
+    type: str | None = None
+    iops: int | None = None
+    throughput: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class DeleteVolume:
+    action: ClassVar[Action] = Action.DELETE_VOLUME
+    volume_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class CreateSnapshot:
+    action: ClassVar[Action] = Action.CREATE_SNAPSHOT
+    volume_id: str
+    tags: dict[str, str]
+    description: str
+
+
+@dataclass(frozen=True, slots=True)
+class CreateSnapshots:
+    """Of all an instance's volumes at one moment, but for the excluded ones."""
+
+    action: ClassVar[Action] = Action.CREATE_SNAPSHOTS
+    instance_id: str
+    with_root: bool
+    excluded: tuple[str, ...]
+    tags: dict[str, str]
+    description: str
+
+
+@dataclass(frozen=True, slots=True)
+class DeleteSnapshot:
+    action: ClassVar[Action] = Action.DELETE_SNAPSHOT
+    snapshot_id: str
+
+
+Call = (
+    AttachVolume
+    | DetachVolume
+    | CreateVolume
+    | ModifyVolume
+    | DeleteVolume
+    | CreateSnapshot
+    | CreateSnapshots
+    | DeleteSnapshot
+)

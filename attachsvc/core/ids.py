@@ -1,4 +1,4 @@
-"""Volume and instance ids, taken as people paste them."""
+"""Volume, instance and snapshot ids, taken as people paste them."""
 
 import re
 
@@ -10,6 +10,7 @@ _KUBERNETES = r"aws:///?(?:[a-z0-9-]+/)?"
 _ARN = r"arn:aws[a-z-]*:ec2:[a-z0-9-]*:[0-9]*:"
 _VOLUME = re.compile(rf"(?:{_KUBERNETES}|{_ARN}volume/)?(vol-{_DIGITS})")
 _INSTANCE = re.compile(rf"(?:{_KUBERNETES}|{_ARN}instance/)?(i-{_DIGITS})")
+_SNAPSHOT = re.compile(rf"(?:{_ARN}snapshot/)?(snap-{_DIGITS})")
 
 
 def parse_volume_id(text: str) -> str:
@@ -22,6 +23,12 @@ def parse_instance_id(text: str) -> str:
     if match := _INSTANCE.fullmatch(_tidy(text)):
         return match[1]
     raise _malformed(text, "an instance", "i-", "a volume" if _is(_VOLUME, text) else None)
+
+
+def parse_snapshot_id(text: str) -> str:
+    if match := _SNAPSHOT.fullmatch(_tidy(text)):
+        return match[1]
+    raise _malformed(text, "a snapshot", "snap-", "a volume" if _is(_VOLUME, text) else None)
 
 
 def _tidy(text: str) -> str:

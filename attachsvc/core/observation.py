@@ -104,6 +104,34 @@ class ObservedInstance:
         return attachment.letter == self.root_letter
 
 
+@dataclass(frozen=True, slots=True)
+class ObservedSnapshot:
+    id: str
+    volume_id: str
+    state: str
+    size_gib: int
+    started_at: float
+    progress: int = 0  # percent
+    encrypted: bool = False
+    message: str | None = None
+    tags: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class ObservedModification:
+    """A volume's latest change, with the values that it is to end with."""
+
+    volume_id: str
+    state: str
+    started_at: float
+    size_gib: int | None = None
+    type: str | None = None
+    iops: int | None = None
+    throughput: int | None = None
+    progress: int = 0  # percent
+    message: str | None = None
+
+
 T = TypeVar("T")
 
 

@@ -1,5 +1,6 @@
 """What a planner can ask to have read from EC2, and the reads that it is then given."""
 
+import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -11,6 +12,11 @@ from attachsvc.core.observation import ObservedInstance, ObservedVolume, Read
 class Resource(Enum):
     VOLUME = auto()
     INSTANCE = auto()
+    SNAPSHOT = auto()
+    MODIFICATION = auto()  # a volume's latest, by the volume's id
+    # Everything that has certain tags. The target's id is those tags, as JSON.
+    TAGGED_VOLUMES = auto()
+    TAGGED_SNAPSHOTS = auto()
 
 
 class Target(NamedTuple):
@@ -26,6 +32,22 @@ def volumes(*ids: str) -> tuple[Target, ...]:
 
 def instances(*ids: str) -> tuple[Target, ...]:
     return tuple(Target(Resource.INSTANCE, each) for each in ids)
+
+
+def snapshots(*ids: str) -> tuple[Target, ...]:
+    return tuple(Target(Resource.SNAPSHOT, each) for each in ids)
+
+
+def modifications(*volume_ids: str) -> tuple[Target, ...]:
+    return tuple(Target(Resource.MODIFICATION, each) for each in volume_ids)
+
+
+def tagged_volumes(tags: Mapping[str, str]) -> Target:
+    return Target(Resource.TAGGED_VOLUMES, json.dumps(tags, sort_keys=True))
+
+
+def tagged_snapshots(tags: Mapping[str, str]) -> Target:
+    return Target(Resource.TAGGED_SNAPSHOTS, json.dumps(tags, sort_keys=True))
 
 
 @dataclass(frozen=True, slots=True)

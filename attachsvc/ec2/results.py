@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from attachsvc.core.calls import Outcome, Result
+from attachsvc.core.observation import ObservedModification, ObservedSnapshot
 from attachsvc.ec2.transport import Reply
 
 _OUTCOMES = {
@@ -16,6 +17,10 @@ _OUTCOMES = {
     "InvalidAttachment.NotFound": Outcome.CONFLICT,
     "InvalidVolume.NotFound": Outcome.CONFLICT,
     "InvalidInstanceID.NotFound": Outcome.CONFLICT,
+    "InvalidSnapshot.NotFound": Outcome.CONFLICT,
+    "IncorrectModificationState": Outcome.CONFLICT,
+    "SnapshotCreationPerVolumeRateExceeded": Outcome.CONFLICT,
+    "InsufficientVolumeCapacity": Outcome.CONFLICT,  # a 5xx, but one that did nothing
     "InvalidDevice.InUse": Outcome.DEVICE_TAKEN,
     "AttachmentLimitExceeded": Outcome.FULL,
     "InvalidVolume.ZoneMismatch": Outcome.WRONG_ZONE,
@@ -62,6 +67,35 @@ def instance_type(item: Mapping[str, Any]) -> InstanceType:
         limit=ebs.get("MaximumEbsAttachments"),
         shared_limit=ebs.get("AttachmentLimitType") == "shared",
         cards=ebs.get("MaximumEbsCards") or 1,
+    )
+
+
+def snapshot(item: Mapping[str, Any]) -> ObservedSnapshot:
+    progress = item.get("Progress", "").removesuffix("%")
+    return ObservedSnapshot(
+        id=item["SnapshotId"],
+        volume_id=item.get("VolumeId", ""),
+        state=item.get("State", "pending"),
+        size_gib=item.get("VolumeSize", 0),
+        started_at=item["StartTime"].timestamp() if "StartTime" in item else 0,
+        progress=int(progress) if progress.isdecimal() else 0,
+        encrypted=item.get("Encrypted", False),
+        message=item.get("StateMessage"),
+        tags={each["Key"]: each.get("Value", "") for each in item.get("Tags", ())},
+    )
+
+
+def modification(item: Mapping[str, Any]) -> ObservedModification:
+    return ObservedModification(
+        volume_id=item["VolumeId"],
+        state=item.get("ModificationState", "modifying"),
+        started_at=item["StartTime"].timestamp() if "StartTime" in item else 0,
+        size_gib=item.get("TargetSize"),
+        type=item.get("TargetVolumeType"),
+        iops=item.get("TargetIops"),
+        throughput=item.get("TargetThroughput"),
+        progress=item.get("Progress", 0),
+        message=item.get("StatusMessage"),
     )
 
 

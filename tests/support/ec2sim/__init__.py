@@ -19,6 +19,12 @@ By hand (world.py): attach_by_hand, detach_by_hand, set_state, stop, start, term
 set_tags, set_delete_on_termination, delete_volume, and `after(seconds, function)` for any of them
 later.
 
+Volumes and snapshots (lifecycle.py): add_snapshot, modify_by_hand; the truth in snapshot,
+snapshots, modification and made_volumes. A client token lasts 12 hours, in its own zone. Their
+faults are create_seconds, modify_seconds, optimize_seconds, snapshot_seconds, delete_seconds,
+volume_quota, unusable_keys (KMS keys), vanish_when_created and spoil_snapshot. The last two can
+also be left to chance, as vanish and spoil_snapshot.
+
 The guest (world.py): hold and release a disk (`busy`), hide_letter, kill_letter, unstick.
 
 Faults (faults.py; `calm()` ends them all):
@@ -41,7 +47,8 @@ Truth (history.py), most with `at=` for a past moment: attachment, data_volumes,
 root_volume, instance, volume, instance_state, is_down, is_provably_down, history, calls, count,
 transitions, violations.
 
-Hooks are attributes: `ec2.on_attached = lambda volume, instance: ...`, on_detached, and
+Hooks are attributes: `ec2.on_attached = lambda volume, instance: ...`, on_detached,
+`ec2.on_created = lambda volume: ...`, on_resized, `ec2.on_snapshot = lambda snapshot: ...`, and
 `ec2.on_call = lambda call: ...`. They run before any read can show the change.
 """
 

@@ -1,22 +1,24 @@
-"""The five EC2 actions, and what happens to a call on its way."""
+"""Attaching, detaching and describing, and what happens to a call on its way."""
 
 import re
 import time
 
 from tests.support.ec2sim import replies
-from tests.support.ec2sim.faults import ATTACH_FAULTS, CALL_FAULTS, DESCRIBES, MUTATIONS
+from tests.support.ec2sim.faults import ATTACH_FAULTS, CALL_FAULTS, DESCRIBES, WRITES
 from tests.support.ec2sim.filters import Filters
 from tests.support.ec2sim.history import current, keep
+from tests.support.ec2sim.lifecycle import PARAMETERS, Lifecycle
 from tests.support.ec2sim.things import Call, Refusal, Violation, letter
-from tests.support.ec2sim.world import World
 
 _LISTING = {"Filters", "MaxResults", "NextToken", "DryRun"}
 _PAIR = {"VolumeId", "InstanceId", "Device", "DryRun"}
-_PARAMETERS = {
+_PARAMETERS = PARAMETERS | {
     "AttachVolume": _PAIR | {"EbsCardIndex"},
     "DetachVolume": _PAIR | {"Force"},
     "DescribeInstances": _LISTING | {"InstanceIds"},
     "DescribeVolumes": _LISTING | {"VolumeIds"},
+    "DescribeSnapshots": _LISTING | {"SnapshotIds", "OwnerIds"},
+    "DescribeVolumesModifications": _LISTING | {"VolumeIds"},
     "DescribeInstanceTypes": _LISTING | {"InstanceTypes"},
 }
 _MALFORMED = {
@@ -29,8 +31,8 @@ _MALFORMED = {
 _XVD = r"xvd(?:[a-z]|[a-c][a-z]|d[a-x])"
 _LINUX_NAME = re.compile(rf"/dev/(?:sd[a-z]|sda[12]|{_XVD})")
 _WINDOWS_NAME = re.compile(rf"{_XVD}|/dev/sda1")
-_ID = re.compile(r"(i|vol)-(?:[0-9a-f]{8}|[0-9a-f]{17})")
-_NOUNS = {"i": "InvalidInstanceID", "vol": "InvalidVolume"}
+_ID = re.compile(r"(i|vol|snap)-(?:[0-9a-f]{8}|[0-9a-f]{17})")
+_NOUNS = {"i": "InvalidInstanceID", "vol": "InvalidVolume", "snap": "InvalidSnapshot"}
 _OUTAGES = {True: "lose_call", "silent": "lose_call", "503": "unavailable"}
 _REFUSALS = {
     "fail_before": ("InternalError", "An internal error has occurred"),
@@ -39,7 +41,7 @@ _REFUSALS = {
 }
 
 
-class Ec2Sim(World):
+class Ec2Sim(Lifecycle):
     def __init__(self, now=time.time, seed=0, **attributes):
         super().__init__(now, seed)
         self.realistic = False  # pad each instance to about 5 KB; set it before the first read
@@ -67,7 +69,7 @@ class Ec2Sim(World):
             call.fault, detail = _OUTAGES[self.disruption], None
         else:
             call.fault, detail = self._next_fault(call.action, CALL_FAULTS)
-        if call.fault == "land_late" and call.action in MUTATIONS:
+        if call.fault == "land_late" and call.action in WRITES:
             call.outcome = "pending"
             self.after(
                 self._draw(self.late_seconds if detail is None else detail), self._land, call
@@ -296,6 +298,14 @@ class Ec2Sim(World):
         "DescribeInstances": _describe_instances,
         "DescribeVolumes": _describe_volumes,
         "DescribeInstanceTypes": _describe_types,
+        "CreateVolume": Lifecycle._create_volume,
+        "DeleteVolume": Lifecycle._delete_volume,
+        "ModifyVolume": Lifecycle._modify_volume,
+        "CreateSnapshot": Lifecycle._create_snapshot,
+        "CreateSnapshots": Lifecycle._create_snapshots,
+        "DeleteSnapshot": Lifecycle._delete_snapshot,
+        "DescribeSnapshots": Lifecycle._describe_snapshots,
+        "DescribeVolumesModifications": Lifecycle._describe_modifications,
     }
 
 

@@ -1,11 +1,27 @@
 """What can go wrong, scripted for the next calls or left to chance."""
 
+import math
 import random
 from collections import defaultdict, deque
 from dataclasses import dataclass
 
 MUTATIONS = ("AttachVolume", "DetachVolume")
-DESCRIBES = ("DescribeInstances", "DescribeVolumes", "DescribeInstanceTypes")
+VOLUME_CALLS = (
+    "CreateVolume",
+    "DeleteVolume",
+    "ModifyVolume",
+    "CreateSnapshot",
+    "CreateSnapshots",
+    "DeleteSnapshot",
+)
+WRITES = MUTATIONS + VOLUME_CALLS
+DESCRIBES = (
+    "DescribeInstances",
+    "DescribeVolumes",
+    "DescribeInstanceTypes",
+    "DescribeSnapshots",
+    "DescribeVolumesModifications",
+)
 CALL_FAULTS = (
     "lose_call",
     "fail_before",
@@ -16,7 +32,9 @@ CALL_FAULTS = (
     "garble_reply",
 )
 ATTACH_FAULTS = ("hang_attach", "undo_attach")
-CHANCES = frozenset((*CALL_FAULTS, *ATTACH_FAULTS, "short_page", "empty_page"))
+CHANCES = frozenset(
+    (*CALL_FAULTS, *ATTACH_FAULTS, "vanish", "spoil_snapshot", "short_page", "empty_page")
+)
 
 
 @dataclass(slots=True)
@@ -40,6 +58,10 @@ class Faults:
     def __init__(self, seed):
         self._random = random.Random(seed)
         self.attach_seconds = self.detach_seconds = (1, 4)
+        self.create_seconds = self.modify_seconds = self.delete_seconds = (1, 4)
+        self.snapshot_seconds, self.optimize_seconds = (20, 60), 600
+        self.zones = {f"us-east-1{letter}" for letter in "abcdef"}
+        self.volume_quota = math.inf  # of those that calls created
         self.late_seconds = (1, 30)  # for calls that land late by chance
         self.when_full = "refuse"  # or "hang"
         self.second_spelling = "refuse"  # or "hang": sdf beside xvdf
@@ -49,6 +71,8 @@ class Faults:
         self.page_limit = None  # items in a page, whatever MaxResults says
         self.clock_skew = 0  # seconds by which the Date header is ahead
         self.buckets = {action: Bucket(50, 5) for action in MUTATIONS}
+        self.buckets |= {action: Bucket(100, 5) for action in VOLUME_CALLS}
+        self.buckets["ModifyVolume"] = Bucket(50, 5)
         for action in DESCRIBES:
             self.buckets |= {action: Bucket(100, 20), f"{action} unfiltered": Bucket(50, 10)}
         self._times = {}
@@ -60,7 +84,7 @@ class Faults:
         self.disrupted_zones = set()
         self.disruption = "503"  # or "silent"
         self.denied = set()
-        self.revoked_keys = set()
+        self.revoked_keys, self.unusable_keys = set(), set()
         self._lags = {}
         self._scripts = defaultdict(deque)
 
@@ -110,8 +134,14 @@ class Faults:
     def undo_attach(self, times=1):
         self._scripts["attach"].extend([("undo_attach", None)] * times)
 
+    def vanish_when_created(self, times=1):
+        self._scripts["create"].extend([("vanish", None)] * times)
+
+    def spoil_snapshot(self, times=1):
+        self._scripts["snapshot"].extend([("spoil_snapshot", None)] * times)
+
     def _script(self, action, times, fault, detail=None):
-        if action not in MUTATIONS + DESCRIBES:
+        if action not in WRITES + DESCRIBES:
             raise ValueError(f"{action!r} is not an action of the simulator")
         self._scripts[action].extend([(fault, detail)] * times)
 

@@ -20,6 +20,13 @@ FIELDS = {
         "status": lambda each: (each.status,),
         "attachment.instance-id": lambda each: [a.instance or "" for a in each.attachments],
     },
+    "DescribeSnapshots": {
+        "snapshot-id": lambda each: (each.id,),
+        "volume-id": lambda each: (each.volume,),
+        "status": lambda each: (each.state,),
+        "tag-key": lambda each: each.tags,
+    },
+    "DescribeVolumesModifications": {"volume-id": lambda each: (each.volume,)},
     "DescribeInstanceTypes": {"instance-type": lambda each: (each.name,)},
 }
 _SPECIAL = re.compile(r"[*?\\]")

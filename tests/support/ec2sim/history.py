@@ -74,7 +74,7 @@ class History:
         self._due = []
         self._serials = itertools.count()
         self._timelines = {}
-        self._listed = {"i": [], "vol": []}
+        self._listed = {"i": [], "vol": [], "snap": [], "mod": []}
         self._calls, self._transitions, self._violations = [], [], []
         self._counts = Counter()
 

@@ -14,9 +14,12 @@ import botocore.parsers
 import botocore.session
 
 from attachsvc.ec2.transport import LARGE_LISTINGS, NoReply, Reply
-from tests.support.ec2sim.faults import MUTATIONS
+from tests.support.ec2sim.faults import WRITES
 
 _TICK = 0.005
+_FLAGS = {"DryRun", "Force", "Encrypted", "MultiAttachEnabled", "ExcludeBootVolume"}
+_NUMBERS = {"MaxResults", "EbsCardIndex", "Size", "Iops", "Throughput", "VolumeInitializationRate"}
+_LISTS = {"Owner": "OwnerIds"}
 _LENGTH = re.compile(rb"\r\ncontent-length: *(\d+)", re.IGNORECASE)
 
 
@@ -27,7 +30,7 @@ class SimTransport:
         self.sim, self.read, self.write, self.timeout = sim, read, write, timeout
 
     async def call(self, action, params):
-        half = (self.write if action in MUTATIONS else self.read) / 2
+        half = (self.write if action in WRITES else self.read) / 2
         params, replies, refused = dict(params), [], self.sim.outage is True
         if refused:
             await asyncio.sleep(half)
@@ -126,7 +129,7 @@ class SimServer:
     async def _exchange(self, reader, writer):
         length = _LENGTH.search(await reader.readuntil(b"\r\n\r\n"))
         action, params = parse_query(await reader.readexactly(int(length[1]) if length else 0))
-        half = (self.write if action in MUTATIONS else self.read) / 2
+        half = (self.write if action in WRITES else self.read) / 2
         await asyncio.sleep(half)
         reply = self.sim.call(action, params)
         await asyncio.sleep(half if reply else self.timeout)
@@ -144,20 +147,23 @@ class SimServer:
 
 def parse_query(body):
     """A Query-protocol body as its action and boto3's keyword arguments."""
-    params, filters = {}, {}
-    for key, value in parse_qsl(body.decode(), keep_blank_values=True):
-        name, *path = key.split(".")
-        if name == "Filter" and path[1] == "Name":
-            filters.setdefault(path[0], {})["Name"] = value
-        elif name == "Filter":
-            filters.setdefault(path[0], {}).setdefault("Values", []).append(value)
-        elif path:
-            params.setdefault(f"{name}s", []).append(value)
-        elif name in ("DryRun", "Force"):
-            params[name] = value == "true"
-        else:
-            params[name] = int(value) if name in ("MaxResults", "EbsCardIndex") else value
-    if filters:
-        params["Filters"] = list(filters.values())
-    params.pop("Version", None)
-    return params.pop("Action", ""), params
+    fields = dict(parse_qsl(body.decode(), keep_blank_values=True))
+    action, tree = fields.pop("Action", ""), {}
+    fields.pop("Version", None)
+    for key, value in fields.items():
+        *path, last = key.split(".")
+        functools.reduce(lambda node, name: node.setdefault(name, {}), path, tree)[last] = value
+    return action, _arguments(tree)
+
+
+def _arguments(node, name=""):
+    """On the wire a list has a singular name, and items that are numbered from 1."""
+    if isinstance(node, str):
+        return node == "true" if name in _FLAGS else int(node) if name in _NUMBERS else node
+    if "1" in node:
+        return [_arguments(each) for each in node.values()]
+    values = {key: _arguments(each, key) for key, each in node.items()}
+    return {
+        _LISTS.get(key, f"{key}s") if isinstance(each, list) else key: each
+        for key, each in values.items()
+    }

@@ -17,6 +17,7 @@ _STATUS = {
     "Unavailable": 503,
 }
 _OWNER = "<ownerId>123456789012</ownerId>"
+TRUE = (b"<return>true</return>",)
 _LAUNCHED = "2024-01-01T00:00:00.000Z"
 
 
@@ -54,6 +55,30 @@ def volumes(found, token):
     for each in found:
         each.xml = each.xml or _volume(each).encode()
     return [b"<volumeSet>", *(each.xml for each in found), b"</volumeSet>", _next(token)]
+
+
+def created_volume(each):
+    return [_volume(each).removeprefix("<item>").removesuffix("</item>").encode()]
+
+
+def modified(each):
+    return [f"<volumeModification>{_modification(each)}</volumeModification>".encode()]
+
+
+def modifications(found, token):
+    return [_set("volumeModificationSet", map(_modification, found)).encode(), _next(token)]
+
+
+def created_snapshot(each):
+    return [_snapshot(each).encode()]
+
+
+def created_snapshots(taken):
+    return [_set("snapshotSet", (_snapshot(each, "state") for each in taken)).encode()]
+
+
+def snapshots(found, token):
+    return [_set("snapshotSet", map(_snapshot, found)).encode(), _next(token)]
 
 
 def types(found):
@@ -111,6 +136,26 @@ def _volume(each):
         f"{_optional('throughput', each.throughput)}"
         f"<encrypted>{_flag(each.encrypted)}</encrypted>"
         f"<multiAttachEnabled>{_flag(each.multi_attach)}</multiAttachEnabled></item>"
+    )
+
+
+def _modification(each):
+    return (
+        f"<volumeId>{each.volume}</volumeId><modificationState>{each.state}</modificationState>"
+        f"<targetSize>{each.size}</targetSize><targetVolumeType>{each.type}</targetVolumeType>"
+        f"{_optional('targetIops', each.iops)}{_optional('targetThroughput', each.throughput)}"
+        f"<progress>{100 if each.state == 'completed' else 0}</progress>"
+        f"<startTime>{_timestamp(each.started_at)}</startTime>"
+    )
+
+
+def _snapshot(each, state_name="status"):
+    return (
+        f"<snapshotId>{each.id}</snapshotId><volumeId>{each.volume}</volumeId>"
+        f"<{state_name}>{each.state}</{state_name}><volumeSize>{each.size}</volumeSize>"
+        f"<startTime>{_timestamp(each.started_at, milliseconds=True)}</startTime>"
+        f"<progress>{'100%' if each.state == 'completed' else ''}</progress>{_OWNER}"
+        f"<encrypted>{_flag(each.encrypted)}</encrypted>{_tags(each.tags)}"
     )
 
 

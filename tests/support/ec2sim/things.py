@@ -93,6 +93,33 @@ class Volume:
         return "in-use" if self.attachments else self.state
 
 
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    id: str
+    volume: str
+    size: int
+    encrypted: bool
+    tags: dict
+    started_at: float
+    state: str = "pending"
+    own: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Modification:
+    """The latest of a volume."""
+
+    id: str  # mod-VOLUME
+    volume: str
+    state: str
+    started_at: float
+    lately: tuple  # when this and the others of the last 24 hours started
+    size: int
+    type: str
+    iops: int | None
+    throughput: int | None
+
+
 @dataclass(slots=True)
 class Call:
     action: str
@@ -102,6 +129,7 @@ class Call:
     outcome: str | None = None  # "ok", an error code, "lost", or "pending" until it lands
     fault: str | None = None
     took_effect: bool = False  # it started or forced a transition
+    made: tuple = ()  # the ids of the volume or the snapshots that it created
     landed_at: float | None = None
     shown_at: float | None = None  # the moment that a read showed
     answered: bool = False  # the reply told the outcome
@@ -124,7 +152,9 @@ class Transition:
 class Violation:
     """A call that no careful client makes, whatever EC2 answered."""
 
-    kind: str  # root_detach, detach_without_instance, second_spelling, illegal_device, malformed
+    # root_detach, detach_without_instance, second_spelling, illegal_device, strangers_snapshots
+    # or malformed
+    kind: str
     call: Call
     other: Attachment | None = None  # what had the letter; a lagging read may have hidden it
 

@@ -1,0 +1,257 @@
+"""Creating, changing, snapshotting and deleting volumes."""
+
+import math
+from dataclasses import replace
+
+from tests.support.ec2sim import replies
+from tests.support.ec2sim.history import Timeline, current, keep
+from tests.support.ec2sim.things import Modification, Refusal, Snapshot, Violation, Volume
+from tests.support.ec2sim.world import World
+
+TOKEN_LIFETIME = 12 * 3600
+SNAPSHOT_GAP, MOST_PENDING = 15, 5
+MODIFICATIONS_A_DAY = 4
+_TAGGED = {"TagSpecifications", "DryRun"}
+_SETTINGS = {"Size", "VolumeType", "Iops", "Throughput"}
+PARAMETERS = {
+    "CreateVolume": _TAGGED
+    | _SETTINGS
+    | {"AvailabilityZone", "ClientToken", "SnapshotId", "Encrypted", "KmsKeyId"}
+    | {"MultiAttachEnabled", "VolumeInitializationRate"},
+    "DeleteVolume": {"VolumeId", "DryRun"},
+    "ModifyVolume": _SETTINGS | {"VolumeId", "DryRun"},
+    "CreateSnapshot": _TAGGED | {"VolumeId", "Description"},
+    "CreateSnapshots": _TAGGED | {"InstanceSpecification", "Description"},
+    "DeleteSnapshot": {"SnapshotId", "DryRun"},
+}
+
+
+class Lifecycle(World):
+    def __init__(self, now, seed):
+        super().__init__(now, seed)
+        self.on_created = self.on_snapshot = self.on_resized = None
+        self._tokens = {}  # (token, zone) -> (parameters, volume, when)
+
+    @current
+    def add_snapshot(self, volume, *, tags=None, state="completed", own=True, started_at=None):
+        """One that has always been there. A stranger's is public."""
+        found, id = self._get(volume), self._new_id("snap")
+        started_at = self._long_ago if started_at is None else started_at
+        details = found.size, found.encrypted, dict(tags or {}), started_at
+        self._create(Snapshot(id, volume, *details, state, own), new=False)
+        return id
+
+    @current
+    def snapshot(self, snapshot, at=None):
+        return self._get(snapshot, at)
+
+    @current
+    def snapshots(self):
+        """Those that exist, oldest first."""
+        return list(filter(None, (each.at(None) for each in self._listed["snap"])))
+
+    @current
+    def made_volumes(self):
+        """The ids of the volumes that calls created and that exist, and are not being deleted."""
+        made = (self._get(each.made[0]) for each in self._calls if _made_a_volume(each))
+        return [each.id for each in made if each and each.state != "deleting"]
+
+    @current
+    def modification(self, volume, at=None):
+        return self._get(f"mod-{volume}", at)
+
+    @current
+    def modify_by_hand(self, volume, **parameters):
+        self._begin_modification(self._get(volume), parameters)
+
+    def _create_volume(self, call, params):
+        zone, token = params.get("AvailabilityZone"), params.get("ClientToken")
+        if zone not in self.zones:
+            raise Refusal("InvalidParameterValue", f"The zone '{zone}' does not exist.")
+        first, made, when = self._tokens.get((token, zone), (None, None, -math.inf))
+        # Near a quota, even a repeated call is refused.
+        if len(self.made_volumes()) >= self.volume_quota:
+            raise Refusal("VolumeLimitExceeded", "You have exceeded your maximum storage limit.")
+        if token and self._time < when + TOKEN_LIFETIME:
+            found = self._get(made)
+            if first != params or found is None or found.state in ("deleting", "error"):
+                raise Refusal("IdempotentParameterMismatch", "The client token was used before.")
+            return replies.created_volume(found)
+        volume = self._volume_for(params, zone)
+        self._create(volume, new=True)
+        self._tokens[token, zone] = params, volume.id, self._time
+        call.took_effect, call.made = True, (volume.id,)
+        usable = params.get("KmsKeyId") not in self.unusable_keys
+        fault, _ = self._next_fault("create", ("vanish",))
+        self.after(
+            self._draw(self.create_seconds), self._end_creating, volume.id, usable and not fault
+        )
+        if self.on_created:
+            self.on_created(volume.id)
+        return replies.created_volume(volume)
+
+    def _volume_for(self, params, zone):
+        source = self._find("snap", params["SnapshotId"]) if "SnapshotId" in params else None
+        if source and source.state != "completed":
+            raise Refusal("IncorrectState", f"Snapshot is in invalid state - {source.state}")
+        size, kind = (
+            params.get("Size", source.size if source else 0),
+            params.get("VolumeType", "gp2"),
+        )
+        if size < (source.size if source else 1):
+            raise Refusal("InvalidParameterValue", f"A size of {size} GiB is too small.")
+        if ("KmsKeyId" in params and not params.get("Encrypted")) or (
+            "VolumeInitializationRate" in params and source is None
+        ):
+            raise Refusal("InvalidParameterDependency", "A parameter needs another.")
+        encrypted = params.get("Encrypted", False) or bool(source and source.encrypted)
+        return Volume(
+            *(self._new_id("vol"), zone, "creating", _tags(params, "volume")),
+            *(params.get("MultiAttachEnabled", False), encrypted, source and source.id, self._time),
+            *(size, kind, *_speeds(kind, size, params)),
+        )
+
+    def _end_creating(self, volume, usable):
+        if usable:
+            self._change(volume, state="available")
+        else:
+            self._timelines[volume].add(self._time, None)
+
+    def _delete_volume(self, call, params):
+        volume = self._find("vol", params["VolumeId"])
+        if volume.attachments:
+            raise Refusal("VolumeInUse", f"Volume {volume.id} is currently attached")
+        if volume.state not in ("available", "error"):
+            raise Refusal("IncorrectState", f"The volume '{volume.id}' is '{volume.state}'")
+        call.took_effect = True
+        self._change(volume.id, state="deleting")
+        self.after(self._draw(self.delete_seconds), self.delete_volume, volume.id)
+        return replies.TRUE
+
+    def _modify_volume(self, call, params):
+        modification = self._begin_modification(self._find("vol", params["VolumeId"]), params)
+        call.took_effect = True
+        return replies.modified(modification)
+
+    def _begin_modification(self, volume, params):
+        size, kind = params.get("Size", volume.size), params.get("VolumeType", volume.type)
+        if size < volume.size:
+            raise Refusal("InvalidParameterValue", "New size cannot be smaller than existing size")
+        id = f"mod-{volume.id}"
+        last = self._get(id)
+        if last and last.state in ("modifying", "optimizing"):
+            raise Refusal("IncorrectModificationState", f"{volume.id} is still being modified")
+        lately = tuple(each for each in last.lately if each > self._time - 86400) if last else ()
+        if len(lately) >= MODIFICATIONS_A_DAY:
+            raise Refusal("VolumeModificationRateExceeded", "You've reached the modification rate.")
+        keeps = kind == volume.type != "gp2"  # another type falls back to its own least
+        kept = {"Iops": volume.iops, "Throughput": volume.throughput} if keeps else {}
+        iops, throughput = _speeds(kind, size, {k: v for k, v in kept.items() if v} | params)
+        targets = {"size": size, "type": kind, "iops": iops, "throughput": throughput}
+        new = Modification(id, volume.id, "modifying", self._time, (*lately, self._time), **targets)
+        if id not in self._timelines:
+            self._timelines[id] = Timeline(len(self._listed["mod"]), None)
+            self._listed["mod"].append(self._timelines[id])
+        self._timelines[id].add(self._time, new)
+        self._change(volume.id, **targets)  # DescribeVolumes shows it before the instance does
+        self.after(self._draw(self.modify_seconds), self._optimize, new)
+        return new
+
+    def _optimize(self, modification):
+        self._change(modification.id, state="optimizing")
+        if self.on_resized:
+            self.on_resized(modification.volume)
+        self.after(
+            self._draw(self.optimize_seconds),
+            lambda: self._change(modification.id, state="completed"),
+        )
+
+    def _create_snapshot(self, call, params):
+        [taken] = self._take_snapshots(call, [self._find("vol", params["VolumeId"])])
+        return replies.created_snapshot(taken)
+
+    def _create_snapshots(self, call, params):
+        wanted = params["InstanceSpecification"]
+        instance = self._find("i", wanted["InstanceId"])
+        excluded = wanted.get("ExcludeDataVolumeIds", ())
+        if len(excluded) > 40 or self.root_volume(instance.id) in excluded:
+            raise Refusal("InvalidParameterValue", "Invalid value for ExcludeDataVolumeIds.")
+        volumes = [
+            self._get(each.volume)
+            for each in instance.attachments
+            if each.volume not in excluded
+            and not (wanted.get("ExcludeBootVolume") and each.device == instance.root)
+        ]
+        return replies.created_snapshots(self._take_snapshots(call, volumes))
+
+    def _take_snapshots(self, call, volumes):
+        for volume in volumes:
+            if volume.state != "available":
+                raise Refusal("IncorrectState", f"The volume '{volume.id}' is '{volume.state}'")
+            earlier = [each for each in self.snapshots() if each.volume == volume.id]
+            if any(self._time - each.started_at < SNAPSHOT_GAP for each in earlier):
+                raise Refusal("SnapshotCreationPerVolumeRateExceeded", "The rate was exceeded.")
+            if sum(each.state == "pending" for each in earlier) >= MOST_PENDING:
+                raise Refusal("ConcurrentSnapshotLimitExceeded", "Too many are in progress.")
+        tags = _tags(call.params, "snapshot")
+        taken = [
+            Snapshot(self._new_id("snap"), each.id, each.size, each.encrypted, tags, self._time)
+            for each in volumes
+        ]
+        call.took_effect, call.made = True, tuple(each.id for each in taken)
+        for each in taken:
+            self._create(each, new=True)
+            fault, _ = self._next_fault("snapshot", ("spoil_snapshot",))
+            state = "error" if fault else "completed"
+            self.after(self._draw(self.snapshot_seconds), self._end_snapshot, each.id, state)
+            if self.on_snapshot:
+                self.on_snapshot(each.id)
+        return taken
+
+    def _end_snapshot(self, snapshot, state):
+        if found := self._get(snapshot):
+            self._timelines[snapshot].add(self._time, replace(found, state=state))
+
+    def _delete_snapshot(self, call, params):
+        snapshot = self._find("snap", params["SnapshotId"])
+        call.took_effect = True
+        self._timelines[snapshot.id].add(self._time, None)
+        return replies.TRUE
+
+    def _describe_snapshots(self, call, params):
+        ids, only_own = params.get("SnapshotIds"), params.get("OwnerIds") == ["self"]
+        if not (ids or only_own):
+            keep(self._violations, Violation("strangers_snapshots", call))
+        found, token = self._list(call, "snap", ids, "snapshot-id", 1000)
+        return replies.snapshots([each for each in found if each.own or not only_own], token)
+
+    def _describe_modifications(self, call, params):
+        if params.get("VolumeIds"):
+            raise Refusal("InvalidVolumeModification.NotFound", "Modification does not exist.")
+        return replies.modifications(*self._list(call, "mod", None, "id", 500))
+
+
+def _made_a_volume(call):
+    return call.action == "CreateVolume" and call.made
+
+
+def _tags(params, resource):
+    specifications = params.get("TagSpecifications", ())
+    if any(each["ResourceType"] != resource for each in specifications):
+        raise Refusal("InvalidParameterValue", f"Only a {resource} can be tagged by this call.")
+    tags = {tag["Key"]: tag.get("Value", "") for each in specifications for tag in each["Tags"]}
+    if len(tags) > 50:
+        raise Refusal("TagLimitExceeded", "The maximum number of tags was reached.")
+    if any(key.startswith("aws:") for key in tags):
+        raise Refusal("InvalidParameterValue", "Tag keys starting with 'aws:' are reserved.")
+    return tags
+
+
+def _speeds(kind, size, params):
+    """IOPS and throughput."""
+    iops, throughput = params.get("Iops"), params.get("Throughput")
+    if (iops and kind not in ("gp3", "io1", "io2")) or (throughput and kind != "gp3"):
+        raise Refusal("InvalidParameterCombination", f"The parameter is not supported for {kind}.")
+    if kind == "gp3":
+        return iops or 3000, throughput or 125
+    return (max(100, 3 * size) if kind == "gp2" else iops), None
