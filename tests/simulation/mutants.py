@@ -23,6 +23,7 @@ from attachsvc.core.errors import Code, Problem
 from attachsvc.core.observation import ObservedInstance
 from attachsvc.core.steps import Wait
 from attachsvc.core.volume import formatting
+from attachsvc.store import timeline
 from tests.simulation import story
 from tests.simulation.run import run
 
@@ -170,10 +171,30 @@ def no_heed_of_revocations(patch):
 
 
 @caught_as("another had been granted")
-def grants_a_second_format(patch):
-    grant = formatting.grant
+def grants_a_second_instance_a_format(patch):
+    patch.setattr(formatting, "_was_granted_on", lambda *_: True)
 
-    def forgetful(history, *arguments, **options):
-        return grant(replace(history, format_uuid=None), *arguments, **options)
 
-    patch.setattr(formatting, "grant", forgetful)
+@caught_as("not known to be blank")
+def forgets_use_without_an_agent(patch):
+    is_known_blank = formatting.is_known_blank
+
+    def forgetful(history, *others):
+        return is_known_blank(replace(history, used_without_agent=False), *others)
+
+    patch.setattr(formatting, "is_known_blank", forgetful)
+
+
+@caught_as("a format was refused without cause")
+def refuses_every_format(patch):
+    patch.setattr(formatting, "_never", lambda *_: "a mutant")
+
+
+@caught_as("never ends")
+def trusts_the_wall_clock_at_a_start(patch):
+    def resume(tx, clock, reference):
+        clock.set(reference)
+        tx.now = reference
+        return 0
+
+    patch.setattr(timeline, "resume", resume)

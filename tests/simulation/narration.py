@@ -9,6 +9,13 @@ def narrate(story):
     return [*(str(story.ec2.volume(each, story.began) or each) for each in story.volumes), *lines]
 
 
+def note_new_events(story):
+    """Their own times follow a clock that the story steps."""
+    noted = story.notes.events
+    new = story.world.events(cursor=noted[-1][1].id if noted else None)
+    noted += [(story.now(), each) for each in new]
+
+
 def _outcome(reply):
     error = getattr(reply, "error", None)
     state = getattr(reply, "state", None) or getattr(reply, "code", None) or (reply and "granted")
@@ -40,9 +47,14 @@ def _of_agents(story):
 def _of_service(story):
     for each in story.notes.troubles:
         yield each.began, f"trouble: {each.kind} until {each.ended - EPOCH:.3f}"
-    for each in story.world.events():
+    for at, by in story.notes.clock_steps:
+        yield (
+            at,
+            f"trouble: a clock steps by {by} s{', and a reboot' * (at in story.notes.reboots)}",
+        )
+    for at, each in story.notes.events:
         if each.volume_id:  # the others name tokens, which differ from run to run
-            yield each.at.timestamp(), f"event: {each.volume_id} {each.instance_id} {each.detail}"
+            yield at, f"event: {each.volume_id} {each.instance_id} {each.detail}"
 
 
 def _of_ec2(story):

@@ -109,7 +109,7 @@ class ByHand:
 class Trouble:
     """A time in which the service itself could not work as usual."""
 
-    kind: str  # restart, stop, freeze, database, pause, outage or clock
+    kind: str  # restart, stop, freeze, database, pause or outage
     began: float
     ended: float = math.inf
 
@@ -124,3 +124,6 @@ class Notes:
     revoked_at: dict = field(default_factory=dict)  # by token
     by_hand: list = field(default_factory=list)
     troubles: list = field(default_factory=list)
+    clock_steps: list = field(default_factory=list)  # (when, by how many seconds)
+    reboots: list = field(default_factory=list)  # when
+    events: list = field(default_factory=list)  # (true time, event); only for the narration

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tests.simulation import actions, calm, checks
 from tests.simulation.checks import state
 from tests.simulation.checks.past import Broken, Past
-from tests.simulation.narration import narrate
+from tests.simulation.narration import narrate, note_new_events
 from tests.simulation.speed.loop import TimerLoop
 from tests.simulation.story import Story
 from tests.support.world import logged_crashes, wipe
@@ -39,6 +39,8 @@ async def _judge(database, seed, narrated, crashes):
     def on_write(replica, moment):
         if moment == "after" and not failures:
             apply(state.check_store, story)
+        if moment == "after" and narrated:
+            note_new_events(story)
         story.maybe_crash(replica)
 
     story.world.on_write = on_write

@@ -24,6 +24,7 @@ WEIGHTS = {
     mishaps.spoil_next_call: (0, 10, 20),
     mishaps.break_ec2: (0, 6),
     mishaps.break_service: (0, 6),
+    mishaps.step_clock: (0, 0, 5),
 }
 
 

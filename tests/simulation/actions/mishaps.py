@@ -60,6 +60,20 @@ async def break_service(story, *_):
             await _pause(story, replica, seconds)
 
 
+async def step_clock(story, *_):
+    """Either way. Sometimes the host also reboots, and only the wall clock says for how long."""
+    world, random = story.world, story.random
+    by = random.choice((-3600, -120, -3, 3, 120, 3600))
+    world.step_clock(random.choice(("host", "database")) if world.shared else "host", by)
+    story.notes.clock_steps.append((story.now(), by))
+    if random.random() < 0.4:
+        if random.random() < 0.5:
+            world.reboot()
+            story.notes.reboots.append(story.now())
+        for replica in [each for each in world.replicas if each.alive]:
+            story.kill(replica)
+
+
 async def _pause(story, replica, seconds):
     with story.trouble("pause"):
         with contextlib.suppress(Error, Killed):

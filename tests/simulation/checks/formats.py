@@ -17,17 +17,18 @@ def _bar_to(past, grant):
     earlier = [e for e in past.notes.formats if e.volume == volume.id and e.began < grant.ended]
     if volume.snapshot:
         return "it came from a snapshot:"
+    approvals = [each for each in earlier if each.uuid is None]
     if any(
-        e.granted and e.uuid and (e.uuid, e.instance) != (grant.uuid, grant.instance)
-        for e in earlier
+        each.granted and each.uuid and (each.uuid, each.instance) != (grant.uuid, grant.instance)
+        for each in earlier
+        if not any(approval.ended >= each.began for approval in approvals)
     ):
         return "another had been granted:"
     if any(_told_of_filesystem(past, each, grant) for each in past.notes.reports):
         return "a filesystem had been reported:"
     if len(_confirmed_holders(past, volume.id, grant.began)) > 1:
         return "it had been shared:"
-    approved = any(each.uuid is None for each in earlier)
-    if volume.encrypted and not approved and not _may_be_known_blank(past, volume, grant):
+    if volume.encrypted and not approvals and not _may_be_known_blank(past, volume, grant):
         return "it is encrypted and not known to be blank:"
     return None
 
@@ -58,7 +59,23 @@ def _confirmed_holders(past, volume, before):
 
 
 def _may_be_known_blank(past, volume, grant):
+    """It is new, and no attachment that the service confirmed before this one went unreported."""
+    reporters = {
+        each.instance
+        for each in past.notes.reports
+        if volume.id in each.mounted and each.began < grant.ended
+    }
+    present = past.states(volume.id, grant.instance, grant.began - 2 * SETTLE_TIME, grant.ended)
+    for each in past.asked("attach", volume.id):
+        if each.succeeded and each.ended < grant.began and each.instance not in reporters:
+            then = past.states(volume.id, each.instance, each.began - BLIND, each.ended)
+            if not _serials(then) & _serials(present):
+                return False
     return volume.created_at >= past.story.began
+
+
+def _serials(states):
+    return {each.serial for each in states if each}
 
 
 def check_refusals(past):
@@ -86,13 +103,10 @@ def _has_cause(past, note):
     )
     never = volume.snapshot or shared or formatted
     not_now = note.uuid and not _settled_here(past, note)
-    first = {
-        e.serial
-        for i in past.story.instances
-        for e in past.states(volume.id, i, 0, note.ended)
-        if e
-    }
-    unknown = volume.encrypted and (volume.created_at < past.story.began or len(first) > 1)
+    ever = [past.states(volume.id, each, 0, note.ended) for each in past.story.instances]
+    used_before = sum(len(_serials(each)) for each in ever) > 1
+    by_hand = any(each.volume == volume.id and each.at <= note.ended for each in past.notes.by_hand)
+    unknown = volume.encrypted and (volume.created_at < past.story.began or used_before or by_hand)
     return note.reply.code == Code.FORMAT_REFUSED and (never or not_now or (note.uuid and unknown))
 
 
