@@ -29,7 +29,7 @@ def _run_or_explain(database, seed):
 def search(seeds, jobs):
     batches = [seeds[start : start + _BATCH] for start in range(0, len(seeds), _BATCH)]
     failed = requests = restarts = 0
-    with multiprocessing.Pool(jobs, _collect_garbage_rarely) as pool:
+    with multiprocessing.Pool(jobs, gc.freeze) as pool:
         for verdict in (each for batch in pool.imap(run_batch, batches) for each in batch):
             requests, restarts = requests + verdict.requests, restarts + verdict.restarts
             failed += bool(verdict.failures)
@@ -41,11 +41,6 @@ def search(seeds, jobs):
     return failed > 0
 
 
-def _collect_garbage_rarely():
-    gc.freeze()
-    gc.set_threshold(50_000)
-
-
 def replay(seed, mutant):
     with quick_database() as database, applied(mutant):
         verdict = run(database, seed, narrated=True)
@@ -55,7 +50,6 @@ def replay(seed, mutant):
 
 def find_seeds(names, seeds):
     """Keep each mutant's seed if it still catches it, and otherwise store the first that does."""
-    _collect_garbage_rarely()
     survivors = 0
     with quick_database() as database:
         for mutant in (MUTANTS[name] for name in names):

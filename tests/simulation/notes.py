@@ -121,6 +121,7 @@ class Notes:
     mounts: list = field(default_factory=list)
     formats: list = field(default_factory=list)
     token_uses: list = field(default_factory=list)
+    issued_at: dict = field(default_factory=dict)  # by token
     revoked_at: dict = field(default_factory=dict)  # by token
     by_hand: list = field(default_factory=list)
     troubles: list = field(default_factory=list)

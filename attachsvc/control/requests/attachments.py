@@ -16,7 +16,14 @@ from attachsvc.control.requests.backlog import Backlog, BacklogFull
 from attachsvc.core.access import Caller, Role
 from attachsvc.core.attachment import requests
 from attachsvc.core.attachment.instance import Instance
-from attachsvc.core.attachment.record import AttachRequest, Claim, DetachRequest, Pair, Record
+from attachsvc.core.attachment.record import (
+    AttachRequest,
+    Claim,
+    DetachRequest,
+    Pair,
+    Phase,
+    Record,
+)
 from attachsvc.core.attachment.steps import Change, StoredState
 from attachsvc.core.errors import Code, Error, Problem
 from attachsvc.core.observation import ObservedVolume, Read
@@ -63,6 +70,9 @@ class Attachments:
             if caller.is_agent:
                 membership = groups.check(self._deps, instance, pair.volume_id)
                 group, read = await self._in_time(deadline, membership)
+            if record.phase is Phase.ATTACHED and requests.device_mismatch(record, device):
+                # It may have been detached by hand since the last sweep, and this corrects that.
+                await self._in_time(deadline, self._cache.get(pair.instance_id, fresh=True))
             request = replace(
                 self.new_request(caller, group, takeover=body.takeover),
                 device=device,

@@ -20,6 +20,7 @@ async def caller_for(story, instance, on):
             if agent.token is None:
                 login = await story.world.ask(lambda it: it.authentication.log_in(instance), on)
                 agent.token = login.token
+                story.notes.issued_at[login.token] = story.now()
             if caller := await _present_token(story, agent, on):
                 return caller
     return None

@@ -20,12 +20,20 @@ async def spoil_next_call(story, *_):
 async def break_ec2(story, instance, volume):
     ec2, random = story.ec2, story.random
     seconds = random.choice((1, 4, 12))
-    match random.choice(("outage", "dead letter", "busy", "key")):
+    match random.choice(("outage", "other zone", "dead letter", "busy", "key")):
         case "outage":
             with story.trouble("outage"):
                 ec2.outage = random.choice((True, "silent", "503"))
                 await asyncio.sleep(seconds)
                 ec2.outage = False
+        case "other zone":  # reads of instances by filter then fail in ours too
+            with story.trouble("outage"):
+                ec2.disrupted_zones, ec2.disruption = (
+                    {"us-east-1b"},
+                    random.choice(("503", "silent")),
+                )
+                await asyncio.sleep(seconds)
+                ec2.disrupted_zones = set()
         case "dead letter":
             ec2.kill_letter(instance, *random.sample(("aa", "ab", "ac", "ad", "f"), 3))
         case "busy" if ec2.attachment(volume, instance):

@@ -46,9 +46,9 @@ def check_tokens(past):
     for use in past.notes.token_uses:
         revoked_at = past.notes.revoked_at.get(use.token)
         if not use.accepted:
-            require(
-                revoked_at and revoked_at <= use.ended, "a good token was refused at", use.began
-            )
+            revoked = revoked_at and revoked_at <= use.ended
+            expired = past.may_seem_longer(past.notes.issued_at[use.token], use.ended)
+            require(revoked or expired, "a good token was refused at", use.began)
         elif revoked_at and use.began > revoked_at + _NOTICED_WITHIN:
             blind = past.troubled(
                 use.began - _NOTICED_WITHIN, use.began, "freeze", "database", "stop"

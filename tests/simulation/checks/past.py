@@ -95,6 +95,15 @@ class Past:
             for each in self.notes.troubles
         )
 
+    def may_seem_longer(self, start, end):
+        """After a reboot, a clock that was stepped forward looks just like a long downtime."""
+        steps = [at for at, by in self.notes.clock_steps if by > 0]
+        return any(
+            max(step, reboot) <= end and self.troubled(start, end, "restart")
+            for step in steps
+            for reboot in self.notes.reboots
+        )
+
     def was_mimicked(self, call):
         """While it was on its way, someone did the same by hand. No read tells the two apart."""
         return landed_late(call) and any(

@@ -169,6 +169,8 @@ def _expired(it):
     """It waited for all of queue_timeout, and something stood in its way."""
     past, start = it.past, it.at - SETTINGS["queue_timeout"]
     earliest = it.asked_from
+    if past.may_seem_longer(earliest, it.at):
+        return True
     if earliest > start + SLACK:
         return False
     volume = [past.states(it.volume, each, earliest, it.at) for each in past.story.instances]
