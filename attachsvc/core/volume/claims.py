@@ -76,7 +76,12 @@ def _rank(search: Search, volume: ObservedVolume, records: list[Record]) -> int 
         return None
     gone = {each.instance_id for each in records if search.read_at < each.settled_at}
     holders = {each.instance_id for each in volume.attachments} - gone
-    holders |= {each.instance_id for each in records if each.occupies_slot}
+    # Once an attachment has settled, the search knows better: it may have been detached by hand.
+    holders |= {
+        each.instance_id
+        for each in records
+        if each.occupies_slot and (each.unfinished or search.read_at < each.settled_at)
+    }
     leaving = {each.instance_id for each in volume.attachments if each.leaving}
     leaving |= {each.instance_id for each in records if each.leaving}
     if holders <= {here}:
