@@ -14,7 +14,6 @@ from attachsvc.store.transaction import Transaction
 log = structlog.get_logger()
 
 RENEW_EVERY = 1.0
-_TERM = 6.0
 _FOR_GOOD = 1e10  # SQLite's file lock has already shut out every other process
 
 
@@ -23,6 +22,7 @@ class Leadership:
         self._store, self._clock = deps.store, deps.clock
         self._name = f"{deps.random.getrandbits(64):016x}"
         self._timekeeper = Timekeeper(deps.store, deps.clock, deps.rules)
+        self._term = deps.rules.lease_term
         self._held_until = 0.0
         self._resigned = False
         self._one_at_a_time = asyncio.Lock()
@@ -41,7 +41,7 @@ class Leadership:
         async with self._one_at_a_time:
             if self._resigned or (self.held and not self._store.shared):
                 return
-            term = _TERM if self._store.shared else _FOR_GOOD
+            term = self._term if self._store.shared else _FOR_GOOD
             taken, at = await self._store.write(lambda tx: self._take(tx, term), urgent=True)
             self._held_until = at + term if taken.holder == self._name else 0
             self.swept_at = max(self.swept_at, taken.swept_at)

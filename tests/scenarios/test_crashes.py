@@ -76,6 +76,20 @@ async def test_another_replica_takes_over(start, how, within):
     assert (await world.attach(world.ec2.add_volume(), world.ec2.add_instance())).finished
 
 
+@pytest.mark.parametrize("term", [3, 30])
+async def test_a_dead_leader_keeps_the_lease_for_its_term(start, term):
+    world = await start(shared=True, lease_term=term)
+    leader, follower = world.replica, await world.start()
+    await asyncio.sleep(2 * term)
+    assert leader.service.leadership.held
+
+    leader.kill()
+    await asyncio.sleep(term / 2)
+
+    assert not follower.service.leadership.held
+    await world.until(lambda: follower.service.leadership.held, within=term)
+
+
 async def test_a_leader_that_wakes_after_its_lease_sends_nothing(start):
     world = await start(shared=True)
     leader, follower = world.replica, await world.start()

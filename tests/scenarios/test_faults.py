@@ -210,6 +210,7 @@ async def test_requests_wait_out_a_short_outage_and_expire_in_a_long_one(start):
     assert set(world.ec2.data_volumes(instance).values()) == {late, kept}
 
 
+@pytest.mark.slow
 async def test_a_burst_is_never_throttled_and_polling_stops_after_it(start):
     world = await start(reconcile_interval=86400)
     pairs = [(world.ec2.add_volume(), world.ec2.add_instance()) for _ in range(200)]
@@ -241,6 +242,7 @@ async def test_polling_slows_down_for_what_is_stuck(start):
     assert 15 <= len(world.ec2.calls) - before <= 45
 
 
+@pytest.mark.slow
 async def test_pacing_backs_off_when_throttled_and_recovers(start):
     world = await start()
     world.ec2.set_bucket("AttachVolume", 2, 1)

@@ -158,6 +158,7 @@ async def test_free_slots_count_interfaces_and_work_in_flight(start):
     assert (await world.mapping(instances[0])).free_slots == 0
 
 
+@pytest.mark.slow
 async def test_the_largest_instance_is_filled_across_its_cards(start):
     world = await start()
     instance = world.ec2.add_instance(type=MULTI_CARD)

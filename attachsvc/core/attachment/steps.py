@@ -28,6 +28,7 @@ class Rules:
     queue_timeout: float
     stuck_letters: int = 3
     watch_time: float = 15 * 60  # how long a call that got no answer is expected to be able to land
+    lease_term: float = 6.0  # how long a leader that has gone silent keeps the lease
     names: DeviceNames = field(default_factory=DeviceNames)
 
 
