@@ -1,6 +1,6 @@
 """Finds out whether the service could work with these settings, and changes nothing.
 
-It takes no lock, so it runs beside a service. It opens the database only to read, and every call
+It takes no lock, so it runs beside a service. It commits nothing to the database, and every call
 that it makes to EC2 goes through `_dry_run`.
 """
 
@@ -19,7 +19,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, Engine, NullPool, create_engine, inspect
+from sqlalchemy import Connection, inspect
 
 from attachsvc.core import login
 from attachsvc.core.attachment.record import Pair
@@ -33,7 +33,7 @@ from attachsvc.ec2.gateway import INSTANCES, TYPES, VOLUMES
 from attachsvc.ec2.transport import NoReply, Transport
 from attachsvc.settings import Settings, unknown_variables
 from attachsvc.shared_folder import refuse_if_left_behind, warning_for_service
-from attachsvc.store import meta, tokens
+from attachsvc.store import health, meta, timeline, tokens
 from attachsvc.store.database import Database
 from attachsvc.store.transaction import Transaction
 
@@ -123,7 +123,7 @@ def _check_login(settings: Settings) -> Iterator[Finding]:
 
 def _check_database(settings: Settings, region: str | None) -> Iterator[Finding]:
     try:
-        with closing(Database(settings.database)) as database:
+        with closing(Database(settings.database, only_to_look=True)) as database:
             if warning := warning_for_service(database.path):
                 yield Finding("folder", Verdict.WARNING, warning)
             yield from _look_into(database, settings, region)
@@ -139,7 +139,6 @@ def _look_into(database: Database, settings: Settings, region: str | None) -> It
         if not os.path.exists(database.path):
             yield from (new, _check_tokens(settings, any_token=False))
             return
-        database.engine = _read_only(database.path)
     with database.explaining(), database.begin(write=False) as connection:
         outdated = database.needs_migration(connection)
         _require_sound(database, connection, outdated)
@@ -150,9 +149,9 @@ def _look_into(database: Database, settings: Settings, region: str | None) -> It
             yield Finding("database", Verdict.WARNING, detail)
             yield Finding("tokens", Verdict.UNCHECKED, "they and the region wait for the migration")
         else:
-            yield from _check_contents(
-                Transaction(connection, time.time()), database, settings, region
-            )
+            tx = Transaction(connection, time.time())
+            timeline.resume_for_command(tx)
+            yield from _check_contents(tx, database, settings, region)
 
 
 def _check_contents(
@@ -160,6 +159,10 @@ def _check_contents(
 ) -> Iterator[Finding]:
     if region:
         meta.check_region(tx, region)
+    if database.shared:  # only a write shows a full disk or a missing privilege
+        with tx.connection.begin_nested() as trial:
+            health.write_trial(tx, key=f"trial by doctor {os.getpid()}")
+            trial.rollback()
     yield Finding("database", Verdict.OK, database.name)
     yield _check_tokens(
         settings, any_token=any(not each.from_login for each in tokens.usable(tx, 1))
@@ -174,21 +177,11 @@ def _require_writable(path: Path) -> None:
     folder = next(each for each in path.absolute().parents if os.path.exists(each))
     if not folder.is_dir():
         raise SetupError(f"{path} cannot be made: {folder} is not a folder")
+    if problem := health.disk_problem(folder):
+        raise SetupError(f"the database {path} cannot be written: {problem}")
     for each in (folder, path):
         if os.path.exists(each) and not os.access(each, os.W_OK):
             raise SetupError(f"this user cannot write to {each}; run as the service's user")
-
-
-def _read_only(path: Path) -> Engine:
-    """The service's own engine would turn any file that it opens to write-ahead logging."""
-    # Without a log nobody has it open, and mode=ro would leave an empty one behind.
-    path = path.resolve()
-    uri = f"{path.as_uri()}?{'mode=ro' if os.path.exists(f'{path}-wal') else 'immutable=1'}"
-    return create_engine(
-        "sqlite://",
-        creator=lambda: sqlite3.connect(uri, uri=True, isolation_level=None),
-        poolclass=NullPool,
-    )
 
 
 def _require_sound(database: Database, connection: Connection, outdated: bool) -> None:

@@ -58,12 +58,9 @@ class GuardedRoute(APIRoute):
                 await _admit(request, rule)
                 if method != "GET":
                     await self._check_input(request)
-                response = await handle(request)
+                response = await request.answer(handle)
             except Exception as failure:
                 response = await _refuse(request, problems.as_error(failure), self.name)
-            finally:
-                if request.waiting:
-                    request.limits.stop_waiting(request.who)
             return replies.finish(request, response)
 
         return guarded
@@ -112,6 +109,7 @@ async def _authenticate(request: ApiRequest) -> Caller:
         detail = "send Authorization: Bearer TOKEN; `attachsvc token create` makes one"
         raise Error(Code.UNAUTHENTICATED, detail)
     authentication = request.service.authentication
+    request.revocations_seen = authentication.revocations
     return authentication.recall(token) or await as_guess(
         request, lambda: authentication.look_up(token)
     )

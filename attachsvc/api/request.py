@@ -1,10 +1,11 @@
 """A request as the routes see it: with its caller, and the service."""
 
+import asyncio
 import contextlib
 import ipaddress
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable
 
-from fastapi import Request
+from fastapi import Request, Response
 
 from attachsvc import wire
 from attachsvc.api.limits import Limits
@@ -19,6 +20,8 @@ class ApiRequest(Request):
     caller: Caller | None = None
     instance_id: str | None = None  # from the path, if it is well formed
     waiting = False
+    revocations_seen = 0  # when its token was checked
+    _cutoff: asyncio.Timeout
 
     @property
     def who(self) -> Caller:
@@ -35,11 +38,29 @@ class ApiRequest(Request):
         return self.client.host if self.client else ""
 
     def hold(self, seconds: float) -> float:
-        """Count it among the requests that are held open, if it may be."""
-        if seconds > 0:
+        """Count it among the requests that are held open, if it may be. It ends with its token."""
+        if seconds > 0 and not self.waiting:
             self.limits.start_waiting(self.who)
             self.waiting = True
+            self.service.authentication.end_with_token(
+                self._cutoff, self.who, self.revocations_seen
+            )
         return seconds
+
+    async def answer(self, route: Callable[[Request], Awaitable[Response]]) -> Response:
+        """Run the route, which may `hold` the request."""
+        try:
+            async with asyncio.timeout(None) as self._cutoff:
+                return await route(self)
+        except TimeoutError:
+            if not self._cutoff.expired():
+                raise
+            detail = "the token expired or was revoked during the wait; accepted work goes on"
+            raise Error(Code.UNAUTHENTICATED, detail) from None
+        finally:
+            if self.waiting:
+                self.limits.stop_waiting(self.who)
+                self.service.authentication.release(self._cutoff)
 
     async def stream(self) -> AsyncGenerator[bytes, None]:
         size, declared = 0, self.headers.get("content-length", "")

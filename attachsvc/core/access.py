@@ -17,6 +17,7 @@ class Caller:
     role: Role
     instance_id: str | None = None  # an agent's own
     token_id: str | None = None  # None when auth is off
+    expires_at: float | None = None  # its token's
 
     @property
     def is_agent(self) -> bool:

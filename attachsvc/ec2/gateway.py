@@ -5,6 +5,7 @@ import contextlib
 import re
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from email.utils import parsedate_to_datetime
 from typing import Any, Generic, TypeVar
 from xml.etree.ElementTree import Element
 
@@ -329,6 +330,9 @@ class Ec2:
             result = Result(outcome, str(error))
         else:
             self.pacers[action].answered_in(self._clock.now() - sent_at)
+            with contextlib.suppress(ValueError):
+                date = parsedate_to_datetime(reply.date or "")
+                self._clock.note_ec2_date(date.timestamp(), sent_at)
             result = results.result_of(action, reply)
         finally:
             self.pacers[action].release()

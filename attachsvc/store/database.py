@@ -12,7 +12,7 @@ from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, make_url
+from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, event, inspect, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from attachsvc.core.errors import Code, Error, SetupError
@@ -38,11 +38,15 @@ _POSTGRES_SESSION = (
 class Database:
     """Making one touches nothing. `prepare` creates or migrates it."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, *, only_to_look: bool = False) -> None:
+        """`only_to_look` leaves an SQLite file, and its folder, exactly as they are."""
         self.url = _parse(url)
         self.path = Path(self.url.database or "") if self.url.drivername == "sqlite" else None
         self.name = str(self.path or self.url.set(query={}).render_as_string(hide_password=True))
-        self.engine = _sqlite(self.url) if self.path else _postgres(self.url)
+        if self.path is None:
+            self.engine = _postgres(self.url)
+        else:
+            self.engine = _sqlite_read_only(self.path) if only_to_look else _sqlite(self.url)
         self._lock: int | None = None
         self._format: str | None = None  # as `prepare` left it
         self._newer_format: str | None = None
@@ -51,6 +55,12 @@ class Database:
     def shared(self) -> bool:
         """Several replicas may be using it."""
         return self.path is None
+
+    def format_problem(self) -> str | None:
+        return self._newer_format and (
+            f"a newer release has migrated the database to format {self._newer_format}, and "
+            f"this replica knows {self._format}; restart it with that release"
+        )
 
     def prepare(self) -> None:
         self._create_file()
@@ -134,12 +144,8 @@ class Database:
         if write and self._format:
             found = connection.exec_driver_sql(_FORMAT).scalar()
             self._newer_format = None if found == self._format else found
-        if self._newer_format:
-            detail = (
-                f"a newer release has migrated the database to format {self._newer_format}, and "
-                f"this replica knows {self._format}; restart it with that release"
-            )
-            raise Error(Code.UNAVAILABLE, detail)
+        if problem := self.format_problem():
+            raise Error(Code.UNAVAILABLE, problem)
 
     def _create_file(self) -> None:
         if self.path and not os.path.exists(self.path):
@@ -180,6 +186,18 @@ def _sqlite(url: URL) -> Engine:
         connection.execute("PRAGMA synchronous = FULL")
 
     return engine
+
+
+def _sqlite_read_only(path: Path) -> Engine:
+    """The usual engine would turn any file that it opens to write-ahead logging."""
+
+    def connect() -> sqlite3.Connection:
+        # Without a log nobody has it open, and mode=ro would leave an empty one behind.
+        real = path.resolve()
+        uri = f"{real.as_uri()}?{'mode=ro' if os.path.exists(f'{real}-wal') else 'immutable=1'}"
+        return sqlite3.connect(uri, uri=True, isolation_level=None)
+
+    return create_engine("sqlite://", creator=connect, poolclass=NullPool)
 
 
 def _postgres(url: URL) -> Engine:

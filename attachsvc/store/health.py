@@ -33,8 +33,8 @@ def is_read_only(error: DBAPIError) -> bool:
     return on_sqlite or getattr(error.orig, "sqlstate", None) == _POSTGRES_READ_ONLY
 
 
-def write_trial(tx: Transaction) -> None:
-    meta.put(tx, _KEY, secrets.token_urlsafe(_TRIAL_BYTES))  # random, so it cannot be compressed
+def write_trial(tx: Transaction, key: str = _KEY) -> None:
+    meta.put(tx, key, secrets.token_urlsafe(_TRIAL_BYTES))  # random, so it cannot be compressed
 
 
 def clear_trial(tx: Transaction) -> None:

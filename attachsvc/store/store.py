@@ -83,7 +83,7 @@ class Store:
             return f"the database is away: {self.changes.incomplete_because}"
         if self.database.path and (found := health.disk_problem(self.database.path)):
             return f"the database cannot be written: {found}"
-        return self._failure
+        return self.database.format_problem() or self._failure
 
     async def recover_from_failures(self) -> None:
         """After a failure, try a write every second: an unready replica is sent no requests."""

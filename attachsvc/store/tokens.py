@@ -2,12 +2,14 @@
 
 import hashlib
 import secrets
+from collections.abc import Collection
 from dataclasses import asdict
 from typing import Any
 
-from sqlalchemy import delete, insert, select
+from sqlalchemy import ColumnElement, delete, insert, select
 
 from attachsvc.core.access import Role, Token
+from attachsvc.core.chunks import chunks
 from attachsvc.core.events import Event, Kind
 from attachsvc.store import meta
 from attachsvc.store.schema import tokens as table
@@ -55,16 +57,24 @@ def find(tx: Transaction, token_hash: str) -> Token | None:
 
 
 def usable(tx: Transaction, limit: int | None = None) -> list[Token]:
-    live = table.c.expires_at.is_(None) | (table.c.expires_at > tx.now)
-    query = select(table).where(live).order_by(table.c.from_login, table.c.created_at)
+    query = select(table).where(_is_live(tx)).order_by(table.c.from_login, table.c.created_at)
     return [_token(row) for row in tx.run(query.limit(limit)).mappings()]
+
+
+def page(tx: Transaction, after: str, limit: int | None) -> list[Token]:
+    query = select(table).where(_is_live(tx), table.c.id > after).order_by(table.c.id)
+    return [_token(row) for row in tx.run(query.limit(limit)).mappings()]
+
+
+def existing(tx: Transaction, ids: Collection[str]) -> set[str]:
+    queries = (select(table.c.id).where(table.c.id.in_(some)) for some in chunks(list(ids), 500))
+    return {each for query in queries for each in tx.run(query).scalars()}
 
 
 def revoke(tx: Transaction, id_or_name: str, actor: str) -> list[Token]:
     meant = (table.c.id == id_or_name) | (table.c.name == id_or_name)
-    revoked = [
-        _token(row) for row in tx.run(delete(table).where(meant).returning(table)).mappings()
-    ]
+    revoked = [_token(row) for row in tx.run(select(table).where(meant)).mappings()]
+    tx.run(delete(table).where(meant))  # RETURNING would need SQLite 3.35
     for each in revoked:
         detail = f"{each.role} token {each.id}, named {each.name}"
         tx.events.append(Event(Kind.TOKEN_REVOKED, detail, actor, each.instance_id))
@@ -80,6 +90,10 @@ def revocations(tx: Transaction) -> int:
 
 def prune(tx: Transaction) -> None:
     tx.run(delete(table).where(table.c.expires_at < tx.now))
+
+
+def _is_live(tx: Transaction) -> ColumnElement[bool]:
+    return table.c.expires_at.is_(None) | (table.c.expires_at > tx.now)
 
 
 def _token(row: Any) -> Token:

@@ -174,6 +174,22 @@ async def test_a_follower_takes_the_leaders_time_and_not_the_databases(start, by
         assert leader.leadership.held and not follower.leadership.held
 
 
+@either_way
+@pytest.mark.parametrize("how", ["host", "host, across a reboot"])
+async def test_a_lagging_read_proves_no_detach_of_what_was_just_attached_by_hand(start, how, by):
+    """EC2's AttachTime says how young the attachment is, and EC2's clock was not stepped."""
+    world = await start()
+    instance, volume = world.ec2.add_instance(), world.ec2.add_volume()
+    await step(world, how, by)
+    await asyncio.sleep(20)
+    world.ec2.attach_by_hand(volume, instance, "/dev/sdf")
+    await world.attach(volume, instance)
+    world.ec2.hold(volume)
+    world.ec2.lag_reads(8, at_least=8)
+
+    assert not (await world.detach(volume, instance, wait=5)).finished
+
+
 async def test_an_idle_service_writes_nothing(start):
     world = await start()
     await world.attach(world.ec2.add_volume(), world.ec2.add_instance())

@@ -41,7 +41,8 @@ def in_one_part(
 
     async def parts(ids: Sequence[str]) -> AsyncIterator[Part[T]]:
         at, found = clock.now(), await fetch(ids)
-        yield Part(ids, {id: Read(found.get(id), at, clock.now()) for id in ids})
+        ended_at, ec2_offset = clock.now(), clock.ec2_offset
+        yield Part(ids, {id: Read(found.get(id), at, ended_at, ec2_offset) for id in ids})
 
     return parts
 
