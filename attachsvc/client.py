@@ -139,6 +139,23 @@ class Client:
     def volume(self, volume: str) -> wire.Volume:
         return self._call(wire.Volume, "GET", f"/v1/volumes/{parse_volume_id(volume)}")
 
+    def volumes(
+        self,
+        *,
+        state: str | None = None,
+        zone: str | None = None,
+        class_name: str | None = None,
+        tags: dict[str, str] | None = None,
+        set_aside: bool | None = None,
+    ) -> Iterator[wire.Volume]:
+        """The inventory: the volumes that have a group or are set aside, as last read from EC2."""
+        tag = [f"{key}={value}" for key, value in tags.items()] if tags else None
+        query = {"state": state, "zone": zone, "class": class_name, "set_aside": set_aside}
+        return self._items(wire.Page[wire.Volume], "/v1/volumes", tag=tag, **query)
+
+    def clear_set_aside(self, volume: str) -> wire.Volume:
+        return self._call(wire.Volume, "DELETE", f"/v1/volumes/{parse_volume_id(volume)}/set-aside")
+
     def explain(self, volume: str) -> wire.Explanation:
         path = f"/v1/volumes/{parse_volume_id(volume)}/explanation"
         return self._call(wire.Explanation, "GET", path)

@@ -8,7 +8,17 @@ from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 from starlette.routing import Match
 
-from attachsvc.api import agents, attachments, listings, mappings, operations, page, problems, spec
+from attachsvc.api import (
+    agents,
+    attachments,
+    listings,
+    mappings,
+    operations,
+    page,
+    problems,
+    spec,
+    volumes,
+)
 from attachsvc.api.limits import Limits
 from attachsvc.control.requests.fleet import VERSION
 from attachsvc.control.service import Service
@@ -17,7 +27,7 @@ from attachsvc.core.errors import Code
 # Routes are tried in order, so the busiest comes first.
 ROUTES = [
     route
-    for module in (mappings, attachments, agents, listings, operations, page)
+    for module in (mappings, attachments, agents, listings, volumes, operations, page)
     for route in module.router.routes
     if isinstance(route, APIRoute)
 ]

@@ -29,6 +29,8 @@ async def reconcile(
 ) -> wire.Reconciliation:
     """Read one instance, or all that are tracked, and follow what has changed."""
     count, events = await request.service.reconciler.reconcile(instance_id)
+    if instance_id is None:
+        await request.service.inventory.refresh()
     drift = [wire.Drift.model_validate(each, from_attributes=True) for each in events]
     return wire.Reconciliation(instances=count, drift=drift)
 

@@ -22,6 +22,7 @@ from attachsvc.cli.commands import (
     selftest,
     service,
     views,
+    volume,
 )
 from attachsvc.cli.exits import ENDINGS, as_line, exit_code_of
 from attachsvc.cli.output import note
@@ -76,6 +77,7 @@ for _command in (
     demo.demo,
 ):
     app.command()(_command)
+app.add_typer(volume.app, name="volume")
 app.add_typer(fleet.quarantine_app, name="quarantine")
 app.add_typer(database.token_app, name="token")
 app.add_typer(agent.app, name="agent")

@@ -14,6 +14,7 @@ from attachsvc.control.engine.polling import Polling
 from attachsvc.control.engine.worker import Worker
 from attachsvc.control.leadership import Leadership
 from attachsvc.control.mapping.cache import MappingCache
+from attachsvc.control.mapping.inventory import Inventory
 from attachsvc.control.mapping.reconciler import Reconciler
 from attachsvc.control.observe.observer import Observer
 from attachsvc.control.requests import authentication, history
@@ -71,7 +72,8 @@ class Service:
         self.attachments = Attachments(deps, self.cache)
         self.claims = Claims(deps, self.attachments)
         self.mounts = Mounts(deps, self.cache, self.attachments)
-        self.volumes = Volumes(deps)
+        self.inventory = Inventory(deps)
+        self.volumes = Volumes(deps, self.inventory)
         self.fleet = Fleet(deps, self.leadership)
         self.history = History(deps)
         self.authentication = Authentication(deps, identify)
@@ -126,6 +128,7 @@ class Service:
         duties = (
             ("worker", self._worker.rescan, worker.RESCAN_EVERY),
             ("sweep", self.reconciler.sweep, self.deps.settings.reconcile_interval),
+            ("inventory", self.inventory.sweep, self.deps.settings.reconcile_interval),
             ("prune", self.history.prune, history.PRUNE_EVERY),
         )
         self._duties = [self._tasks.spawn(self._tasks.repeat(*duty)) for duty in duties]

@@ -18,6 +18,8 @@ class Kind(StrEnum):
     DRIFT = "drift"
     QUARANTINED = "quarantined"
     QUARANTINE_CLEARED = "quarantine_cleared"
+    SET_ASIDE = "set_aside"
+    SET_ASIDE_CLEARED = "set_aside_cleared"
     REPORT_OVERRULED = "report_overruled"
     FORMAT_GRANTED = "format_granted"
     FORMAT_APPROVED = "format_approved"

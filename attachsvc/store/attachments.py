@@ -59,6 +59,13 @@ def of_volumes(tx: Transaction, volume_ids: Collection[str]) -> list[Record]:
     return [record for ids in batches for record in _load(tx, _OF_VOLUMES, ids=ids)]
 
 
+def by_volume(tx: Transaction, volume_ids: Collection[str]) -> dict[str, list[Record]]:
+    found: dict[str, list[Record]] = {each: [] for each in volume_ids}
+    for record in of_volumes(tx, volume_ids):
+        found[record.volume_id].append(record)
+    return found
+
+
 def apply(tx: Transaction, change: Change, instance: Instance | None = None) -> None:
     """`instance` is the stored state's, and needed if the change is to its letters."""
     # What lets go of a reservation is written before what takes it.

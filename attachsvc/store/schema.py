@@ -44,6 +44,7 @@ attachments = Table(
     Index("attachments_volume", "volume_id"),
     Index("attachments_active", "active"),
     Index("attachments_state", "state", "instance_id", "volume_id"),
+    Index("attachments_recent", "state", "updated_at"),
 )
 
 instances = Table(
@@ -62,6 +63,24 @@ volumes = Table(
     metadata,
     Column("volume_id", Text, primary_key=True),
     Column("body", Text, nullable=False),
+)
+
+inventory = Table(
+    "inventory",
+    metadata,
+    Column("volume_id", Text, primary_key=True),
+    Column("state", Text, nullable=False),
+    Column("zone", Text, nullable=False),
+    Column("tags", Text, nullable=False),
+    Column("set_aside", Boolean, nullable=False),
+    Column("body", Text, nullable=False),
+)
+
+set_members = Table(
+    "set_members",
+    metadata,
+    Column("set_name", Text, primary_key=True),
+    Column("volume_id", Text, primary_key=True),
 )
 
 events = Table(

@@ -32,7 +32,7 @@ from attachsvc.wire.fleet import (
     Reconciliation,
     Status,
 )
-from attachsvc.wire.volumes import ExplainedAttachment, Explanation, Volume
+from attachsvc.wire.volumes import VOLUME_STATES, ExplainedAttachment, Explanation, SetAside, Volume
 
 __all__ = [
     "CLAIM_NAME",
@@ -42,6 +42,7 @@ __all__ = [
     "MAX_WAIT",
     "PRINTABLE",
     "STATES",
+    "VOLUME_STATES",
     "AttachRequest",
     "Attachment",
     "ClaimRequest",
@@ -66,6 +67,7 @@ __all__ = [
     "Report",
     "ReportReply",
     "ReportRequest",
+    "SetAside",
     "Status",
     "Volume",
     "VolumeId",

@@ -17,7 +17,7 @@ SERVICE_TIME = timezone(timedelta(0), "service time")
 # Sentences are stored whole, by earlier releases too, so an id has to be found in their words.
 _INSTANCE_ID = re.compile(r"(?<![A-Za-z0-9])i-(?:[0-9a-f]{17}|[0-9a-f]{8})\b")
 # Fields whose text a user chose. An agent may read them, so they come through unchanged.
-_USERS_TEXT = frozenset({"tags", "claim", "name", "class_name"})
+_USERS_TEXT = frozenset({"tags", "claim", "name", "class_name", "set_value"})
 
 
 def on_wall_clock(reply: Reply, wall_offset: float) -> Reply:

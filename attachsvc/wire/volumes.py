@@ -8,6 +8,8 @@ from attachsvc.wire.attachments import Attachment
 from attachsvc.wire.common import EXAMPLE_VOLUME, Reply
 from attachsvc.wire.events import Event
 
+VOLUME_STATES = ("creating", "available", "in-use", "deleting", "deleted", "error")
+
 
 class SetAside(Reply):
     reason: str

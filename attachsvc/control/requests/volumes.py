@@ -1,15 +1,23 @@
-"""Where one volume is, and its story. Both read EC2 afresh and change nothing."""
+"""Which volumes there are, where one is, and its story. One volume is always read afresh."""
+
+from collections.abc import Mapping
+from dataclasses import replace
 
 from attachsvc import wire
 from attachsvc.control import present
 from attachsvc.control.dependencies import Dependencies
+from attachsvc.control.mapping.inventory import Inventory
+from attachsvc.core.access import Caller
 from attachsvc.core.attachment import drift
 from attachsvc.core.attachment.advice import Holding, advise
-from attachsvc.core.attachment.record import Record
+from attachsvc.core.attachment.instance import Instance
+from attachsvc.core.attachment.record import Pair, Record
 from attachsvc.core.attachment.requests import unknown_problem
+from attachsvc.core.chunks import chunks
 from attachsvc.core.errors import Error, error_of
 from attachsvc.core.observation import CLASS_TAG, ObservedVolume, Read, attachment_in
-from attachsvc.store import attachments, events, instances, meta
+from attachsvc.core.volume.inventory import Entry, entry_of
+from attachsvc.store import attachments, events, instances, inventory, meta, set_aside
 from attachsvc.store.transaction import Transaction
 
 _EVENTS_TOLD = 10
@@ -17,30 +25,34 @@ _EXPLAIN_TIMEOUT = 5.0
 
 
 class Volumes:
-    def __init__(self, deps: Dependencies) -> None:
-        self._deps, self._store = deps, deps.store
+    def __init__(self, deps: Dependencies, sweeper: Inventory) -> None:
+        self._deps, self._store, self._inventory = deps, deps.store, sweeper
+
+    async def page(self, query: inventory.Query) -> wire.Page[wire.Volume]:
+        """From the inventory alone, with no call to EC2."""
+        await self._inventory.catch_up()
+        items = await self._store.read(
+            lambda tx: self._shown(tx, inventory.page(tx, query), self._inventory.swept_at)
+        )
+        last = items[-1].volume_id if len(items) == query.limit else None
+        return wire.Page[wire.Volume](items=items, next=last)
 
     async def get(self, volume_id: str) -> wire.Volume:
         read = await self._deps.observer.volumes.read(volume_id)
         if (volume := read.value) is None:
             raise error_of(unknown_problem(volume_id))
-        holdings = await self._store.read(lambda tx: self._holdings(tx, volume_id, read))
-        return wire.Volume(
-            volume_id=volume_id,
-            state=volume.state,
-            zone=volume.zone,
-            multi_attach=volume.multi_attach,
-            encrypted=volume.encrypted,
-            tags=volume.tags,
-            attachments=[_attachment(each, read.at) for each in holdings if each.current],
-            observed_at=present.moment(read.at),
-            name=volume.tags.get("Name"),
-            size_gib=volume.size_gib,
-            type=volume.type,
-            iops=volume.iops,
-            throughput=volume.throughput,
-            class_name=volume.tags.get(CLASS_TAG),
-        )
+
+        def show(tx: Transaction) -> wire.Volume:
+            entry = entry_of(volume, read.at, inventory.get(tx, volume_id))
+            kept = entry if entry.worth_keeping else replace(entry, idle_since=None)
+            return self._shown(tx, [kept], read.at)[0]
+
+        return await self._store.read(show)
+
+    async def clear_set_aside(self, caller: Caller, volume_id: str) -> wire.Volume:
+        why = "claims may have it again"
+        await self._store.write(lambda tx: set_aside.clear(tx, volume_id, why, caller.name))
+        return await self.get(volume_id)
 
     async def explain(self, volume_id: str) -> wire.Explanation:
         read, trouble = None, None
@@ -50,7 +62,7 @@ class Volumes:
             trouble = error.detail
 
         def tell(tx: Transaction) -> wire.Explanation:
-            every = self._holdings(tx, volume_id, read)
+            every = self._holdings(tx, {volume_id: read})[volume_id]
             latest = max(every, key=lambda each: each.record.updated_at, default=None)
             told = [each for each in every if each.current or each.record.revoked or each is latest]
             advice = advise(volume_id, told, read, tx.now, paused=meta.pause(tx) is not None)
@@ -68,26 +80,68 @@ class Volumes:
 
         return await self._store.read(tell)
 
+    def _shown(self, tx: Transaction, entries: list[Entry], seen_at: float) -> list[wire.Volume]:
+        reads = {e.volume.id: Read(e.volume, e.observed_at, e.observed_at) for e in entries}
+        holdings = self._holdings(tx, reads)
+        return [_volume(each, holdings[each.volume.id], seen_at) for each in entries]
+
     def _holdings(
-        self, tx: Transaction, volume_id: str, read: Read[ObservedVolume] | None
-    ) -> list[Holding]:
-        records = {each.instance_id: each for each in attachments.of_volumes(tx, [volume_id])}
-        for shown in read.value.attachments if read and read.value else ():
-            if shown.instance_id:
-                records.setdefault(shown.instance_id, Record(shown.instance_id, volume_id))
-        holdings = []
-        for stored in instances.get_many(tx, records):
-            record, shown_here = (
-                records[stored.id],
-                attachment_in(read, stored.id) if read else None,
-            )
-            if correction := read and drift.correct(record, read, tx.now, self._deps.rules):
-                record = correction.records[0]
-            by_others = bool(read and shown_here and read.at >= record.settled_at)
-            holdings.append(
-                Holding(record, stored, shown_here, by_others and not record.occupies_slot)
-            )
+        self, tx: Transaction, reads: Mapping[str, Read[ObservedVolume] | None]
+    ) -> dict[str, list[Holding]]:
+        """For each volume, every instance that has a record of it or that its read shows."""
+        records = {each.pair: each for each in attachments.of_volumes(tx, reads)}
+        for volume_id, read in reads.items():
+            for shown in read.value.attachments if read and read.value else ():
+                if shown.instance_id:
+                    pair = Pair(shown.instance_id, volume_id)
+                    records.setdefault(pair, Record(*pair))
+        instance_ids = sorted({each.instance_id for each in records})
+        stored = {
+            each.id: each
+            for ids in chunks(instance_ids, 1000)
+            for each in instances.get_many(tx, ids)
+        }
+        holdings: dict[str, list[Holding]] = {each: [] for each in reads}
+        for (instance_id, volume_id), record in records.items():
+            holding = self._holding(record, stored[instance_id], reads[volume_id], tx.now)
+            holdings[volume_id].append(holding)
         return holdings
+
+    def _holding(
+        self, record: Record, instance: Instance, read: Read[ObservedVolume] | None, now: float
+    ) -> Holding:
+        shown = attachment_in(read, instance.id) if read else None
+        if correction := read and drift.correct(record, read, now, self._deps.rules):
+            record = correction.records[0]
+        by_others = bool(read and shown and read.at >= record.settled_at)
+        return Holding(record, instance, shown, by_others and not record.occupies_slot)
+
+
+def _volume(entry: Entry, holdings: list[Holding], seen_at: float) -> wire.Volume:
+    volume, aside, seen_at = entry.volume, entry.set_aside, max(seen_at, entry.observed_at)
+    held = any(each.record.holds_volume for each in holdings)
+    return wire.Volume(
+        volume_id=volume.id,
+        state=volume.state,
+        zone=volume.zone,
+        multi_attach=volume.multi_attach,
+        encrypted=volume.encrypted,
+        tags=volume.tags,
+        attachments=[_attachment(each, seen_at) for each in holdings if each.current],
+        observed_at=present.moment(seen_at),
+        name=volume.tags.get("Name"),
+        size_gib=volume.size_gib,
+        type=volume.type,
+        iops=volume.iops,
+        throughput=volume.throughput,
+        class_name=volume.tags.get(CLASS_TAG),
+        idle_since=None if held or not entry.idle_since else present.moment(entry.idle_since),
+        set_aside=wire.SetAside(
+            reason=aside.reason, since=present.moment(aside.since), damaged=aside.damaged
+        )
+        if aside
+        else None,
+    )
 
 
 def _attachment(holding: Holding, seen_at: float) -> wire.Attachment:

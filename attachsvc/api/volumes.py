@@ -1,0 +1,45 @@
+"""Routes for the inventory of volumes."""
+
+from typing import Annotated
+
+from fastapi import Query
+from pydantic import StringConstraints
+
+from attachsvc import wire
+from attachsvc.api import shapes
+from attachsvc.api.request import ApiRequest
+from attachsvc.api.shapes import DEFAULT_PAGE, Limit, refusals
+from attachsvc.core.errors import Code
+from attachsvc.store import inventory
+from attachsvc.wire import Page, VolumeId
+
+router = shapes.router("volumes")
+
+_STATES = f"^({'|'.join(wire.VOLUME_STATES)})$"
+_Tag = Annotated[str, StringConstraints(max_length=385, pattern="^[^=].*=")]
+
+
+@router.get("/v1/volumes")
+async def list_volumes(
+    request: ApiRequest,
+    state: Annotated[str | None, Query(pattern=_STATES, description="EC2's state.")] = None,
+    zone: Annotated[str | None, Query(max_length=64, pattern=wire.PRINTABLE)] = None,
+    class_name: Annotated[str | None, Query(alias="class", max_length=256)] = None,
+    tag: Annotated[
+        list[_Tag] | None, Query(max_length=50, description="key=value, literal. All must match.")
+    ] = None,
+    set_aside: bool | None = None,
+    cursor: Annotated[VolumeId | None, Query(description="A reply's `next`.")] = None,
+    limit: Limit = DEFAULT_PAGE,
+) -> Page[wire.Volume]:
+    """The volumes that have an attachsvc:group tag or are set aside, as last read from EC2."""
+    query = inventory.Query(
+        limit, cursor or "", state, zone, class_name, tuple(tag or ()), set_aside
+    )
+    return await request.service.volumes.page(query)
+
+
+@router.delete("/v1/volumes/{volume_id}/set-aside", responses=refusals(Code.VOLUME_NOT_FOUND))
+async def clear_set_aside(request: ApiRequest, volume_id: VolumeId) -> wire.Volume:
+    """Let claims have a volume again like any other. It need not be set aside."""
+    return await request.service.volumes.clear_set_aside(request.who, volume_id)

@@ -1,0 +1,94 @@
+"""The inventory: the volumes that have a group, and those that are set aside."""
+
+import json
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Executable, bindparam, delete, func, select
+
+from attachsvc.core.chunks import chunks
+from attachsvc.core.observation import CLASS_TAG
+from attachsvc.core.volume.inventory import Entry, SetAside
+from attachsvc.store.bodies import Body
+from attachsvc.store.schema import inventory as table
+from attachsvc.store.transaction import Transaction
+
+_ENTRY = Body(Entry)
+_BODIES = select(table.c.body)
+_THESE = table.c.volume_id.in_(bindparam("ids", expanding=True))
+_MANY = _BODIES.where(_THESE)
+_MANY_SET_ASIDE = _MANY.where(table.c.set_aside)
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    limit: int
+    after: str = ""
+    state: str | None = None
+    zone: str | None = None
+    class_name: str | None = None
+    tags: tuple[str, ...] = ()  # each as key=value
+    set_aside: bool | None = None
+
+
+def get(tx: Transaction, volume_id: str) -> Entry | None:
+    return get_many(tx, [volume_id]).get(volume_id)
+
+
+def get_many(tx: Transaction, volume_ids: Collection[str]) -> dict[str, Entry]:
+    return {each.volume.id: each for each in _load(tx, _MANY, volume_ids)}
+
+
+def set_aside_among(tx: Transaction, volume_ids: Collection[str]) -> dict[str, SetAside]:
+    entries = _load(tx, _MANY_SET_ASIDE, volume_ids)
+    return {each.volume.id: each.set_aside for each in entries if each.set_aside}
+
+
+def ids(tx: Transaction) -> list[str]:
+    return list(tx.run(select(table.c.volume_id).order_by(table.c.volume_id)).scalars())
+
+
+def page(tx: Transaction, query: Query) -> list[Entry]:
+    found = _BODIES.where(table.c.volume_id > query.after)
+    for column, value in (
+        (table.c.state, query.state),
+        (table.c.zone, query.zone),
+        (table.c.set_aside, query.set_aside),
+    ):
+        found = found if value is None else found.where(column == value)
+    of_class = [] if query.class_name is None else [f"{CLASS_TAG}={query.class_name}"]
+    for tag in (*query.tags, *of_class):
+        # A search for a substring that, unlike LIKE, heeds case in both databases.
+        found = found.where(func.replace(table.c.tags, _tag_line(tag), "") != table.c.tags)
+    bodies = tx.run(found.order_by(table.c.volume_id).limit(query.limit)).scalars()
+    return [_ENTRY.parse(body) for body in bodies]
+
+
+def save(tx: Transaction, entries: Mapping[str, Entry | None]) -> None:
+    """None removes that volume's entry."""
+    _ENTRY.upsert(tx, table, [_row(each) for each in entries.values() if each])
+    if gone := [volume_id for volume_id, each in entries.items() if each is None]:
+        tx.run(delete(table).where(_THESE), ids=gone)
+
+
+def _load(tx: Transaction, query: Executable, volume_ids: Collection[str]) -> list[Entry]:
+    batches = chunks(list(volume_ids), 1000)
+    bodies = [body for some in batches for body in tx.run(query, ids=some).scalars().all()]
+    return [_ENTRY.parse(body) for body in bodies]
+
+
+def _tag_line(tag: str) -> str:
+    return f"\n{json.dumps(tag)}"
+
+
+def _row(entry: Entry) -> dict[str, Any]:
+    volume = entry.volume
+    return {
+        "volume_id": volume.id,
+        "state": volume.state,
+        "zone": volume.zone,
+        "tags": "".join(_tag_line(f"{key}={value}") for key, value in volume.tags.items()),
+        "set_aside": entry.set_aside is not None,
+        "body": entry,
+    }
