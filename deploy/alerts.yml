@@ -17,8 +17,16 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: A replica cannot use its database, and refuses attaches and detaches.
+          summary: A replica cannot read or write its database, and refuses attaches and detaches.
           runbook: docs/runbook.md#the-database-is-away
+
+      - alert: AttachsvcDescriptorsRunningOut
+        expr: process_open_fds / process_max_fds > 0.7 and on (job, instance) attachsvc_leader
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A replica has used most of its file descriptors, and will refuse connections.
+          runbook: docs/runbook.md#file-descriptors-are-running-out
 
       - alert: AttachsvcNoLeader
         expr: max by (job) (attachsvc_leader) == 0

@@ -36,6 +36,20 @@ tests:
         expr: 'count(ALERTS{alertname="AttachsvcDatabaseAway", alertstate="firing"})'
         exp_samples: [{labels: '{}', value: 1}]
 
+  - name: only the service's own descriptors count
+    interval: 1m
+    input_series:
+      - {series: 'attachsvc_leader{job="attachsvc"}', values: 1x20}
+      - {series: 'process_max_fds{job="attachsvc"}', values: 1000x20}
+      - {series: 'process_open_fds{job="attachsvc"}', values: 100x9 900x10}
+      - {series: 'process_max_fds{job="other"}', values: 1000x20}
+      - {series: 'process_open_fds{job="other"}', values: 900x20}
+    promql_expr_test:
+      - {eval_time: 9m, expr: 'count(ALERTS{alertname="AttachsvcDescriptorsRunningOut", alertstate="firing"})'}
+      - eval_time: 17m
+        expr: 'count(ALERTS{alertname="AttachsvcDescriptorsRunningOut", alertstate="firing"})'
+        exp_samples: [{labels: '{}', value: 1}]
+
   - name: a follower is no cause for alarm
     interval: 1m
     input_series:
