@@ -28,9 +28,8 @@ from attachsvc.core.errors import Error, SetupError
 from attachsvc.core.observation import GROUP_TAG
 from attachsvc.ec2 import results, sts
 from attachsvc.ec2.boto import BotoTransport
-from attachsvc.ec2.credentials import REFUSED_KEY
 from attachsvc.ec2.gateway import INSTANCES, TYPES, VOLUMES
-from attachsvc.ec2.transport import NoReply, Transport
+from attachsvc.ec2.transport import REFUSED_KEY, NoReply, Transport
 from attachsvc.settings import Settings, unknown_variables
 from attachsvc.shared_folder import refuse_if_left_behind, warning_for_service
 from attachsvc.store import health, meta, timeline, tokens

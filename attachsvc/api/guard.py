@@ -52,6 +52,8 @@ class GuardedRoute(APIRoute):
         async def guarded(plain: Request) -> Response:
             request, state = ApiRequest(plain.scope, plain.receive), plain.app.state
             request.service, request.limits = state.service, state.limits
+            request.instance_id = _id_in_path(request, "instance_id", parse_instance_id)
+            state.service.deps.observer.directory.work_for(request.instance_id or "")
             try:
                 if method != "GET":
                     await request.limits.take_turn()
@@ -90,7 +92,6 @@ class FastRoute(GuardedRoute):
 
 
 async def _admit(request: ApiRequest, rule: Rule) -> None:
-    request.instance_id = _id_in_path(request, "instance_id", parse_instance_id)
     open_to_all = request.service.deps.settings.auth == "off"
     if open_to_all and (rule.roles or request.method != "GET"):
         _check_not_a_web_page(request)

@@ -11,6 +11,7 @@ from cachetools import LRUCache
 from attachsvc.clock import Clock
 from attachsvc.core.access import Caller
 from attachsvc.core.errors import Code, Error
+from attachsvc.fairness import FairSemaphore, has_room
 from attachsvc.settings import Settings
 
 BURST_SECONDS = 10  # a caller may spend this many seconds' worth of its rate at once
@@ -76,7 +77,8 @@ class Limits:
         self.recorded_refusals = Buckets("refusals", *RECORDED_REFUSALS, clock)
         self._most_waiting, self._all_waiting = settings.max_waiting, 0
         self._waiting: Counter[str] = Counter()
-        self._turnstile = asyncio.Lock()
+        self._waiting_by_group: Counter[str] = Counter()
+        self._turnstile = FairSemaphore()
 
     async def take_turn(self) -> None:
         """Let one write through for each pass of the event loop.
@@ -96,22 +98,24 @@ class Limits:
         if caller.instance_id:
             self._agents_ec2.take(caller.instance_id)
 
-    def start_waiting(self, caller: Caller) -> None:
+    def start_waiting(self, caller: Caller, group: str) -> None:
         key, half = key_of(caller), max(1, self._most_waiting // 2)
         share = min(AGENT_WAITING, half) if caller.is_agent else half
         if caller.token_id and self._waiting[key] >= share:
             raise _too_many_waiting(f"{share} requests of this caller")
-        if self._all_waiting >= self._most_waiting:
+        in_group = self._waiting_by_group[group]
+        if not has_room(self._most_waiting, in_all=self._all_waiting, in_group=in_group):
             raise _too_many_waiting(f"{self._most_waiting} requests")
         self._all_waiting += 1
         self._waiting[key] += 1
+        self._waiting_by_group[group] += 1
 
-    def stop_waiting(self, caller: Caller) -> None:
-        key = key_of(caller)
+    def stop_waiting(self, caller: Caller, group: str) -> None:
         self._all_waiting -= 1
-        self._waiting[key] -= 1
-        if not self._waiting[key]:
-            del self._waiting[key]
+        for counts, key in ((self._waiting, key_of(caller)), (self._waiting_by_group, group)):
+            counts[key] -= 1
+            if not counts[key]:
+                del counts[key]
 
 
 def key_of(caller: Caller) -> str:

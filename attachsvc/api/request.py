@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 
 from fastapi import Request, Response
 
-from attachsvc import wire
+from attachsvc import fairness, wire
 from attachsvc.api.limits import Limits
 from attachsvc.control.service import Service
 from attachsvc.core.access import Caller
@@ -20,6 +20,7 @@ class ApiRequest(Request):
     caller: Caller | None = None
     instance_id: str | None = None  # from the path, if it is well formed
     waiting = False
+    _group = fairness.NO_GROUP  # among whose held requests it is counted
     revocations_seen = 0  # when its token was checked
     _cutoff: asyncio.Timeout
 
@@ -40,7 +41,8 @@ class ApiRequest(Request):
     def hold(self, seconds: float) -> float:
         """Count it among the requests that are held open, if it may be. It ends with its token."""
         if seconds > 0 and not self.waiting:
-            self.limits.start_waiting(self.who)
+            self._group = fairness.current_group()
+            self.limits.start_waiting(self.who, self._group)
             self.waiting = True
             self.service.authentication.end_with_token(
                 self._cutoff, self.who, self.revocations_seen
@@ -59,7 +61,7 @@ class ApiRequest(Request):
             raise Error(Code.UNAUTHENTICATED, detail) from None
         finally:
             if self.waiting:
-                self.limits.stop_waiting(self.who)
+                self.limits.stop_waiting(self.who, self._group)
                 self.service.authentication.release(self._cutoff)
 
     async def stream(self) -> AsyncGenerator[bytes, None]:

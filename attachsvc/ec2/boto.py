@@ -18,8 +18,8 @@ from typing import Any
 from botocore import exceptions, xform_name
 from botocore.config import Config
 
-from attachsvc.ec2.credentials import REFUSED_KEY, ReloadingClient
-from attachsvc.ec2.transport import LARGE_LISTINGS, NoReply, Reply
+from attachsvc.ec2.credentials import ReloadingClient
+from attachsvc.ec2.transport import LARGE_LISTINGS, REFUSED_KEY, NoReply, Reply
 
 LONGEST_CALL = 30.0  # botocore has no limit for a credential_process, or for a reply that trickles
 LONGEST_PREPARATION = 3.0  # after that, the checks that allowed a change are too old to send it

@@ -19,15 +19,6 @@ from attachsvc.core.errors import SetupError
 
 log = structlog.get_logger()
 
-REFUSED_KEY = frozenset(
-    (
-        "AuthFailure",
-        "ExpiredToken",
-        "InvalidClientTokenId",
-        "RequestExpired",
-        "SignatureDoesNotMatch",
-    )
-)
 RELOAD_PAUSE = 5.0  # between two loads for which no changed file gives a reason
 _MODELS = botocore.loaders.create_loader()  # shared by all clients, as EC2's is slow to load
 _SOURCES = {

@@ -21,7 +21,7 @@ from attachsvc.ec2.pacer import Pacer
 from attachsvc.ec2.parameters import parameters_of
 from attachsvc.ec2.read_health import Failure, ReadHealth
 from attachsvc.ec2.results import InstanceType
-from attachsvc.ec2.transport import NoReply, Reply, Transport
+from attachsvc.ec2.transport import REFUSED_KEY, NoReply, Reply, Transport
 from attachsvc.fairness import FairSemaphore
 from attachsvc.metrics import Metrics
 from attachsvc.settings import Settings
@@ -39,6 +39,7 @@ _SPARE_TOKENS, _RATE_SHARE = 0.05, 0.999
 _POLL_BURST = 2
 _NO_SUCH_INSTANCE = ("InvalidInstanceID.NotFound", "InvalidInstanceID.Malformed")
 _PASSING = (Outcome.UNKNOWN, Outcome.THROTTLED, Outcome.UNSENT)
+_SMALLEST_PAGE = {"MaxResults": 5}
 RECHECK_EVERY = 3.0
 
 
@@ -50,7 +51,12 @@ class ReadFailed(Error):
             aws_code=result.aws_code,
             aws_request_id=result.aws_request_id,
         )
-        self.action, self.outcome = action, result.outcome
+        # AWS does not say with which error a disrupted zone fails a read.
+        self.may_be_a_zone = (
+            action == INSTANCES
+            and result.outcome not in (Outcome.THROTTLED, Outcome.UNSENT)
+            and result.aws_code not in (*REFUSED_KEY, "UnauthorizedOperation")
+        )
         self.passing = result.outcome in _PASSING and result.aws_code != "NotImplemented"
 
 
@@ -100,18 +106,18 @@ class Ec2:
 
     @property
     def instance_filter_fails(self) -> bool:
-        """In the way that a disrupted zone makes it fail: with a 5xx, or with no answer."""
+        """In a way that a disrupted zone could explain."""
         failure = self.health.failures.get(INSTANCES)
-        return failure is not None and failure.outcome is Outcome.UNKNOWN
+        return failure is not None and failure.may_be_a_zone
 
     async def recheck(self) -> None:
-        """Repeat each read that is failing, so that its recovery is seen even if nobody asks."""
+        """Try each kind of read that is failing, so that a recovery shows even if nobody asks."""
 
-        async def repeat(action: str, failure: Failure) -> None:
+        async def repeat(action: str) -> None:
             with contextlib.suppress(ReadFailed):
-                await self._read(action, failure.params, prepaid=False, background=True, tries=1)
+                await self._read(action, _SMALLEST_PAGE, prepaid=False, background=True, tries=1)
 
-        await asyncio.gather(*(repeat(*each) for each in self.health.failures.items()))
+        await asyncio.gather(*(repeat(each) for each in self.health.failures))
 
     async def take_share(self, action: str) -> None:
         """Pay for one read. Groups take turns, and together leave every other one to batches."""
@@ -315,8 +321,7 @@ class Ec2:
             return reply
         failure = ReadFailed(action, result)
         if failure.passing or action != TYPES:  # we can do without instance types
-            again = {name: value for name, value in params.items() if name != "NextToken"}
-            failures[action] = Failure(failure.detail, result.outcome, again, self._clock.now())
+            failures[action] = Failure(failure.detail, failure.may_be_a_zone, self._clock.now())
         else:
             failures.pop(action, None)
         raise failure
@@ -358,7 +363,7 @@ def _worth_repeating(error: BaseException, params: Mapping[str, Any]) -> bool:
     if not (isinstance(error, ReadFailed) and error.passing):
         return False
     by_instance_id = any(each["Name"] == "instance-id" for each in params.get("Filters", ()))
-    return not (by_instance_id and error.outcome is Outcome.UNKNOWN)
+    return not (by_instance_id and error.may_be_a_zone)
 
 
 def _without_unknown(ids: Sequence[str], refusal: str) -> list[Sequence[str]]:

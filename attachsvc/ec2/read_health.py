@@ -1,19 +1,16 @@
 """How reads of EC2 are going, so that `status` and errors blame EC2 only when it is at fault."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 from attachsvc.clock import Clock
-from attachsvc.core.calls import Outcome
 
 
 @dataclass(frozen=True, slots=True)
 class Failure:
     detail: str
-    outcome: Outcome
-    params: Mapping[str, Any]  # of the call, so that it can be tried again
+    may_be_a_zone: bool
     at: float
 
 

@@ -7,6 +7,15 @@ from typing import Any, Protocol
 # botocore's parser holds the GIL for a millisecond per instance, which would stall every request
 # during a sweep. When these succeed, it is skipped and `replies` reads the XML.
 LARGE_LISTINGS = ("DescribeInstances", "DescribeVolumes")
+REFUSED_KEY = frozenset(
+    (
+        "AuthFailure",
+        "ExpiredToken",
+        "InvalidClientTokenId",
+        "RequestExpired",
+        "SignatureDoesNotMatch",
+    )
+)
 
 
 @dataclass(frozen=True, slots=True)

@@ -100,3 +100,12 @@ async def test_trouble_lasts_as_long_as_one_kind_of_read_fails_and_no_longer(sta
     world.ec2.denied = {"DescribeInstanceTypes"}
     await asyncio.sleep(10)
     assert (await world.ask(lambda it: it.fleet.status())).ec2_problem is None
+
+
+async def test_a_filter_that_is_refused_with_an_unknown_code_falls_back_too(start):
+    world = await start()
+    instance = world.ec2.add_instance()
+    world.ec2.refuse("DescribeInstances", "ACodeOfTheFuture")
+
+    assert (await world.mapping(instance)).instance_id == instance
+    assert world.sent("DescribeInstances")[-1].params == {"InstanceIds": [instance]}

@@ -2,8 +2,14 @@
 
 import asyncio
 
-from attachsvc import fairness
+import pytest
+
+from attachsvc import Error, fairness
+from attachsvc.api.limits import Limits
+from attachsvc.clock import Clock
+from attachsvc.core.access import ANYONE
 from attachsvc.fairness import FairSemaphore
+from attachsvc.settings import Settings
 
 
 async def line_up(semaphore, names, served):
@@ -42,3 +48,18 @@ async def test_a_cancelled_waiter_loses_no_turn_for_the_others():
     assert " ".join(served) == "c1 d1 d2 d3"
     async with asyncio.timeout(5), semaphore:
         assert semaphore.ahead() == 0
+
+
+def test_a_group_that_holds_every_request_open_leaves_room_for_another():
+    limits = Limits(Settings(max_waiting=40), Clock())
+    for _ in range(40):
+        limits.start_waiting(ANYONE, "ci")
+
+    with pytest.raises(Error, match="40 requests are being held open"):
+        limits.start_waiting(ANYONE, "ci")
+    for _ in range(2):
+        limits.start_waiting(ANYONE, "db")
+    with pytest.raises(Error):
+        limits.start_waiting(ANYONE, "db")
+    limits.stop_waiting(ANYONE, "db")
+    limits.start_waiting(ANYONE, "db")

@@ -20,11 +20,10 @@ from attachsvc.clock import Clock
 from attachsvc.control.observe.batcher import Part
 from attachsvc.control.observe.directory import InstanceDirectory
 from attachsvc.control.tasks import Tasks
-from attachsvc.core.calls import Outcome
 from attachsvc.core.chunks import chunks
 from attachsvc.core.errors import Code, Error
 from attachsvc.core.observation import ObservedInstance, Read
-from attachsvc.ec2.gateway import INSTANCES, MOST_IDS, Ec2, ReadFailed
+from attachsvc.ec2.gateway import MOST_IDS, Ec2, ReadFailed
 from attachsvc.store import instances
 from attachsvc.store.store import Store
 
@@ -67,7 +66,7 @@ class InstanceReader:
                 )
                 self._failed_zones.clear()
             except ReadFailed as failure:
-                if _may_be_a_zone(failure):
+                if failure.may_be_a_zone:
                     break
                 part = Part(chunk, {}, failure)
             del left[:MOST_IDS]
@@ -177,8 +176,3 @@ class InstanceReader:
             self._directory.learn(each)
         now = self._clock.now()
         return Part(ids, {id: Read(found.get(id), at, now) for id in ids})
-
-
-def _may_be_a_zone(failure: ReadFailed) -> bool:
-    """A 5xx or a timeout. A throttle, a denial or a refused connection would hit a list too."""
-    return failure.action == INSTANCES and failure.outcome is Outcome.UNKNOWN
