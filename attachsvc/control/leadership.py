@@ -13,7 +13,7 @@ from attachsvc.store.transaction import Transaction
 
 log = structlog.get_logger()
 
-RENEW_EVERY = 1.0
+_RENEWALS_PER_TERM = 6
 _FOR_GOOD = 1e10  # SQLite's file lock has already shut out every other process
 
 
@@ -23,6 +23,7 @@ class Leadership:
         self._name = f"{deps.random.getrandbits(64):016x}"
         self._timekeeper = Timekeeper(deps.store, deps.clock, deps.rules)
         self._term = deps.rules.lease_term
+        self.renew_every = self._term / _RENEWALS_PER_TERM
         self._held_until = 0.0
         self._resigned = False
         self._one_at_a_time = asyncio.Lock()

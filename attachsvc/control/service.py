@@ -6,7 +6,6 @@ from random import Random
 import structlog
 
 from attachsvc.clock import Clock
-from attachsvc.control import leadership
 from attachsvc.control.dependencies import Dependencies
 from attachsvc.control.engine import worker
 from attachsvc.control.engine.attachment_work import AttachmentKind
@@ -88,7 +87,7 @@ class Service:
         tasks.spawn(tasks.repeat("recheck", self.deps.ec2.recheck, RECHECK_EVERY))
         tasks.spawn(self.deps.store.recover_from_failures())
         if self.deps.store.shared:
-            tasks.spawn(tasks.repeat("lease", self._check_lease, leadership.RENEW_EVERY))
+            tasks.spawn(tasks.repeat("lease", self._check_lease, self.leadership.renew_every))
             tasks.spawn(self._take_over_when_given_up())
         if self.deps.settings.auth == "on":
             every = authentication.CHECK_REVOCATIONS_EVERY

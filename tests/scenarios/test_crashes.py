@@ -11,6 +11,7 @@ from tests.support.world import refusal
 pytestmark = pytest.mark.looptime(noop_cycles=0)
 
 
+@pytest.mark.slow
 async def test_a_kill_at_any_write_of_a_move_loses_nothing_and_repeats_nothing(start):
     for fatal in itertools.count():
         world = await start(watch_time=30)
