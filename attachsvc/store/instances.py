@@ -75,6 +75,14 @@ def totals(tx: Transaction, silent_before: float) -> tuple[int, int, int]:
     return count, int(quarantined or 0), silent_agents
 
 
+def deleted_on_termination(tx: Transaction, limit: int) -> tuple[int, list[str]]:
+    """How many data volumes would be deleted with their instances, and the first few."""
+    count = int(tx.run(select(func.sum(table.c.deleted_with_it))).scalar() or 0)
+    query = _BODIES.where(table.c.deleted_with_it > 0).order_by(table.c.instance_id).limit(limit)
+    found = map(INSTANCE.parse, tx.run(query).scalars().all() if count else ())
+    return count, [volume_id for each in found for volume_id in each.deleted_with_it][:limit]
+
+
 def _row(instance: Instance) -> dict[str, Any]:
     observed, words = instance.observed, [instance.id]
     if observed:
@@ -86,5 +94,6 @@ def _row(instance: Instance) -> dict[str, Any]:
         "search_text": "\n".join(words).lower(),
         "quarantined": len(instance.letters.quarantine),
         "mounts_reported_at": instance.report.at if instance.report.mounted else None,
+        "deleted_with_it": len(instance.deleted_with_it),
         "body": instance,
     }

@@ -55,6 +55,7 @@ instances = Table(
     Column("search_text", Text, nullable=False),
     Column("quarantined", Integer, nullable=False),
     Column("mounts_reported_at", Double),
+    Column("deleted_with_it", Integer, nullable=False, server_default="0"),
     Column("body", Text, nullable=False),
 )
 

@@ -45,10 +45,6 @@ def note_report(tx: Transaction, reported: Iterable[Record], filesystems: Iterab
     _note(tx, facts + [(volume_id, history.with_filesystem) for volume_id in filesystems])
 
 
-def note(tx: Transaction, volume_ids: Iterable[str], *, attached_by_others: bool) -> None:
-    note_attached_by_others(tx, [Pair("", each) for each in volume_ids if attached_by_others])
-
-
 def _note(tx: Transaction, facts: list[Fact]) -> None:
     """Only the histories that change are written."""
     if not facts:

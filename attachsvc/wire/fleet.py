@@ -51,5 +51,9 @@ class Status(Reply):
     unfinished: list[Attachment] = Field(description="Uncertain first, then oldest; 100 at most.")
     quarantined_letters: int
     silent_agents: int = Field(description="Running instances with mounts and no recent report.")
+    delete_on_termination: int = Field(
+        0, description="How many data volumes would be deleted with their instances."
+    )
+    delete_on_termination_volumes: list[str] = Field([], description="The first 20 of those.")
     swept_at: datetime | None = Field(description="When the last complete sweep began.")
     ec2_problem: str | None = Field(description="Why the latest read of EC2 failed, if it did.")

@@ -112,6 +112,15 @@ async def test_an_approval_does_not_outlast_a_later_use(begin, use):
     assert (await story.answer(story.second) == "granted") is (use == "none")
 
 
+async def test_an_approval_holds_while_an_agent_adopts_the_attachment(begin):
+    story = await begin()
+    story.world.ec2.attach_by_hand(story.volume, story.first)
+    await story.approve(story.first)
+    await story.attach(story.first)
+
+    assert await story.answer(story.first) == "granted"
+
+
 @pytest.mark.parametrize("encrypted", [True, False])
 async def test_the_one_format_belongs_to_one_instance_until_an_admin_moves_it(begin, encrypted):
     story = await begin(encrypted)

@@ -103,6 +103,8 @@ async def test_delete_on_termination_is_shown_and_follows_ec2(start, whose):
         assert bool(await warning(world, volume)) is value
         await asyncio.sleep(120)
         assert (await world.entry(volume, instance)).delete_on_termination is value
+        status = await world.service.fleet.status()
+        assert status.delete_on_termination == len(status.delete_on_termination_volumes) == value
     assert drift(world) == []
 
 

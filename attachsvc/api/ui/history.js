@@ -47,6 +47,7 @@ function holder({ attachment, ...known }, ifNotShown) {
     ["Agent", known.reported_at ? [mounted, ago(known.reported_at)] : "no report"],
     ["Asked by", known.asked_by && [known.asked_by, ...(known.asked_at ? [", ", ago(known.asked_at)] : [])]],
     ["Reason", known.reason],
+    ["Warning", known.warning],
   ];
   const rows = facts
     .filter(([, value]) => value)

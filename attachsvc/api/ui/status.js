@@ -25,12 +25,16 @@ export function showStatus(status, unfolded) {
   showUnfinished(status.unfinished, stuck + moving, unfolded);
 }
 
-function banners({ pause, ec2_problem: problem }) {
+function banners({ pause, ec2_problem: problem, ...status }) {
   const by = pause.actor ? ` by ${pause.actor}` : "";
   const why = pause.reason ? ` Reason: ${pause.reason}` : "";
   return [
     problem && ["bad", `This may be out of date. ${problem}`],
     pause.paused && ["warning", `Paused${by}: nothing is attached or detached.${why}`],
+    status.delete_on_termination && [
+      "warning",
+      `Data volumes that a termination would delete: ${count(status.delete_on_termination)}, such as ${status.delete_on_termination_volumes[0]}.`,
+    ],
   ].filter(Boolean);
 }
 

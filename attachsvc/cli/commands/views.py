@@ -125,6 +125,12 @@ def status(client: Client, as_json: AsJson = False) -> None:
         _show_unfinished(fleet)
     elif not troubles:
         say("Nothing is stuck or unfinished.")
+    if at_risk := fleet.delete_on_termination_volumes:
+        volumes = counted(fleet.delete_on_termination, "data volume")
+        say(
+            f"WARNING: {volumes} would be deleted by a termination (DeleteOnTermination); "
+            f"start with `attachsvc explain {at_risk[0]}`"
+        )
     states = ", ".join(f"{count} {state}" for state, count in fleet.attachments.items() if count)
     say(f"{counted(fleet.instances, 'instance')}; attachments: {states or 'none'}")
     say(f"attachsvc {fleet.version} in {fleet.region}; last sweep: {ago(fleet.swept_at)}")

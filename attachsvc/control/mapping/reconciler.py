@@ -13,7 +13,7 @@ from attachsvc.control.dependencies import Dependencies
 from attachsvc.control.leadership import Leadership
 from attachsvc.core.attachment import drift
 from attachsvc.core.attachment.instance import Instance
-from attachsvc.core.attachment.record import Record
+from attachsvc.core.attachment.record import Pair, Record
 from attachsvc.core.attachment.requests import unknown_problem
 from attachsvc.core.chunks import chunks
 from attachsvc.core.errors import Code, Error, error_of
@@ -167,8 +167,8 @@ class Reconciler:
                 tx.events += events
             instances.save(tx, changed)
             tx.announce(*(instance_topic(each.id) for each in changed))
-            others = [volume_id for each in changed for volume_id in each.attached_by_others]
-            volumes.note(tx, others, attached_by_others=True)
+            others = [Pair(each.id, id) for each in changed for id in each.attached_by_others]
+            volumes.note_attached_by_others(tx, others)
             return [each for each in tx.events if each.kind is Kind.DRIFT]
 
         return await self._store.write(write)

@@ -18,6 +18,7 @@ from attachsvc.store.transaction import Transaction
 
 VERSION = version("attachsvc")
 _UNFINISHED_SHOWN = 100
+_AT_RISK_SHOWN = 20
 
 
 class Fleet:
@@ -115,6 +116,7 @@ class Fleet:
         count, quarantined, silent = instances.totals(tx, tx.now - SILENT_AFTER)
         unfinished = attachments.unfinished(tx, _UNFINISHED_SHOWN)
         swept_at = self._leadership.swept_at
+        at_risk, first_at_risk = instances.deleted_on_termination(tx, _AT_RISK_SHOWN)
         return wire.Status(
             version=VERSION,
             region=meta.get(tx, "region"),
@@ -124,6 +126,8 @@ class Fleet:
             unfinished=[present.attachment(each) for each in unfinished],
             quarantined_letters=quarantined,
             silent_agents=silent,
+            delete_on_termination=at_risk,
+            delete_on_termination_volumes=first_at_risk,
             swept_at=present.moment(swept_at) if swept_at else None,
             ec2_problem=self._deps.observer.trouble,
         )
