@@ -13,7 +13,6 @@ _TOOLS = {
     "strip": "binutils",
     "dpkg-deb": "dpkg",
     "rpmbuild": "rpm, or rpm-build",
-    "xz": "xz-utils, or xz",
 }
 
 

@@ -34,7 +34,7 @@ def run(*command: str | Path, **variables: str) -> str:
 
 
 def build(folder: Path) -> None:
-    conda = _conda_python()
+    conda = conda_python()
     shutil.copytree(conda / _STDLIB, folder / _STDLIB, ignore=_UNUSED)
     _copy(conda / f"bin/python{_PYTHON}", folder / "bin/python3")
     _copy(SCRIPTS / "attachsvc", folder / "bin/attachsvc")
@@ -64,7 +64,7 @@ def check_glibc(folder: Path, oldest: tuple[int, int]) -> None:
                 sys.exit(f"{binary.relative_to(folder)} needs {name}, which a host may lack")
 
 
-def _conda_python() -> Path:
+def conda_python() -> Path:
     """conda-forge builds for old glibc. Delete this folder to get its newest Python and OpenSSL."""
     conda = ROOT / f".cache/package-python-{_PYTHON}"
     if not (conda / "complete").exists():

@@ -22,7 +22,7 @@ _UNIT_FOLDER = "usr/lib/systemd/system"
 
 def pack(bundle: Path, out: Path, level: int) -> list[Path]:
     """It works in the folder that holds `bundle`, and moves the bundle."""
-    tarball = _tarball(bundle, out, level)
+    tarball = _tarball(bundle, out)
     root = _lay_out(bundle)
     packages = [_rpm(root, out, level), _deb(root, out, level), tarball]
     sums = (f"{hashlib.sha256(each.read_bytes()).hexdigest()}  {each.name}\n" for each in packages)
@@ -30,20 +30,10 @@ def pack(bundle: Path, out: Path, level: int) -> list[Path]:
     return packages
 
 
-def _tarball(bundle: Path, out: Path, level: int) -> Path:
-    target = out / f"{NAME}-{_VERSION}-{_MACHINE}.tar.xz"
+def _tarball(bundle: Path, out: Path) -> Path:
+    target = out / f"{NAME}-{_VERSION}-{_MACHINE}.tar.gz"
     options = ["--owner=root:0", "--group=root:0", f"--transform=s,^{NAME},&-{_VERSION},"]
-    run(
-        "tar",
-        "-cJf",
-        target,
-        *options,
-        "--sort=name",
-        "-C",
-        bundle.parent,
-        NAME,
-        XZ_OPT=f"-{level}",
-    )
+    run("tar", "-czf", target, *options, "--sort=name", "-C", bundle.parent, NAME)
     return target
 
 
