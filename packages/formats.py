@@ -16,7 +16,7 @@ _MACHINE = platform.machine()
 _GLIBC = ".".join(map(str, GLIBC))
 _SUMMARY = "Mounts the EBS volumes that attachsvc attaches"
 _DESCRIPTION = "The attachsvc agent and the client commands, with a Python of their own."
-_TOOLS = "util-linux, e2fsprogs, xfsprogs, ca-certificates"
+_TOOLS = "util-linux, e2fsprogs, ca-certificates"
 _UNIT_FOLDER = "usr/lib/systemd/system"
 
 
@@ -63,6 +63,7 @@ def _deb(root: Path, out: Path, level: int) -> Path:
         "Priority": "optional",
         "Installed-Size": run("du", "-sk", root).split()[0],
         "Depends": f"libc6 (>= {_GLIBC}), libgcc-s1, mount, {_TOOLS}",
+        "Recommends": "xfsprogs",  # which depends on Python
         "Description": f"{_SUMMARY}\n {_DESCRIPTION}",
     }
     (control := root / "DEBIAN").mkdir()
@@ -84,6 +85,7 @@ def _rpm(root: Path, out: Path, level: int) -> Path:
         f"License: see {PREFIX}/licenses",
         "AutoReqProv: no",  # or it would offer its private OpenSSL to other packages
         f"Requires: glibc >= {_GLIBC}, libgcc, {_TOOLS}",
+        "Recommends: xfsprogs",
         f"%description\n{_DESCRIPTION}",
         f"%install\ncp -al '{root}/.' '%{{buildroot}}'",
         f"%post\n{(SCRIPTS / 'after-install').read_text()}",

@@ -16,6 +16,7 @@ class Container(Guest):
         super().__init__(cloud)
         self.root, self._sysfs = cloud.folder / "root", cloud.folder / "block"
         self._loops, self._nspawn, self._init = {}, None, None
+        sh("mount", "-t", "tmpfs", "tmpfs", "/run")  # for nspawn's own files
         self._sysfs.mkdir()
         self.root.mkdir()
         copy = cloud.folder / "root.img"
@@ -32,7 +33,8 @@ class Container(Guest):
         options = ["--quiet", "--boot", "--register=no", "--keep-unit", "--console=passive"]
         options += ["--link-journal=no", "--resolv-conf=off", f"--directory={self.root}"]
         options += [f"--bind-ro={self._sysfs}:/sys/block", f"--bind-ro={DIST}:/mnt/dist"]
-        self._nspawn = subprocess.Popen(["systemd-nspawn", *options])
+        with (self.cloud.folder / "console.log").open("a") as log:
+            self._nspawn = subprocess.Popen(["systemd-nspawn", *options], stdout=log, stderr=log)
         self._init = eventually(self._find_init, within=60)
         for loop in self._loops.values():
             self._make_node(loop)

@@ -1,4 +1,4 @@
-"""Disk images of a small Debian with systemd and no Python, kept in .cache. It needs root."""
+"""Disk images of a small Debian with systemd, kept in .cache. It needs root."""
 
 import hashlib
 import subprocess

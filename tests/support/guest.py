@@ -104,6 +104,8 @@ class Guest:
             f"[Manager]\nDefaultEnvironment={variables}\n",
         )
         put(root, "/etc/apt/sources.list", "")
+        # Debian's xfsprogs brings a Python, for a script that the agent does not use.
+        sh("rm", "-r", *root.glob("usr/bin/python*"), *root.glob("usr/lib/python*"))
         put(root, "/root/user-data.sh", self.cloud.user_data())
         with (root / "etc/ssl/certs/ca-certificates.crt").open("a") as trusted:
             trusted.write(self.cloud.certificate.read_text())
@@ -122,7 +124,7 @@ class Guest:
     def run(self, script):
         exports = " ".join(f"{key}={text}" for key, text in self.cloud.variables.items())
         code, output = self.attempt(f"set -e; export PATH={PATH} {exports}\n{script}")
-        assert code == 0, f"{script}\n{output}\n{self.attempt('journalctl -n 60 --no-pager')[1]}"
+        assert code == 0, f"{script}\n{output}\n{self.attempt('journalctl -n 30 --no-pager')[1]}"
         return output.strip()
 
     def write(self, path, text):

@@ -1,0 +1,143 @@
+"""A guest under QEMU: Debian's own kernel and udev, with NVMe disks that are plugged as it runs."""
+
+import base64
+import json
+import socket
+import subprocess
+import threading
+from urllib.parse import urlsplit
+
+from tests.support.environment import eventually
+from tests.support.guest import Guest, put
+from tests.support.host import sh
+
+# The second serial port takes one script a line, and answers with its exit code and output.
+_SHELL = """stty raw -echo; echo ready
+while read -r script; do
+    sh -c "$(echo "$script" | base64 -d)" </dev/null >/run/output 2>&1
+    echo "$? $(base64 -w0 /run/output)"
+done
+"""
+_FILES = {
+    "/etc/fstab": "/dev/vda / ext4 defaults 0 0\n",
+    "/etc/systemd/network/wired.network": "[Match]\nType=ether\n"
+    "[Network]\nAddress=10.0.2.15/24\nLinkLocalAddressing=no\n",
+    "/etc/systemd/system/attachsvc-agent.service.d/qemu.conf": "[Service]\n"
+    'Environment="ATTACHSVC_NVME_MODEL=QEMU NVMe Ctrl"\n',
+    "/root/shell.sh": _SHELL,
+    "/etc/systemd/system/shell.service": "[Unit]\nAfter=multi-user.target\n"
+    "[Service]\nExecStart=/bin/sh -c 'exec sh /root/shell.sh </dev/ttyS1 >/dev/ttyS1'\n"
+    "[Install]\nWantedBy=multi-user.target\n",
+    # QEMU shows the test's loopback address as 10.0.2.2. These bring its ports to the guest's own.
+    "/etc/systemd/system/forward@.socket": "[Socket]\nListenStream=127.0.0.1:%i\n"
+    "[Install]\nWantedBy=sockets.target\n",
+    "/etc/systemd/system/forward@.service": "[Service]\n"
+    "ExecStart=/lib/systemd/systemd-socket-proxyd 10.0.2.2:%i\n",
+}
+
+
+class Machine(Guest):
+    def __init__(self, cloud, stack, image):
+        super().__init__(cloud)
+        self.folder, self.attached = cloud.folder, []
+        self._qemu, self._lock = None, threading.RLock()
+        self._disk, root = self.folder / "root.img", self.folder / "root"
+        sh("cp", "--sparse=always", image, self._disk)
+        stack.callback(self._disk.unlink)
+        stack.callback(self.cut_power)
+        root.mkdir()
+        sh("mount", "-o", "loop", self._disk, root)
+        try:
+            self.prepare(root)
+        finally:
+            sh("umount", root)
+
+    def prepare(self, root):
+        super().prepare(root)
+        for path, text in _FILES.items():
+            put(root, path, text)
+        urls = (self.cloud.service.url, self.cloud.imds.url, self.cloud.files)
+        forwards = (f"forward@{urlsplit(url).port}.socket" for url in urls)
+        sh("systemctl", f"--root={root}", "enable", "shell", "systemd-networkd", *forwards)
+        for name in ("vmlinuz", "initrd.img"):
+            sh("cp", next(root.glob(f"boot/{name}-*")), self.folder / name)
+
+    def boot(self):
+        """The attached disks are there from the start, in the order of `attached`."""
+        (monitor, their_monitor), (shell, their_shell) = socket.socketpair(), socket.socketpair()
+        command = f"""qemu-system-x86_64 -machine pc,accel=kvm:tcg -m 1024 -nodefaults -display none
+            -no-reboot -kernel vmlinuz -initrd initrd.img -serial file:console.log
+            -drive file=root.img,format=raw,if=virtio -netdev user,id=net -device virtio-net,netdev=net
+            -chardev socket,id=shell,fd={their_shell.fileno()} -serial chardev:shell
+            -chardev socket,id=qmp,fd={their_monitor.fileno()} -mon qmp,mode=control -S""".split()
+        kernel = ["-append", "root=/dev/vda rw console=ttyS0 quiet"]
+        passed = (their_monitor.fileno(), their_shell.fileno())
+        self._qemu = subprocess.Popen([*command, *kernel], cwd=self.folder, pass_fds=passed)
+        for each in (their_monitor, their_shell):
+            each.close()
+        for each in (monitor, shell):
+            each.settimeout(600)
+        self._monitor, self._shell = monitor.makefile("rw"), shell.makefile("rw")
+        self._ask("qmp_capabilities")
+        for volume in self.attached:
+            self._add_disk(volume)
+        self._ask("cont")
+        assert self._shell.readline().strip() == "ready", (self.folder / "console.log").read_text()
+
+    def shut_down(self):
+        self.run("systemd-run --on-active=1 --timer-property=AccuracySec=1 systemctl poweroff")
+        assert self._qemu.wait(300) == 0
+        self._qemu = None
+
+    def cut_power(self):
+        if self._qemu:
+            self._qemu.kill()
+            self._qemu.wait()
+            self._qemu = None
+
+    def attempt(self, script):
+        print(base64.b64encode(script.encode()).decode(), file=self._shell, flush=True)
+        code, _, output = self._shell.readline().strip().partition(" ")
+        return int(code), base64.b64decode(output).decode()
+
+    def plug(self, volume):
+        self.attached.append(volume)
+        self._add_disk(volume)
+
+    def unplug(self, volume):
+        """Mounted or not: the guest is told, but not asked."""
+        self.attached.remove(volume)
+        self._ask("device_del", id=volume)
+        eventually(lambda: "error" not in self._send("blockdev-del", {"node-name": volume}), 120)
+        for node in ("failing", "file"):
+            self._ask("blockdev-del", **{"node-name": f"{volume}-{node}"})
+
+    def fail_io(self, volume, failing):
+        below = f"{volume}-{'failing' if failing else 'file'}"
+        self._ask("blockdev-reopen", options=[{"driver": "raw", "node-name": volume, "file": below}])
+
+    def _add_disk(self, volume):
+        file = f"{volume}-file"
+        errors = [{"event": event, "errno": 5} for event in ("read_aio", "write_aio")]
+        nodes = {
+            file: {"driver": "file", "filename": str(self.image(volume))},
+            f"{volume}-failing": {"driver": "blkdebug", "image": file, "inject-error": errors},
+            volume: {"driver": "raw", "file": file},
+        }
+        for name, node in nodes.items():
+            self._ask("blockdev-add", **node, **{"node-name": name})
+        serial = volume.replace("-", "")
+        self._ask("device_add", driver="nvme", id=volume, drive=volume, serial=serial)
+
+    def _ask(self, command, **arguments):
+        answer = self._send(command, arguments)
+        assert "error" not in answer, f"{command}: {answer}"
+
+    def _send(self, command, arguments):
+        with self._lock:
+            request = json.dumps({"execute": command, "arguments": arguments})
+            print(request, file=self._monitor, flush=True)
+            while True:  # past the greeting and any events
+                answer = json.loads(self._monitor.readline())
+                if answer.keys() & {"return", "error"}:
+                    return answer

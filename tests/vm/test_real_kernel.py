@@ -1,0 +1,147 @@
+"""The packaged agent on a kernel of its own, with NVMe disks. Each test goes on from the last."""
+
+import contextlib
+import os
+
+import pytest
+
+from tests.support import debian
+from tests.support.guest import Cloud, isolate
+from tests.support.host import MIB
+from tests.vm.machine import Machine
+
+pytestmark = pytest.mark.timeout(1800)
+
+FILESYSTEMS = {"data": "ext4", "logs": "xfs"}
+LOGS = """[[mount]]
+tags = { role = "logs" }
+path = "/srv/logs"
+filesystem = "xfs"
+format = "if-blank"
+"""
+
+
+@pytest.fixture(scope="module")
+def guest(tmp_path_factory):
+    image = debian.image_for("vm")
+    isolate()
+    with contextlib.ExitStack() as stack:
+        guest = Machine(Cloud(stack, tmp_path_factory.mktemp("vm")), stack, image)
+        guest.volumes = {name: guest.add_volume(name) for name in FILESYSTEMS}
+        guest.boot()
+        yield guest
+        assert guest.ec2.violations == []
+
+
+def assert_sound(guest, *workloads):
+    """Mounted, with its own data, and writable."""
+    for name in workloads or FILESYSTEMS:
+        guest.run(f"attachsvc agent wait {name} --timeout 5m")
+        assert guest.run(f"cat /srv/{name}/canary") == name
+        guest.run(f"date > /srv/{name}/now; sync /srv/{name}/now")
+
+
+def disk_names(guest):
+    return {name: guest.run(f"findmnt -no SOURCE /srv/{name}") for name in FILESYSTEMS}
+
+
+@contextlib.contextmanager
+def in_use(guest, name):
+    guest.run(f"systemd-run --unit=user-of-{name} --working-directory=/srv/{name} sleep infinity")
+    try:
+        yield
+    finally:
+        guest.run(f"systemctl stop user-of-{name}")
+
+
+def assert_not_ready(guest, name):
+    line = guest.line(name)
+    print(line)
+    assert line["state"] != "mounted" and line["reason"]
+    guest.run(f"! attachsvc agent wait {name} --timeout 1")
+
+
+def test_hot_plugged_disks_are_formatted_and_mounted(guest):
+    guest.run_user_data()
+    guest.write("/etc/attachsvc/workloads.d/logs.toml", LOGS)
+    guest.run("attachsvc agent wait logs")
+
+    for name, filesystem in FILESYSTEMS.items():
+        assert guest.run(f"findmnt -no FSTYPE /srv/{name}") == filesystem
+        guest.run(f"echo {name} > /srv/{name}/canary")
+    assert all(name.startswith("/dev/nvme") for name in disk_names(guest).values())
+    print(guest.run("uname -r; systemctl --version | head -n 1; systemd-detect-virt"))
+
+
+def test_a_reboot_with_other_disk_names_mounts_each_volume_at_its_own_path(guest):
+    before = disk_names(guest)
+    guest.shut_down()
+    guest.attached.reverse()
+
+    guest.boot()
+
+    assert_sound(guest)
+    assert disk_names(guest) == {"data": before["logs"], "logs": before["data"]}
+    assert "recovery" not in guest.run("dmesg | grep -E '(XFS|EXT4-fs) .nvme'").lower()
+
+
+def test_filesystems_grow_with_their_disks(guest):
+    guest.shut_down()  # QEMU cannot resize an NVMe disk while it is plugged
+    for volume in guest.attached:
+        os.truncate(guest.image(volume), 1024 * MIB)
+
+    guest.boot()
+
+    assert_sound(guest)
+    for name in FILESYSTEMS:
+        guest.wait_for(f"[ $(df -m --output=size /srv/{name} | tail -n 1) -gt 900 ]")
+
+
+def test_what_was_synced_survives_a_power_cut(guest):
+    for name in FILESYSTEMS:
+        guest.run(f"seq 100000 > /srv/{name}/synced; sync /srv/{name}/synced /srv/{name}")
+        guest.run(f"seq 100000 > /srv/{name}/unsynced")
+    guest.cut_power()
+
+    guest.boot()
+
+    assert_sound(guest)
+    for name in FILESYSTEMS:
+        guest.run(f"seq 100000 | cmp - /srv/{name}/synced")
+    guest.run("dmesg | grep 'XFS .nvme.*recovery'; dmesg | grep 'EXT4-fs .nvme.*recovery'")
+
+
+@pytest.mark.parametrize("name", FILESYSTEMS)
+def test_a_filesystem_that_io_errors_killed_is_mounted_again_once_it_is_free(guest, name):
+    volume = guest.volumes[name]
+
+    with in_use(guest, name):
+        guest.fail_io(volume, True)
+        guest.attempt(f"cd /srv/{name}; for n in 1 2 3; do touch $n; sync $n .; sync; done")
+        guest.fail_io(volume, False)
+        guest.run(f"! touch /srv/{name}/after")
+        assert_not_ready(guest, name)
+        assert_sound(guest, *FILESYSTEMS.keys() - {name})
+
+    assert_sound(guest, name)
+
+
+@pytest.mark.parametrize("name", FILESYSTEMS)
+def test_a_disk_that_is_pulled_while_in_use_is_asked_for_again(guest, name):
+    volume = guest.volumes[name]
+    disks = "[ $(ls /sys/block | grep -c nvme) = {} ]"
+
+    with in_use(guest, name):
+        guest.ec2.detach_by_hand(volume)
+        guest.wait_for(disks.format(1))
+        assert_not_ready(guest, name)
+
+    assert_sound(guest)
+    assert guest.ec2.holders(volume) == [guest.cloud.instance]
+
+
+def test_a_drain_gives_every_disk_back(guest):
+    guest.run("attachsvc agent drain --wait")
+
+    assert [guest.ec2.holders(volume) for volume in guest.volumes.values()] == [[], []]
+    guest.run("! grep nvme /proc/mounts")
