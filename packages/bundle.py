@@ -19,8 +19,8 @@ GLIBC = (2, 34)  # Amazon Linux 2023 and RHEL 9
 
 _PYTHON = "3.11"
 _STDLIB = f"lib/python{_PYTHON}"
-# What every host has: glibc, and the libgcc that glibc depends on.
-_HOSTS_LIBRARIES = re.compile(r"ld-linux.*|lib(c|m|dl|rt|util|pthread|gcc_s)\.so\.\d")
+# glibc, the one library that is taken from the host.
+_HOSTS_LIBRARIES = re.compile(r"ld-linux.*|lib(c|m|dl|rt|util|pthread)\.so\.\d")
 _UNUSED = shutil.ignore_patterns(
     *("__pycache__", "site-packages", "config-*", "test", "_test*", "xx*", "_xx*", "*_test.*"),
     *("ensurepip", "venv", "distutils", "lib2to3", "pydoc_data", "idlelib", "turtle*", "*tkinter*"),
@@ -38,9 +38,9 @@ def build(folder: Path) -> None:
     shutil.copytree(conda / _STDLIB, folder / _STDLIB, ignore=_UNUSED)
     _copy(conda / f"bin/python{_PYTHON}", folder / "bin/python3")
     _copy(SCRIPTS / "attachsvc", folder / "bin/attachsvc")
+    _install_attachsvc(conda, folder / _STDLIB / "site-packages")
     _copy_libraries(conda, folder)
     run("strip", "--strip-unneeded", *_binaries(folder))
-    _install_attachsvc(conda, folder / _STDLIB / "site-packages")
     _copy_licences(conda, folder / "licenses")
     for unit in UNITS:
         _copy(ROOT / "deploy/systemd" / unit, folder / "systemd" / unit)

@@ -62,7 +62,7 @@ def _deb(root: Path, out: Path, level: int) -> Path:
         "Section": "admin",
         "Priority": "optional",
         "Installed-Size": run("du", "-sk", root).split()[0],
-        "Depends": f"libc6 (>= {_GLIBC}), libgcc-s1, mount, {_TOOLS}",
+        "Depends": f"libc6 (>= {_GLIBC}), mount, {_TOOLS}",
         "Recommends": "xfsprogs",  # which depends on Python
         "Description": f"{_SUMMARY}\n {_DESCRIPTION}",
     }
@@ -84,7 +84,7 @@ def _rpm(root: Path, out: Path, level: int) -> Path:
         f"Summary: {_SUMMARY}",
         f"License: see {PREFIX}/licenses",
         "AutoReqProv: no",  # or it would offer its private OpenSSL to other packages
-        f"Requires: glibc >= {_GLIBC}, libgcc, {_TOOLS}",
+        f"Requires: glibc >= {_GLIBC}, {_TOOLS}",
         "Recommends: xfsprogs",
         f"%description\n{_DESCRIPTION}",
         f"%install\ncp -al '{root}/.' '%{{buildroot}}'",

@@ -12,9 +12,11 @@ from tests.support.host import sh
 
 
 class Container(Guest):
-    def __init__(self, cloud, stack, image):
+    def __init__(self, cloud, stack, image, binds):
+        """`binds` has folders of this machine by their paths in the container."""
         super().__init__(cloud)
         self.root, self._sysfs = cloud.folder / "root", cloud.folder / "block"
+        self._binds = binds | {"/sys/block": self._sysfs, "/mnt/dist": DIST}
         self._loops, self._nspawn, self._init = {}, None, None
         sh("mount", "-t", "tmpfs", "tmpfs", "/run")  # for nspawn's own files
         self._sysfs.mkdir()
@@ -32,7 +34,7 @@ class Container(Guest):
     def boot(self):
         options = ["--quiet", "--boot", "--register=no", "--keep-unit", "--console=passive"]
         options += ["--link-journal=no", "--resolv-conf=off", f"--directory={self.root}"]
-        options += [f"--bind-ro={self._sysfs}:/sys/block", f"--bind-ro={DIST}:/mnt/dist"]
+        options += [f"--bind-ro={source}:{path}" for path, source in self._binds.items()]
         with (self.cloud.folder / "console.log").open("a") as log:
             self._nspawn = subprocess.Popen(["systemd-nspawn", *options], stdout=log, stderr=log)
         self._init = eventually(self._find_init, within=60)

@@ -1,4 +1,4 @@
-"""One host's life with the built packages and the shipped units. Each test goes on from the last."""
+"""One host's life with the packages and the shipped units. Each test goes on from the last."""
 
 import contextlib
 import re
@@ -11,25 +11,28 @@ from packages import bundle
 from tests.agent import manual
 from tests.packages.container import Container
 from tests.support import debian
-from tests.support.guest import ROOT, Cloud, isolate, package, put
+from tests.support.guest import ROOT, Cloud, isolate, package
 from tests.support.host import sh
 
 pytestmark = pytest.mark.timeout(1200)
 
 DEPLOYMENT = (ROOT / "docs/deployment.md").read_text().replace("\\\n", "")
 DEB, RPM = (f"/mnt/dist/{package(each).name}" for each in (".deb", ".rpm"))
+SERVER_PROGRAM = """#!/opt/python/bin/python
+import sys; sys.path.insert(0, "/opt/attachsvc")
+from attachsvc.cli import main; main()
+"""
 AS_SERVICE = "export $(grep -v '^#' /etc/attachsvc/service.env); runuser -u attachsvc -- attachsvc"
 
 
 @pytest.fixture(scope="module")
 def guest(tmp_path_factory):
     image, folder = debian.image_for("container"), tmp_path_factory.mktemp("container")
-    install_the_server(folder / "server")
+    server = install_the_server(folder / "server")
     isolate()
     with contextlib.ExitStack() as stack:
-        guest = Container(Cloud(stack, folder), stack, image)
+        guest = Container(Cloud(stack, folder), stack, image, server)
         sh("cp", "-r", ROOT / "deploy", guest.root / "root")
-        sh("mv", folder / "server", guest.root / "opt/attachsvc")
         guest.boot()
         yield guest
         assert guest.ec2.violations == []
@@ -38,12 +41,10 @@ def guest(tmp_path_factory):
 def install_the_server(folder):
     """In place of the manual's `pip install`: the guest has neither a network nor a Python."""
     install = [Path(sys.executable).with_name("uv"), "pip", "install", "--target", folder]
-    install += ["--python", bundle.conda_python() / "bin/python", "--link-mode=copy"]
+    install += ["--python", bundle.conda_python() / "bin/python"]
     sh(*install, "--refresh-package=attachsvc", "-c", ROOT / "requirements.txt", ROOT)
-    sh("cp", "-r", bundle.conda_python(), folder / "python")
-    program = "#!/opt/attachsvc/python/bin/python\nfrom attachsvc.cli import main\nmain()\n"
-    put(folder, "/bin/attachsvc", program)
-    put(next(folder.glob("python/lib/python3.*")), "/site-packages/server.pth", "/opt/attachsvc\n")
+    (folder / "bin/attachsvc").write_text(SERVER_PROGRAM)
+    return {"/opt/attachsvc": folder, "/opt/python": bundle.conda_python()}
 
 
 def follow(guest, heading, *, without="^$"):
@@ -142,12 +143,10 @@ def test_an_upgrade_restarts_the_agent_and_disturbs_nothing(guest):
 
 def test_the_services_unit_on_the_same_host_disturbs_nothing(guest):
     with undisturbed(guest):
-        guest.run("chmod +x /opt/attachsvc/bin/attachsvc")
         follow(guest, "Install", without="venv|pip")
         for path, text in re.findall(r"```\w+\n# (/\S+)\n(.*?)```", DEPLOYMENT, re.DOTALL):
             guest.write(path, text.replace("0.0.0.0", "127.0.0.1"))
         follow(guest, "TLS")
-        guest.run("/opt/attachsvc/python/bin/python -c 'import attachsvc.cli, attachsvc.server'")
         guest.run("systemctl start attachsvc; test -s /var/lib/attachsvc-server/state.db")
 
     assert "Warning" not in guest.run("/usr/bin/attachsvc agent status")

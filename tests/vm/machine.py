@@ -1,4 +1,7 @@
-"""A guest under QEMU: Debian's own kernel and udev, with NVMe disks that are plugged as it runs."""
+"""A guest under QEMU: Debian's own kernel and udev, with NVMe disks that are plugged as it runs.
+
+The processor is emulated, which works on every machine, virtual ones included.
+"""
 
 import base64
 import json
@@ -65,9 +68,9 @@ class Machine(Guest):
     def boot(self):
         """The attached disks are there from the start, in the order of `attached`."""
         (monitor, their_monitor), (shell, their_shell) = socket.socketpair(), socket.socketpair()
-        command = f"""qemu-system-x86_64 -machine pc,accel=kvm:tcg -m 1024 -nodefaults -display none
+        command = f"""qemu-system-x86_64 -machine pc,accel=tcg -m 1024 -nodefaults -display none
             -no-reboot -kernel vmlinuz -initrd initrd.img -serial file:console.log
-            -drive file=root.img,format=raw,if=virtio -netdev user,id=net -device virtio-net,netdev=net
+            -drive file=root.img,format=raw,if=virtio -nic user,model=virtio-net-pci
             -chardev socket,id=shell,fd={their_shell.fileno()} -serial chardev:shell
             -chardev socket,id=qmp,fd={their_monitor.fileno()} -mon qmp,mode=control -S""".split()
         kernel = ["-append", "root=/dev/vda rw console=ttyS0 quiet"]
@@ -114,7 +117,9 @@ class Machine(Guest):
 
     def fail_io(self, volume, failing):
         below = f"{volume}-{'failing' if failing else 'file'}"
-        self._ask("blockdev-reopen", options=[{"driver": "raw", "node-name": volume, "file": below}])
+        self._ask(
+            "blockdev-reopen", options=[{"driver": "raw", "node-name": volume, "file": below}]
+        )
 
     def _add_disk(self, volume):
         file = f"{volume}-file"
