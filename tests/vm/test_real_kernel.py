@@ -77,6 +77,8 @@ def test_a_reboot_with_other_disk_names_mounts_each_volume_at_its_own_path(guest
     before = disk_names(guest)
     guest.shut_down()
     guest.attached.reverse()
+    for volume in guest.attached:  # for the next test: QEMU cannot resize a disk that is plugged
+        os.truncate(guest.image(volume), 1024 * MIB)
 
     guest.boot()
 
@@ -85,14 +87,7 @@ def test_a_reboot_with_other_disk_names_mounts_each_volume_at_its_own_path(guest
     assert "recovery" not in guest.run("dmesg | grep -E '(XFS|EXT4-fs) .nvme'").lower()
 
 
-def test_filesystems_grow_with_their_disks(guest):
-    guest.shut_down()  # QEMU cannot resize an NVMe disk while it is plugged
-    for volume in guest.attached:
-        os.truncate(guest.image(volume), 1024 * MIB)
-
-    guest.boot()
-
-    assert_sound(guest)
+def test_the_filesystems_have_grown_with_their_disks(guest):
     for name in FILESYSTEMS:
         guest.wait_for(f"[ $(df -m --output=size /srv/{name} | tail -n 1) -gt 900 ]")
 
