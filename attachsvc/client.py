@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Self, TypeVar
+from urllib.parse import quote
 from uuid import UUID
 
 import httpx2
@@ -248,6 +249,29 @@ class Client:
         found = {"noise": noise, "false_signature": false_signature}
         body |= {name: True for name in found if found[name]}  # 0.1.0 refuses these fields
         return self._call(wire.FormatGrant, "PUT", f"{_pair(volume, instance)}/format", body)
+
+    def create_token(
+        self,
+        role: str,
+        *,
+        name: str | None = None,
+        instance: str | None = None,
+        expires_in: float | None = None,
+    ) -> wire.NewToken:
+        """For admins. `instance` is for the role agent, and `expires_in` is in seconds."""
+        instance_id = instance and parse_instance_id(instance)
+        body = {"role": role, "name": name, "instance_id": instance_id, "expires_in": expires_in}
+        return self._call(wire.NewToken, "POST", "/v1/tokens", body)
+
+    def tokens(self) -> Iterator[wire.Token]:
+        return self._items(wire.Page[wire.Token], "/v1/tokens", limit=wire.MAX_PAGE)
+
+    def revoke_token(self, id_or_name: str) -> list[wire.Token]:
+        """Returns the tokens that were revoked: the one with that id, or all of that name."""
+        if not re.fullmatch(wire.TOKEN_NAME, id_or_name):
+            raise Error(Code.INVALID_REQUEST, "that is neither a token's id nor its name")
+        path = f"/v1/tokens/{quote(id_or_name, safe='')}"
+        return self._call(wire.Page[wire.Token], "DELETE", path).items
 
     def login(
         self, *, credential: str, date: str, session_token: str, signature: str

@@ -17,6 +17,7 @@ from attachsvc.api import (
     page,
     problems,
     spec,
+    tokens,
     volumes,
 )
 from attachsvc.api.limits import Limits
@@ -27,7 +28,7 @@ from attachsvc.core.errors import Code
 # Routes are tried in order, so the busiest comes first.
 ROUTES = [
     route
-    for module in (mappings, attachments, agents, listings, volumes, operations, page)
+    for module in (mappings, attachments, agents, listings, volumes, operations, tokens, page)
     for route in module.router.routes
     if isinstance(route, APIRoute)
 ]

@@ -18,6 +18,7 @@ _DETAILS = {
     Code.VOLUME_NOT_FOUND: f"EC2 does not know {_V}",
     Code.ATTACHMENT_NOT_FOUND: f"nothing is known of {_V} on {_I}",
     Code.DEVICE_NOT_FOUND: f"{_I} has nothing at 'xvdf'",
+    Code.TOKEN_NOT_FOUND: "no token has that id or name",
     Code.ROUTE_NOT_FOUND: "there is no such route; see /openapi.json",
     Code.METHOD_NOT_ALLOWED: "this route does not take that method",
     Code.VOLUME_IN_USE: f"{_V} is attached to {_I}; detach it there first",

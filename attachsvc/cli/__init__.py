@@ -21,6 +21,7 @@ from attachsvc.cli.commands import (
     move,
     selftest,
     service,
+    tokens,
     views,
     volume,
 )
@@ -79,7 +80,7 @@ for _command in (
     app.command()(_command)
 app.add_typer(volume.app, name="volume")
 app.add_typer(fleet.quarantine_app, name="quarantine")
-app.add_typer(database.token_app, name="token")
+app.add_typer(tokens.app, name="token")
 app.add_typer(agent.app, name="agent")
 
 

@@ -11,6 +11,7 @@ class Code(StrEnum):
     VOLUME_NOT_FOUND = "volume_not_found"
     ATTACHMENT_NOT_FOUND = "attachment_not_found"
     DEVICE_NOT_FOUND = "device_not_found"
+    TOKEN_NOT_FOUND = "token_not_found"
     ROUTE_NOT_FOUND = "route_not_found"
     METHOD_NOT_ALLOWED = "method_not_allowed"
     VOLUME_IN_USE = "volume_in_use"

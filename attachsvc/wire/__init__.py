@@ -32,6 +32,7 @@ from attachsvc.wire.fleet import (
     Reconciliation,
     Status,
 )
+from attachsvc.wire.tokens import TOKEN_NAME, NewToken, Token, TokenRequest
 from attachsvc.wire.volumes import VOLUME_STATES, ExplainedAttachment, Explanation, SetAside, Volume
 
 __all__ = [
@@ -42,6 +43,7 @@ __all__ = [
     "MAX_WAIT",
     "PRINTABLE",
     "STATES",
+    "TOKEN_NAME",
     "VOLUME_STATES",
     "AttachRequest",
     "Attachment",
@@ -56,6 +58,7 @@ __all__ = [
     "Login",
     "LoginRequest",
     "Mapping",
+    "NewToken",
     "Page",
     "Pause",
     "PauseRequest",
@@ -69,6 +72,8 @@ __all__ = [
     "ReportRequest",
     "SetAside",
     "Status",
+    "Token",
+    "TokenRequest",
     "Volume",
     "VolumeId",
     "status_of",

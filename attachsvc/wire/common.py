@@ -24,6 +24,7 @@ _STATUS: dict[str, int] = {
     Code.VOLUME_NOT_FOUND: 404,
     Code.ATTACHMENT_NOT_FOUND: 404,
     Code.DEVICE_NOT_FOUND: 404,
+    Code.TOKEN_NOT_FOUND: 404,
     Code.ROUTE_NOT_FOUND: 404,
     Code.METHOD_NOT_ALLOWED: 405,
     Code.TOO_LARGE: 413,

@@ -32,9 +32,9 @@ def test_the_routes_and_their_roles():
         return f"{person}, agent" if "agent" in roles else person
 
     served = {
-        f"{method.upper()} {path}".format(instance_id="{i}", volume_id="{v}", name="{name}"): least(
-            operation.get("x-roles", ["anyone"])
-        )
+        f"{method.upper()} {path}".replace("{instance_id}", "{i}").replace(
+            "{volume_id}", "{v}"
+        ): least(operation.get("x-roles", ["anyone"]))
         for path, operations in SPEC["paths"].items()
         for method, operation in operations.items()
     }
@@ -61,8 +61,10 @@ def test_the_limits():
 
     assert documented == [
         [wire.MAX_BODY_BYTES / 1024],
-        [connection.MAX_HEAD_BYTES / 1024],
+        [connection.MAX_HEAD_BYTES / 1024, connection.MAX_HEADERS],
         [server._KEEP_ALIVE],
+        [connection.MAX_STALL],
+        [],
         [wire.MAX_WAIT],
         [wire.MAX_PAGE],
         [schemas["ReportRequest"]["properties"]["mounted"]["maxItems"]],

@@ -36,6 +36,9 @@ ALLOWED = {
     "POST /v1/reconcile": ACTORS,
     "PUT /v1/pause": ACTORS,
     "DELETE /v1/pause": ACTORS,
+    "POST /v1/tokens": {"admin"},
+    "GET /v1/tokens": {"admin"},
+    "DELETE /v1/tokens/{token_id}": {"admin"},
     "GET /metrics": READERS,
     "POST /v1/login": ANYONE,
     "GET /healthz": ANYONE,
@@ -67,7 +70,9 @@ def test_the_walk_covers_every_route_and_no_rule_is_left_over():
 def test_only_those_who_may_get_through(api, callers, route):
     instance, by_name = callers
     method, path = route.split()
-    path = path.format(instance_id=instance, volume_id=api.ec2.add_volume(tags=GROUP), name="x")
+    path = path.format(
+        instance_id=instance, volume_id=api.ec2.add_volume(tags=GROUP), name="x", token_id="x"
+    )
     try:
         replies = {name: http.request(method, path) for name, http in by_name.items()}
     finally:
