@@ -148,5 +148,7 @@ def test_it_can_be_restored_into_postgresql(dump, file, postgres):
     assert done.returncode == 0, done.stderr
     with contextlib.closing(Database(url)) as database:
         for table in (*BODIES, "tokens"):
-            rows = column(database, f"SELECT 1 FROM {table}")
+            # Dropping its open detach gives this volume the history that 0.1.0 never began.
+            but = f"WHERE volume_id != '{sample.BUSY}'" if table == "volumes" else ""
+            rows = column(database, f"SELECT 1 FROM {table} {but}")
             assert len(rows) == dump.count(f'INSERT INTO "{table}"')
