@@ -75,6 +75,19 @@ async def test_a_read_in_another_group_is_in_the_next_batch(start):
     assert sum(each.done() for each in flood) < 1000
 
 
+async def test_a_write_in_another_group_passes_those_that_wait_for_the_database(start):
+    world = await start()
+    (_, runner), database = pair_of(world, "ci"), pair_of(world, "db")
+    await asyncio.gather(world.mapping(runner), world.mapping(database[1]))
+    deps = world.service.deps
+
+    deps.observer.directory.work_for(runner)
+    flood = [deps.tasks.spawn(deps.store.write(lambda tx: None)) for _ in range(500)]
+    assert not (await world.attach(*database, wait=0)).finished
+
+    assert sum(each.done() for each in flood) < 20
+
+
 async def test_a_full_backlog_refuses_only_the_group_that_filled_it(start):
     world = await start(max_unfinished=20)
     world.ec2.attach_seconds = 60
