@@ -322,6 +322,7 @@ class Ec2:
         failure = ReadFailed(action, result)
         if failure.passing or action != TYPES:  # we can do without instance types
             failures[action] = Failure(failure.detail, failure.may_be_a_zone, self._clock.now())
+            self.health.last_failure = failures[action]
         else:
             failures.pop(action, None)
         raise failure

@@ -19,6 +19,7 @@ class ReadHealth:
         self._clock = clock
         self._under_way: dict[object, float] = {}  # when each call began, oldest first
         self.failures: dict[str, Failure] = {}  # of the actions whose latest call failed
+        self.last_failure: Failure | None = None  # kept even if other reads have worked since
 
     @property
     def trouble(self) -> str | None:
@@ -38,5 +39,5 @@ class ReadHealth:
         now = self._clock.now()
         if now - next(iter(self._under_way.values()), now) >= seconds / 2:
             return f"EC2 did not answer within {seconds:.0f} s"
-        recent = (each.detail for each in self.failures.values() if each.at >= now - seconds)
-        return next(recent, None)
+        failure = self.last_failure
+        return failure.detail if failure and failure.at >= now - seconds else None
