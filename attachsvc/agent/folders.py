@@ -30,6 +30,11 @@ class Folders:
         return self.state / "drained"
 
     @property
+    def spare_marker(self) -> Path:
+        """Renamed to make the drain marker, since a full disk has no room for a new file."""
+        return self.state / "not-drained"
+
+    @property
     def status_file(self) -> Path:
         return self.state / "status.json"
 

@@ -25,19 +25,17 @@ from attachsvc.agent.plan.planner import AgentPlan, plan
 from attachsvc.agent.plan.progress import REPORT_KEY, MountState, StatusLine
 from attachsvc.agent.sources.combine import Source, combine
 from attachsvc.agent.sources.workload_folder import WorkloadFolder
-from attachsvc.agent.state.drain import is_drained
+from attachsvc.agent.state.drain import is_drained, keep_spare_marker
 from attachsvc.agent.state.ledger import Ledger
 from attachsvc.agent.state.lock import take_lock
-from attachsvc.agent.status import Status, save_status
+from attachsvc.agent.status import Status, save_status, why_state_is_full
 from attachsvc.client import Client
 from attachsvc.core.errors import SetupError
 
 _TICK = 0.5
 _IDLE_INTERVAL = 2  # between passes when nothing is going on
 _LEFTOVER_INTERVAL = 60
-_STARTUP_WAIT = (
-    3  # for the service's first answers, before volumes are mounted from the records alone
-)
+_STARTUP_WAIT = 3  # for the service's first answers, before mounting from the records alone
 log = structlog.get_logger()
 
 
@@ -64,6 +62,7 @@ class Agent:
         except BaseException:
             os.close(self._lock)
             raise
+        keep_spare_marker(folders)
         self._performers = _performers(
             HostSteps(folders, self._ledger, client, clock),
             ServiceSteps(folders, instance, self._ledger, client, clock),
@@ -143,7 +142,10 @@ class Agent:
         failure = self._runner.failures.get(REPORT_KEY)
         problem = failure.cause if failure else None
         drained = is_drained(self._folders)
-        self._publish(Status(self._plan.lines, self._leftovers, drained, problem))
+        full = why_state_is_full(self._folders)
+        self._publish(
+            Status(self._plan.lines, self._leftovers, drained, problem, state_problem=full)
+        )
         return self._plan
 
     def _survey(self) -> HostFacts:
@@ -161,7 +163,8 @@ class Agent:
             self._leftovers = tuple(each for each in found if each.reason)
 
     def _publish(self, status: Status) -> None:
-        _log_changes(self.status, status)
+        with contextlib.suppress(OSError):  # the log may be a file on a full disk
+            _log_changes(self.status, status)
         self.status = status
         if status != self._saved:
             with contextlib.suppress(OSError):  # the log has it, and the next pass tries again
@@ -191,6 +194,7 @@ def _performers(host: HostSteps, service: ServiceSteps) -> dict[type, Callable[[
         steps.Format: host.format,
         steps.Stage: host.stage,
         steps.Bind: host.bind,
+        steps.SetPermissions: host.set_permissions,
         steps.SetFlags: host.set_flags,
         steps.Grow: host.grow,
         steps.Unmount: host.unmount,
@@ -212,6 +216,8 @@ def _log_changes(before: Status, after: Status) -> None:
         log.info("released", volume_id=volume)
     for leftover in (each for each in after.leftovers if each not in before.leftovers):
         log.warning("left alone", path=leftover.path, reason=leftover.reason)
+    if after.state_problem and not before.state_problem:
+        log.warning(after.state_problem)
     if after.service_problem and after.service_problem != before.service_problem:
         log.warning("cannot report to the service", reason=after.service_problem)
     elif before.service_problem and not after.service_problem:

@@ -1,12 +1,13 @@
 """How things stand, for the commands that run beside the agent.
 
-Whether something is mounted is always read afresh from the kernel. Only the reasons why not come
-from the file that the agent leaves, which may be from before a reboot.
+Nothing counts as mounted unless the kernel shows it now. The file that the agent leaves, which may
+be from before a reboot, adds only the reasons why something is not ready.
 """
 
 import dataclasses
 import json
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, replace
 
 from pydantic import TypeAdapter
 
@@ -32,6 +33,7 @@ class Status:
     service_problem: str | None = None
     running: bool | None = None
     delete_on_termination: tuple[str, ...] = ()  # volumes that would go with this instance
+    state_problem: str | None = None
 
     @property
     def as_asked(self) -> bool:
@@ -41,11 +43,29 @@ class Status:
         return json.dumps(dataclasses.asdict(self), indent=2)
 
 
+_ROOM_TO_GROW = 8192  # bytes kept in the status file, so that it can be rewritten on a full disk
+_NEARLY_NOTHING = 2**20  # XFS refuses new files while it still shows some bytes free
 _ADAPTER = TypeAdapter(Status)
 
 
 def save_status(folders: Folders, status: Status) -> None:
-    write_atomically(folders.status_file, status.to_json() + "\n")
+    document = dataclasses.asdict(status) | {"mount_namespace": _mount_namespace()}
+    write_atomically(
+        folders.status_file, json.dumps(document, indent=2) + "\n" + " " * _ROOM_TO_GROW
+    )
+
+
+def why_state_is_full(folders: Folders) -> str | None:
+    try:
+        usage = os.statvfs(folders.state)
+    except OSError:
+        return None
+    no_blocks = usage.f_blocks and usage.f_bavail * usage.f_frsize < _NEARLY_NOTHING
+    if not (no_blocks or (usage.f_files and not usage.f_favail)):
+        return None
+    return (
+        f"No space is left on the disk that holds {folders.state}, so new volumes may have to wait."
+    )
 
 
 def read_status(folders: Folders) -> Status:
@@ -55,9 +75,14 @@ def read_status(folders: Folders) -> Status:
         leftovers = _leftovers(folders, host)
     except OSError as error:
         raise SetupError(f"cannot read {cause_of(error)}") from None
-    saved, lines = _saved_status(folders), plan(host).lines
+    (saved, namespace), running = _saved_status(folders), is_running(folders)
+    # A unit with ProtectSystem or the like sees flags that are not the mounts' own.
+    sandboxed = namespace not in (None, _mount_namespace())
+    lines = plan(replace(host, sandboxed=sandboxed)).lines
     explained = {_subject(line): line for line in saved.mounts}
-    mounts = [_explained(line, explained.get(_subject(line))) for line in lines]
+    mounts = [
+        _explained(line, explained.get(_subject(line)), running is not False) for line in lines
+    ]
     # Only the agent knows that a mounted volume could not be grown.
     mounted = {line.volume_id for line in lines if line.state == MountState.MOUNTED}
     mounts += [line for line in saved.mounts if line.path is None and line.volume_id in mounted]
@@ -66,10 +91,11 @@ def read_status(folders: Folders) -> Status:
         leftovers=leftovers,
         drained=host.drained,
         service_problem=saved.service_problem,
-        running=is_running(folders),
         delete_on_termination=tuple(
             volume for volume, record in host.ledger.volumes.items() if record.delete_on_termination
         ),
+        running=running,
+        state_problem=why_state_is_full(folders),
     )
 
 
@@ -84,15 +110,25 @@ def _subject(line: StatusLine) -> tuple[str | None, ...]:
     return line.workload, line.path, line.volume_id
 
 
-def _explained(line: StatusLine, saved: StatusLine | None) -> StatusLine:
+def _explained(line: StatusLine, saved: StatusLine | None, is_current: bool) -> StatusLine:
+    if saved is None:
+        return line
+    if line.state == MountState.MOUNTED:
+        # The agent can see faults that a sandboxed or unprivileged command cannot.
+        not_ready = saved.state in (MountState.WAITING, MountState.FAILED)
+        return saved if is_current and not_ready else line
     in_progress = line.state in (MountState.WAITING, MountState.RELEASING)
-    return (
-        saved if saved and in_progress and saved.state in (line.state, MountState.FAILED) else line
-    )
+    return saved if in_progress and saved.state in (line.state, MountState.FAILED) else line
 
 
-def _saved_status(folders: Folders) -> Status:
+def _mount_namespace() -> str:
+    return os.readlink("/proc/self/ns/mnt")
+
+
+def _saved_status(folders: Folders) -> tuple[Status, str | None]:
+    """With the mount namespace of the agent that saved it."""
     try:
-        return _ADAPTER.validate_python(json.loads(folders.status_file.read_bytes()))
+        document = json.loads(folders.status_file.read_bytes())
+        return _ADAPTER.validate_python(document), document.get("mount_namespace")
     except (OSError, ValueError):
-        return Status()
+        return Status(), None

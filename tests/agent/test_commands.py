@@ -36,10 +36,10 @@ def test_the_daemon_follows_its_files_and_stopping_it_unmounts_nothing(
     host.want("dropped", dropped)
     with subprocess.Popen(run, env=service.env, stderr=subprocess.PIPE, text=True) as daemon:
         try:
-            assert command("wait", "dropped", "--timeout=60") == (0, "")
+            assert command("wait", "dropped", "--timeout=60")[0] == 0
             path = host.want("kept", kept)
             host.drop("dropped")
-            assert command("wait", "kept.toml", "--timeout=60") == (0, "")
+            assert command("wait", "kept.toml", "--timeout=60")[0] == 0
             eventually(lambda: not ec2.holders(dropped))
         finally:
             daemon.send_signal(signal.SIGTERM)

@@ -174,7 +174,7 @@ def test_a_failed_mount_is_no_reason_to_format_or_repair(machines, host, converg
     before = machines.digest(volume)
     host.want("db", volume, format="if-blank")
 
-    converge(expect=False, until="mount exited with")
+    converge(expect=False, until="the kernel refused: EXT4-fs")
 
     assert machines.digest(volume) == before
 

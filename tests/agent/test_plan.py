@@ -54,7 +54,7 @@ def facts(
     """A volume that is attached and reported, but for what is given."""
     defaults = {"paths": {"/srv/db": "db"}, "in_use": True, "mountable": True}
     record = VolumeRecord(**defaults | record)
-    probed = contents and Probed(disks[0], contents, at=0)
+    probed = contents and Probed(disks[0], disks[0], contents, at=0)
     known = LedgerContents(
         volumes={VOLUME: record},
         seals=record.paths,

@@ -73,6 +73,43 @@ def test_every_key_is_read(read):
     )
 
 
+@pytest.mark.parametrize(
+    ("pasted", "flags", "options"),
+    [
+        ("defaults,nofail,x-systemd.device-timeout=5s,comment=cloudconfig", "relatime", ""),
+        ("rw,noatime,_netdev,noauto,discard,X-mount.mkdir", "noatime", "discard"),
+        ("ro,nouser,errors=remount-ro", "ro relatime", "errors=remount-ro"),
+        ("user,exec", "nosuid nodev relatime", ""),
+        ("ro,noatime,rw,atime", "relatime", ""),
+    ],
+)
+def test_options_mean_what_they_do_in_fstab(read, pasted, flags, options):
+    (mount,) = read(db=f'{PLAIN}options = "{pasted}"').mounts
+
+    assert (mount.flags, list(mount.options)) == (set(flags.split()), options.split())
+
+
+def test_the_owner_the_mode_the_partition_and_fsck_are_read(read):
+    (mount,) = read(db=PLAIN + 'owner = 999\nmode = "2750"\npartition = 2\nfsck = true').mounts
+
+    assert (mount.owner, mount.mode, mount.partition, mount.fsck) == ("999", 0o2750, 2, True)
+
+
+def test_dots_in_comments_and_text_do_not_count_as_parts_of_a_key(read):
+    dots = "a." * 40
+
+    assert read(db=f"# it's {dots}\n{PLAIN}subpath = '''{dots}''' # {dots}").mistakes == ()
+
+
+@pytest.mark.parametrize("key", ["partition = 1", 'owner = "b"', 'mode = "0700"'])
+def test_two_workloads_must_agree_about_one_directory(read, key):
+    first = PLAIN + 'owner = "a"\nmode = "0755"'
+
+    wanted = read(a=first, b=PLAIN.replace("/srv/db", "/srv/b") + key)
+
+    assert wanted.mounts == () and f"{key.split()[0]}: b.toml says" in wanted.mistakes[0].detail
+
+
 def test_what_editors_leave_beside_a_file_is_ignored(folders, read):
     for name in ("db.toml~", "#db.toml#", ".db.toml.swp", "._db.toml", "db.toml.rpmnew", "4913"):
         (folders.workloads / name).write_text(PLAIN)
@@ -97,7 +134,16 @@ def test_what_editors_leave_beside_a_file_is_ignored(folders, read):
         (PLAIN.replace('"', "\u201c", 1), "line 2 holds a left double quotation mark"),
         ("a = " + "[" * 5000, "not valid TOML"),
         (PLAIN + "subpath = 0x" + "f" * 4000, "subpath: the value is far too large"),
-        (PLAIN + "subpath" + ".a" * 1500 + " = 1", "subpath: the value is far too large"),
+        (PLAIN + "subpath" + ".a" * 1500 + " = 1", "a key of more than 16 dotted parts"),
+        (PLAIN + "[a" + '."b"' * 20 + "]", "a key of more than 16 dotted parts"),
+        ("".join(f"[t{each}.a.a]\n" for each in range(20_000)), "far more keys and values"),
+        (PLAIN + 'owner = "a b"', 'owner: expected a user such as "postgres"'),
+        (PLAIN + 'owner = "4294967295"', "owner: expected a user"),
+        (PLAIN + "mode = 700", 'mode: expected octal digits in quotes, such as "0700"'),
+        (PLAIN + 'mode = "0800"', "mode: expected octal digits"),
+        (PLAIN + "partition = 0", "partition: expected the partition's number"),
+        (PLAIN + 'partition = 1\nformat = "if-blank"', "a partition is never formatted"),
+        (PLAIN + 'options = "defaults,nofail 0 2"', "give only fstab's fourth column"),
         (b"\xff\x00\xfe", "not UTF-8"),
         ("#" * 2**21, "larger than 1 MiB"),
         (PLAIN.replace('path = "/srv/db"', ""), "path is missing"),
@@ -112,10 +158,10 @@ def test_what_editors_leave_beside_a_file_is_ignored(folders, read):
         (PLAIN + "pool = true", "pool goes with tags"),
         (PLAIN + 'subpath = "../x"', "subpath: '../x' holds '..'"),
         (PLAIN + 'subpath = "/x"', "subpath: '/x' starts with /"),
-        (PLAIN + 'filesystem = "btrfs"', 'filesystem: expected "ext4" or "xfs"'),
+        (PLAIN + 'filesystem = "btrfs"', 'filesystem: expected "ext4", "xfs", "ext3" or "ext2"'),
         (PLAIN + "format = true", 'format: expected "never" or "if-blank"'),
         (PLAIN + 'read_only = "false"', "read_only: expected true or false"),
-        (PLAIN + 'options = ["ro"]', "options: use read_only"),
+        (PLAIN + 'options = ["rw"]\nread_only = true', "read_only contradicts"),
         (PLAIN + 'options = ["noatime,bind"]', "options: 'bind'"),
         (PLAIN + 'options = ["X-mount.subdir=a"]', "options: 'X-mount.subdir=a'"),
         (PLAIN + 'options = ["noatime", "relatime"]', "noatime and relatime exclude each other"),
@@ -140,7 +186,7 @@ def test_a_file_that_is_not_toml_still_shows_which_volumes_it_names(read):
     assert mistake.garbled and VOLUME in mistake.text
 
 
-@pytest.mark.parametrize("second", ["/srv/db/", "/srv/db/wal", "/srv"])
+@pytest.mark.parametrize("second", ["/srv/db/", "/srv//db"])
 def test_two_workloads_on_one_path_name_each_other(read, second):
     near = PLAIN.replace("/srv/db", "/srv-db")
     wanted = read(a=PLAIN, b=PLAIN.replace("/srv/db", second), near=near)

@@ -125,6 +125,9 @@ class Machines:
         # Not pytest's tmp_path, which a database's account cannot enter.
         self.folder = Path(os.path.realpath(tempfile.mkdtemp(prefix="attachsvc-hosts-")))
         self.folder.chmod(0o755)
+        # Mounts propagate, as they do under systemd.
+        sh("mount", "--bind", self.folder, self.folder)
+        sh("mount", "--make-shared", self.folder)
         self.hosts = {}
         ec2.on_attached = lambda volume, instance: self._tell(instance, Host.plug, volume)
         ec2.on_detached = lambda volume, instance: self._tell(instance, Host.unplug, volume)
@@ -162,6 +165,7 @@ class Machines:
             host.close()
         assert not read_mount_table().below(str(self.folder)), "something is still mounted"
         subprocess.run(["chattr", "-R", "-f", "-i", self.folder], capture_output=True)
+        sh("umount", "--lazy", self.folder)
         sh("rm", "-r", self.folder)  # safe only because nothing is mounted below it
 
     def _tell(self, instance, what, volume):
@@ -228,7 +232,9 @@ class Host:
         with self._lock:
             if self._closed:
                 return
-            loop = Path(sh("losetup", "--find", "--show", self.machines.image(volume)))
+            loop = Path(
+                sh("losetup", "--find", "--show", "--partscan", self.machines.image(volume))
+            )
             name = self._name(volume)
             self.disks[volume] = name, loop
             os.mknod(self.folders.dev / name, stat.S_IFBLK | 0o600, loop.stat().st_rdev)
@@ -254,6 +260,19 @@ class Host:
             (self.folders.sysfs / "block" / name).rename(gone)
             (self.folders.dev / name).unlink()
             sh("losetup", "--detach", loop)  # one in use goes when it is let go
+
+    def add_partition(self, volume, index, start, size):
+        """Tell the kernel of it, as a partition table would. Returns its node."""
+        name, loop = self.disks[volume]
+        real = Path("/sys/block", loop.name, f"{loop.name}p{index}")
+        if not real.exists():
+            sh("addpart", loop, str(index), str(start // 512), str(size // 512))
+        node = self.folders.dev / f"{name}p{index}"
+        os.mknod(
+            node, stat.S_IFBLK | 0o600, os.makedev(*map(int, (real / "dev").read_text().split(":")))
+        )
+        (self.folders.sysfs / "block" / name / node.name).symlink_to(real)
+        return node
 
     def resize(self, volume, size):
         os.truncate(self.machines.image(volume), size)

@@ -12,7 +12,8 @@ from pathlib import Path
 
 from attachsvc.agent.folders import Folders
 from attachsvc.agent.host.commands import HostError
-from attachsvc.agent.model.disks import EBS_MODEL, Disk, Disks
+from attachsvc.agent.host.directories import closing
+from attachsvc.agent.model.disks import EBS_MODEL, Disk, Disks, Partition
 
 _SECTOR = 512  # sysfs counts in these, whatever the disk's own sectors are
 
@@ -21,7 +22,7 @@ def scan_disks(sysfs: Path, nvme_model: str = EBS_MODEL) -> Disks:
     """Raises OSError rather than leave out a disk, which would then count as pulled away."""
     found = (_read_disk(sysfs, name, nvme_model) for name in sorted(os.listdir(sysfs / "block")))
     whole = tuple(disk for disk in found if disk)
-    numbers = {disk.number for disk in whole}
+    numbers = {number for disk in whole for number in disk.numbers}
     with contextlib.suppress(FileNotFoundError):
         numbers.update(os.listdir(sysfs / "dev/block"))
     return Disks(whole, frozenset(numbers))
@@ -40,6 +41,18 @@ def held(folders: Folders, disk: Disk) -> Iterator[int]:
         os.close(descriptor)
 
 
+@contextlib.contextmanager
+def held_part(folders: Folders, disk: Disk, part: Disk | Partition) -> Iterator[int]:
+    """As `held`, but it gives the descriptor of `part`: the disk itself or a partition of it."""
+    with held(folders, disk) as whole:
+        if part == disk:
+            yield whole
+            return
+        with closing(_open(folders, part, os.O_RDONLY)) as descriptor:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield descriptor
+
+
 def check_identity(folders: Folders, disk: Disk) -> None:
     found = _read_disk(folders.sysfs, disk.name, EBS_MODEL)
     if found is None or replace(found, volume=disk.volume) != disk:
@@ -47,22 +60,34 @@ def check_identity(folders: Folders, disk: Disk) -> None:
 
 
 def is_free(folders: Folders, disk: Disk) -> bool:
-    """An exclusive open fails while the disk or a partition is mounted in any namespace."""
     with held(folders, disk):
-        try:
-            os.close(_open(folders, disk, os.O_RDONLY | os.O_EXCL))
-        except OSError as error:
-            if error.errno != errno.EBUSY:
-                raise
-            return False
+        return is_unused(folders, disk)
+
+
+def is_unused(folders: Folders, part: Disk | Partition) -> bool:
+    """An exclusive open fails while the disk or a partition is mounted in any namespace."""
+    try:
+        os.close(_open(folders, part, os.O_RDONLY | os.O_EXCL))
+    except OSError as error:
+        if error.errno != errno.EBUSY:
+            raise
+        return False
     return True
 
 
-def node_of(folders: Folders, disk: Disk) -> str:
+def kernel_name(number: str) -> str:
+    """What the running kernel calls the device in its log and in /sys/fs. Empty if it is gone."""
+    try:
+        return os.path.basename(os.readlink(f"/sys/dev/block/{number}"))
+    except OSError:
+        return ""
+
+
+def node_of(folders: Folders, disk: Disk | Partition) -> str:
     return str(folders.dev / disk.name)
 
 
-def _open(folders: Folders, disk: Disk, flags: int) -> int:
+def _open(folders: Folders, disk: Disk | Partition, flags: int) -> int:
     node = node_of(folders, disk)
     try:
         descriptor = os.open(node, flags | os.O_NONBLOCK)
@@ -86,7 +111,19 @@ def _read_disk(sysfs: Path, name: str, nvme_model: str) -> Disk | None:
     volume = (
         f"vol-{match[1]}" if match and _attribute(folder, "device/model") == nvme_model else None
     )
-    return Disk(name, number, int(sectors) * _SECTOR, serial, volume)
+    may_be_a_volume = match or name.startswith(("xvd", "sd"))
+    partitions = tuple(_read_partitions(folder)) if may_be_a_volume else ()
+    return Disk(name, number, int(sectors) * _SECTOR, serial, volume, partitions)
+
+
+def _read_partitions(folder: str) -> Iterator[Partition]:
+    with contextlib.suppress(FileNotFoundError):
+        for name in sorted(each for each in os.listdir(folder) if each[-1].isdecimal()):
+            index, number, sectors = (
+                _attribute(f"{folder}/{name}", each) for each in ("partition", "dev", "size")
+            )
+            if index.isdecimal() and number and sectors.isdecimal():
+                yield Partition(name, number, int(sectors) * _SECTOR, int(index))
 
 
 def _attribute(folder: str, name: str) -> str:

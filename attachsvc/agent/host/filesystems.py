@@ -7,11 +7,14 @@ import os
 import struct
 
 from attachsvc.agent.host.commands import HostError, run
+from attachsvc.agent.host.disks import kernel_name
 from attachsvc.agent.host.false_signatures import false_among
-from attachsvc.agent.model.disks import FILESYSTEMS, Contents
+from attachsvc.agent.host.kernel_log import explained_by_kernel
+from attachsvc.agent.model.disks import EXT_FAMILY, FILESYSTEMS, Contents
 
 _MIB = 2**20
 _XFS_IN_PROGRESS = 126  # the superblock's byte that mkfs.xfs clears last
+_EXT_STATE, _EXT_ERROR_COUNT, _EXT_HAS_ERRORS = 1024 + 58, 1024 + 404, 0x2
 _GROWTH_WORTH_TRYING = 16 * _MIB  # both filesystems leave a smaller tail unused
 
 
@@ -34,6 +37,7 @@ def probe(node: str, descriptor: int) -> Contents:
         uuid=found.get("UUID"),
         half_made=half_made,
         zeroes=head.count(0) == len(head) and tail.count(0) == len(tail),
+        has_errors=kind in EXT_FAMILY and _records_errors(head),
     )
 
 
@@ -47,7 +51,7 @@ def make(node: str, descriptor: int, filesystem: str, uuid: str, *, again: bool)
         force = ["-f"] if again else []
         run("mkfs.xfs", "-q", *force, "-m", f"uuid={uuid}", node, lock=descriptor)
     else:
-        run("mkfs.ext4", "-q", "-U", uuid, node, lock=descriptor)
+        run(f"mkfs.{filesystem}", "-q", "-U", uuid, node, lock=descriptor)
     os.fsync(descriptor)
 
 
@@ -55,7 +59,18 @@ def mount(node: str, descriptor: int, path: str, filesystem: str, options: tuple
     # A volume restored from a snapshot has its original's UUID, which XFS would refuse.
     joined = ",".join(("rw", *options, *(["nouuid"] if filesystem == "xfs" else [])))
     arguments = ("--no-canonicalize", "--internal-only", "-t", filesystem, "-o", joined)
-    run("mount", *arguments, "--source", node, "--target", path, lock=descriptor)
+    device = os.fstat(descriptor).st_rdev
+    name = kernel_name(f"{os.major(device)}:{os.minor(device)}")
+    with explained_by_kernel("the kernel refused", name, filesystem):
+        run("mount", *arguments, "--source", node, "--target", path, lock=descriptor)
+
+
+def check(node: str, descriptor: int, *, force: bool) -> None:
+    """Make those repairs to an ext filesystem that need no one's judgement."""
+    try:
+        run("e2fsck", "-p", *(["-f"] if force else []), node, lock=descriptor, accept=(0, 1, 2, 3))
+    except HostError as error:
+        raise HostError(f"it needs fsck by hand, on {node}: {error}") from None
 
 
 def grow(node: str, descriptor: int, path: str, filesystem: str) -> None:
@@ -65,8 +80,20 @@ def grow(node: str, descriptor: int, path: str, filesystem: str) -> None:
         return
     if filesystem == "xfs":
         run("xfs_growfs", "-d", path, lock=descriptor)
+    elif _ext_state(os.pread(descriptor, 2048, 0)) & _EXT_HAS_ERRORS:
+        # resize2fs would only say "Permission denied".
+        raise HostError("it has recorded errors, and cannot grow before an fsck")
     else:
         run("resize2fs", node, lock=descriptor)
+
+
+def _ext_state(head: bytes) -> int:
+    return int.from_bytes(head[_EXT_STATE : _EXT_STATE + 2], "little")
+
+
+def _records_errors(head: bytes) -> bool:
+    counted = any(head[_EXT_ERROR_COUNT : _EXT_ERROR_COUNT + 4])
+    return counted or bool(_ext_state(head) & _EXT_HAS_ERRORS)
 
 
 def _size(descriptor: int, filesystem: str) -> int:

@@ -11,10 +11,20 @@ from attachsvc.agent.host.commands import HostError
 RESOLVE_NO_XDEV, RESOLVE_NO_SYMLINKS, RESOLVE_BENEATH = 0x01, 0x04, 0x08
 
 # Calls this new have the same number on x86-64 and on ARM.
-_NUMBERS = {"open_tree": 428, "move_mount": 429, "openat2": 437, "mount_setattr": 442}
+_NUMBERS = {
+    "open_tree": 428,
+    "move_mount": 429,
+    "fsconfig": 431,
+    "fspick": 433,
+    "openat2": 437,
+    "mount_setattr": 442,
+}
 _AT_FDCWD, _AT_EMPTY_PATH = -100, 0x1000
 _OPEN_TREE_CLONE = 0x1
 _MOVE_BOTH_BY_DESCRIPTOR = 0x04 | 0x40
+_MS_PRIVATE = 1 << 18
+_FSPICK_CLOEXEC, _FSPICK_EMPTY_PATH = 0x1, 0x8
+_FSCONFIG_SET_FLAG, _FSCONFIG_RECONFIGURE = 0, 7
 _UMOUNT_NOFOLLOW = 0x8
 _ATTRIBUTES = {
     "ro": 0x01,
@@ -43,9 +53,21 @@ def clone_mount(directory: int) -> int:
     return _call("open_tree", None, directory, b"", flags)
 
 
-def set_mount_flags(mount: int, flags: Collection[str]) -> None:
-    attributes = struct.pack("QQQQ", sum(_ATTRIBUTES[f] for f in flags), _ALL_ATTRIBUTES, 0, 0)
+def set_mount_flags(mount: int, flags: Collection[str], *, leave_peers: bool = False) -> None:
+    wanted, propagation = sum(_ATTRIBUTES[f] for f in flags), _MS_PRIVATE if leave_peers else 0
+    attributes = struct.pack("QQQQ", wanted, _ALL_ATTRIBUTES, propagation, 0)
     _call("mount_setattr", None, mount, b"", _AT_EMPTY_PATH, attributes, len(attributes))
+
+
+def remount(mount: int, options: Collection[str]) -> None:
+    """Reconfigure the mount's filesystem with these options, none of which has a value."""
+    context = _call("fspick", None, mount, b"", _FSPICK_CLOEXEC | _FSPICK_EMPTY_PATH)
+    try:
+        for option in options:
+            _call("fsconfig", None, context, _FSCONFIG_SET_FLAG, option.encode(), 0, 0)
+        _call("fsconfig", None, context, _FSCONFIG_RECONFIGURE, 0, 0, 0)
+    finally:
+        os.close(context)
 
 
 def move_mount(mount: int, target: int) -> None:

@@ -3,7 +3,16 @@
 from dataclasses import dataclass
 
 EBS_MODEL = "Amazon Elastic Block Store"
-FILESYSTEMS = ("ext4", "xfs")
+EXT_FAMILY = ("ext2", "ext3", "ext4")
+FILESYSTEMS = (*EXT_FAMILY, "xfs")
+
+
+@dataclass(frozen=True, slots=True)
+class Partition:
+    name: str
+    number: str  # major:minor
+    size: int
+    index: int  # in the partition table, from 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,6 +22,17 @@ class Disk:
     size: int
     serial: str  # empty on Xen
     volume: str | None  # known only for an EBS disk on Nitro
+    partitions: tuple[Partition, ...] = ()
+
+    @property
+    def numbers(self) -> set[str]:
+        return {self.number, *(each.number for each in self.partitions)}
+
+    def part(self, index: int | None) -> "Disk | Partition | None":
+        """That partition, or without an index the whole disk."""
+        if index is None:
+            return self
+        return next((each for each in self.partitions if each.index == index), None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,3 +49,12 @@ class Contents:
     half_made: bool = False  # mkfs.xfs was interrupted; mkfs.ext4 writes its signature last
     zeroes: bool = False  # in the first and the last MiB
     false_signatures: tuple[str, ...] = ()  # what blkid and wipefs take noise for
+    has_errors: bool = False  # an ext superblock records errors that fsck has not mended
+
+
+@dataclass(frozen=True, slots=True)
+class Health:
+    """Of a mounted filesystem."""
+
+    dead: str | None = None  # what is wrong, if only mounting it again can bring it back
+    has_errors: bool = False

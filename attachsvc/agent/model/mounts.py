@@ -21,6 +21,12 @@ class MountEntry:
     options: frozenset[str]  # of the filesystem, the same for all of its mounts
 
 
+def flags_of(entry: MountEntry) -> frozenset[str]:
+    """Its own flags, spelt as those of a wanted mount are."""
+    flags = entry.flags & (MOUNT_FLAGS | {"ro"})
+    return flags if flags & ATIME_FLAGS else flags | {"strictatime"}
+
+
 class MountTable:
     def __init__(self, entries: Iterable[MountEntry]) -> None:
         self.entries = tuple(entries)
@@ -49,6 +55,11 @@ class MountTable:
 
     def below(self, path: str) -> list[MountEntry]:
         return [entry for entry in self.entries if entry.path.startswith(path + "/")]
+
+
+def folders_above(path: str) -> list[str]:
+    """Outermost first, without the root."""
+    return [path[:at] for at, character in enumerate(path) if at and character == "/"]
 
 
 def is_within(path: str, folder: str) -> bool:

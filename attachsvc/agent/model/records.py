@@ -5,7 +5,7 @@ The field names of the three kinds of record are their names on disk.
 
 from dataclasses import dataclass, field
 
-from attachsvc.agent.model.disks import Contents, Disk
+from attachsvc.agent.model.disks import Contents, Disk, Partition
 from attachsvc.wire import Attachment
 
 UNKNOWN_WORKLOAD = ""
@@ -36,9 +36,12 @@ class VolumeRecord:
     data_reported: bool = False
     delete_on_termination: bool = False  # as the service last told us
     touched: bool = False  # we may have formatted or mounted it
+    adopted: tuple[str, ...] = ()  # the paths whose present mount someone else made
+    permissions: dict[str, str] = field(default_factory=dict)  # as last set, by path
     number: str | None = None  # this and the rest are as of our last mount
     uuid: str | None = None
     options: tuple[str, ...] | None = None
+    needs_fsck: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +62,7 @@ FOUND_WITHOUT_RECORD = VolumeRecord(unexplained=True, in_use=True, touched=True)
 @dataclass(frozen=True, slots=True)
 class Probed:
     disk: Disk
+    part: Disk | Partition
     contents: Contents
     at: float
 
@@ -70,6 +74,10 @@ class VolumeCache:
     attachment: Attachment | None = None
     probed: Probed | None = None
     grown_to: int = 0
+    answered_at: float = 0  # when `attachment` arrived
+    answers_without_disk: int = 0  # how often the service said "attached" since a disk was read
+    deaths: int = 0  # how often its filesystem died, without a long quiet spell in between
+    died_at: float = 0
 
 
 @dataclass(frozen=True, slots=True)

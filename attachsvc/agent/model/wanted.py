@@ -1,6 +1,6 @@
 """What the sources ask for, and what they cannot tell."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 WORKLOAD_FOLDER = ""  # the name of that source
 
@@ -29,6 +29,20 @@ class WantedMount:
     takeover: bool = False
     flags: frozenset[str] = frozenset({"relatime"})  # with "ro" for read_only
     options: tuple[str, ...] = ()
+    owner: str | None = None  # USER, USER:GROUP or :GROUP
+    mode: int | None = None
+    partition: int | None = None
+    fsck: bool = False
+    # Where the workload is silent, a mount that the agent adopts keeps what it has.
+    names_options: bool = field(default=False, compare=False)
+    names_read_only: bool = field(default=False, compare=False)
+
+    @property
+    def permissions(self) -> str | None:
+        """The owner and the mode, as a record notes that they were set."""
+        if self.owner is None and self.mode is None:
+            return None
+        return f"{self.owner or '-'} {'-' if self.mode is None else format(self.mode, '04o')}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +54,7 @@ class Mistake:
     text: str = ""  # the file's, if it can be read
     garbled: bool = False  # it is unreadable, empty or not TOML, so `text` may not tell all
     source: str = WORKLOAD_FOLDER
+    transient: bool = False  # something did not answer, and may yet
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,12 +6,15 @@ from attachsvc.agent.folders import Folders
 from attachsvc.agent.host import binds, disks, filesystems
 from attachsvc.agent.host.busy import users_of_disk
 from attachsvc.agent.host.commands import HostError
-from attachsvc.agent.model.disks import Contents, Disk
-from attachsvc.agent.model.records import Formatting, Probed, VolumeRecord
+from attachsvc.agent.host.health import is_frozen
+from attachsvc.agent.model.disks import Contents, Disk, Partition
+from attachsvc.agent.model.records import Formatting, Probed, VolumeCache, VolumeRecord
 from attachsvc.agent.plan import steps
 from attachsvc.agent.plan.blankness import is_our_unfinished_format, objection_to_format, uuid_for
 from attachsvc.agent.state.ledger import Ledger
 from attachsvc.client import Client
+
+_QUIET_SPELL = 900  # seconds after which a filesystem's earlier deaths no longer count
 
 
 class HostSteps:
@@ -22,19 +25,24 @@ class HostSteps:
 
     def record_paths(self, step: steps.RecordPaths) -> None:
         with self._ledger.lock:
-            paths = self._record(step.volume).paths | step.paths
-            self._ledger.change(step.volume, paths=paths, unexplained=False)
+            record = self._record(step.volume)
+            paths, adopted = record.paths | step.paths, (*record.adopted, *step.adopted)
+            self._ledger.change(step.volume, paths=paths, adopted=adopted, unexplained=False)
 
     def forget_path(self, step: steps.ForgetPath) -> None:
         with self._ledger.lock:
-            paths = self._record(step.volume).paths
-            kept = {path: workload for path, workload in paths.items() if path != step.path}
-            self._ledger.change(step.volume, paths=kept)
+            record = self._record(step.volume)
+            self._ledger.change(
+                step.volume,
+                paths={path: each for path, each in record.paths.items() if path != step.path},
+                adopted=tuple(path for path in record.adopted if path != step.path),
+                permissions={p: each for p, each in record.permissions.items() if p != step.path},
+            )
 
     def seal(self, step: steps.Seal) -> None:
         self._ledger.set_seal(step.path, step.workload)
         if step.bare:
-            binds.seal(step.path)
+            binds.seal(step.path, step.inner)
             self._ledger.cache_sealed(step.path, True)
 
     def unseal(self, step: steps.Unseal) -> None:
@@ -43,8 +51,8 @@ class HostSteps:
         self._ledger.set_seal(step.path, None)
 
     def probe(self, step: steps.Probe) -> None:
-        with disks.held(self._folders, step.disk) as descriptor:
-            self._probe(step.volume, step.disk, descriptor)
+        with disks.held_part(self._folders, step.disk, step.part) as descriptor:
+            self._probe(step.volume, step.disk, step.part, descriptor)
 
     def format(self, step: steps.Format) -> None:
         volume, uuid = step.volume, uuid_for(step.volume)
@@ -57,7 +65,7 @@ class HostSteps:
             false_signature=bool(step.contents.false_signatures) and not resuming,
         )
         with disks.held(self._folders, step.disk) as descriptor:
-            contents = self._probe(volume, step.disk, descriptor)
+            contents = self._probe(volume, step.disk, step.disk, descriptor)
             if objection := objection_to_format(contents, self._record(volume), step.attachment):
                 raise HostError(f"it changed meanwhile: {objection}", transient=True)
             if contents != step.contents:
@@ -69,45 +77,80 @@ class HostSteps:
             if contents.false_signatures:
                 filesystems.erase_signatures(node, descriptor)
             filesystems.make(node, descriptor, step.filesystem, str(uuid), again=again)
-            if self._probe(volume, step.disk, descriptor).filesystem != step.filesystem:
+            if self._probe(volume, step.disk, step.disk, descriptor).filesystem != step.filesystem:
                 raise HostError(f"mkfs succeeded, but left no {step.filesystem} on {node}")
 
     def stage(self, step: steps.Stage) -> None:
-        path, node = self._folders.staging(step.volume), disks.node_of(self._folders, step.disk)
-        with disks.held(self._folders, step.disk) as descriptor:
-            contents = self._probe(step.volume, step.disk, descriptor)
+        path, node = self._folders.staging(step.volume), disks.node_of(self._folders, step.part)
+        with disks.held_part(self._folders, step.disk, step.part) as descriptor:
+            contents = self._probe(step.volume, step.disk, step.part, descriptor)
             if (contents.filesystem, contents.uuid) != (step.filesystem, step.uuid):
                 raise HostError(f"what is on {node} changed meanwhile", transient=True)
+            if self._cached(step.volume).deaths and not disks.is_unused(self._folders, step.part):
+                # A new mount would only share the dead filesystem that is still held.
+                users = users_of_disk(step.disk, self._folders.sysfs)
+                raise HostError(f"its dead filesystem is still in use by {users}", transient=True)
+            if step.fsck and disks.is_unused(self._folders, step.part):
+                self._ledger.change(step.volume, touched=True)
+                filesystems.check(node, descriptor, force=contents.has_errors)
+                contents = self._probe(step.volume, step.disk, step.part, descriptor)
+            # A filesystem that is mounted already keeps its driver and its options.
+            beside = step.beside
             self._ledger.change(
                 step.volume,
                 touched=True,
-                number=step.disk.number,
+                number=step.part.number,
                 uuid=step.uuid,
-                options=step.options,
+                options=tuple(
+                    each for each in step.options if not beside or each in beside.options
+                ),
+                needs_fsck=contents.has_errors,
             )
             self._folders.volumes.mkdir(mode=0o700, exist_ok=True)
             binds.require_bare(path)
             disks.check_identity(self._folders, step.disk)
-            filesystems.mount(node, descriptor, path, step.filesystem, step.options)
+            filesystem = beside.filesystem if beside else step.filesystem
+            filesystems.mount(node, descriptor, path, filesystem, step.options)
         self._ledger.cache(step.volume, probed=None, grown_to=0)
 
     def bind(self, step: steps.Bind) -> None:
-        binds.bind(step.staging, step.mount.subpath, step.path, step.mount.flags)
+        with self._ledger.lock:
+            adopted = tuple(each for each in self._record(step.volume).adopted if each != step.path)
+            self._ledger.change(step.volume, adopted=adopted)
+        if step.mount.permissions:
+            self.set_permissions(step)
+        binds.bind(step.staging, step.mount.subpath, step.path, step.mount.flags, step.inner)
         self._ledger.cache_sealed(step.path, False)
+
+    def set_permissions(self, step: steps.SetPermissions | steps.Bind) -> None:
+        mount = step.mount
+        binds.set_permissions(step.staging, mount.subpath, mount.owner, mount.mode)
+        with self._ledger.lock:
+            permissions = self._record(step.volume).permissions | {step.path: mount.permissions}
+            self._ledger.change(step.volume, permissions=permissions)
 
     def set_flags(self, step: steps.SetFlags) -> None:
         binds.set_flags(step.entry, step.flags)
 
     def grow(self, step: steps.Grow) -> None:
-        with disks.held(self._folders, step.disk) as descriptor:
-            node = disks.node_of(self._folders, step.disk)
+        with disks.held_part(self._folders, step.disk, step.part) as descriptor:
+            node = disks.node_of(self._folders, step.part)
             filesystems.grow(node, descriptor, step.staging.path, step.staging.filesystem)
-        self._ledger.cache(step.volume, grown_to=step.disk.size)
+        self._ledger.cache(step.volume, grown_to=step.part.size)
 
     def unmount(self, step: steps.Unmount) -> None:
         if step.pulled and self._record(step.volume).mountable:
             self._ledger.change(step.volume, mountable=None)  # so that the service is asked again
+            self._ledger.cache(step.volume, attachment=None)
+        if not (step.pulled or step.died) and is_frozen(step.entry):
+            # Unmounted, it would stay frozen and busy, and a thaw needs a mount.
+            detail = f"its filesystem is frozen; `fsfreeze --unfreeze {step.path}` thaws it"
+            raise HostError(detail, transient=True)
         binds.unmount(step.entry)
+        if step.died and step.path == self._folders.staging(step.volume):
+            cached, now = self._cached(step.volume), self._clock()
+            earlier = cached.deaths if now - cached.died_at < _QUIET_SPELL else 0
+            self._ledger.cache(step.volume, deaths=earlier + 1, died_at=now)
 
     def prove_free(self, step: steps.ProveFree) -> None:
         busy = [disk for disk in step.disks if not disks.is_free(self._folders, disk)]
@@ -120,8 +163,8 @@ class HostSteps:
             self._ledger.change(step.volume, in_use=False, mountable=None, number=None, ours=ours)
             self._ledger.cache(step.volume, attachment=None, probed=None)
 
-    def _probe(self, volume: str, disk: Disk, descriptor: int) -> Contents:
-        contents = filesystems.probe(disks.node_of(self._folders, disk), descriptor)
+    def _probe(self, volume: str, disk: Disk, part: Disk | Partition, descriptor: int) -> Contents:
+        contents = filesystems.probe(disks.node_of(self._folders, part), descriptor)
         disks.check_identity(self._folders, disk)
         with self._ledger.lock:
             if contents.signatures and not contents.half_made:
@@ -129,8 +172,12 @@ class HostSteps:
             elif contents.false_signatures and self._record(volume).data_reported:
                 # 0.1.0 took these for data. The service still knows, and wants an admin's word.
                 self._ledger.change(volume, has_data=False, data_reported=False)
-            self._ledger.cache(volume, probed=Probed(disk, contents, self._clock()))
+            probed = Probed(disk, part, contents, self._clock())
+            self._ledger.cache(volume, probed=probed, answers_without_disk=0)
         return contents
 
     def _record(self, volume: str) -> VolumeRecord:
         return self._ledger.now.volumes.get(volume, VolumeRecord())
+
+    def _cached(self, volume: str) -> VolumeCache:
+        return self._ledger.now.cached.get(volume, VolumeCache())

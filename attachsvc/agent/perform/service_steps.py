@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from attachsvc.agent.folders import Folders
 from attachsvc.agent.host import disks
-from attachsvc.agent.model.records import FOUND_WITHOUT_RECORD, Reported
+from attachsvc.agent.model.records import FOUND_WITHOUT_RECORD, Reported, VolumeCache
 from attachsvc.agent.plan import steps
 from attachsvc.agent.state.ledger import Ledger
 from attachsvc.client import Client
@@ -58,7 +58,13 @@ class ServiceSteps:
             self._take_attachment(attachment)
             if step.claim:
                 self._ledger.set_claim(step.claim.name, volume)
-            self._ledger.cache(volume, attachment=attachment)
+            answers = self._ledger.now.cached.get(volume, VolumeCache()).answers_without_disk
+            self._ledger.cache(
+                volume,
+                attachment=attachment,
+                answered_at=self._clock(),
+                answers_without_disk=answers + attachment.finished,
+            )
 
     def detach(self, step: steps.Detach) -> None:
         try:

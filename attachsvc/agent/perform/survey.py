@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from attachsvc.agent.folders import Folders
 from attachsvc.agent.host.disks import scan_disks
+from attachsvc.agent.host.health import check_health
 from attachsvc.agent.host.mount_table import read_mount_table
 from attachsvc.agent.model.disks import EBS_MODEL
 from attachsvc.agent.model.mounts import MountEntry, is_within
@@ -47,7 +48,10 @@ def survey(
                     volume,
                     _rebuilt(host, str(folders.state), record or FOUND_WITHOUT_RECORD, entry),
                 )
-        return replace(host, ledger=ledger.now)
+        host = replace(host, ledger=ledger.now)
+    volumes = [volume_facts(host, volume) for volume in host.ledger.volumes]
+    ours = [each for facts in volumes for each in (facts.staging, *facts.binds.values()) if each]
+    return replace(host, health=check_health(ours))
 
 
 def _rebuilt(
@@ -61,7 +65,7 @@ def _rebuilt(
         and not is_within(entry.path, state)
         and not is_within(state, entry.path)
     }
-    name = next((disk.name for disk in host.disks.whole if disk.number == staging.number), None)
+    name = next((disk.name for disk in host.disks.whole if staging.number in disk.numbers), None)
     return replace(
         record,
         paths=paths | record.paths,

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
-from attachsvc.agent.model.disks import FILESYSTEMS, Disk, Disks
-from attachsvc.agent.model.mounts import MountEntry, MountTable
+from attachsvc.agent.model.disks import FILESYSTEMS, Disk, Disks, Health
+from attachsvc.agent.model.mounts import MountEntry, MountTable, folders_above
 from attachsvc.agent.model.records import (
     UNKNOWN_WORKLOAD,
     LedgerContents,
@@ -21,7 +22,7 @@ class Failure:
     transient: bool
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class HostFacts:
     """What is wanted, what the kernel shows and what the ledger holds, at one moment."""
 
@@ -36,6 +37,27 @@ class HostFacts:
     failures: Mapping[str, Failure] = field(default_factory=dict)  # by the step's key
     startup_wait_over: bool = True  # False in the first moments, while the service may yet answer
     now: float = 0
+    health: Mapping[str, Health] = field(default_factory=dict)  # of troubled filesystems, by number
+    sandboxed: bool = False  # the table is of a namespace that may have changed the mounts' flags
+
+    @cached_property
+    def mount_at(self) -> dict[str, WantedMount]:
+        return {mount.path: mount for mount in self.to_mount}
+
+    @cached_property
+    def recorded_paths(self) -> frozenset[str]:
+        return frozenset(path for record in self.ledger.volumes.values() for path in record.paths)
+
+    @cached_property
+    def paths_inside(self) -> dict[str, list[str]]:
+        """For a directory, the wanted, recorded or sealed paths below it, deepest first."""
+        inside: dict[str, list[str]] = {}
+        for path in sorted(
+            {*self.mount_at, *self.recorded_paths, *self.ledger.seals}, reverse=True
+        ):
+            for folder in folders_above(path):
+                inside.setdefault(folder, []).append(path)
+        return inside
 
     @property
     def to_mount(self) -> tuple[WantedMount, ...]:
@@ -72,10 +94,18 @@ class VolumeFacts:
     disks: tuple[Disk, ...]  # those that claim to be it
     staging: MountEntry | None
     binds: dict[str, MountEntry]  # at the paths that are wanted or recorded
-    dead: tuple[MountEntry, ...]  # those of `binds` and `staging` whose disk was pulled away
-    disks_to_check: tuple[
-        Disk, ...
-    ]  # `disks`, and the one last mounted if no serial tells what it is
+    dead: tuple[MountEntry, ...]  # those of `binds` and `staging` that no longer work
+    disks_to_check: tuple[Disk, ...]  # `disks`, and one without a serial that we last mounted
+    pulled: tuple[MountEntry, ...]  # those of `dead` whose disk is gone
+    not_granted: frozenset[str]  # paths where someone else has mounted it, and it is not ours yet
+
+    @property
+    def options(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(option for mount in self.mounts for option in mount.options))
+
+    @property
+    def partition(self) -> int | None:
+        return self.mounts[0].partition if self.mounts else None
 
     @property
     def attached(self) -> bool:
@@ -88,7 +118,7 @@ def volume_facts(host: HostFacts, volume: str, mounts: tuple[WantedMount, ...] =
     record = host.ledger.volumes.get(volume, VolumeRecord())
     disks = tuple(d for d in host.disks.whole if d.size and _is_disk_of(host, d, volume, record))
     staging, staging_alive = _staging(host, volume, record)
-    alive = {disk.number for disk in disks}
+    alive = {number for disk in disks for number in disk.numbers}
     gone = {record.number} - host.disks.numbers
     if staging:
         (alive if staging_alive else gone).add(staging.number)
@@ -98,11 +128,27 @@ def volume_facts(host: HostFacts, volume: str, mounts: tuple[WantedMount, ...] =
         for entry in host.table.all_at(path)
         if entry.number in alive or entry.number in gone
     }
-    dead = tuple(each for each in (*binds.values(), staging) if each and each.number not in alive)
+    # Until the service has given us the volume, no mount of it is ours to change or take away.
+    binds, not_granted = (binds, frozenset[str]()) if record.in_use else ({}, frozenset(binds))
+    ours = [each for each in (*binds.values(), staging) if each]
+    pulled = tuple(each for each in ours if each.number not in alive)
+    dead = tuple(e for e in ours if e in pulled or host.health.get(e.number, Health()).dead)
     cached = host.ledger.cached.get(volume, VolumeCache())
-    nameless = (d for d in host.disks.whole if d.number == record.number and not d.serial)
+    nameless = (d for d in host.disks.whole if record.number in d.numbers and not d.serial)
     disks_to_check = (*disks, *(disk for disk in nameless if disk not in disks))
-    return VolumeFacts(volume, record, cached, mounts, disks, staging, binds, dead, disks_to_check)
+    return VolumeFacts(
+        volume,
+        record,
+        cached,
+        mounts,
+        disks,
+        staging,
+        binds,
+        dead,
+        disks_to_check,
+        pulled,
+        not_granted,
+    )
 
 
 def _is_disk_of(host: HostFacts, disk: Disk, volume: str, record: VolumeRecord) -> bool:
@@ -118,7 +164,7 @@ def _staging(host: HostFacts, volume: str, record: VolumeRecord) -> tuple[MountE
             continue
         if entry.number not in host.disks.numbers:
             return entry, False
-        disk = next((each for each in host.disks.whole if each.number == entry.number), None)
+        disk = next((each for each in host.disks.whole if entry.number in each.numbers), None)
         if disk is None:
             continue
         nameless = host.xen and not disk.serial and disk.name.startswith(("xvd", "sd"))

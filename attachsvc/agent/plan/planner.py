@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from attachsvc.agent.model.records import VolumeRecord
 from attachsvc.agent.model.wanted import WantedMount
 from attachsvc.agent.plan import steps
+from attachsvc.agent.plan.binding import seal_step
 from attachsvc.agent.plan.facts import HostFacts, volume_facts
-from attachsvc.agent.plan.mounting import plan_wanted, seal_step
+from attachsvc.agent.plan.mounting import plan_wanted
+from attachsvc.agent.plan.nesting import not_ready_without_inner
 from attachsvc.agent.plan.progress import (
     MountProgress,
     MountState,
@@ -35,9 +37,15 @@ def plan(host: HostFacts) -> AgentPlan:
     by_key: dict[str, AgentStep] = {}
     for step in (step for step, _ in planned if step):
         by_key.setdefault(step.key, step)
-    lines = [line for _, line in planned if line]
+    lines = not_ready_without_inner(host, [line for _, line in planned if line])
     lines += [
-        StatusLine(m.workload, None, None, MountState.FAILED, m.detail)
+        StatusLine(
+            m.workload,
+            None,
+            None,
+            MountState.WAITING if m.transient else MountState.FAILED,
+            m.detail,
+        )
         for m in host.wanted.mistakes
     ]
     lines.sort(key=lambda line: (line.workload is None, line.workload or "", line.path or ""))
@@ -99,7 +107,7 @@ def _claims(host: HostFacts) -> Iterator[StepAndLine]:
 
 def _paths(host: HostFacts) -> Iterator[StepAndLine]:
     """A path is sealed for as long as a file asks for it, during a drain too."""
-    in_use = {path for record in host.ledger.volumes.values() for path in record.paths}
+    in_use = set(host.recorded_paths)
     for mount in host.wanted.mounts:
         yield seal_step(host, mount), None
         if host.drained and mount.path not in in_use:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from attachsvc.agent.plan.facts import HostFacts
-from attachsvc.agent.plan.steps import AgentStep, Report
+from attachsvc.agent.plan.facts import HostFacts, VolumeFacts
+from attachsvc.agent.plan.steps import AgentStep, Attach, Report
 
 REPORT_KEY = Report((), ()).key
 
@@ -58,3 +58,12 @@ def releasing(reason: str, step: AgentStep | None = None) -> MountProgress:
 
 def failed(reason: str) -> MountProgress:
     return MountProgress(MountState.FAILED, reason)
+
+
+def attaching(facts: VolumeFacts) -> tuple[str, Attach]:
+    claim = next((mount.claim for mount in facts.mounts if mount.claim), None)
+    takeover = any(mount.takeover for mount in facts.mounts)
+    latest = facts.cached.attachment
+    if latest and not latest.finished and latest.desired == "attached":
+        return f"attaching: {latest.waiting_for}", Attach(facts.volume, claim, takeover, latest)
+    return "attaching", Attach(facts.volume, claim, takeover)

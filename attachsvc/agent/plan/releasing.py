@@ -6,6 +6,7 @@ from attachsvc.agent.model.records import UNKNOWN_WORKLOAD
 from attachsvc.agent.model.wanted import WORKLOAD_FOLDER
 from attachsvc.agent.plan import steps
 from attachsvc.agent.plan.facts import HostFacts, VolumeFacts
+from attachsvc.agent.plan.nesting import unmounting
 from attachsvc.agent.plan.progress import MountProgress, MountState, StepAndLine, releasing
 
 
@@ -18,19 +19,16 @@ def plan_unwanted(host: HostFacts, facts: VolumeFacts) -> Iterator[StepAndLine]:
     if not facts.mounts and not facts.record.paths:
         progress = _volume_progress(host, facts)
         yield progress.step, progress.line(host, None, None, facts.volume)
-    elif facts.staging and facts.dead == (facts.staging,):
-        yield steps.Unmount(facts.volume, facts.staging.path, facts.staging, pulled=True), None
+    elif facts.staging and facts.dead == facts.pulled == (facts.staging,):
+        yield unmounting(host, facts, facts.staging, MountState.RELEASING).step, None
 
 
 def _path_progress(host: HostFacts, facts: VolumeFacts, path: str, workload: str) -> MountProgress:
     entry = facts.binds.get(path)
-    if entry and entry in facts.dead:
-        step = steps.Unmount(facts.volume, path, entry, pulled=True)
-        return releasing("its disk was pulled away; unmounting", step)
-    if kept := _reason_to_keep(host, facts, workload, path):
+    if entry not in facts.pulled and (kept := _reason_to_keep(host, facts, workload, path)):
         return kept
     if entry:
-        return releasing("unmounting", steps.Unmount(facts.volume, path, entry))
+        return unmounting(host, facts, entry, MountState.RELEASING)
     return releasing("updating its record", steps.ForgetPath(facts.volume, path))
 
 
@@ -58,11 +56,11 @@ def _reason_to_keep(
 
 def _volume_progress(host: HostFacts, facts: VolumeFacts) -> MountProgress:
     volume, reported = facts.volume, host.ledger.reported
-    doubtful = facts.record.unexplained and not facts.dead
+    doubtful = facts.record.unexplained and not facts.pulled
     if doubtful and (kept := _reason_to_keep(host, facts, UNKNOWN_WORKLOAD, None)):
         return kept
     if facts.staging:
-        return releasing("unmounting", steps.Unmount(volume, facts.staging.path, facts.staging))
+        return unmounting(host, facts, facts.staging, MountState.RELEASING)
     if facts.record.in_use:
         return releasing(
             "checking that the disk is free", steps.ProveFree(volume, facts.disks_to_check)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from attachsvc.agent.model.disks import Contents, Disk
+from attachsvc.agent.model.disks import Contents, Disk, Partition
 from attachsvc.agent.model.mounts import MountEntry
 from attachsvc.agent.model.wanted import TagClaim, WantedMount
 from attachsvc.wire import Attachment
@@ -50,11 +50,13 @@ class _PathStep(AgentStep):
 @dataclass(frozen=True)
 class RecordPaths(_DiskStep):
     paths: dict[str, str]
+    adopted: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Probe(_DiskStep):
     disk: Disk
+    part: Disk | Partition
 
 
 @dataclass(frozen=True)
@@ -67,15 +69,21 @@ class Format(_DiskStep):
 
 @dataclass(frozen=True)
 class Stage(_DiskStep):
+    """Mount the volume in the staging folder, from where it is bound to its paths."""
+
     disk: Disk
+    part: Disk | Partition
     filesystem: str
     uuid: str | None
     options: tuple[str, ...]
+    fsck: bool = False
+    beside: MountEntry | None = None  # a mount of that filesystem that is there already
 
 
 @dataclass(frozen=True)
 class Grow(_DiskStep):
     disk: Disk
+    part: Disk | Partition
     staging: MountEntry
 
 
@@ -86,6 +94,13 @@ class ProveFree(_DiskStep):
 
 @dataclass(frozen=True)
 class Bind(_BindStep):
+    staging: MountEntry
+    mount: WantedMount
+    inner: tuple[str, ...] = ()  # the wanted paths inside this one
+
+
+@dataclass(frozen=True)
+class SetPermissions(_BindStep):
     staging: MountEntry
     mount: WantedMount
 
@@ -99,7 +114,8 @@ class SetFlags(_BindStep):
 @dataclass(frozen=True)
 class Unmount(_BindStep):
     entry: MountEntry
-    pulled: bool = False
+    pulled: bool = False  # its disk is gone
+    died: bool = False  # its disk is there, but its filesystem no longer works
 
 
 @dataclass(frozen=True)
@@ -111,6 +127,7 @@ class ForgetPath(_BindStep):
 class Seal(_PathStep):
     workload: str
     bare: bool
+    inner: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from os.path import basename
 
+from attachsvc.agent.host.hanging import answers
 from attachsvc.agent.model.mounts import is_within
 from attachsvc.agent.model.wanted import Mistake, WantedMount, WantedMounts, source_of
 from attachsvc.core.errors import quoted
@@ -27,7 +28,10 @@ Source = Callable[[], Iterable[Workload | Mistake]]
 
 def combine(sources: Iterable[Source], state_folder: str) -> WantedMounts:
     results = [each for source in sources for each in source()]
-    workloads = [_resolved(each) for each in results if isinstance(each, Workload)]
+    paths = {m.path for each in results if isinstance(each, Workload) for m in each.mounts}
+    real = _real_paths(paths)
+    results = [_resolved(each, real) if isinstance(each, Workload) else each for each in results]
+    workloads = [each for each in results if isinstance(each, Workload)]
     clashes = dict(_clashes(workloads, state_folder))
     mistakes = [each for each in results if isinstance(each, Mistake)]
     mistakes += [
@@ -39,8 +43,36 @@ def combine(sources: Iterable[Source], state_folder: str) -> WantedMounts:
     return WantedMounts(tuple(mounts), tuple(mistakes))
 
 
-def _resolved(workload: Workload) -> Workload:
-    mounts = (replace(mount, path=os.path.realpath(mount.path)) for mount in workload.mounts)
+def _real_paths(paths: set[str]) -> dict[str, str]:
+    """As the kernel spells them, without those that hang.
+
+    A link inside another wanted path is not followed. It is on that volume, where the workload
+    could point it anywhere.
+    """
+    routes = answers(_route, paths)
+    ends = {route[-1] for route in routes.values()}
+    real = {}
+    for path, route in routes.items():
+        depth = next(depth for depth, reached in enumerate(route) if reached in ends)
+        real[path] = os.path.join(route[depth], *path.split("/")[depth + 2 :])
+    return real
+
+
+def _route(path: str) -> list[str]:
+    """The real path of each directory on the way, ending with the path's own."""
+    route = ["/"]
+    for name in path.split("/")[1:]:
+        reached = os.path.join(route[-1], name)
+        route.append(os.path.realpath(reached) if os.path.islink(reached) else reached)
+    return route[1:]
+
+
+def _resolved(workload: Workload, real: dict[str, str]) -> Workload | Mistake:
+    for path in (mount.path for mount in workload.mounts if mount.path not in real):
+        detail = f"{workload.origin}: path: {quoted(path)} does not answer; is it on a hung mount?"
+        source = source_of(workload.name)
+        return Mistake(workload.name, detail, workload.text, source=source, transient=True)
+    mounts = (replace(mount, path=real[mount.path]) for mount in workload.mounts)
     return replace(workload, mounts=tuple(mounts))
 
 
@@ -49,32 +81,34 @@ def _clashes(workloads: list[Workload], state: str) -> Iterator[tuple[str, str]]
     for origin, mount in mounts:
         if is_within(mount.path, state) or is_within(state, mount.path):
             yield origin, f"path: {quoted(mount.path)} overlaps the state folder {state}"
-    yield from _overlapping_paths(mounts)
-    yield from _differing_filesystems(mounts)
+    yield from _repeated_paths(mounts)
+    yield from _disagreements(mounts)
 
 
-def _overlapping_paths(mounts: list[tuple[str, WantedMount]]) -> Iterator[tuple[str, str]]:
-    """Nested paths are refused too: the inner directory would live on the outer volume."""
-    outer: tuple[str, str] | None = None
-    for origin, mount in sorted(mounts, key=lambda each: each[1].path.split("/")):
-        if outer and is_within(mount.path, outer[1]):
-            verb = "is also" if mount.path == outer[1] else "overlaps"
-            yield origin, f"path: {quoted(mount.path)} {verb} a path in {basename(outer[0])}"
-            yield outer[0], f"path: {quoted(outer[1])} {verb} a path in {basename(origin)}"
-        else:
-            outer = origin, mount.path
+def _repeated_paths(mounts: list[tuple[str, WantedMount]]) -> Iterator[tuple[str, str]]:
+    first: dict[str, str] = {}
+    for origin, mount in mounts:
+        if elsewhere := first.get(mount.path):
+            yield origin, f"path: {quoted(mount.path)} is also a path in {basename(elsewhere)}"
+            yield elsewhere, f"path: {quoted(mount.path)} is also a path in {basename(origin)}"
+        first.setdefault(mount.path, origin)
 
 
-def _differing_filesystems(mounts: list[tuple[str, WantedMount]]) -> Iterator[tuple[str, str]]:
-    first: dict[object, tuple[str, WantedMount]] = {}
-    for origin, mount in (each for each in mounts if each[1].filesystem):
-        elsewhere, other = first.setdefault(mount.volume or mount.claim, (origin, mount))
-        if other.filesystem != mount.filesystem:
-            yield (
-                origin,
-                f"filesystem: {basename(elsewhere)} says {other.filesystem} for that volume",
-            )
-            yield (
-                elsewhere,
-                f"filesystem: {basename(origin)} says {mount.filesystem} for that volume",
-            )
+def _disagreements(mounts: list[tuple[str, WantedMount]]) -> Iterator[tuple[str, str]]:
+    """A volume is mounted once, so its workloads must agree on what is mounted."""
+    first: dict[object, tuple[str, str]] = {}
+    for origin, mount in mounts:
+        mode = None if mount.mode is None else f"{mount.mode:04o}"
+        for key, value, what, subpath in (
+            ("filesystem", mount.filesystem, "volume", None),
+            ("partition", str(mount.partition or "none"), "volume", None),
+            ("owner", mount.owner, "directory", mount.subpath),
+            ("mode", mode, "directory", mount.subpath),
+        ):
+            if value is None:
+                continue
+            subject = mount.volume or mount.claim, key, subpath
+            elsewhere, other = first.setdefault(subject, (origin, value))
+            if other != value:
+                yield origin, f"{key}: {basename(elsewhere)} says {other} for that {what}"
+                yield elsewhere, f"{key}: {basename(origin)} says {value} for that {what}"

@@ -19,17 +19,12 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails
 
-from attachsvc.agent.model.mounts import ATIME_FLAGS, MOUNT_FLAGS
 from attachsvc.agent.model.wanted import TagClaim, WantedMount
+from attachsvc.agent.sources.options import parse_options
 from attachsvc.core.errors import Error, quoted
 from attachsvc.core.ids import parse_volume_id
 
-_DEFAULT_OPTIONS = frozenset({"defaults", "suid", "dev", "exec", "atime", "diratime"})
-# mount(8) acts on these itself, and would do something other than mount the disk.
-_NOT_FOR_THE_KERNEL = re.compile(
-    r"r?bind|move|remount|loop|offset|sizelimit|encryption|u?helper|nofail|(no)?auto|_netdev|"
-    r"(no)?users?|owner|group|comment|r?(shared|slave|private|unbindable)|[xX]-.*|verity\..*"
-)
+_ACCOUNT = r"(?:[0-9]{1,10}|[A-Za-z0-9_.@$-]*[A-Za-z_][A-Za-z0-9_.@$-]*)"
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
@@ -98,25 +93,39 @@ def _subpath(text: str) -> str:
 
 
 def _options(given: list[str]) -> list[str]:
-    # As in fstab, commas separate options, except within quotes, which SELinux contexts need.
-    pieces = [p for each in given for p in re.findall(r'(?:[^,"]|"[^"]*"|")+', each)]
-    options = dict.fromkeys(each.strip() for each in pieces if each.strip())
-    if len(options) > 64:
-        raise ValueError("there are more than 64")
-    for option in options:
-        if option in ("ro", "rw"):
-            raise ValueError(f"use read_only instead of {quoted(option)}")
-        if option.count('"') % 2 or _NOT_FOR_THE_KERNEL.fullmatch(option.partition("=")[0]):
-            raise ValueError(f"{quoted(option)} is not an option of a filesystem; leave it out")
-    if len(clash := sorted(options.keys() & ATIME_FLAGS)) > 1:
-        raise ValueError(f"{' and '.join(clash)} exclude each other")
-    return [each for each in options if each not in _DEFAULT_OPTIONS]
+    parse_options(given)
+    return given
+
+
+def _number_as_text(value: object) -> object:
+    return str(value) if type(value) is int and 0 <= value < 2**64 else value
+
+
+def _owner(text: str) -> str:
+    owner = text.strip()
+    too_large = any(part.isdecimal() and int(part) >= 2**32 - 1 for part in owner.split(":"))
+    if too_large or not re.fullmatch(f"{_ACCOUNT}|{_ACCOUNT}?:{_ACCOUNT}", owner):
+        raise ValueError(f'expected a user such as "postgres" or "999:999", not {quoted(text)}')
+    return owner
+
+
+def _mode(value: object) -> int:
+    # As numbers, 700 and 0o700 differ, and what was written cannot be told from the value.
+    if not isinstance(value, str) or not re.fullmatch(r"0?[0-7]{3,4}", value.strip()):
+        raise ValueError('expected octal digits in quotes, such as "0700"')
+    return int(value, 8)
+
+
+def _partition(value: object) -> int:
+    if not isinstance(value, str) or not re.fullmatch(r"[1-9][0-9]{0,2}", value.strip()):
+        raise ValueError("expected the partition's number, such as 1")
+    return int(value)
 
 
 _Text = Annotated[str, Field(max_length=1024), AfterValidator(_plain_text)]
 _SystemText = Annotated[_Text, AfterValidator(_system_text)]
 _TagKey = Annotated[str, Field(max_length=128), AfterValidator(_plain_text)]
-_TagValue = Annotated[str, Field(max_length=256), AfterValidator(_plain_text)]
+_ShortText = Annotated[str, Field(max_length=256), AfterValidator(_plain_text)]
 
 
 class MountKeys(BaseModel):
@@ -126,21 +135,35 @@ class MountKeys(BaseModel):
 
     path: Annotated[_SystemText, AfterValidator(_path)]
     volume: Annotated[str, AfterValidator(_volume)] | None = None
-    tags: Annotated[dict[_TagKey, _TagValue], BeforeValidator(_check_tags)] | None = None
+    tags: Annotated[dict[_TagKey, _ShortText], BeforeValidator(_check_tags)] | None = None
     pool: bool = False
     takeover: bool = False
     subpath: Annotated[_SystemText, AfterValidator(_subpath)] = ""
-    filesystem: Annotated[Literal["ext4", "xfs"], BeforeValidator(_folded)] | None = None
+    filesystem: (
+        Annotated[Literal["ext4", "xfs", "ext3", "ext2"], BeforeValidator(_folded)] | None
+    ) = None
     format: Annotated[Literal["never", "if-blank"], BeforeValidator(_folded)] = "never"
-    read_only: bool = False
+    read_only: bool | None = None
     options: Annotated[list[_SystemText], BeforeValidator(_as_list), AfterValidator(_options)] = []
+    owner: (
+        Annotated[_ShortText, BeforeValidator(_number_as_text), AfterValidator(_owner)] | None
+    ) = None
+    mode: Annotated[int, BeforeValidator(_mode)] | None = None
+    partition: (
+        Annotated[int, BeforeValidator(_partition), BeforeValidator(_number_as_text)] | None
+    ) = None
+    fsck: bool = False
 
     @model_validator(mode="after")
-    def _names_one_volume(self) -> Self:
+    def _keys_agree(self) -> Self:
         if (self.volume is None) == (self.tags is None):
             raise ValueError("give either volume or tags")
         if self.pool and self.tags is None:
             raise ValueError("pool goes with tags, not with volume")
+        if self.partition and self.format != "never":
+            raise ValueError("a partition is never formatted; leave out format")
+        if {self.read_only, parse_options(self.options).read_only} == {True, False}:
+            raise ValueError("read_only contradicts the ro or rw in options")
         return self
 
 
@@ -171,9 +194,8 @@ def parse_mount(workload: str, table: dict[str, Any]) -> WantedMount:
         # A misspelt key comes first, since it also explains why the right one is missing.
         first = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
         raise WorkloadError(_describe(first)) from None
-    flags = {each for each in keys.options if each in MOUNT_FLAGS}
-    flags |= set() if flags & ATIME_FLAGS else {"relatime"}
-    flags |= {"ro"} if keys.read_only else set()
+    options = parse_options(keys.options)
+    read_only = options.read_only if keys.read_only is None else keys.read_only
     return WantedMount(
         workload=workload,
         path=keys.path,
@@ -183,8 +205,14 @@ def parse_mount(workload: str, table: dict[str, Any]) -> WantedMount:
         filesystem=keys.filesystem,
         may_format=keys.format == "if-blank",
         takeover=keys.takeover,
-        flags=frozenset(flags),
-        options=tuple(each for each in keys.options if each not in MOUNT_FLAGS),
+        flags=options.flags | {"ro"} if read_only else options.flags,
+        options=options.of_filesystem,
+        owner=keys.owner,
+        mode=keys.mode,
+        partition=keys.partition,
+        fsck=keys.fsck,
+        names_options="options" in keys.model_fields_set,
+        names_read_only=read_only is not None,
     )
 
 

@@ -7,6 +7,7 @@ import unicodedata
 from pathlib import Path
 
 from attachsvc.agent.folders import Folders
+from attachsvc.agent.host.hanging import answers
 from attachsvc.agent.model.wanted import Mistake, WantedMounts
 from attachsvc.agent.sources.combine import Workload, combine
 from attachsvc.agent.sources.workload_file import WorkloadError, parse_workload
@@ -14,6 +15,14 @@ from attachsvc.core.errors import SetupError
 from attachsvc.settings import parse_toml, read_text
 
 MAX_MOUNTS = 512
+_MOST_KEY_PARTS, _MOST_MARKS = 16, 30_000
+_STRINGS_AND_COMMENTS = re.compile(
+    r'"""(?:[^"\\]++|\\[\s\S]|"(?!""))*+"{0,5}'
+    r"|'''(?:[^']++|'(?!''))*+'{0,5}"
+    r'|"(?:[^"\\\r\n]++|\\.)*+"?'
+    r"|'[^'\r\n]*+'?"
+    r"|#[^\r\n]*+"
+)
 
 
 class WorkloadFolder:
@@ -38,14 +47,27 @@ def read_wanted(folders: Folders) -> WantedMounts:
 
 def _read_folder(folder: Path) -> list[Workload | Mistake]:
     try:
-        names = sorted(filter(_is_workload, os.listdir(folder)))
+        listing = answers(_list, [folder]).get(folder)
     except OSError as error:
         return [Mistake(None, f"cannot read the folder {folder}: {error.strerror}")]
-    results = [_read(folder / name) for name in names[: MAX_MOUNTS + 1]]
+    if listing is None:
+        return [Mistake(None, f"the folder {folder} does not answer", transient=True)]
+    names = sorted(filter(_is_workload, listing))
+    paths = [folder / name for name in names[: MAX_MOUNTS + 1]]
+    read = answers(_read, paths)
+    results = [
+        read.get(path)
+        or Mistake(path.stem, f"{path} does not answer", garbled=True, transient=True)
+        for path in paths
+    ]
     mounts = sum(len(each.mounts) for each in results if isinstance(each, Workload))
     if max(len(names), mounts) > MAX_MOUNTS:
         return [Mistake(None, f"{folder} has more than {MAX_MOUNTS} files or mounts")]
     return results
+
+
+def _list(folder: Path) -> list[str]:
+    return os.listdir(folder)
 
 
 def _is_workload(name: str) -> bool:
@@ -64,6 +86,8 @@ def _read(path: Path) -> Workload | Mistake:
 
 @functools.lru_cache(maxsize=MAX_MOUNTS)
 def _parse(path: Path, text: str) -> Workload | Mistake:
+    if excess := _too_intricate(text):
+        return Mistake(path.stem, f"{path}: {excess}", text, garbled=True)
     try:
         document = parse_toml(text)
     except (ValueError, RecursionError) as error:
@@ -73,6 +97,16 @@ def _parse(path: Path, text: str) -> Workload | Mistake:
         return Workload(path.stem, str(path), tuple(parse_workload(path.stem, document)), text)
     except WorkloadError as error:
         return Mistake(path.stem, f"{path}: {error}", text, garbled=not document)
+
+
+def _too_intricate(text: str) -> str | None:
+    """tomllib needs about 1 kB for each table, and memory quadratic in the parts of one key."""
+    bare = _STRINGS_AND_COMMENTS.sub("", text)
+    if sum(bare.count(mark) for mark in ".,=[{") > _MOST_MARKS:
+        return "it has far more keys and values than a workload can use"
+    if any(key.count(".") >= _MOST_KEY_PARTS for key in re.split(r"[,=\r\n]", bare)):
+        return f"it has a key of more than {_MOST_KEY_PARTS} dotted parts"
+    return None
 
 
 def _pasted_hint(text: str) -> str:

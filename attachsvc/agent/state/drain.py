@@ -1,10 +1,11 @@
 """A drain is a file in the state folder, so that it lasts across restarts and reboots."""
 
+import contextlib
 import os
 
 from attachsvc.agent.folders import Folders
 from attachsvc.agent.host.commands import cause_of
-from attachsvc.agent.state.record_files import remove_durably, write_atomically
+from attachsvc.agent.state.record_files import sync_folder, write_atomically
 from attachsvc.core.errors import SetupError
 
 
@@ -13,10 +14,19 @@ def is_drained(folders: Folders) -> bool:
 
 
 def set_drained(folders: Folders, drained: bool) -> None:
+    markers = folders.spare_marker, folders.drain_marker
+    old, new = markers if drained else reversed(markers)
     try:
-        if drained:
-            write_atomically(folders.drain_marker, "")
-        else:
-            remove_durably(folders.drain_marker)
+        if old.exists():
+            old.replace(new)
+            sync_folder(folders.state)
+        elif drained:
+            write_atomically(new, "")
     except OSError as error:
         raise SetupError(f"cannot use the state folder: {cause_of(error)}") from None
+
+
+def keep_spare_marker(folders: Folders) -> None:
+    if not is_drained(folders):
+        with contextlib.suppress(OSError):
+            folders.spare_marker.touch()

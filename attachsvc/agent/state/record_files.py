@@ -1,6 +1,8 @@
 """Reading and writing the JSON files in which the agent records why things are mounted."""
 
+import contextlib
 import dataclasses
+import errno
 import json
 import os
 from pathlib import Path
@@ -40,14 +42,34 @@ def write_record(path: Path, instance: str, record: R) -> None:
 
 
 def write_atomically(path: Path, text: str) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
+    """On a full disk, a file that exists is overwritten in place, which needs no new block.
+
+    Trailing spaces in `text` set room aside for that. A crash can then leave a damaged file, which
+    every reader allows for.
+    """
     draft = path.with_name(f".{path.name}.tmp")
-    with draft.open("w") as file:
-        file.write(text)
-        file.flush()
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with draft.open("w") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+        data, full = text.rstrip(" ").encode(), error.errno in (errno.ENOSPC, errno.EDQUOT)
+        if not (full and path.exists() and len(data) <= path.stat().st_blocks * 512):
+            raise OSError(error.errno, error.strerror, str(path)) from None
+        _overwrite(path, data)
+    else:
+        sync_folder(path.parent)
+
+
+def _overwrite(path: Path, data: bytes) -> None:
+    with path.open("r+b", buffering=0) as file:
+        file.write(data.ljust(os.fstat(file.fileno()).st_size))
         os.fsync(file.fileno())
-    draft.replace(path)
-    _sync(path.parent)
 
 
 def remove_durably(path: Path) -> None:
@@ -55,10 +77,10 @@ def remove_durably(path: Path) -> None:
         path.unlink()
     except FileNotFoundError:
         return
-    _sync(path.parent)
+    sync_folder(path.parent)
 
 
-def _sync(folder: Path) -> None:
+def sync_folder(folder: Path) -> None:
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
         os.fsync(descriptor)

@@ -1,5 +1,7 @@
 """`attachsvc agent …`. Commands import the agent's modules on use, to keep other commands quick."""
 
+import os
+
 import typer
 
 from attachsvc.cli.commands.agent import cleanup, drain, run, status, wait
@@ -9,6 +11,13 @@ app = typer.Typer(
     rich_markup_mode=None,
     help="Mount the volumes that the workload files ask for.",
 )
+
+
+@app.callback()
+def _set_umask() -> None:
+    # Workloads must be able to enter what the agent creates, and only root to change it.
+    os.umask(0o022)
+
 
 for _command in (
     run.run,

@@ -42,6 +42,8 @@ def _remarks(found: "Status") -> Iterable[str]:
         )
     if found.service_problem:
         yield f"The last report to the service failed: {found.service_problem}"
+    if found.state_problem:
+        yield found.state_problem
     if found.drained:
         yield "This instance is drained."
     if found.running is False:

@@ -21,6 +21,7 @@ from attachsvc.cli.commands.agent.options import (
     Workloads,
 )
 from attachsvc.cli.exits import ExitCode, Stop
+from attachsvc.cli.output import note
 from attachsvc.core.errors import quoted
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ def wait(
     dev: Dev = DEV,
 ) -> None:
     """Wait for a workload's mounts, as in ExecStartPre."""
-    from attachsvc.agent.plan.progress import MountState
+    from attachsvc.agent.plan.progress import MountState, StatusLine
     from attachsvc.agent.sources.workload_folder import read_wanted
 
     folders, names = (
@@ -52,11 +53,15 @@ def wait(
             raise Stop(ExitCode.FAILED, "this instance is drained; see `attachsvc agent undrain`")
         wanted = read_wanted(folders)
         for mistake in (each for each in wanted.mistakes if each.workload in (None, *names)):
+            if mistake.transient:
+                return [StatusLine(workload, None, None, MountState.WAITING, mistake.detail)]
             raise Stop(ExitCode.FAILED, mistake.detail)
         paths = {mount.path for mount in wanted.mounts if mount.workload in names}
         lines = [line for line in found.mounts if line.workload in names and line.path in paths]
-        if not paths or paths != {line.path for line in lines}:
+        if not paths:
             raise Stop(ExitCode.FAILED, f"{workloads} has no workload {quoted(workload)}")
+        for path in paths - {line.path for line in lines}:  # the file changed between the two reads
+            return [StatusLine(workload, path, None, MountState.WAITING, "")]
         return [line for line in lines if line.state != MountState.MOUNTED]
 
     wait_until_none(missing, folders, timeout, "not mounted")
@@ -65,12 +70,17 @@ def wait(
 def wait_until_none(
     pending: "Callable[[Status], list[StatusLine]]", folders: Folders, timeout: float, what: str
 ) -> None:
+    """Each new reason is printed at once, so that a unit's log says what it is waiting for."""
     from attachsvc.agent.status import read_status
 
-    deadline = time.monotonic() + timeout
+    deadline, said = time.monotonic() + timeout, list[str]()
     while lines := pending(found := read_status(folders)):
+        causes = [": ".join(filter(None, (subject(each), each.reason))) for each in lines]
+        causes += ["no agent is running"] if found.running is False else []
+        causes += [found.state_problem] if found.state_problem else []
         if time.monotonic() >= deadline:
-            causes = [": ".join(filter(None, (subject(each), each.reason))) for each in lines]
-            causes += ["no agent is running"] if found.running is False else []
             raise Stop(ExitCode.FAILED, f"{what} after {timeout:g} s: {'; '.join(causes)}")
+        for cause in (each for each in causes if each not in said):
+            note(f"{what} yet: {cause}")
+        said = causes
         time.sleep(_POLL)

@@ -1,0 +1,71 @@
+"""Whether a mounted filesystem still works. The mount table alone often does not show it."""
+
+import contextlib
+import errno
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from attachsvc.agent.host import syscalls
+from attachsvc.agent.host.commands import HostError
+from attachsvc.agent.host.directories import mount_root
+from attachsvc.agent.host.disks import kernel_name
+from attachsvc.agent.host.hanging import answers
+from attachsvc.agent.model.disks import EXT_FAMILY, Health
+from attachsvc.agent.model.mounts import MountEntry
+
+_ABSENT_ATTRIBUTE = "user.attachsvc.absent"
+_SHUT_DOWN = "its filesystem has shut down"
+_REFUSES_WRITES = "its filesystem refuses writes after an error"
+
+
+def check_health(entries: Iterable[MountEntry]) -> dict[str, Health]:
+    """By device number, for the filesystems that have something wrong. Nothing is written."""
+    found = [(e.number, h) for e, h in answers(_health, entries).items() if h != Health()]
+    return dict(sorted(found, key=lambda each: each[1].dead is not None))
+
+
+def is_frozen(entry: MountEntry) -> bool:
+    """Linux has no call that only asks. But it refuses to remount a frozen filesystem, even with
+    no change, and unlike a write that does not wait for the thaw."""
+    if "ro" in entry.options:  # an old kernel's remount would make it writable
+        return False
+    # This is the one option that XFS drops at a remount that does not repeat it.
+    repeated = entry.options & {"inode32"}
+    with mount_root(entry) as root:
+        return _fails_with(errno.EBUSY, lambda: syscalls.remount(root, repeated))
+
+
+def _health(entry: MountEntry) -> Health:
+    has_errors = entry.filesystem in EXT_FAMILY and _errors_count(entry.number) > 0
+    if "shutdown" in entry.options:
+        return Health(_SHUT_DOWN, has_errors)
+    if "emergency_ro" in entry.options or (has_errors and "ro" in entry.options):
+        return Health(_REFUSES_WRITES, has_errors)
+    # A mount that cannot be reached says nothing about its filesystem.
+    with contextlib.suppress(OSError, HostError), mount_root(entry) as root:
+        # Both XFS and ext4 check for a shutdown before they look an attribute up.
+        path = f"/proc/self/fd/{root}"
+        if _fails_with(errno.EIO, lambda: (os.fstat(root), os.getxattr(path, _ABSENT_ATTRIBUTE))):
+            return Health(_SHUT_DOWN, has_errors)
+        # Linux 6.1 shows an ext4 with an aborted journal as rw. Removing an attribute that is not
+        # there needs the journal, and changes nothing.
+        may_write = has_errors and "ro" not in entry.flags
+        if may_write and _fails_with(errno.EROFS, lambda: os.removexattr(path, _ABSENT_ATTRIBUTE)):
+            return Health(_REFUSES_WRITES, has_errors)
+    return Health(None, has_errors)
+
+
+def _errors_count(number: str) -> int:
+    try:
+        return int(Path("/sys/fs/ext4", kernel_name(number), "errors_count").read_text())
+    except OSError:
+        return 0
+
+
+def _fails_with(code: int, call: Callable[[], object]) -> bool:
+    try:
+        call()
+    except OSError as error:
+        return error.errno == code
+    return False
