@@ -32,6 +32,7 @@ from attachsvc.wire.fleet import (
     Reconciliation,
     Status,
 )
+from attachsvc.wire.mounts import MOUNT_STATES, HeldDisk, Mount, ReportedMount, SilentAgent
 from attachsvc.wire.tokens import TOKEN_NAME, NewToken, Token, TokenRequest
 from attachsvc.wire.volumes import VOLUME_STATES, ExplainedAttachment, Explanation, SetAside, Volume
 
@@ -41,6 +42,7 @@ __all__ = [
     "MAX_BODY_BYTES",
     "MAX_PAGE",
     "MAX_WAIT",
+    "MOUNT_STATES",
     "PRINTABLE",
     "STATES",
     "TOKEN_NAME",
@@ -54,10 +56,12 @@ __all__ = [
     "Explanation",
     "FormatGrant",
     "FormatRequest",
+    "HeldDisk",
     "InstanceId",
     "Login",
     "LoginRequest",
     "Mapping",
+    "Mount",
     "NewToken",
     "Page",
     "Pause",
@@ -70,7 +74,9 @@ __all__ = [
     "Report",
     "ReportReply",
     "ReportRequest",
+    "ReportedMount",
     "SetAside",
+    "SilentAgent",
     "Status",
     "Token",
     "TokenRequest",

@@ -1,11 +1,23 @@
 """What an agent reports and asks for."""
 
+import json
+from collections.abc import Sequence
 from datetime import datetime
+from typing import Any
 from uuid import UUID
 
 from pydantic import Field, StrictBool
 
-from attachsvc.wire.common import Reply, Request, VolumeId
+from attachsvc.wire.common import MAX_BODY_BYTES, Reply, Request, VolumeId
+from attachsvc.wire.mounts import (
+    MAX_AGENT_TEXT,
+    MAX_REPORTED_MOUNTS,
+    HeldDisk,
+    ReportedMount,
+    shortened,
+)
+
+_TEXT_LENGTHS = (MAX_AGENT_TEXT, 400, 200, 120, 80, 40, 20)
 
 
 class ReportRequest(Request):
@@ -18,6 +30,52 @@ class ReportRequest(Request):
     filesystems: list[VolumeId] = Field(
         [], max_length=256, description="The volumes on which a filesystem was seen."
     )
+    mounts: list[ReportedMount] | None = Field(
+        None, max_length=MAX_REPORTED_MOUNTS, description="The health of each mount."
+    )
+    disks: list[VolumeId] | None = Field(
+        None,
+        max_length=256,
+        description="The EBS disks that are present. Give it only if you report each change at "
+        "once: the service then reads EC2 when you do, and seldom in between.",
+    )
+    held: list[HeldDisk] | None = Field(
+        None,
+        max_length=256,
+        description="The disks that something other than the agent uses. They bar detaches too.",
+    )
+
+
+def fitted_report(
+    body: dict[str, Any], mounts: Sequence[ReportedMount] | None, held: Sequence[HeldDisk] | None
+) -> dict[str, Any]:
+    """`body` with the mounts and the held disks, made to fit a request.
+
+    Texts are shortened first. If that is not enough, mounts are left out, the failed ones last.
+    No held disk is ever left out.
+    """
+
+    def items(models: Sequence[Request], length: int) -> list[dict[str, Any]]:
+        texts = ("workload", "path", "reason", "by")
+        return [
+            {key: shortened(it, length) if key in texts else it for key, it in each.items()}
+            for each in (model.model_dump(exclude_defaults=True) for model in models)
+        ]
+
+    def fits(whole: dict[str, Any]) -> bool:
+        encoded = json.dumps(whole, ensure_ascii=False, separators=(",", ":")).encode()
+        return len(encoded) <= MAX_BODY_BYTES
+
+    lists: dict[str, Sequence[Request] | None] = {"mounts": mounts, "held": held}
+    for length in _TEXT_LENGTHS:
+        whole = body | {key: items(it, length) for key, it in lists.items() if it is not None}
+        if fits(whole):
+            break
+    kept = whole.get("mounts", [])
+    while kept and (len(kept) > MAX_REPORTED_MOUNTS or not fits(whole)):
+        kept.sort(key=lambda each: each["state"] != "failed")
+        del kept[-8:]
+    return whole
 
 
 class FormatRequest(Request):

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from attachsvc.wire.attachments import Attachment
 from attachsvc.wire.common import Reason, Reply, Request
+from attachsvc.wire.mounts import Mount, SilentAgent
 
 
 class PauseRequest(Request):
@@ -51,6 +52,11 @@ class Status(Reply):
     unfinished: list[Attachment] = Field(description="Uncertain first, then oldest; 100 at most.")
     quarantined_letters: int
     silent_agents: int = Field(description="Running instances with mounts and no recent report.")
+    silent_agent_list: list[SilentAgent] = Field([], description="The first 20 of those.")
+    failed_mounts: int = Field(0, description="How many mounts their agents report as failed.")
+    failed_mount_list: list[Mount] = Field([], description="The first 20 of those.")
+    full_volumes: int = Field(0, description="How many mounted volumes are over 90% full.")
+    full_volume_list: list[Mount] = Field([], description="A mount of each of the 20 fullest.")
     delete_on_termination: int = Field(
         0, description="How many data volumes would be deleted with their instances."
     )

@@ -7,6 +7,7 @@ from pydantic import ConfigDict, Field
 from attachsvc.wire.attachments import Attachment
 from attachsvc.wire.common import EXAMPLE_VOLUME, Reply
 from attachsvc.wire.events import Event
+from attachsvc.wire.mounts import Mount
 
 VOLUME_STATES = ("creating", "available", "in-use", "deleting", "deleted", "error")
 
@@ -55,6 +56,8 @@ class ExplainedAttachment(Reply):
     ec2_state: str | None = Field(description="The attachment's state in EC2; null if absent.")
     reported_mounted: bool | None = Field(description="Null if the agent never reported.")
     reported_at: datetime | None
+    mounts: list[Mount] = Field([], description="What the agent says of this volume's mounts.")
+    held_by: str | None = Field(None, description="What uses the disk there, other than the agent.")
     warning: str | None = Field(None, description="Set if a termination would delete this data.")
 
 
