@@ -98,11 +98,17 @@ class Client:
         return self._call(wire.Attachment, "GET", _pair(volume, instance), wait=wait)
 
     def follow(self, attachment: wire.Attachment, *, timeout: float) -> wire.Attachment:
-        """Wait for an unfinished attachment. Raises if it fails, or ends the other way round."""
+        """Wait for an unfinished attachment. Raises if it fails, or ends the other way round.
+
+        A claim is followed to its end, which may be on another volume.
+        """
         deadline, latest = time.monotonic() + timeout, attachment
         while not latest.finished and (left := deadline - time.monotonic()) > 0:
             wait = min(left, wire.DEFAULT_WAIT)
-            latest = self.attachment(latest.volume_id, latest.instance_id, wait=wait)
+            if attachment.claim and attachment.desired == "attached":
+                latest = self.get_claim(attachment.claim, latest.instance_id, wait=wait)
+            else:
+                latest = self.attachment(latest.volume_id, latest.instance_id, wait=wait)
         if latest.error:
             raise _error_of(latest.error)
         if (latest.state if latest.finished else latest.desired) != attachment.desired:
@@ -119,9 +125,17 @@ class Client:
         takeover: bool = False,
         unique: bool = False,
         prefer: str | None = None,
+        per_zone: bool = False,
+        same: str | None = None,
         wait: float = wire.DEFAULT_WAIT,
     ) -> wire.Attachment:
         body = {"tags": tags, "takeover": takeover, "unique": unique, "prefer": prefer}
+        # An older service refuses the keys that it does not know.
+        body |= {
+            key: value
+            for key, value in {"per_zone": per_zone, "same": same}.items()
+            if value not in (None, False)
+        }
         return self._call(wire.Attachment, "PUT", _claim(name, instance), body, wait=wait)
 
     def get_claim(self, name: str, instance: str, *, wait: float = 0) -> wire.Attachment:

@@ -99,9 +99,11 @@ async def claim(
 ) -> Response:
     """Attach one free volume that has these tags. Repeating it gives the same volume."""
     claims = request.service.claims
-    return done_or_going(
-        await claims.claim(request.who, instance_id, name, body, request.hold(wait))
-    )
+    attachment = await claims.claim(request.who, instance_id, name, body, request.hold(wait))
+    response = done_or_going(attachment)
+    if not (attachment.finished or body.unique):  # it may yet end up with another volume
+        response.headers["Location"] = _CLAIM.format(instance_id=instance_id, name=name)
+    return response
 
 
 @router.delete(

@@ -45,7 +45,7 @@ _DETAILS = {
     Code.INTERNAL_ERROR: "the service has a fault; its log says more",
     Code.UNAVAILABLE: "EC2 did not answer within 15 s",
 }
-_EXTRAS = {
+_EXTRAS: dict[Code, dict[str, Any]] = {
     Code.VOLUME_IN_USE: {"holder": _I},
     Code.EC2_REFUSED: {
         "aws_code": "UnauthorizedOperation",

@@ -53,6 +53,7 @@ def attachment(record: Record, *, nitro: bool = False) -> wire.Attachment:
         encrypted=record.encrypted,
         delete_on_termination=record.delete_on_termination if record.occupies_slot else None,
         claim=record.claim and record.claim.name,
+        set_value=record.claim and record.claim.volume_set and record.claim.volume_set.value,
         revoked=record.is_revoked,
         updated_at=moment(record.updated_at),
     )

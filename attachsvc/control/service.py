@@ -16,13 +16,14 @@ from attachsvc.control.mapping.cache import MappingCache
 from attachsvc.control.mapping.inventory import Inventory
 from attachsvc.control.mapping.reconciler import Reconciler
 from attachsvc.control.observe.observer import Observer
-from attachsvc.control.requests import authentication, history
+from attachsvc.control.requests import authentication, history, moving_on
 from attachsvc.control.requests.attachments import Attachments
 from attachsvc.control.requests.authentication import Authentication, Identify
 from attachsvc.control.requests.claims import Claims
 from attachsvc.control.requests.fleet import Fleet
 from attachsvc.control.requests.history import History
 from attachsvc.control.requests.mounts import Mounts
+from attachsvc.control.requests.moving_on import MovingOn
 from attachsvc.control.requests.volumes import Volumes
 from attachsvc.control.tasks import Tasks
 from attachsvc.core.attachment.steps import Rules
@@ -78,6 +79,7 @@ class Service:
         self.authentication = Authentication(deps, identify)
         polling = Polling()
         self._worker = Worker([AttachmentKind(deps, polling)], deps, self.leadership, polling)
+        self._moving_on = MovingOn(deps, self.claims)
         self._duties: list[asyncio.Task[None]] = []
 
     async def start(self) -> None:
@@ -124,8 +126,10 @@ class Service:
     def _lead(self) -> None:
         log.info("leading")
         self._worker.start()
+        self._moving_on.start()
         duties = (
             ("worker", self._worker.rescan, worker.RESCAN_EVERY),
+            ("claims", self._moving_on.rescan, moving_on.RESCAN_EVERY),
             ("sweep", self.reconciler.sweep, self.deps.settings.reconcile_interval),
             ("inventory", self.inventory.sweep, self.deps.settings.reconcile_interval),
             ("prune", self.history.prune, history.PRUNE_EVERY),
@@ -135,6 +139,7 @@ class Service:
     def _step_down(self) -> None:
         log.warning("lease_lost")
         self._worker.stop()
+        self._moving_on.stop()
         for task in self._duties:
             task.cancel()
         self._duties = []

@@ -52,6 +52,7 @@ class Problem:
     holder: str | None = None
     aws_code: str | None = None
     aws_request_id: str | None = None
+    blames_volume: bool = False  # another volume might have been attached where this one failed
 
 
 class Error(Exception):

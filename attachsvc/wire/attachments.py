@@ -34,6 +34,10 @@ class ClaimRequest(Request):
     prefer: VolumeId | None = Field(
         None, description="The volume that this claim had. It is chosen if it can be had."
     )
+    per_zone: StrictBool = Field(False, description="With `unique`: count only this zone's.")
+    same: TagKey | None = Field(
+        None, description="A tag's key. Volumes that share its value go to one instance."
+    )
 
 
 class Attachment(Reply):
@@ -57,6 +61,7 @@ class Attachment(Reply):
         None, description="Terminating the instance deletes the volume. Null unless it is attached."
     )
     claim: str | None = None
+    set_value: str | None = Field(None, description="Of a claim with `same`: that tag's value.")
     revoked: bool = False
     updated_at: datetime
 

@@ -74,7 +74,7 @@ class Attachments:
                 # It may have been detached by hand since the last sweep, and this corrects that.
                 await self._in_time(deadline, self._cache.get(pair.instance_id, fresh=True))
             request = replace(
-                self.new_request(caller, group, takeover=body.takeover),
+                self.new_request(caller.name, group, takeover=body.takeover),
                 device=device,
                 shared=body.shared,
                 restore=body.restore,
@@ -134,9 +134,9 @@ class Attachments:
         if caller.is_agent and not record.belongs_to_agent:
             await groups.check(self._deps, instance, record.volume_id)
 
-    def new_request(self, caller: Caller, group: str | None, *, takeover: bool) -> AttachRequest:
+    def new_request(self, actor: str, group: str | None, *, takeover: bool) -> AttachRequest:
         generation = "".join(self._deps.random.choices(_GENERATION_LETTERS, k=12))
-        return AttachRequest(caller.name, generation, takeover=takeover, group=group)
+        return AttachRequest(actor, generation, takeover=takeover, group=group)
 
     def accept_attach(
         self, tx: Transaction, pair: Pair, request: AttachRequest, claim: Claim | None

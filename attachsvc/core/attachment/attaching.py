@@ -140,7 +140,7 @@ def _undone(given: PlanInput, record: Record) -> Change:
         "by EC2 (is its KMS key usable? is the instance terminating?), or by someone's detach"
     )
     problem = Problem(Code.ATTACH_FAILED, detail, aws_request_id=request_id(given.record))
-    return fail_attach(record, problem)
+    return fail_attach(record, replace(problem, blames_volume=bool(record.encrypted)))
 
 
 def _not_carried_out(given: PlanInput, result: Result) -> Change:

@@ -71,7 +71,8 @@ def _unfit(
     if volume.state in ("deleting", "deleted"):
         return Problem(Code.VOLUME_NOT_FOUND, f"{volume.id} is {volume.state}")
     if volume.state == "error":
-        return Problem(Code.ATTACH_FAILED, f"EC2 has {volume.id} in the state error")
+        detail = f"EC2 has {volume.id} in the state error"
+        return Problem(Code.ATTACH_FAILED, detail, blames_volume=True)
     return None
 
 

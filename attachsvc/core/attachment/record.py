@@ -108,9 +108,36 @@ class Answer:
 
 
 @dataclass(frozen=True, slots=True)
+class VolumeSet:
+    """The volumes of one group that have this value of one tag."""
+
+    key: str
+    value: str
+    group: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class ClaimTerms:
+    """All that it takes to choose another volume for a claim, with no help from its caller."""
+
+    actor: str
+    group: str | None = None  # set for agents, who are confined to it
+    takeover: bool = False
+    unique: bool = False
+    per_zone: bool = False
+    same: str | None = None
+    request: int = 0  # the number of the attach that was made for it
+    tried: tuple[str, ...] = ()  # the volumes that failed before this one
+    unusable: int = 0  # how many of those failed for a cause of their own
+    set_aside: tuple[str, ...] = ()  # those that this request has set aside
+
+
+@dataclass(frozen=True, slots=True)
 class Claim:
     name: str
     tags: dict[str, str]
+    volume_set: VolumeSet | None = None
+    terms: ClaimTerms | None = None
 
 
 @dataclass(frozen=True, slots=True)

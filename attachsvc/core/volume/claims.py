@@ -1,114 +1,292 @@
-"""Which volume a claim gets."""
+"""Which volume a claim gets, or why it gets none."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
 
-from attachsvc.core.attachment.record import Claim, Record
+from attachsvc.core.attachment.record import Claim, ClaimTerms, Record, VolumeSet
 from attachsvc.core.attachment.requests import revoked_error
-from attachsvc.core.errors import Code, Error
+from attachsvc.core.errors import Code, Error, quoted
 from attachsvc.core.observation import GROUP_TAG, ObservedInstance, ObservedVolume
+from attachsvc.core.volume.inventory import SetAside
+
+_USUAL_ROOT_LETTER = "a"
+_IDS_NAMED = 5
+
+
+class Rank(IntEnum):
+    """How soon an instance could have a volume. Lower is better."""
+
+    HERE = 0
+    FREE = 1
+    CREATING = 2
+    LEAVING = 3  # it is being detached, or its holder is ending
+    TAKEOVER = 4
 
 
 @dataclass(frozen=True, slots=True)
 class Search:
     """A claim, and what EC2 showed for it."""
 
-    claim: Claim
+    name: str
+    tags: dict[str, str]
+    terms: ClaimTerms
     instance: ObservedInstance
-    matches: list[ObservedVolume]  # in every zone
-    holders: Mapping[str, ObservedInstance]
-    read_at: float
-    takeover: bool = False
-    unique: bool = False
-    group: str | None = None
     prefer: str | None = None
-    excluded: frozenset[str] = frozenset()  # tried already, and found to be held
+    volumes: Sequence[ObservedVolume] = ()  # the matches, and with `same` the rest of their sets
+    read_at: float = 0
+    complete: bool = False  # no match is missing, in any zone
+    # Set once nothing is free. It has at least those holders that are down or going down.
+    holders: Mapping[str, ObservedInstance] | None = None
+
+    @property
+    def wanted_tags(self) -> dict[str, str]:
+        return self.tags | ({GROUP_TAG: self.terms.group} if self.terms.group else {})
+
+    def matches(self, volume: ObservedVolume) -> bool:
+        in_a_set = self.terms.same is None or self.terms.same in volume.tags
+        return in_a_set and self.wanted_tags.items() <= volume.tags.items()
+
+    def holder(self, instance_id: str | None) -> ObservedInstance | None:
+        if instance_id == self.instance.id:
+            return self.instance
+        return self.holders.get(instance_id or "") if self.holders else None
+
+    def set_of(self, volume: ObservedVolume) -> VolumeSet | None:
+        if (key := self.terms.same) is None or key not in volume.tags:
+            return None
+        return VolumeSet(key, volume.tags[key], volume.tags.get(GROUP_TAG))
+
+    def narrowed_to(self, volume: ObservedVolume) -> "Search":
+        """With only what bears on whether the claim may have this volume."""
+        chosen, here = self.set_of(volume), self.instance.id
+        others = [
+            each
+            for each in (self.volumes if chosen else ())
+            if each.id != volume.id and (self.set_of(each) == chosen or each.attachment_to(here))
+        ]
+        return replace(self, volumes=[volume, *others], complete=False)
 
 
-def existing(claim: Claim, records: Iterable[Record]) -> Record | None:
-    """The instance's record that this claim already stands for."""
-    for record in records:
-        if (live := record.live_claim) and live.name == claim.name:
-            if live.tags != claim.tags:
-                detail = f"the claim {claim.name} exists with other tags; release it first"
-                raise Error(Code.CLAIM_MISMATCH, detail)
-            return record
-    return None
+@dataclass(frozen=True, slots=True)
+class Stored:
+    """What the store holds about a search's instance and volumes."""
+
+    own: Sequence[Record]  # the instance's
+    by_volume: Mapping[str, Sequence[Record]]
+    set_aside: Mapping[str, SetAside] = field(default_factory=dict)
 
 
-def choose(search: Search, records: list[Record]) -> str:
-    """`records` are all those of the matching volumes."""
-    instance, matches = search.instance, search.matches
-    if search.unique and len(matches) > 1:
-        names = ", ".join(sorted(each.id for each in matches)[:5])
-        detail = f"{len(matches)} volumes have these tags, where one was expected: {names}"
-        raise Error(Code.NO_VOLUME_FREE, detail, retryable=False)
-    by_volume: dict[str, list[Record]] = {each.id: [] for each in matches}
-    for record in records:
-        by_volume[record.volume_id].append(record)
-    nearby = [each for each in matches if each.zone == instance.zone]
-    revoked = {
-        each.volume_id: each
-        for each in records
-        if each.instance_id == instance.id and each.is_revoked
-    }
-    ranked = [
-        (rank, each.id)
-        for each in nearby
-        if each.id not in revoked and each.id not in search.excluded
-        if (rank := _rank(search, each, by_volume[each.id])) is not None
-    ]
+def existing(name: str, records: Iterable[Record]) -> Record | None:
+    """The instance's record that the claim of this name already stands for."""
+    return next((each for each in records if (it := each.live_claim) and it.name == name), None)
+
+
+def check_repeat(claim: Claim, tags: dict[str, str], same: str | None) -> None:
+    if claim.tags != tags:
+        detail = f"the claim {claim.name} exists with other tags; release it first"
+        raise Error(Code.CLAIM_MISMATCH, detail)
+    if (claim.volume_set and claim.volume_set.key) != same:
+        detail = f"the claim {claim.name} exists with another `same`; release it first"
+        raise Error(Code.CLAIM_MISMATCH, detail)
+
+
+def worth_reading(search: Search, own: Iterable[Record]) -> set[str]:
+    """The volumes that bear on a claim although EC2 may not list them as available."""
+    instance, own = search.instance, list(own)
+    ids = {each.volume_id for each in instance.attachments if not instance.is_root(each)}
+    ids |= {each.volume_id for each in own if each.occupies_slot or each.attach or each.is_revoked}
+    ids |= {search.prefer} if search.prefer else set()
+    return ids - {each.volume_id for each in own if each.live_claim and not each.is_revoked}
+
+
+def is_free(volume: ObservedVolume, records: Iterable[Record], read_at: float) -> bool:
+    """For any instance. It only spares `ranked` the volumes that are plainly taken."""
+    return not volume.attachments and not any(e.attach or _outweighs(e, read_at) for e in records)
+
+
+def ranked(search: Search, stored: Stored, doubted: Collection[str] = ()) -> list[ObservedVolume]:
+    """The volumes that the claim may have, best first. `doubted` ones come late.
+
+    Raises if the claim may have none, whatever else EC2 may show.
+    """
+    members = [each for each in search.volumes if _counts(search, each)]
+    matches = [each for each in members if search.matches(each)]
+    if search.terms.unique:
+        _check_unique(search, matches)
+    revoked = _revoked(search, stored)
     # An agent whose volume was taken from it must not help itself to the next one either.
     for record in revoked.values():
-        if not ranked or (record.claim and record.claim.name == search.claim.name):
+        if record.claim and record.claim.name == search.name:
             raise revoked_error(record)
-    if not ranked:
-        raise _none_free(search, nearby)
-    return min(ranked, key=lambda each: (each[1] != search.prefer, each))[1]
+    barred = _barred_sets(search, stored, members)
+    nearby = Counter(search.set_of(each) for each in members if each.zone == search.instance.zone)
+    order = {}
+    for volume in matches:
+        rank, aside = _rank(search, volume, stored), stored.set_aside.get(volume.id)
+        if rank is None or volume.id in revoked or volume.id in search.terms.tried:
+            continue
+        avoided = aside is not None and rank is not Rank.HERE
+        if (aside and aside.damaged) or (avoided and search.holders is None):
+            continue
+        if (its_set := search.set_of(volume)) not in barred:
+            unwanted = (avoided, volume.id != search.prefer, rank, volume.id in doubted)
+            order[volume.id] = (*unwanted, -nearby[its_set], volume.id)
+    return sorted((each for each in matches if each.id in order), key=lambda each: order[each.id])
 
 
-def _rank(search: Search, volume: ObservedVolume, records: list[Record]) -> int | None:
-    """Lower is better: here already, free, being created, being let go, held by what is down."""
-    here = search.instance.id
-    if volume.state not in ("available", "in-use", "creating"):
-        return None
-    if any(each.attach if each.instance_id != here else each.live_claim for each in records):
-        return None
-    gone = {each.instance_id for each in records if search.read_at < each.settled_at}
-    holders = {each.instance_id for each in volume.attachments} - gone
-    # Once an attachment has settled, the search knows better: it may have been detached by hand.
-    holders |= {
-        each.instance_id
-        for each in records
-        if each.occupies_slot and (each.unfinished or search.read_at < each.settled_at)
-    }
-    leaving = {each.instance_id for each in volume.attachments if each.leaving}
-    leaving |= {each.instance_id for each in records if each.leaving}
-    if holders <= {here}:
-        return 0 if holders else 2 if volume.state == "creating" else 1
-    others = [search.holders.get(each or "") for each in holders - leaving - {here}]
-    if all(each and each.ending for each in others):
-        return 3
-    return 4 if search.takeover and all(_may_take_from(search, each) for each in others) else None
-
-
-def _may_take_from(search: Search, holder: ObservedInstance | None) -> bool:
-    if holder is None or search.group not in (None, holder.tags.get(GROUP_TAG)):
-        return False
-    return holder.looks_down or holder.ending or holder.condition == "stopping"
-
-
-def _none_free(search: Search, nearby: list[ObservedVolume]) -> Error:
-    zone, matches = search.instance.zone, search.matches
-    holder = None
-    if not matches:
-        scope = f" in this instance's {GROUP_TAG}" if search.group else ""
-        detail = f"no volume{scope} has these tags"
+def refusal(search: Search, stored: Stored) -> Error:
+    """Why `ranked` gives nothing."""
+    if revoked := _revoked(search, stored):
+        return revoked_error(next(iter(revoked.values())))
+    zone, same, holder = search.instance.zone, search.terms.same, None
+    members = [each for each in search.volumes if _counts(search, each)]
+    matches = [each for each in members if search.matches(each)]
+    nearby = [each for each in matches if each.zone == zone]
+    if not search.complete:
+        detail = f"none of the volumes in {zone} with these tags is free"
+    elif not matches:
+        scope = f" in this instance's {GROUP_TAG}" if search.terms.group else ""
+        detail = f"no volume{scope} has these tags" + (f" and a tag {quoted(same)}" if same else "")
+        if len(members) < len(search.volumes):
+            detail += ", other than a root volume or one that is being deleted"
     elif not nearby:
         detail = f"none of the volumes with these tags is in {zone}"
+    elif own := _own_set(search, stored, members):
+        name = quoted(f"{own.key}={own.value}")
+        detail = f"this instance has the set {name}, and can have no volume of it with these tags"
     elif len(nearby) == 1 and nearby[0].attachments:
         holder = nearby[0].attachments[0].instance_id
         detail = f"the one volume in {zone} with these tags, {nearby[0].id}, is held by {holder}"
     else:
         detail = f"none of the {len(nearby)} volumes in {zone} with these tags is free"
+        detail += " and in a set that no other instance has a part of" if same else ""
+    if damaged := sorted(id for id, each in stored.set_aside.items() if each.damaged):
+        detail += f"; set aside as damaged: {', '.join(damaged[:_IDS_NAMED])}"
     return Error(Code.NO_VOLUME_FREE, detail, holder=holder)
+
+
+def may_hide_a_rival(search: Search) -> bool:
+    """Only the holders can tell which of several matches of a unique claim are root volumes."""
+    matches = [each for each in search.volumes if search.matches(each)]
+    return search.terms.unique and len(matches) > 1
+
+
+def holders_to_read(search: Search) -> list[str]:
+    """Those of another zone matter only if what they hold may be their root volume."""
+    ids = {
+        each.instance_id
+        for volume in search.volumes
+        for each in volume.attachments
+        if volume.zone == search.instance.zone
+        or (search.terms.unique and not search.terms.per_zone and each.letter == _USUAL_ROOT_LETTER)
+    }
+    return sorted(filter(None, ids - {search.instance.id}))
+
+
+def _counts(search: Search, volume: ObservedVolume) -> bool:
+    """A root volume often has the tags of its instance's data, since a launch tags them all."""
+    return volume.state not in ("deleting", "deleted") and not any(
+        holder.is_root(each)
+        if (holder := search.holder(each.instance_id))
+        else each.letter == _USUAL_ROOT_LETTER
+        for each in volume.attachments
+    )
+
+
+def _check_unique(search: Search, matches: list[ObservedVolume]) -> None:
+    zone, per_zone = search.instance.zone, search.terms.per_zone
+    rivals = [each for each in matches if each.zone == zone or not per_zone]
+    if len(rivals) <= 1:
+        return
+    names = ", ".join(sorted(each.id for each in rivals)[:_IDS_NAMED])
+    where = f" in {zone}" if per_zone else ""
+    detail = f"{len(rivals)} volumes{where} have these tags, where one was expected: {names}"
+    if len({each.zone for each in rivals}) > 1:
+        detail += "; they are in different zones, so set per_zone if each zone is to have its own"
+    raise Error(Code.NO_VOLUME_FREE, detail, retryable=False)
+
+
+def _revoked(search: Search, stored: Stored) -> dict[str, Record]:
+    revoked = {each.volume_id: each for each in stored.own if each.is_revoked}
+    return {e.id: revoked[e.id] for e in search.volumes if e.id in revoked and search.matches(e)}
+
+
+def _rank(search: Search, volume: ObservedVolume, stored: Stored) -> Rank | None:
+    here, records = search.instance.id, stored.by_volume[volume.id]
+    if volume.zone != search.instance.zone:
+        return None
+    if volume.state not in ("available", "in-use", "creating"):
+        return None
+    if any(each.attach if each.instance_id != here else each.live_claim for each in records):
+        return None
+    holders = _holders(search, volume, records)
+    leaving = {each.instance_id for each in volume.attachments if each.leaving}
+    leaving |= {each.instance_id for each in records if each.leaving}
+    if holders <= {here}:
+        return Rank.HERE if holders else Rank.CREATING if volume.state == "creating" else Rank.FREE
+    return _rank_if_held_by(search, holders - leaving - {here})
+
+
+def _holders(search: Search, volume: ObservedVolume, records: Sequence[Record]) -> set[str | None]:
+    gone = {each.instance_id for each in records if search.read_at < each.settled_at}
+    shown = {each.instance_id for each in volume.attachments} - gone
+    return shown | {each.instance_id for each in records if _outweighs(each, search.read_at)}
+
+
+def _outweighs(record: Record, read_at: float) -> bool:
+    """Of a settled attachment the search knows better: it may have been detached by hand."""
+    return record.occupies_slot and (record.unfinished or read_at < record.settled_at)
+
+
+def _rank_if_held_by(search: Search, instance_ids: Iterable[str | None]) -> Rank | None:
+    others = [search.holder(each) for each in instance_ids]
+    if all(each and each.ending for each in others):
+        return Rank.LEAVING
+    takeover = search.terms.takeover and all(_may_take_from(search, each) for each in others)
+    return Rank.TAKEOVER if takeover else None
+
+
+def _may_take_from(search: Search, holder: ObservedInstance | None) -> bool:
+    if holder is None or search.terms.group not in (None, holder.tags.get(GROUP_TAG)):
+        return False
+    return holder.looks_down or holder.ending or holder.condition == "stopping"
+
+
+def _own_set(search: Search, stored: Stored, members: list[ObservedVolume]) -> VolumeSet | None:
+    """The set of the instance's other claims, or else one that it holds a part of anyway."""
+    claimed = (each.live_claim.volume_set for each in stored.own if each.live_claim)
+    held = (
+        search.set_of(each)
+        for each in sorted(members, key=lambda each: each.id)
+        if search.instance.id in _holders(search, each, stored.by_volume[each.id])
+    )
+    key = search.terms.same
+    return next((e for found in (claimed, held) for e in found if e and e.key == key), None)
+
+
+def _barred_sets(search: Search, stored: Stored, members: list[ObservedVolume]) -> set[VolumeSet]:
+    """All but the instance's own, and those that another instance holds or is getting any of.
+
+    A holder that is down does not bar a takeover, or nobody could take the first of its volumes.
+    """
+    if search.terms.same is None:
+        return set()
+    here, own, barred = search.instance.id, _own_set(search, stored, members), set()
+    for volume in members:
+        if (its_set := search.set_of(volume)) is None:
+            continue
+        records = stored.by_volume[volume.id]
+        promised = any(each.attach and each.instance_id != here for each in records)
+        held = _rank_if_held_by(search, _holders(search, volume, records) - {here}) is None
+        if promised or held or own not in (None, its_set):
+            barred.add(its_set)
+    # The search may have lagged, and lack a new volume of a set that has been claimed since.
+    listed = {each.id for each in members}
+    unlisted = (e for id, records in stored.by_volume.items() if id not in listed for e in records)
+    for record in unlisted:
+        its_set = record.live_claim.volume_set if record.live_claim else None
+        if its_set and record.instance_id != here:
+            barred.add(its_set)
+    return barred

@@ -1,0 +1,60 @@
+"""What claims read from the store, beyond one instance's records."""
+
+import json
+from dataclasses import astuple
+
+from sqlalchemy import bindparam, insert, or_, select
+
+from attachsvc.core.attachment.record import Record, VolumeSet
+from attachsvc.core.volume.claims import Search, Stored
+from attachsvc.store import attachments, bodies, inventory
+from attachsvc.store.schema import attachments as records
+from attachsvc.store.schema import set_members
+from attachsvc.store.transaction import Transaction
+
+_BODIES = select(records.c.body)
+_RECENT = records.c.updated_at > bindparam("since")
+_OF_INSTANCE = _BODIES.where(records.c.instance_id == bindparam("id")).order_by(records.c.volume_id)
+_FAILED = _BODIES.where(records.c.state == "failed", _RECENT).order_by(records.c.updated_at)
+_FAILED_ON = _FAILED.where(records.c.instance_id.in_(bindparam("ids", expanding=True)))
+_LET_GO = select(records.c.volume_id).where(
+    or_(records.c.state == "detaching", (records.c.state == "detached") & _RECENT)
+)
+_MEMBERS = select(set_members.c.volume_id).where(set_members.c.set_name == bindparam("name"))
+
+
+def of_instance(tx: Transaction, instance_id: str) -> list[Record]:
+    return [bodies.RECORD.parse(each) for each in tx.run(_OF_INSTANCE, id=instance_id).scalars()]
+
+
+def stored_for(tx: Transaction, search: Search, volume_set: VolumeSet | None = None) -> Stored:
+    """With the records of every volume that was ever claimed as a part of `volume_set`."""
+    ids = [each.id for each in search.volumes]
+    members = _members(tx, volume_set) if volume_set else []
+    by_volume = attachments.by_volume(tx, dict.fromkeys([*ids, *members]))
+    own = of_instance(tx, search.instance.id)
+    return Stored(own, by_volume, inventory.set_aside_among(tx, ids))
+
+
+def note_member(tx: Transaction, volume_set: VolumeSet, volume_id: str) -> None:
+    if volume_id not in _members(tx, volume_set):
+        tx.run(insert(set_members), set_name=_name(volume_set), volume_id=volume_id)
+
+
+def failed_since(tx: Transaction, since: float, instance_ids: list[str] | None) -> list[Record]:
+    query = _FAILED if instance_ids is None else _FAILED_ON
+    found = tx.run(query, since=since, ids=instance_ids).scalars()
+    return [bodies.RECORD.parse(each) for each in found]
+
+
+def let_go_since(tx: Transaction, since: float) -> list[str]:
+    """The volumes that the service is detaching, or has detached since then."""
+    return sorted(set(tx.run(_LET_GO, since=since).scalars()))
+
+
+def _members(tx: Transaction, volume_set: VolumeSet) -> list[str]:
+    return list(tx.run(_MEMBERS, name=_name(volume_set)).scalars())
+
+
+def _name(volume_set: VolumeSet) -> str:
+    return json.dumps(astuple(volume_set))
