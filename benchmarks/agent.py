@@ -7,7 +7,6 @@ an agent's token, and idles for long enough to send a report. A pass is timed in
 the same state folder: it reads the workload files, the mount table and sysfs, and plans.
 """
 
-import os
 import re
 import statistics
 import subprocess
@@ -19,7 +18,7 @@ import structlog
 from attachsvc import Client
 from attachsvc.agent.plan.planner import REPORT_INTERVAL
 from attachsvc.agent.status import read_status
-from benchmarks.deployment import deployed
+from benchmarks.deployment import deployed, processor_seconds
 from benchmarks.figures import between, parser_for, require, run
 from tests.support import host as hosts
 from tests.support.ec2sim import Ec2Sim
@@ -59,10 +58,10 @@ def _idle(figures, host, environment, seconds):
                 require(daemon.poll() is None, f"the agent exited with {daemon.returncode}")
                 require(time.monotonic() < deadline, f"not all was mounted: {status}")
                 time.sleep(0.5)
-            before = _cpu_seconds(daemon.pid)
+            before = processor_seconds(daemon.pid)
             time.sleep(seconds)
             require(daemon.poll() is None, f"the agent exited with {daemon.returncode}")
-            share = (_cpu_seconds(daemon.pid) - before) / seconds
+            share = (processor_seconds(daemon.pid) - before) / seconds
             idle, peak = (_megabytes(daemon.pid, name) for name in ("VmRSS", "VmHWM"))
         finally:
             daemon.terminate()
@@ -92,11 +91,6 @@ def _passes(figures, host, client):
 def _megabytes(pid, name):
     status = Path(f"/proc/{pid}/status").read_text()
     return int(re.search(rf"{name}:\s+(\d+) kB", status)[1]) * 1024 / 10**6
-
-
-def _cpu_seconds(pid):
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 if __name__ == "__main__":

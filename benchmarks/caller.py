@@ -18,6 +18,9 @@ class Answer:
     def ok(self):
         """The JSON of a 200."""
         require(self.status == 200, f"the service answered {self.status}: {self.body[:400]!r}")
+        return self.json()
+
+    def json(self):
         return json.loads(self.body)
 
 

@@ -1,11 +1,16 @@
 """The real service, auth on, in front of the EC2 simulator. Everything is on loopback."""
 
 import contextlib
+import os
 import re
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from attachsvc.core.access import Role
+from attachsvc.store import tokens
 from attachsvc.store.database import Database
+from attachsvc.store.store import transact
 from benchmarks.caller import Caller
 from benchmarks.figures import require
 from tests.support import postgres
@@ -30,6 +35,19 @@ class Deployment:
 
     def database(self):
         return contextlib.closing(Database(self.service.env["ATTACHSVC_DATABASE"]))
+
+    def agent_tokens(self, instances):
+        def create(tx):
+            return {
+                each: tokens.create(tx, Role.AGENT, actor="benchmark", instance_id=each)[0]
+                for each in instances
+            }
+
+        with self.database() as database:
+            return transact(database, time.time(), create)
+
+    def processor_seconds(self):
+        return processor_seconds(self.service.process.pid)
 
     def peak_megabytes(self):
         status = Path(f"/proc/{self.service.process.pid}/status").read_text()
@@ -59,6 +77,11 @@ def postgres_database():
     require(postgres.available(), postgres.SKIP_REASON)
     with postgres.Postgres(fsync="on", shared_buffers="128MB") as server:
         yield {"database": server.start().new_database()}
+
+
+def processor_seconds(pid):
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def throttled(calls):

@@ -17,10 +17,7 @@ from collections import Counter
 from functools import partial
 from statistics import median
 
-from attachsvc.core.access import Role
-from attachsvc.store import tokens as token_table
 from attachsvc.store.schema import metadata
-from attachsvc.store.store import transact
 from benchmarks import speed
 from benchmarks.deployment import deployed, describes, throttled
 from benchmarks.figures import between, parser_for, require, run
@@ -157,7 +154,7 @@ def _version(connection):
 async def restart(figures, options, folder):
     size = options.sizes[1]
     async with fleet(options, folder, size) as (deployment, volumes):
-        tokens = _agent_tokens(deployment, list(volumes)[: options.agents])
+        tokens = deployment.agent_tokens(list(volumes)[: options.agents])
         figures.heading(f"{len(tokens):,} agents after a restart, {size:,} instances")
         await _all_agents(deployment, tokens, volumes)  # they adopt their volumes
         await asyncio.sleep(REFILL)
@@ -206,7 +203,7 @@ async def polls(figures, options, folder):
     size = options.sizes[1]
     async with fleet(options, folder, size) as (deployment, volumes):
         ec2 = deployment.ec2
-        tokens = _agent_tokens(deployment, list(volumes)[: options.agents])
+        tokens = deployment.agent_tokens(list(volumes)[: options.agents])
         pairs = [(ec2.add_volume(), ec2.add_instance()) for _ in range(options.lone)]
         figures.heading(f"{len(pairs)} attaches, {len(tokens):,} long polls, {size:,} instances")
         with contextlib.ExitStack() as stack:
@@ -223,17 +220,6 @@ async def polls(figures, options, folder):
             speed.show_times(figures, measured, speed.LONE_TARGET)
             figures.show("polls that ended early", sum(each.done() for each in held), at_most=0)
             _show_memory(figures, deployment)
-
-
-def _agent_tokens(deployment, instances):
-    def create(tx):
-        return {
-            each: token_table.create(tx, Role.AGENT, actor="benchmark", instance_id=each)[0]
-            for each in instances
-        }
-
-    with deployment.database() as database:
-        return transact(database, time.time(), create)
 
 
 def main():

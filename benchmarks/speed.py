@@ -31,6 +31,13 @@ class Measurement:
     calls: list
 
 
+def least_mean_time(transitions, bucket):
+    """Of requests with these transitions. If they are made at once, they queue at the `bucket`."""
+    queued = max(0, len(transitions) - bucket.burst) if bucket else 0
+    waits = sum(place / bucket.rate for place in range(1, queued + 1))
+    return WRITE_ROUND_TRIP / 2 + (sum(transitions) + waits) / len(transitions)
+
+
 async def measure(deployment, kind, pairs, *, at_once):
     ec2, began = deployment.ec2, time.time()
     if at_once:
@@ -41,9 +48,7 @@ async def measure(deployment, kind, pairs, *, at_once):
     transitions = [each.seconds for each in ec2.transitions if each.began >= began]
     require(len(transitions) == len(pairs), f"{len(transitions)} transitions, {len(pairs)} asked")
     bucket = ec2.buckets[_METHOD_AND_ACTION[kind][1]]
-    queued = max(0, len(pairs) - bucket.burst) if at_once else 0
-    waits = sum(place / bucket.rate for place in range(1, queued + 1))
-    limit = WRITE_ROUND_TRIP / 2 + (sum(transitions) + waits) / len(pairs)
+    limit = least_mean_time(transitions, bucket if at_once else None)
     calls = [each for each in ec2.calls if each.at >= began]
     return Measurement(sum(times) / len(pairs), limit, elapsed, calls)
 
