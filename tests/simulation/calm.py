@@ -40,6 +40,8 @@ async def _until_idle(story):
 async def make_feasible_requests(story):
     """Every volume leaves its holders and goes to an instance. Then comes one finale."""
     ec2, random = story.ec2, story.random
+    story.begin_part("calm")
+    finale = random.choice(FINALES)
     for each in story.instances:
         if ec2.instance_state(each) == "stopped":
             ec2.start(each)
@@ -53,7 +55,7 @@ async def make_feasible_requests(story):
     random.shuffle(free_slots)
     pairs = list(zip(free_slots, story.volumes, strict=False))
     await _together(_must(story, "attach", *pair, restore=True) for pair in pairs)
-    await random.choice(FINALES)(story, *random.choice(pairs))
+    await finale(story, *random.choice(pairs))
 
 
 async def _together(works):

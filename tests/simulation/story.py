@@ -34,6 +34,7 @@ class Agent:
 
 class Story:
     def __init__(self, database, seed):
+        self.seed = seed
         self.random = random = Random(seed)
         self.replica_count = 2 if random.random() < 0.25 else 1
         tight = {"mutation_burst": 2, "mutation_rate": 0.5} if random.random() < 0.15 else {}
@@ -89,6 +90,10 @@ class Story:
         self.volumes.append(self.ec2.add_volume(tags={GROUP_TAG: group} | tags, **details))
         self.added_at[self.volumes[-1]] = self.now()
         return self.volumes[-1]
+
+    def begin_part(self, name):
+        """Each part draws afresh, so that a change in the service's timing keeps the plot."""
+        self.random.seed(f"{self.seed} {name}")
 
     def some_group(self):
         return GROUPS[self.random.random() < 0.2]

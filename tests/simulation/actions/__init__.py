@@ -35,6 +35,7 @@ async def play(story):
     if not story.revokes_tokens:
         weights[list(WEIGHTS).index(agents.revoke_token)] = 0
     pace = random.choice((0.2, 1, 2))
-    for action in random.choices(list(WEIGHTS), weights, k=STEPS):
+    for step, action in enumerate(random.choices(list(WEIGHTS), weights, k=STEPS)):
+        story.begin_part(step)
         story.spawn(action(story, random.choice(story.instances), random.choice(story.volumes)))
         await asyncio.sleep(random.expovariate(1 / pace))

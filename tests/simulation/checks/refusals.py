@@ -49,6 +49,11 @@ class Refusal:
         if len(self.company) > 1:
             self.lagging_from = min(self.lagging_from, request.began - BLIND)
 
+    @property
+    def unsettled_from(self):
+        """For settle_time after a confirmed attach, no read can prove that it has gone again."""
+        return self.past.unseen_since(self.volume, self.lagging_from)
+
     def option(self, name):
         return [each.options[name] for each in self.company if name in each.options]
 
@@ -114,7 +119,7 @@ def _device_in_use(it):
 def _device_mismatch(it):
     """It was, or was about to be, on another letter."""
     wanted = {letter(each) for each in it.option("device")}
-    states = it.past.states(*it.pair, it.lagging_from, it.at)
+    states = it.past.states(*it.pair, it.unsettled_from, it.at)
     present = {letter(each.device) for each in states if each}
     present |= {letter(each.options.get("device", "")) for each in it.company}
     return wanted and len(wanted | present) > 1
@@ -221,7 +226,7 @@ def _not_free(it):
         if each.instance != it.instance and each.open_during(start, it.at)
         if each.kind == "claim" or each.volume == it.volume
     ]
-    held = any(any(past.states(it.volume, each, start, it.at)) for each in it.others())
+    held = any(any(past.states(it.volume, e, it.unsettled_from, it.at)) for e in it.others())
     return rivals or held or _revoked(it)
 
 
