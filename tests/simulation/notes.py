@@ -18,6 +18,7 @@ class Request:
     reply: object = None  # an attachment or an Error; None if the replica died
     closed: float = math.inf  # by then the service had said that it was over
     end: object = None  # what GET showed then, if the reply had left it open
+    last_volume: str | None = None  # the one that a claim had by then
     entry: object = None  # what the same replica's mapping said right after a finished reply
     entry_at: float | None = None
 

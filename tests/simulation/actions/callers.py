@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 
 from attachsvc.core.access import ANYONE
+from attachsvc.core.attachment.record import Pair
 from attachsvc.core.errors import Code, Error
 from tests.simulation.actions import agents, fleet
 from tests.simulation.notes import Request
@@ -82,20 +83,23 @@ async def send(story, kind, instance, volume, options, *, by_agent=False, wait=N
 
 
 async def _follow(story, request):
-    def get(service):
-        return service.claims.get(request.instance, CLAIM, 60)
+    pair = Pair(request.instance, request.volume)
+    if request.volume:
+        request.end = await _until_over(story, lambda it: it.attachments.get(pair, 300))
+    if request.kind == "claim":  # it may go on to another volume
+        last = await _until_over(story, lambda it: it.claims.get(request.instance, CLAIM, 300))
+        request.last_volume = last and last.volume_id
 
-    while request.end is None or not request.end.finished:
+
+async def _until_over(story, get):
+    """The finished attachment, or None if the service knows of none."""
+    while True:
         try:
-            on = story.any_replica()
-            if request.volume:
-                request.end = await story.world.get(request.volume, request.instance, on=on)
-            else:
-                request.end = await story.world.ask(get, on)
+            if (found := await story.world.ask(get, story.any_replica())).finished:
+                return found
         except (Error, Killed) as error:
             if getattr(error, "code", None) == Code.ATTACHMENT_NOT_FOUND:
-                request.end = None
-                return
+                return None
             await asyncio.sleep(1)
 
 

@@ -24,8 +24,8 @@ def claims_that_moved_on(past, call):
     return [
         each
         for each in past.requests
-        if (each.kind, each.instance) == ("claim", instance) and each.began <= call.at <= each.ended
-        if volume in past.pool(each.began) and None in _from_its_landing(past, call, each.ended)
+        if (each.kind, each.instance) == ("claim", instance) and each.open_during(call.at, call.at)
+        if volume in past.pool(each.began) and None in _from_its_landing(past, call, each.closed)
     ]
 
 
@@ -76,7 +76,7 @@ def takeovers_behind(past, call):
     claims = [  # one that is refused this volume tries the next
         each
         for each in past.requests
-        if each.kind == "claim" and each.began <= call.at <= each.ended
+        if each.kind == "claim" and each.open_during(call.at, call.at)
         if volume in past.pool(each.began) and _lost_to_another(past, each, volume, call.at)
     ]
     return [
@@ -88,7 +88,7 @@ def takeovers_behind(past, call):
 
 def _lost_to_another(past, claim, volume, since):
     others = (each for each in past.story.instances if each != claim.instance)
-    held = (past.states(volume, each, since, claim.ended)[-1] for each in others)
+    held = (past.states(volume, each, since, claim.closed)[-1] for each in others)
     return claim.volume != volume and any(held)
 
 

@@ -116,8 +116,10 @@ class Past:
     # What was asked for.
 
     def volumes_of(self, request):
-        """A claim is for the volume that it was given. Until one is named, for any in the pool."""
-        return [request.volume] if request.volume else self.pool(request.began)
+        """A claim is for the volumes that it was given. Until one is named, for all the pool."""
+        if request.volume is None:
+            return self.pool(request.began)
+        return list(filter(None, dict.fromkeys((request.volume, request.last_volume))))
 
     def asked(self, kind, volume, instance=None):
         """The attaches and claims, or else the detaches. Without an instance, those of any."""
