@@ -19,7 +19,8 @@ def test_unfinished_work_is_202_and_is_followed_at_its_location(admin, ec2, by_c
         accepted = admin.request(method, url, json=json, params={"wait": 0})
 
         assert accepted.status_code == 202 and accepted.json()["waiting_for"]
-        assert accepted.headers["location"] == pair(instance, volume)
+        # A pool's claim may end on another volume, so the claim itself is what to follow.
+        assert accepted.headers["location"] == (url if method == "PUT" else pair(instance, volume))
         assert int(accepted.headers["retry-after"]) >= 1
         followed = admin.get(accepted.headers["location"], params={"wait": 30})
         assert (followed.status_code, followed.json()["state"]) == (200, end)
