@@ -3,7 +3,7 @@
 import re
 import ssl
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -16,6 +16,7 @@ from pydantic import BaseModel, ValidationError
 from attachsvc import wire
 from attachsvc.core.errors import Code, Error, quoted
 from attachsvc.core.ids import parse_instance_id, parse_volume_id
+from attachsvc.wire.agents import fitted_report
 
 M = TypeVar("M", bound=BaseModel)
 _REPLY_MARGIN = 30  # seconds that the service may take beyond `wait`
@@ -47,6 +48,7 @@ class Client:
         # Loading the system's CA bundle costs time and memory that plain HTTP has no use for.
         verify = _tls_context(ca_file) if self._url.scheme == "https" else False
         self._http = httpx2.Client(base_url=self._url, verify=verify, trust_env=False)
+        self._answered_report: str | None = None  # the instance, unless a report may be in flight
 
     def close(self) -> None:
         self._http.close()
@@ -178,6 +180,27 @@ class Client:
     def instances(self, *, search: str | None = None) -> Iterator[wire.Mapping]:
         return self._items(wire.Page[wire.Mapping], "/v1/instances", search=search)
 
+    def mounts(
+        self,
+        instance: str | None = None,
+        *,
+        state: str | None = None,
+        fuller_than: float | None = None,
+    ) -> Iterator[wire.Mount]:
+        """What the agents last said of their mounts. `fuller_than` is in per cent."""
+        return self._items(
+            wire.Page[wire.Mount],
+            "/v1/mounts",
+            instance_id=instance and parse_instance_id(instance),
+            state=state,
+            fuller_than=fuller_than,
+            limit=wire.MAX_PAGE,
+        )
+
+    def named(self, kind: str, name: str) -> list[wire.Named]:
+        """What has this Name tag in EC2, 20 at most. `kind` is volume or instance."""
+        return self._call(wire.Page[wire.Named], "GET", "/v1/names", kind=kind, name=name).items
+
     def attachments(self, *, state: str | None = None) -> Iterator[wire.Attachment]:
         return self._items(wire.Page[wire.Attachment], "/v1/attachments", state=state)
 
@@ -240,10 +263,28 @@ class Client:
         *,
         revision: int | None = None,
         filesystems: list[str] | None = None,
+        mounts: Sequence[wire.ReportedMount] | None = None,
+        disks: Sequence[str] | None = None,
+        held: Sequence[wire.HeldDisk] | None = None,
     ) -> wire.ReportReply:
-        """On `revision_mismatch`, read the revision from `last_report` and report again."""
+        """On `revision_mismatch`, read the revision from `get_report` and report again.
+
+        Texts are shortened to fit the request. A service of 0.1.0 gets only the fields it knows.
+        """
         body = {"mounted": mounted, "revision": revision, "filesystems": filesystems or []}
-        return self._call(wire.ReportReply, "PUT", f"{_instance(instance)}/report", body)
+        more: dict[str, Any] = {} if disks is None else {"disks": list(disks)}
+        if mounts is not None and self._answered_report != instance:
+            more["supersede"] = True
+        whole, path = fitted_report(body | more, mounts, held), f"{_instance(instance)}/report"
+        self._answered_report = None
+        try:
+            reply = self._call(wire.ReportReply, "PUT", path, whole)
+        except Error as error:
+            if whole == body or "is not a field of this request" not in error.detail:
+                raise
+            reply = self._call(wire.ReportReply, "PUT", path, body)
+        self._answered_report = instance
+        return reply
 
     def get_report(self, instance: str) -> wire.Report:
         """Before the first report this is an empty one of revision 0."""

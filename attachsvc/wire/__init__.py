@@ -25,6 +25,7 @@ from attachsvc.wire.common import (
 from attachsvc.wire.events import Event
 from attachsvc.wire.fleet import (
     Drift,
+    Named,
     Pause,
     PauseRequest,
     Probe,
@@ -62,6 +63,7 @@ __all__ = [
     "LoginRequest",
     "Mapping",
     "Mount",
+    "Named",
     "NewToken",
     "Page",
     "Pause",

@@ -44,6 +44,11 @@ class ReportRequest(Request):
         max_length=256,
         description="The disks that something other than the agent uses. They bar detaches too.",
     )
+    supersede: StrictBool = Field(
+        False,
+        description="Take a new revision even if nothing has changed. With `mounts`, set it after "
+        "a start and after a report that got no answer, which may still arrive.",
+    )
 
 
 def fitted_report(

@@ -39,6 +39,12 @@ class Pause(Reply):
     at: datetime | None = None
 
 
+class Named(Reply):
+    id: str = Field(description="Of a volume or an instance.")
+    state: str
+    zone: str
+
+
 class Probe(Reply):
     ok: bool = True
 

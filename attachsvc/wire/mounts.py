@@ -8,7 +8,16 @@ from pydantic import BeforeValidator, Field
 
 from attachsvc.wire.common import EXAMPLE_INSTANCE, EXAMPLE_VOLUME, Reply, Request, VolumeId
 
-MOUNT_STATES = ("mounted", "waiting", "failed", "releasing", "kept", "drained", "silent")
+MOUNT_STATES = (
+    "mounted",
+    "waiting",
+    "failed",
+    "releasing",
+    "kept",
+    "drained",
+    "silent",
+    "unknown",
+)
 MAX_REPORTED_MOUNTS = 256
 MAX_AGENT_TEXT = 1000
 
@@ -65,7 +74,8 @@ class Mount(Reply):
     state: str = Field(
         examples=["mounted"],
         description="mounted, waiting, failed, releasing, kept or drained, as the agent said it; "
-        "silent if the agent has stopped reporting.",
+        "silent if the agent has stopped reporting; unknown if it was mounted, but the service "
+        "has restarted and has yet to hear of it again.",
     )
     reason: str
     size_bytes: int | None
