@@ -1,6 +1,7 @@
 """What every request passes through: who it is from, whether they may, and what they get to see."""
 
 import functools
+import inspect
 import re
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
@@ -60,7 +61,8 @@ class GuardedRoute(APIRoute):
                 await _admit(request, rule)
                 if method != "GET":
                     await self._check_input(request)
-                response = await request.answer(handle)
+                may_wait = method != "GET" or request.scope["query_string"]
+                response = await (request.answer(handle) if may_wait else handle(request))
             except Exception as failure:
                 response = await _refuse(request, problems.as_error(failure), self.name)
             return replies.finish(request, response)
@@ -88,7 +90,8 @@ class FastRoute(GuardedRoute):
     """It is guarded as usual, but its endpoint parses the request without FastAPI."""
 
     def unguarded_handler(self) -> Handler:
-        return self.endpoint
+        endpoint: Handler = inspect.unwrap(self.endpoint)  # it returns no model to keep
+        return endpoint
 
 
 async def _admit(request: ApiRequest, rule: Rule) -> None:

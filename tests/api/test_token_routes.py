@@ -135,3 +135,5 @@ def test_every_route_that_waits_says_so_to_the_guard():
 
     assert waiting
     assert [each.name for each in waiting if ".hold(" not in inspect.getsource(each.endpoint)] == []
+    reads = [each for each in waiting if each.methods == {"GET"}]  # these wait only when asked to
+    assert {inspect.signature(each.endpoint).parameters["wait"].default for each in reads} == {0}
