@@ -19,7 +19,6 @@ _TOOLS = {
 def main() -> None:
     parser = argparse.ArgumentParser(prog="make packages")
     parser.add_argument("--out", type=Path, default=bundle.ROOT / "dist", help="default: dist")
-    parser.add_argument("--level", type=int, choices=range(10), default=6, help="of xz; 0 is quick")
     options = parser.parse_args()
     if missing := [f"{tool} ({name})" for tool, name in _TOOLS.items() if not shutil.which(tool)]:
         sys.exit(f"make packages needs {', '.join(missing)}")
@@ -29,7 +28,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, bundle.NAME)
         bundle.build(folder)
-        for path in formats.pack(folder, options.out.resolve(), options.level):
+        for path in formats.pack(folder, options.out.resolve()):
             print(f"{path}  {path.stat().st_size / 1e6:.1f} MB")
 
 

@@ -17,14 +17,15 @@ _GLIBC = ".".join(map(str, GLIBC))
 _SUMMARY = "Mounts the EBS volumes that attachsvc attaches"
 _DESCRIPTION = "The attachsvc agent and the client commands, with a Python of their own."
 _TOOLS = "util-linux, e2fsprogs, ca-certificates"
+_XZ_LEVEL = 1  # higher levels take several times as long, to save a few MB
 _UNIT_FOLDER = "usr/lib/systemd/system"
 
 
-def pack(bundle: Path, out: Path, level: int) -> list[Path]:
+def pack(bundle: Path, out: Path) -> list[Path]:
     """It works in the folder that holds `bundle`, and moves the bundle."""
     tarball = _tarball(bundle, out)
     root = _lay_out(bundle)
-    packages = [_rpm(root, out, level), _deb(root, out, level), tarball]
+    packages = [_rpm(root, out), _deb(root, out), tarball]
     sums = (f"{hashlib.sha256(each.read_bytes()).hexdigest()}  {each.name}\n" for each in packages)
     (out / "SHA256SUMS").write_text("".join(sums))
     return packages
@@ -52,7 +53,7 @@ def _lay_out(bundle: Path) -> Path:
     return root
 
 
-def _deb(root: Path, out: Path, level: int) -> Path:
+def _deb(root: Path, out: Path) -> Path:
     architecture = {"x86_64": "amd64", "aarch64": "arm64"}[_MACHINE]
     fields = {
         "Package": NAME,
@@ -72,11 +73,11 @@ def _deb(root: Path, out: Path, level: int) -> Path:
     shutil.copy(SCRIPTS / "before-remove", control / "prerm")
     shutil.copy(SCRIPTS / "after-remove", control / "postrm")
     target = out / f"{NAME}_{_VERSION}-1_{architecture}.deb"
-    run("dpkg-deb", "--root-owner-group", "-Zxz", f"-z{level}", "--build", root, target)
+    run("dpkg-deb", "--root-owner-group", "-Zxz", f"-z{_XZ_LEVEL}", "--build", root, target)
     return target
 
 
-def _rpm(root: Path, out: Path, level: int) -> Path:
+def _rpm(root: Path, out: Path) -> Path:
     spec = [
         f"Name: {NAME}",
         f"Version: {_VERSION}",
@@ -99,7 +100,7 @@ def _rpm(root: Path, out: Path, level: int) -> Path:
         "_topdir": root.parent / "rpm",
         "_rpmdir": out,
         "_rpmfilename": target.name,
-        "_binary_payload": f"w{level}.xzdio",
+        "_binary_payload": f"w{_XZ_LEVEL}.xzdio",
         "_buildhost": "localhost",
         "_build_id_links": "none",
         "debug_package": "%{nil}",

@@ -142,7 +142,7 @@ class Guest:
         self.wait_for(f"systemctl is-active {unit}")
 
     def wait_for(self, condition, within=180):
-        self.run(f"timeout {within} sh -c 'until {condition}; do sleep 0.5; done'")
+        self.run(f"timeout {within} sh -c 'until {condition}; do sleep 1; done'")
 
     def line(self, workload):
         """The workload's line of `agent status`."""

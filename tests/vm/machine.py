@@ -11,7 +11,7 @@ import threading
 from urllib.parse import urlsplit
 
 from tests.support.environment import eventually
-from tests.support.guest import Guest, put
+from tests.support.guest import Guest, package, put
 from tests.support.host import sh
 
 # The second serial port takes one script a line, and answers with its exit code and output.
@@ -21,12 +21,13 @@ while read -r script; do
     echo "$? $(base64 -w0 /run/output)"
 done
 """
+_ENABLED = ("shell", "systemd-networkd", "attachsvc-agent")
+_SLOW_AND_UNUSED = """ldconfig systemd-hwdb-update systemd-journal-catalog-update systemd-logind
+    getty.target serial-getty@ttyS0 timers.target e2scrub_reap systemd-networkd-wait-online"""
 _FILES = {
     "/etc/fstab": "/dev/vda / ext4 defaults 0 0\n",
     "/etc/systemd/network/wired.network": "[Match]\nType=ether\n"
     "[Network]\nAddress=10.0.2.15/24\nLinkLocalAddressing=no\n",
-    "/etc/systemd/system/attachsvc-agent.service.d/qemu.conf": "[Service]\n"
-    'Environment="ATTACHSVC_NVME_MODEL=QEMU NVMe Ctrl"\n',
     "/root/shell.sh": _SHELL,
     "/etc/systemd/system/shell.service": "[Unit]\nAfter=multi-user.target\n"
     "[Service]\nExecStart=/bin/sh -c 'exec sh /root/shell.sh </dev/ttyS1 >/dev/ttyS1'\n"
@@ -59,9 +60,15 @@ class Machine(Guest):
         super().prepare(root)
         for path, text in _FILES.items():
             put(root, path, text)
-        urls = (self.cloud.service.url, self.cloud.imds.url, self.cloud.files)
+        # Installing would take minutes on the emulated processor, and tests/packages covers it.
+        sh("dpkg-deb", "--extract", package(".deb"), root)
+        settings = f'url = "{self.cloud.service.url}"\naudience = "production"\n'
+        put(root, "/etc/attachsvc/agent.toml", f'{settings}nvme_model = "QEMU NVMe Ctrl"\n')
+        (root / "etc/attachsvc/workloads.d").mkdir()
+        urls = (self.cloud.service.url, self.cloud.imds.url)
         forwards = (f"forward@{urlsplit(url).port}.socket" for url in urls)
-        sh("systemctl", f"--root={root}", "enable", "shell", "systemd-networkd", *forwards)
+        sh("systemctl", f"--root={root}", "enable", *_ENABLED, *forwards)
+        sh("systemctl", f"--root={root}", "mask", *_SLOW_AND_UNUSED.split())
         for name in ("vmlinuz", "initrd.img"):
             sh("cp", next(root.glob(f"boot/{name}-*")), self.folder / name)
 
@@ -73,13 +80,16 @@ class Machine(Guest):
             -drive file=root.img,format=raw,if=virtio -nic user,model=virtio-net-pci
             -chardev socket,id=shell,fd={their_shell.fileno()} -serial chardev:shell
             -chardev socket,id=qmp,fd={their_monitor.fileno()} -mon qmp,mode=control -S""".split()
-        kernel = ["-append", "root=/dev/vda rw console=ttyS0 quiet"]
+        kernel = [
+            "-append",
+            "root=/dev/vda rw console=ttyS0 quiet mitigations=off cryptomgr.notests",
+        ]
         passed = (their_monitor.fileno(), their_shell.fileno())
         self._qemu = subprocess.Popen([*command, *kernel], cwd=self.folder, pass_fds=passed)
         for each in (their_monitor, their_shell):
             each.close()
         for each in (monitor, shell):
-            each.settimeout(600)
+            each.settimeout(900)
         self._monitor, self._shell = monitor.makefile("rw"), shell.makefile("rw")
         self._ask("qmp_capabilities")
         for volume in self.attached:
@@ -88,7 +98,7 @@ class Machine(Guest):
         assert self._shell.readline().strip() == "ready", (self.folder / "console.log").read_text()
 
     def shut_down(self):
-        self.run("systemd-run --on-active=1 --timer-property=AccuracySec=1 systemctl poweroff")
+        self._type("systemctl poweroff")
         assert self._qemu.wait(300) == 0
         self._qemu = None
 
@@ -99,7 +109,7 @@ class Machine(Guest):
             self._qemu = None
 
     def attempt(self, script):
-        print(base64.b64encode(script.encode()).decode(), file=self._shell, flush=True)
+        self._type(script)
         code, _, output = self._shell.readline().strip().partition(" ")
         return int(code), base64.b64decode(output).decode()
 
@@ -120,6 +130,9 @@ class Machine(Guest):
         self._ask(
             "blockdev-reopen", options=[{"driver": "raw", "node-name": volume, "file": below}]
         )
+
+    def _type(self, script):
+        print(base64.b64encode(script.encode()).decode(), file=self._shell, flush=True)
 
     def _add_disk(self, volume):
         file = f"{volume}-file"

@@ -1,7 +1,9 @@
 """The packaged agent on a kernel of its own, with NVMe disks. Each test goes on from the last."""
 
 import contextlib
+import json
 import os
+import time
 
 import pytest
 
@@ -13,10 +15,10 @@ from tests.vm.machine import Machine
 pytestmark = pytest.mark.timeout(1800)
 
 FILESYSTEMS = {"data": "ext4", "logs": "xfs"}
-LOGS = """[[mount]]
-tags = { role = "logs" }
-path = "/srv/logs"
-filesystem = "xfs"
+WORKLOAD = """[[mount]]
+tags = {{ role = "{name}" }}
+path = "/srv/{name}"
+filesystem = "{filesystem}"
 format = "if-blank"
 """
 
@@ -33,12 +35,24 @@ def guest(tmp_path_factory):
         assert guest.ec2.violations == []
 
 
+def wait_for_line(guest, name, *, mounted):
+    """Reads what the running agent wrote, as each of its commands takes ten seconds here."""
+    deadline = time.monotonic() + 400
+    while True:
+        code, text = guest.attempt("cat /var/lib/attachsvc/status.json")
+        for line in json.loads(text)["mounts"] if code == 0 else ():
+            if line["workload"] == name and (line["state"] == "mounted") == mounted:
+                return line
+        assert time.monotonic() < deadline, guest.run("journalctl -n 30") + text
+        time.sleep(2)
+
+
 def assert_sound(guest, *workloads):
     """Mounted, with its own data, and writable."""
     for name in workloads or FILESYSTEMS:
-        guest.run(f"attachsvc agent wait {name} --timeout 5m")
-        assert guest.run(f"cat /srv/{name}/canary") == name
-        guest.run(f"date > /srv/{name}/now; sync /srv/{name}/now")
+        wait_for_line(guest, name, mounted=True)
+        guest.wait_for(f"test -e /srv/{name}/canary", within=400)  # the line may be from last boot
+        assert guest.run(f"cd /srv/{name}; date > now; sync now; cat canary") == name
 
 
 def disk_names(guest):
@@ -55,18 +69,18 @@ def in_use(guest, name):
 
 
 def assert_not_ready(guest, name):
-    line = guest.line(name)
+    line = wait_for_line(guest, name, mounted=False)
     print(line)
-    assert line["state"] != "mounted" and line["reason"]
-    guest.run(f"! attachsvc agent wait {name} --timeout 1")
+    assert line["reason"]
 
 
 def test_hot_plugged_disks_are_formatted_and_mounted(guest):
-    guest.run_user_data()
-    guest.write("/etc/attachsvc/workloads.d/logs.toml", LOGS)
-    guest.run("attachsvc agent wait logs")
+    for name, filesystem in FILESYSTEMS.items():
+        workload = WORKLOAD.format(name=name, filesystem=filesystem)
+        guest.write(f"/etc/attachsvc/workloads.d/{name}.toml", workload)
 
     for name, filesystem in FILESYSTEMS.items():
+        wait_for_line(guest, name, mounted=True)
         assert guest.run(f"findmnt -no FSTYPE /srv/{name}") == filesystem
         guest.run(f"echo {name} > /srv/{name}/canary")
     assert all(name.startswith("/dev/nvme") for name in disk_names(guest).values())
@@ -116,6 +130,7 @@ def test_a_filesystem_that_io_errors_killed_is_mounted_again_once_it_is_free(gue
         guest.fail_io(volume, False)
         guest.run(f"! touch /srv/{name}/after")
         assert_not_ready(guest, name)
+        assert guest.attempt(f"attachsvc agent wait {name} --timeout 0.1")[0] == 1
         assert_sound(guest, *FILESYSTEMS.keys() - {name})
 
     assert_sound(guest, name)
