@@ -23,9 +23,13 @@ done
 """
 _ENABLED = ("shell", "systemd-networkd", "attachsvc-agent")
 _SLOW_AND_UNUSED = """ldconfig systemd-hwdb-update systemd-journal-catalog-update systemd-logind
-    getty.target serial-getty@ttyS0 timers.target e2scrub_reap systemd-networkd-wait-online"""
+    getty.target serial-getty@ttyS0 timers.target e2scrub_reap systemd-networkd-wait-online
+    modprobe@ systemd-sysusers systemd-firstboot systemd-random-seed systemd-update-utmp"""
+_KERNEL_OPTIONS = (
+    "root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet mitigations=off cryptomgr.notests "
+    "systemd.default_timeout_start_sec=600"
+)
 _FILES = {
-    "/etc/fstab": "/dev/vda / ext4 defaults 0 0\n",
     "/etc/systemd/network/wired.network": "[Match]\nType=ether\n"
     "[Network]\nAddress=10.0.2.15/24\nLinkLocalAddressing=no\n",
     "/root/shell.sh": _SHELL,
@@ -69,21 +73,18 @@ class Machine(Guest):
         forwards = (f"forward@{urlsplit(url).port}.socket" for url in urls)
         sh("systemctl", f"--root={root}", "enable", *_ENABLED, *forwards)
         sh("systemctl", f"--root={root}", "mask", *_SLOW_AND_UNUSED.split())
-        for name in ("vmlinuz", "initrd.img"):
-            sh("cp", next(root.glob(f"boot/{name}-*")), self.folder / name)
+        sh("cp", next(root.glob("boot/vmlinuz-*")), self.folder / "vmlinuz")
 
     def boot(self):
         """The attached disks are there from the start, in the order of `attached`."""
         (monitor, their_monitor), (shell, their_shell) = socket.socketpair(), socket.socketpair()
         command = f"""qemu-system-x86_64 -machine pc,accel=tcg -m 1024 -nodefaults -display none
-            -no-reboot -kernel vmlinuz -initrd initrd.img -serial file:console.log
-            -drive file=root.img,format=raw,if=virtio -nic user,model=virtio-net-pci
+            -no-reboot -kernel vmlinuz -serial file:console.log
+            -drive file=root.img,format=raw,if=none,id=root -device nvme,drive=root,serial=root
+            -nic user,model=virtio-net-pci
             -chardev socket,id=shell,fd={their_shell.fileno()} -serial chardev:shell
             -chardev socket,id=qmp,fd={their_monitor.fileno()} -mon qmp,mode=control -S""".split()
-        kernel = [
-            "-append",
-            "root=/dev/vda rw console=ttyS0 quiet mitigations=off cryptomgr.notests",
-        ]
+        kernel = ["-append", _KERNEL_OPTIONS]
         passed = (their_monitor.fileno(), their_shell.fileno())
         self._qemu = subprocess.Popen([*command, *kernel], cwd=self.folder, pass_fds=passed)
         for each in (their_monitor, their_shell):

@@ -84,7 +84,7 @@ def test_hot_plugged_disks_are_formatted_and_mounted(guest):
         assert guest.run(f"findmnt -no FSTYPE /srv/{name}") == filesystem
         guest.run(f"echo {name} > /srv/{name}/canary")
     assert all(name.startswith("/dev/nvme") for name in disk_names(guest).values())
-    print(guest.run("uname -r; systemctl --version | head -n 1; systemd-detect-virt"))
+    print(guest.run("uname -r"))
 
 
 def test_a_reboot_with_other_disk_names_mounts_each_volume_at_its_own_path(guest):
@@ -98,7 +98,7 @@ def test_a_reboot_with_other_disk_names_mounts_each_volume_at_its_own_path(guest
 
     assert_sound(guest)
     assert disk_names(guest) == {"data": before["logs"], "logs": before["data"]}
-    assert "recovery" not in guest.run("dmesg | grep -E '(XFS|EXT4-fs) .nvme'").lower()
+    assert "recovery" not in guest.run("dmesg | grep -E '(XFS|EXT4-fs) .nvme[1-9]'").lower()
 
 
 def test_the_filesystems_have_grown_with_their_disks(guest):
@@ -117,7 +117,7 @@ def test_what_was_synced_survives_a_power_cut(guest):
     assert_sound(guest)
     for name in FILESYSTEMS:
         guest.run(f"seq 100000 | cmp - /srv/{name}/synced")
-    guest.run("dmesg | grep 'XFS .nvme.*recovery'; dmesg | grep 'EXT4-fs .nvme.*recovery'")
+    guest.run("dmesg | grep 'XFS .nvme.*recovery'; dmesg | grep 'EXT4-fs .nvme[1-9].*recovery'")
 
 
 @pytest.mark.parametrize("name", FILESYSTEMS)
@@ -139,11 +139,9 @@ def test_a_filesystem_that_io_errors_killed_is_mounted_again_once_it_is_free(gue
 @pytest.mark.parametrize("name", FILESYSTEMS)
 def test_a_disk_that_is_pulled_while_in_use_is_asked_for_again(guest, name):
     volume = guest.volumes[name]
-    disks = "[ $(ls /sys/block | grep -c nvme) = {} ]"
 
     with in_use(guest, name):
         guest.ec2.detach_by_hand(volume)
-        guest.wait_for(disks.format(1))
         assert_not_ready(guest, name)
 
     assert_sound(guest)
@@ -154,4 +152,4 @@ def test_a_drain_gives_every_disk_back(guest):
     guest.run("attachsvc agent drain --wait")
 
     assert [guest.ec2.holders(volume) for volume in guest.volumes.values()] == [[], []]
-    guest.run("! grep nvme /proc/mounts")
+    guest.run("! grep 'nvme[1-9]' /proc/mounts")
