@@ -36,6 +36,7 @@ class Metrics:
         self.silent_agents = gauge(
             "silent_agents", "Running instances with mounts and no report for three minutes."
         )
+        self.jobs_ended = counter("jobs_ended", "Jobs that were done or failed.", "kind", "state")
         self.refusals = counter("refusals", "Requests answered with an error.", "code")
         self.leader = gauge("leader", "1 on the replica that holds the lease.")
         self.paused = gauge("paused", "1 while calls that change EC2 are held back.")

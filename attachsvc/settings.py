@@ -20,22 +20,11 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
 
+from attachsvc.class_settings import ClassSettings
 from attachsvc.core.errors import SetupError, quoted
 from attachsvc.core.letters import letter_of
-
-_SECONDS_PER = {"": 1, "ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
-
-
-def parse_duration(value: object) -> object:
-    """Seconds from `90`, `90s`, `2m`, `1h` or `30d`."""
-    if isinstance(value, bool):
-        raise ValueError("expected seconds, or a duration such as 90s or 2m")
-    if not isinstance(value, str):
-        return value
-    match = re.fullmatch(r"(\d+\.?\d*|\.\d+) *(ms|s|m|min|h|d|)", value.strip().lower())
-    if not match:
-        raise ValueError(f"{quoted(value)} is neither seconds nor a duration such as 90s or 2m")
-    return float(match[1]) * _SECONDS_PER[match[2]]
+from attachsvc.core.volume.classes import CLASS_NAME
+from attachsvc.durations import parse_duration
 
 
 def _split_list(value: object) -> object:
@@ -179,7 +168,13 @@ class Settings(_Settings):
         {}, description="Volumes per instance, root included, as type=count,…; * is every type."
     )
 
-    mutation_burst: Count = Field(50, description="EC2's bucket for each of attach and detach.")
+    classes: dict[Annotated[str, Field(pattern=CLASS_NAME)], ClassSettings] = Field(
+        {}, max_length=100, description="The volumes that it may create and grow. It has no flag."
+    )
+
+    mutation_burst: Count = Field(
+        50, description="EC2's bucket for each action that changes something."
+    )
     mutation_rate: Rate = Field(5, description="Its refill per second.")
     describe_burst: Count = Field(100, description="EC2's bucket for each Describe action.")
     describe_rate: Rate = Field(20, description="Its refill per second.")
@@ -285,5 +280,7 @@ def _describe(error: ValidationError, origins: Mapping[str, str]) -> str:
     causes = []
     for each in error.errors():
         where = f"{origins[str(each['loc'][0])]}: " if each["loc"] else ""
+        if each["loc"][:1] == ("classes",):  # the only setting with tables inside it
+            where = ".".join(map(str, each["loc"])) + where.removeprefix("classes")
         causes.append(where + each["msg"].removeprefix("Value error, "))
     return "bad setting: " + "; ".join(causes)

@@ -11,6 +11,7 @@ from starlette.routing import Match
 from attachsvc.api import (
     agents,
     attachments,
+    jobs,
     listings,
     mappings,
     operations,
@@ -28,7 +29,7 @@ from attachsvc.core.errors import Code
 # Routes are tried in order, so the busiest comes first.
 ROUTES = [
     route
-    for module in (mappings, attachments, agents, listings, volumes, operations, tokens, page)
+    for module in (mappings, attachments, agents, listings, jobs, volumes, operations, tokens, page)
     for route in module.router.routes
     if isinstance(route, APIRoute)
 ]

@@ -27,6 +27,8 @@ _ATTACHING = (
     Code.INSTANCE_TERMINATED,
     Code.ZONE_MISMATCH,
     Code.REVOKED,
+    Code.REPLACED,
+    Code.VOLUME_BUSY,
     Code.ATTACH_FAILED,
     *_EITHER_WAY,
 )

@@ -13,6 +13,7 @@ class Rule:
 
 
 _ACT = frozenset({Role.OPERATOR, Role.ADMIN})
+_ADMIN = frozenset({Role.ADMIN})
 _READ = _ACT | {Role.VIEWER}
 _OWN = frozenset({Role.AGENT})  # on its own instance only
 
@@ -40,6 +41,16 @@ RULES = {
     ("DELETE", "/v1/volumes/{volume_id}/set-aside"): Rule(_ACT),
     ("GET", "/v1/volumes/{volume_id}"): Rule(_READ),
     ("GET", "/v1/volumes/{volume_id}/explanation"): Rule(_READ),
+    ("POST", "/v1/volumes"): Rule(_ACT),
+    ("PATCH", "/v1/volumes/{volume_id}"): Rule(_ACT),
+    ("POST", "/v1/volumes/{volume_id}/move"): Rule(_ACT),
+    ("DELETE", "/v1/volumes/{volume_id}"): Rule(_ADMIN),
+    ("POST", "/v1/volumes/{volume_id}/forget"): Rule(_ADMIN),
+    ("POST", "/v1/snapshots"): Rule(_ACT),
+    ("GET", "/v1/snapshots"): Rule(_READ),
+    ("DELETE", "/v1/snapshots/{snapshot_id}"): Rule(_ADMIN),
+    ("GET", "/v1/jobs"): Rule(_READ),
+    ("GET", "/v1/jobs/{job_id}"): Rule(_READ),
     ("GET", "/v1/events"): Rule(_READ),
     ("GET", "/v1/quarantine"): Rule(_READ),
     ("GET", "/v1/status"): Rule(_READ),

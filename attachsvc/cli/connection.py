@@ -9,7 +9,8 @@ from attachsvc.cli.flags import Command, takes_settings
 from attachsvc.client import Client
 from attachsvc.core.errors import Code, Error
 from attachsvc.core.ids import parse_instance_id, parse_volume_id
-from attachsvc.settings import ClientSettings, parse_duration
+from attachsvc.durations import parse_duration
+from attachsvc.settings import ClientSettings
 
 _LONGEST = 3650 * 86400
 _ID_PARSERS = {"volume": parse_volume_id, "instance": parse_instance_id}

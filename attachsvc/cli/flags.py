@@ -11,9 +11,11 @@ from pydantic.fields import FieldInfo
 
 from attachsvc.cli.exits import ENDINGS, as_json
 from attachsvc.cli.output import show_json
-from attachsvc.settings import ClientSettings, Settings, load_settings, parse_duration
+from attachsvc.durations import parse_duration
+from attachsvc.settings import ClientSettings, Settings, load_settings
 
 Command = Callable[..., None]
+FILE_ONLY = ("classes",)
 _METAVARS = {int: "N", float: "N", list: "A,B", dict: "KEY=VALUE,…"}
 _CONFIG_HELP = "A TOML file of settings. Flags and ATTACHSVC_* variables come before it."
 
@@ -25,7 +27,8 @@ def takes_settings(
 
     If the command has an `as_json` switch and it is on, an error is printed as JSON too.
     """
-    fields = {name: kind.model_fields[name] for name in names or kind.model_fields}
+    names = names or [name for name in kind.model_fields if name not in FILE_ONLY]
+    fields = {name: kind.model_fields[name] for name in names}
     config_option = typer.Option(metavar="FILE", help=_CONFIG_HELP)
     flags = [_parameter("config", Path | None, config_option)]
     flags += [_flag(name, field) for name, field in fields.items()]

@@ -7,6 +7,7 @@ from attachsvc.clock import Clock
 from attachsvc.control.observe.observer import Observer
 from attachsvc.control.tasks import Tasks
 from attachsvc.core.attachment.steps import Rules
+from attachsvc.core.volume.classes import Classes
 from attachsvc.ec2.gateway import Ec2
 from attachsvc.metrics import Metrics
 from attachsvc.settings import Settings
@@ -24,3 +25,4 @@ class Dependencies:
     store: Store
     ec2: Ec2
     observer: Observer
+    classes: Classes

@@ -8,7 +8,8 @@ from attachsvc import wire
 from attachsvc.core.attachment.instance import Instance, free_slots
 from attachsvc.core.attachment.record import Answer, Phase, Record
 from attachsvc.core.errors import RETRYABLE, Problem
-from attachsvc.core.observation import ObservedAttachment
+from attachsvc.core.observation import ObservedAttachment, ObservedSnapshot
+from attachsvc.core.volume.jobs.job import Job, JobState
 from attachsvc.wire.outgoing import SERVICE_TIME
 
 
@@ -114,6 +115,40 @@ def mapping(stored: Instance, records: list[Record]) -> wire.Mapping | None:
         devices=devices,
         observed_at=moment(stored.observed_at),
         stale=False,
+    )
+
+
+def job(stored: Job) -> wire.Job:
+    made, done = stored.new_volume_ids, stored.state is JobState.DONE
+    named = made[:1] if stored.creations else stored.volume_ids[:1]
+    return wire.Job(
+        id=stored.id,
+        kind=stored.kind,
+        state=stored.state,
+        waiting_for=stored.waiting_for,
+        error=problem(stored.error) if stored.error and not stored.running else None,
+        volume_id=named[0] if named else None,
+        volume_ids=list(stored.volume_ids),
+        replacements=dict(zip(stored.volume_ids, made, strict=False)) if done else {},
+        snapshot_ids=[*stored.snapshot_ids, *stored.snapshots_to_delete],
+        actor=stored.actor,
+        reason=stored.reason,
+        instance_id=stored.claimant and stored.claimant.instance_id,
+        created_at=moment(stored.created_at),
+        updated_at=moment(stored.updated_at),
+    )
+
+
+def snapshot(shown: ObservedSnapshot, *, ours: bool) -> wire.Snapshot:
+    return wire.Snapshot(
+        snapshot_id=shown.id,
+        volume_id=shown.volume_id,
+        state=shown.state,
+        progress=shown.progress,
+        size_gib=shown.size_gib,
+        started_at=ec2_moment(shown.started_at),
+        tags=shown.tags,
+        ours=ours,
     )
 
 

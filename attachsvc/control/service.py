@@ -8,8 +8,10 @@ import structlog
 from attachsvc.clock import Clock
 from attachsvc.control.dependencies import Dependencies
 from attachsvc.control.engine import worker
-from attachsvc.control.engine.attachment_work import AttachmentKind
+from attachsvc.control.engine.attachment_work import AttachmentWorkKind
+from attachsvc.control.engine.job_work import JobWorkKind
 from attachsvc.control.engine.polling import Polling
+from attachsvc.control.engine.work import WorkKind
 from attachsvc.control.engine.worker import Worker
 from attachsvc.control.leadership import Leadership
 from attachsvc.control.mapping.cache import MappingCache
@@ -20,10 +22,14 @@ from attachsvc.control.requests import authentication, history, moving_on
 from attachsvc.control.requests.attachments import Attachments
 from attachsvc.control.requests.authentication import Authentication, Identify
 from attachsvc.control.requests.claims import Claims
+from attachsvc.control.requests.expiry import Expiry
 from attachsvc.control.requests.fleet import Fleet
 from attachsvc.control.requests.history import History
+from attachsvc.control.requests.job_drafts import JobDrafts
+from attachsvc.control.requests.jobs import Jobs
 from attachsvc.control.requests.mounts import Mounts
 from attachsvc.control.requests.moving_on import MovingOn
+from attachsvc.control.requests.volume_jobs import VolumeJobs
 from attachsvc.control.requests.volumes import Volumes
 from attachsvc.control.tasks import Tasks
 from attachsvc.core.attachment.steps import Rules
@@ -63,22 +69,28 @@ class Service:
     ) -> None:
         self._tasks = tasks = Tasks(clock)
         observer, rules = Observer(ec2, store, clock, tasks), rules or rules_of(settings)
+        classes = {name: each.named(name) for name, each in settings.classes.items()}
         self.deps = deps = Dependencies(
-            settings, rules, clock, random, metrics, tasks, store, ec2, observer
+            settings, rules, clock, random, metrics, tasks, store, ec2, observer, classes
         )
         self.leadership = Leadership(deps)
         self.reconciler = Reconciler(deps, self.leadership)
         self.cache = MappingCache(deps, self.reconciler)
         self.attachments = Attachments(deps, self.cache)
+        self.jobs = Jobs(deps)
+        drafts = JobDrafts(deps, self.jobs)
+        self.volume_jobs = VolumeJobs(deps, self.jobs, drafts)
         self.claims = Claims(deps, self.attachments)
         self.mounts = Mounts(deps, self.cache, self.attachments)
+        self._expiry = Expiry(deps, self.jobs)
         self.inventory = Inventory(deps)
         self.volumes = Volumes(deps, self.inventory)
         self.fleet = Fleet(deps, self.leadership)
         self.history = History(deps)
         self.authentication = Authentication(deps, identify)
         polling = Polling()
-        self._worker = Worker([AttachmentKind(deps, polling)], deps, self.leadership, polling)
+        kinds: list[WorkKind] = [AttachmentWorkKind(deps, polling), JobWorkKind(deps, polling)]
+        self._worker = Worker(kinds, deps, self.leadership, polling)
         self._moving_on = MovingOn(deps, self.claims)
         self._duties: list[asyncio.Task[None]] = []
 
@@ -132,6 +144,7 @@ class Service:
             ("claims", self._moving_on.rescan, moving_on.RESCAN_EVERY),
             ("sweep", self.reconciler.sweep, self.deps.settings.reconcile_interval),
             ("inventory", self.inventory.sweep, self.deps.settings.reconcile_interval),
+            ("expiry", self._expiry.run, self.deps.settings.reconcile_interval),
             ("prune", self.history.prune, history.PRUNE_EVERY),
         )
         self._duties = [self._tasks.spawn(self._tasks.repeat(*duty)) for duty in duties]

@@ -32,6 +32,16 @@ class Code(StrEnum):
     FORMAT_REFUSED = "format_refused"
     EC2_REFUSED = "ec2_refused"
     ATTACH_FAILED = "attach_failed"
+    CLASS_NOT_FOUND = "class_not_found"
+    SNAPSHOT_NOT_FOUND = "snapshot_not_found"
+    JOB_NOT_FOUND = "job_not_found"
+    CLASS_FULL = "class_full"
+    CREATE_FAILED = "create_failed"
+    SNAPSHOT_FAILED = "snapshot_failed"
+    NOT_OURS = "not_ours"
+    VOLUME_BUSY = "volume_busy"
+    REPLACED = "replaced"
+    SET_INCOMPLETE = "set_incomplete"
     TOO_LARGE = "too_large"
     INVALID_REQUEST = "invalid_request"
     TOO_MANY_REQUESTS = "too_many_requests"
@@ -40,7 +50,16 @@ class Code(StrEnum):
 
 
 # The same request may succeed later although nobody changed anything on purpose.
-RETRYABLE = frozenset({Code.EXPIRED, Code.NO_VOLUME_FREE, Code.TOO_MANY_REQUESTS, Code.UNAVAILABLE})
+RETRYABLE = frozenset(
+    {
+        Code.EXPIRED,
+        Code.NO_VOLUME_FREE,
+        Code.CLASS_FULL,
+        Code.VOLUME_BUSY,
+        Code.TOO_MANY_REQUESTS,
+        Code.UNAVAILABLE,
+    }
+)
 
 
 @dataclass(frozen=True, slots=True)

@@ -30,7 +30,9 @@ T = TypeVar("T")
 
 MOST_IDS = 200  # the values that one call's filters may have
 VOLUMES, INSTANCES, TYPES = "DescribeVolumes", "DescribeInstances", "DescribeInstanceTypes"
-_DESCRIBES = (VOLUMES, INSTANCES, TYPES)
+SNAPSHOTS, MODIFICATIONS = "DescribeSnapshots", "DescribeVolumesModifications"
+_FOR_JOBS = (SNAPSHOTS, MODIFICATIONS)
+_DESCRIBES = (VOLUMES, INSTANCES, TYPES, *_FOR_JOBS)
 _PAGE = {VOLUMES: 500, INSTANCES: MOST_IDS}
 _MOST_PAGES = 2000
 _TOO_MANY_PAGES = Result(Outcome.REFUSED, f"more than {_MOST_PAGES} pages")
@@ -219,7 +221,7 @@ class Ec2:
             if known := self._types.get(name) or self._unknown_types.get(name):
                 return known
             try:
-                found = await self._describe(TYPES, {"InstanceTypes": [name]}, "InstanceTypes")
+                found = await self.describe(TYPES, {"InstanceTypes": [name]}, "InstanceTypes")
             except ReadFailed as failure:
                 if failure.passing:
                     raise
@@ -228,7 +230,7 @@ class Ec2:
             (self._types if found else self._unknown_types)[name] = known
             return known
 
-    async def _describe(
+    async def describe(
         self, action: str, params: Mapping[str, Any], listing: str, background: bool = False
     ) -> list[dict[str, Any]]:
         """Every item of a small listing, as boto3 returns it under the key `listing`."""
@@ -252,7 +254,7 @@ class Ec2:
         background: bool,
         size: int | None = None,
     ) -> AsyncIterator[Page[T]]:
-        params = {"Filters": _filters(filters), "MaxResults": size or _PAGE[action]}
+        params = {"Filters": named(filters), "MaxResults": size or _PAGE[action]}
         return self._walk(action, params, listing, read, background)
 
     async def _walk(
@@ -315,7 +317,8 @@ class Ec2:
         with self.health.calling():
             result, reply = await self._call(action, params)
         # A list of ids is the way round a failing filter, and says nothing of how that is doing.
-        failures = {} if _is_id_list(params) else self.health.failures
+        # A job tells of its own failing reads, which a service may well have no permission for.
+        failures = {} if _is_id_list(params) or action in _FOR_JOBS else self.health.failures
         if reply and result.outcome is Outcome.ACCEPTED:
             failures.pop(action, None)
             return reply
@@ -377,7 +380,7 @@ def _without_unknown(ids: Sequence[str], refusal: str) -> list[Sequence[str]]:
     return [ids[: len(ids) // 2], ids[len(ids) // 2 :]]
 
 
-def _filters(filters: Mapping[str, Sequence[str]]) -> list[dict[str, Any]]:
+def named(filters: Mapping[str, Sequence[str]]) -> list[dict[str, Any]]:
     assert all(filters.values()), "an empty filter means everything"
     return [{"Name": name, "Values": list(values)} for name, values in filters.items()]
 

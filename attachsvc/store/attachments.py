@@ -10,7 +10,7 @@ from attachsvc.core.attachment.instance import Instance
 from attachsvc.core.attachment.record import Pair, Record
 from attachsvc.core.attachment.steps import Change, StoredState
 from attachsvc.core.chunks import chunks
-from attachsvc.store import bodies, instances, meta, volumes
+from attachsvc.store import bodies, instances, jobs, meta, volumes
 from attachsvc.store.schema import attachments as table
 from attachsvc.store.topics import attachment_topic, instance_topic, volume_topic
 from attachsvc.store.transaction import Transaction
@@ -34,12 +34,15 @@ def get(tx: Transaction, pair: Pair) -> Record:
 
 def stored_state(tx: Transaction, pair: Pair) -> StoredState:
     around = _load(tx, _AROUND, i=pair.instance_id, v=pair.volume_id)
+    record = next((each for each in around if each.pair == pair), Record(*pair))
+    may_call = record.attach is not None and (record.leaving or not record.landed)
     return StoredState(
-        record=next((each for each in around if each.pair == pair), Record(*pair)),
+        record=record,
         instance=instances.get(tx, pair.instance_id),
         neighbours=tuple(each for each in around if each.volume_id != pair.volume_id),
         siblings=tuple(each for each in around if each.instance_id != pair.instance_id),
         paused=meta.pause(tx) is not None,
+        bar=jobs.bar_on(tx, pair.volume_id) if may_call else None,
     )
 
 

@@ -4,16 +4,19 @@ import os
 import sqlite3
 import tempfile
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 from sqlalchemy import Connection, Table, func, insert, select
 
 from attachsvc.core.attachment.record import Asked
 from attachsvc.core.attachment.requests import dropped
-from attachsvc.core.errors import SetupError
+from attachsvc.core.errors import Code, Problem, SetupError
 from attachsvc.core.events import Event, Kind
+from attachsvc.core.volume.jobs.job import JobState
+from attachsvc.core.volume.jobs.steps import event_on_job
 from attachsvc.settings import sqlite_url
-from attachsvc.store import attachments, meta, schema
+from attachsvc.store import attachments, jobs, meta, schema
 from attachsvc.store.database import Database
 from attachsvc.store.store import transact
 from attachsvc.store.transaction import Transaction
@@ -86,6 +89,10 @@ def _load(tx: Transaction, source: Connection, name: str, actor: str) -> None:
         )
     for pair in attachments.active(tx):
         attachments.apply(tx, dropped(attachments.get(tx, pair), _DROPPED))
+    for job in jobs.running(tx):
+        error = Problem(Code.EXPIRED, _DROPPED)
+        jobs.save(tx, replace(job, state=JobState.FAILED, error=error, waiting_for=None), job)
+        tx.events.append(event_on_job(job, Kind.JOB_FAILED, _DROPPED))
     meta.start_history(tx)
     meta.set_pause(tx, Asked(actor, tx.now, _REASON))
     tx.events.append(Event(Kind.PAUSED, "paused", actor, reason=_REASON))

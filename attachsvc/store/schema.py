@@ -84,6 +84,65 @@ set_members = Table(
     Column("volume_id", Text, primary_key=True),
 )
 
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("state", Text, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("updated_at", Double, nullable=False),
+    Column("group_name", Text, nullable=False),
+    Column("reserves_places", Boolean, nullable=False),
+    Column("instance_id", Text),
+    Column("claim_name", Text),
+    Column("idempotency_key", Text),
+    Column("body", Text, nullable=False),
+    Index("jobs_state", "state", "created_at"),
+    Index("jobs_created", "created_at", "id"),
+    Index("jobs_claim", "instance_id", "claim_name"),
+    Index("jobs_key", "idempotency_key", unique=True),
+)
+
+job_volumes = Table(
+    "job_volumes",
+    metadata,
+    Column("job_id", Text, primary_key=True),
+    Column("volume_id", Text, primary_key=True),
+    Column("held_volume", Text),
+    Index("job_volumes_volume", "volume_id"),
+    Index("job_volumes_held", "held_volume", unique=True),
+)
+
+lifecycles = Table(
+    "lifecycles",
+    metadata,
+    Column("volume_id", Text, primary_key=True),
+    Column("class_name", Text),
+    Column("made_at", Double),
+    Column("replaced_at", Double),
+    Column("gone", Boolean, nullable=False),
+    Column("has_snapshot", Boolean, nullable=False),
+    Column("growth_blocked", Boolean, nullable=False),
+    Column("body", Text, nullable=False),
+    Index("lifecycles_made", "made_at"),
+    Index("lifecycles_replaced", "replaced_at"),
+)
+
+made_snapshots = Table(
+    "made_snapshots",
+    metadata,
+    Column("snapshot_id", Text, primary_key=True),
+    Column("job_id", Text, nullable=False),
+)
+
+claimed_volumes = Table(
+    "claimed_volumes",
+    metadata,
+    Column("claim_key", Text, primary_key=True),
+    Column("volume_id", Text, nullable=False),
+    Index("claimed_volumes_volume", "volume_id"),
+)
+
 events = Table(
     "events",
     metadata,

@@ -12,6 +12,7 @@ class Subject(StrEnum):
     INSTANCE = "instance"  # anything in its mapping
     VOLUME = "volume"  # any of its records
     REPORT = "report"  # what an instance's agent last said
+    JOB = "job"
     EVENTS = "events"
     PAUSE = "pause"
     LEASE = "lease"
@@ -41,6 +42,11 @@ def volume_topic(volume_id: str) -> Topic:
 
 def report_topic(instance_id: str) -> Topic:
     return Topic(Subject.REPORT, (instance_id,))
+
+
+def job_topic(job_id: str, volume_ids: tuple[str, ...]) -> Topic:
+    """It names the job's volumes, so that its driver knows whose records to watch."""
+    return Topic(Subject.JOB, (job_id, *volume_ids))
 
 
 def instances_in(topics: Iterable[Topic]) -> list[str]:

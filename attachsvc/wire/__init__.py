@@ -19,6 +19,7 @@ from attachsvc.wire.common import (
     Page,
     Problem,
     Reason,
+    SnapshotId,
     VolumeId,
     status_of,
 )
@@ -33,6 +34,16 @@ from attachsvc.wire.fleet import (
     Reconciliation,
     Status,
 )
+from attachsvc.wire.jobs import (
+    JOB_ID,
+    ChangeVolumeRequest,
+    CreateVolumeRequest,
+    Forgotten,
+    Job,
+    MoveVolumeRequest,
+    Snapshot,
+    SnapshotRequest,
+)
 from attachsvc.wire.mounts import MOUNT_STATES, HeldDisk, Mount, ReportedMount, SilentAgent
 from attachsvc.wire.tokens import TOKEN_NAME, NewToken, Token, TokenRequest
 from attachsvc.wire.volumes import VOLUME_STATES, ExplainedAttachment, Explanation, SetAside, Volume
@@ -40,6 +51,7 @@ from attachsvc.wire.volumes import VOLUME_STATES, ExplainedAttachment, Explanati
 __all__ = [
     "CLAIM_NAME",
     "DEFAULT_WAIT",
+    "JOB_ID",
     "MAX_BODY_BYTES",
     "MAX_PAGE",
     "MAX_WAIT",
@@ -50,19 +62,24 @@ __all__ = [
     "VOLUME_STATES",
     "AttachRequest",
     "Attachment",
+    "ChangeVolumeRequest",
     "ClaimRequest",
+    "CreateVolumeRequest",
     "Drift",
     "Event",
     "ExplainedAttachment",
     "Explanation",
+    "Forgotten",
     "FormatGrant",
     "FormatRequest",
     "HeldDisk",
     "InstanceId",
+    "Job",
     "Login",
     "LoginRequest",
     "Mapping",
     "Mount",
+    "MoveVolumeRequest",
     "Named",
     "NewToken",
     "Page",
@@ -79,6 +96,9 @@ __all__ = [
     "ReportedMount",
     "SetAside",
     "SilentAgent",
+    "Snapshot",
+    "SnapshotId",
+    "SnapshotRequest",
     "Status",
     "Token",
     "TokenRequest",

@@ -6,7 +6,8 @@ from typing import Annotated, Generic, TypeVar
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints
 
 from attachsvc.core.errors import Code, Error
-from attachsvc.core.ids import parse_instance_id, parse_volume_id
+from attachsvc.core.ids import parse_instance_id, parse_snapshot_id, parse_volume_id
+from attachsvc.core.volume.classes import CLASS_NAME
 
 MAX_BODY_BYTES = 64 * 1024
 MAX_WAIT = 300
@@ -25,6 +26,9 @@ _STATUS: dict[str, int] = {
     Code.ATTACHMENT_NOT_FOUND: 404,
     Code.DEVICE_NOT_FOUND: 404,
     Code.TOKEN_NOT_FOUND: 404,
+    Code.CLASS_NOT_FOUND: 404,
+    Code.SNAPSHOT_NOT_FOUND: 404,
+    Code.JOB_NOT_FOUND: 404,
     Code.ROUTE_NOT_FOUND: 404,
     Code.METHOD_NOT_ALLOWED: 405,
     Code.TOO_LARGE: 413,
@@ -67,6 +71,12 @@ InstanceId = Annotated[
     _validator(parse_instance_id),
     Field(examples=[EXAMPLE_INSTANCE], json_schema_extra={**_id_schema("i")}),
 ]
+SnapshotId = Annotated[
+    str,
+    _validator(parse_snapshot_id),
+    Field(examples=["snap-0123456789abcdef0"], json_schema_extra={**_id_schema("snap")}),
+]
+ClassName = Annotated[str, StringConstraints(pattern=CLASS_NAME), Field(examples=["db"])]
 Reason = Annotated[str, StringConstraints(strip_whitespace=True, max_length=500, pattern=PRINTABLE)]
 TagKey = Annotated[str, StringConstraints(min_length=1, max_length=128, pattern=PRINTABLE)]
 TagValue = Annotated[str, StringConstraints(max_length=256, pattern=PRINTABLE)]

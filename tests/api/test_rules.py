@@ -30,6 +30,16 @@ ALLOWED = {
     "DELETE /v1/volumes/{volume_id}/set-aside": ACTORS,
     "GET /v1/volumes/{volume_id}": READERS,
     "GET /v1/volumes/{volume_id}/explanation": READERS,
+    "POST /v1/volumes": ACTORS,
+    "PATCH /v1/volumes/{volume_id}": ACTORS,
+    "POST /v1/volumes/{volume_id}/move": ACTORS,
+    "DELETE /v1/volumes/{volume_id}": {"admin"},
+    "POST /v1/volumes/{volume_id}/forget": {"admin"},
+    "POST /v1/snapshots": ACTORS,
+    "GET /v1/snapshots": READERS,
+    "DELETE /v1/snapshots/{snapshot_id}": {"admin"},
+    "GET /v1/jobs": READERS,
+    "GET /v1/jobs/{job_id}": READERS,
     "GET /v1/events": READERS,
     "GET /v1/quarantine": READERS,
     "GET /v1/status": READERS,
@@ -71,7 +81,9 @@ def test_only_those_who_may_get_through(api, callers, route):
     instance, by_name = callers
     method, path = route.split()
     path = path.format(
-        instance_id=instance, volume_id=api.ec2.add_volume(tags=GROUP), name="x", token_id="x"
+        instance_id=instance,
+        volume_id=api.ec2.add_volume(tags=GROUP),
+        **dict.fromkeys(("name", "token_id", "snapshot_id", "job_id"), "x"),
     )
     try:
         replies = {name: http.request(method, path) for name, http in by_name.items()}

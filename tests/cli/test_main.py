@@ -40,7 +40,8 @@ def test_completion(run, monkeypatch):
 def test_serve_describes_every_setting(run):
     text = "".join(run("serve", "--help").out.split())
 
-    for name, field in Settings.model_fields.items():
+    for name in Settings.model_fields.keys() - {"classes"}:  # tables, which no flag could spell
+        field = Settings.model_fields[name]
         assert f"--{name.replace('_', '-')}" in text
         assert "".join(field.description.split()) in text
     assert "Default:8470" in text and "Default:30d" in text

@@ -24,7 +24,7 @@ from attachsvc.store.topics import (
 from attachsvc.store.transaction import Transaction
 
 
-class AttachmentKind:
+class AttachmentWorkKind:
     subject = Subject.ATTACHMENT
 
     def __init__(self, deps: Dependencies, polling: Polling) -> None:

@@ -150,7 +150,7 @@ class Driver(Generic[State, Change]):
             return
         progress = self._work.progress(stored, self._deps.clock.now())
         targets = step.targets if isinstance(step, Look) else progress.polled + step.also
-        when = self._when(progress, step)
+        when = self._when(progress, step, self._seen.oldest_at(progress.polled or targets))
         if self._seen.trouble:
             when = max(when, self._polling.after_failure(self._failed_at))
         reads = {each: self._deps.observer.want(each, *when) for each in dict.fromkeys(targets)}
@@ -167,10 +167,9 @@ class Driver(Generic[State, Change]):
                 read.cancel()
         self._take_in(arrived)
 
-    def _when(self, progress: Progress, step: Look | Wait | Send[Change]) -> When:
-        read_at = self._seen.oldest_at(progress.polled)
+    def _when(self, progress: Progress, step: Look | Wait | Send[Change], read_at: float) -> When:
         if isinstance(step, Wait):
-            return self._polling.again(progress.fresh_after, read_at, step.until)
+            return self._polling.again(progress.fresh_after, read_at, step.until, progress.slowest)
         if isinstance(step, Send):
             return self._polling.before_turn(read_at, self._turn.expected_at)
         if progress.accepted and read_at < progress.fresh_after:

@@ -8,7 +8,7 @@ from attachsvc.control.observe.batcher import POLL_INTERVAL
 from attachsvc.core.calls import Action
 from attachsvc.core.steps import GUARD_AGE
 
-_SLOWEST, _IN_TROUBLE = 5.0, 1.0
+SLOWEST, _IN_TROUBLE = 5.0, 1.0
 _LATENESS = 0.05  # as a part of the time waited so far
 _REFRESH = 2.0  # leaves a second of GUARD_AGE for the read itself
 _SAMPLES, _FEWEST_SAMPLES = 32, 3
@@ -43,8 +43,8 @@ class Polling:
         return When(max(call.ended_at, call.sent_at + skip), 0)
 
     @staticmethod
-    def again(since: float, read_at: float, until: float) -> When:
-        interval = min(max((read_at - since) * _LATENESS, POLL_INTERVAL), _SLOWEST)
+    def again(since: float, read_at: float, until: float, slowest: float) -> When:
+        interval = min(max((read_at - since) * _LATENESS, POLL_INTERVAL), slowest)
         return When(max(until, read_at + interval), max(until, read_at + interval / 4))
 
     @staticmethod

@@ -7,7 +7,7 @@ limit and polls. A kind of work brings its own table, its own pure planner, and 
 from collections.abc import Iterable
 from typing import Any, NamedTuple, Protocol
 
-from attachsvc.control.engine.polling import AcceptedCall
+from attachsvc.control.engine.polling import SLOWEST, AcceptedCall
 from attachsvc.core.calls import Action
 from attachsvc.core.reads import Observation, Target
 from attachsvc.core.steps import Change, Decision, EndedCall, State
@@ -18,10 +18,11 @@ from attachsvc.store.transaction import Transaction
 class Progress(NamedTuple):
     """What the driver needs from the stored state in order to time its reads."""
 
-    polled: tuple[Target, ...]  # read again at every poll
+    polled: tuple[Target, ...]  # read at every poll, beside what the step names
     fresh_after: float  # only reads from then on count, and polls slow down as it recedes
     accepted: AcceptedCall | None = None  # the call whose effect is awaited
     timeout: float | None = None  # in how many seconds time alone may change the plan
+    slowest: float = SLOWEST  # the most seconds between two polls
 
 
 class Work(Protocol[State, Change]):

@@ -14,7 +14,7 @@ from attachsvc.core.errors import Error
 from attachsvc.core.observation import GROUP_TAG, ObservedVolume, Read
 from attachsvc.core.volume.inventory import Entry, absorb, held_by_others
 from attachsvc.ec2.gateway import MOST_IDS
-from attachsvc.store import attachments, inventory, volumes
+from attachsvc.store import attachments, inventory, jobs, volumes
 from attachsvc.store.transaction import Transaction
 
 Reads = Mapping[str, Read[ObservedVolume]]
@@ -90,6 +90,7 @@ class Inventory:
 
     def _save(self, tx: Transaction, reads: Reads) -> None:
         inventory.save(tx, changes := self._changes(tx, reads))
+        jobs.learn_replacements(tx, [each.volume for each in changes.values() if each])
         # Such a volume may hold data, even if its instance is not tracked.
         held = {id: each for id, each in changes.items() if each and each.volume.attachments}
         records = attachments.by_volume(tx, held)

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Mapping
 from typing import Any, TypeVar
 
 from attachsvc.clock import Clock
+from attachsvc.control.observe import job_reads
 from attachsvc.control.observe.batcher import Batcher, in_one_part
 from attachsvc.control.observe.directory import InstanceDirectory
 from attachsvc.control.observe.read_timeout import READ_TIMEOUT, ReadTimeout
@@ -33,6 +34,7 @@ class Observer:
         self._batchers: dict[Resource, Batcher[Any]] = {
             Resource.VOLUME: self.volumes,
             Resource.INSTANCE: self.instances,
+            **job_reads.batchers(ec2, clock, tasks, timeout),
         }
         self._ec2, self._clock, self._tasks = ec2, clock, tasks
         self._unstarted: dict[frozenset[tuple[str, str]], asyncio.Task[Tagged]] = {}
@@ -50,6 +52,12 @@ class Observer:
 
     def want(self, target: Target, due: float, earliest: float) -> asyncio.Future[Read[Any]]:
         return self._batchers[target.resource].want(target.id, due, earliest)
+
+    async def read(self, target: Target, not_before: float = 0) -> Read[Any]:
+        batcher = self._batchers[target.resource]
+        return await (
+            batcher.read_at(target.id, not_before) if not_before else batcher.read(target.id)
+        )
 
     def release_callers(self) -> None:
         self.timeout.cut_short()

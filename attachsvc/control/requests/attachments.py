@@ -25,9 +25,9 @@ from attachsvc.core.attachment.record import (
     Record,
 )
 from attachsvc.core.attachment.steps import Change, StoredState
-from attachsvc.core.errors import Code, Error, Problem
+from attachsvc.core.errors import Code, Error, Problem, error_of
 from attachsvc.core.observation import ObservedVolume, Read
-from attachsvc.store import attachments, instances
+from attachsvc.store import attachments, instances, jobs
 from attachsvc.store.store import Work
 from attachsvc.store.topics import attachment_topic, instance_topic
 from attachsvc.store.transaction import Transaction
@@ -62,7 +62,7 @@ class Attachments:
     ) -> wire.Attachment:
         deadline = self._clock.now() + wait
         if body.restore:
-            require_admin(caller, "restore a revoked attachment")
+            require_admin(caller, "attach with restore")
         device = None if body.device is None else self._deps.rules.names.check(body.device)
         with self._store.changes.watch(attachment_topic(pair)) as news:
             instance, record = await self._stored(pair)
@@ -142,6 +142,9 @@ class Attachments:
         self, tx: Transaction, pair: Pair, request: AttachRequest, claim: Claim | None
     ) -> Record:
         stored = attachments.stored_state(tx, pair)
+        stays = stored.record.managed and stored.record.holds_volume and not stored.record.leaving
+        if not stays and (problem := requests.barred(jobs.bar_on(tx, pair.volume_id), request)):
+            raise error_of(problem)
         change = requests.accept_attach(stored.record, request, tx.now, claim)
         return self._record(tx, stored, change, limited=True)
 

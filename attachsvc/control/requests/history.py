@@ -6,7 +6,7 @@ from attachsvc import wire
 from attachsvc.control.dependencies import Dependencies
 from attachsvc.core.errors import Error
 from attachsvc.core.events import Event
-from attachsvc.store import attachments, events, tokens
+from attachsvc.store import attachments, events, jobs, tokens
 from attachsvc.store.topics import EVENTS
 from attachsvc.store.transaction import Transaction
 
@@ -42,5 +42,6 @@ class History:
         before, keep = now - self._settings.event_retention, self._settings.max_events
         return _PER_TRANSACTION in (
             events.prune(tx, before, keep, _PER_TRANSACTION),
+            jobs.prune(tx, tx.now - self._settings.event_retention, _PER_TRANSACTION),
             attachments.prune(tx, tx.now - _ENDED_RECORDS_KEPT, _PER_TRANSACTION),
         )

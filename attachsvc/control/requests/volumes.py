@@ -17,7 +17,7 @@ from attachsvc.core.chunks import chunks
 from attachsvc.core.errors import Error, error_of
 from attachsvc.core.observation import CLASS_TAG, ObservedVolume, Read, attachment_in
 from attachsvc.core.volume.inventory import Entry, entry_of
-from attachsvc.store import attachments, events, instances, inventory, meta, set_aside
+from attachsvc.store import attachments, events, instances, inventory, lifecycles, meta, set_aside
 from attachsvc.store.transaction import Transaction
 
 _EVENTS_TOLD = 10
@@ -83,7 +83,11 @@ class Volumes:
     def _shown(self, tx: Transaction, entries: list[Entry], seen_at: float) -> list[wire.Volume]:
         reads = {e.volume.id: Read(e.volume, e.observed_at, e.observed_at) for e in entries}
         holdings = self._holdings(tx, reads)
-        return [_volume(each, holdings[each.volume.id], seen_at) for each in entries]
+        replaced = {id: each.replaced_by for id, each in lifecycles.get_many(tx, reads).items()}
+        return [
+            _volume(each, holdings[each.volume.id], seen_at, replaced.get(each.volume.id))
+            for each in entries
+        ]
 
     def _holdings(
         self, tx: Transaction, reads: Mapping[str, Read[ObservedVolume] | None]
@@ -117,7 +121,9 @@ class Volumes:
         return Holding(record, instance, shown, by_others and not record.occupies_slot)
 
 
-def _volume(entry: Entry, holdings: list[Holding], seen_at: float) -> wire.Volume:
+def _volume(
+    entry: Entry, holdings: list[Holding], seen_at: float, replaced_by: str | None
+) -> wire.Volume:
     volume, aside, seen_at = entry.volume, entry.set_aside, max(seen_at, entry.observed_at)
     held = any(each.record.holds_volume for each in holdings)
     return wire.Volume(
@@ -134,6 +140,7 @@ def _volume(entry: Entry, holdings: list[Holding], seen_at: float) -> wire.Volum
         type=volume.type,
         iops=volume.iops,
         throughput=volume.throughput,
+        replaced_by=replaced_by,
         class_name=volume.tags.get(CLASS_TAG),
         idle_since=None if held or not entry.idle_since else present.moment(entry.idle_since),
         set_aside=wire.SetAside(

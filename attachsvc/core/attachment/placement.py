@@ -9,7 +9,7 @@ from attachsvc.core.attachment.calls import with_call
 from attachsvc.core.attachment.drift import contradicted
 from attachsvc.core.attachment.instance import free_slots, unrecorded
 from attachsvc.core.attachment.record import AttachmentCall, AttachRequest, Phase, Record
-from attachsvc.core.attachment.requests import group_problem, unknown_problem
+from attachsvc.core.attachment.requests import barred, group_problem, unknown_problem
 from attachsvc.core.attachment.steps import Change, PlanInput, Step, change, fail_attach
 from attachsvc.core.calls import Action, AttachVolume
 from attachsvc.core.errors import Code, Problem
@@ -23,6 +23,8 @@ def plan(given: PlanInput) -> Step:
     assert request is not None
     if request.stuck and (request.device or len(request.stuck) >= given.rules.stuck_letters):
         return fail_attach(record, _stuck_everywhere(record, request))
+    if problem := barred(given.stored.bar, request):
+        return fail_attach(record, problem)
     read = given.instance(record.instance_id)
     if read is None:
         return Look(reads.instances(record.instance_id))

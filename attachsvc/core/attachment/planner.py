@@ -22,15 +22,14 @@ from attachsvc.core.attachment.steps import (
     change,
     fail_attach,
 )
-from attachsvc.core.calls import Action, Outcome, Result
+from attachsvc.core.calls import Action
 from attachsvc.core.errors import Code, Problem
 from attachsvc.core.events import SERVICE, Kind
 from attachsvc.core.letters import letter_of
 from attachsvc.core.observation import ObservedAttachment
-from attachsvc.core.steps import GUARD_AGE, Decision, Done, EndedCall, Look, Send, Wait
+from attachsvc.core.steps import CUT_SHORT, GUARD_AGE, Decision, Done, EndedCall, Look, Send, Wait
 
 _MOST_CHANGES = 50
-_CUT_SHORT = Result(Outcome.UNKNOWN, "the service stopped before it had the answer")
 
 
 def advance(
@@ -102,7 +101,7 @@ def _by_the_clock(given: PlanInput) -> Change | None:
     """What must happen even while EC2 cannot be read."""
     record, rules = given.record, given.rules
     if record.call and record.call.result is None:
-        return end_call(record, _CUT_SHORT, given.now)
+        return end_call(record, CUT_SHORT, given.now)
     timeout = _timeout(record, rules)
     if record.timed_from and not record.uncertain and given.now >= record.timed_from + timeout:
         detail = f"unfinished after {timeout:g} s: {record.waiting_for}"

@@ -116,6 +116,11 @@ def confirms(record: Record, read: Read[ObservedVolume], rules: Rules) -> bool:
     return shown == (record.has_other_holders, record.delete_on_termination)
 
 
+def barred(bar: Problem | None, request: AttachRequest) -> Problem | None:
+    """An admin's attach with restore may look at a replaced volume, but never at a job's."""
+    return None if bar and bar.code == Code.REPLACED and request.restore else bar
+
+
 def device_mismatch(record: Record, device: str | None) -> Problem | None:
     staying = record.occupies_slot and not (record.leaving and _is_ending(record))
     present = (record.attach and record.attach.device) or (record.device if staying else None)

@@ -17,7 +17,7 @@ from attachsvc.core.observation import (
     attachment_in,
 )
 from attachsvc.core.reads import Observation
-from attachsvc.core.steps import GUARD_AGE, Done, Look, Send, Wait
+from attachsvc.core.steps import GUARD_AGE, PAUSED, Done, Look, Send, Wait
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +41,8 @@ class StoredState:
     neighbours: tuple[Record, ...] = ()  # other volumes on this instance
     siblings: tuple[Record, ...] = ()  # this volume on other instances
     paused: bool = False
+    # Why the volume may not be attached. It is looked up only while an attach is asked for.
+    bar: Problem | None = None
 
     @property
     def mounted(self) -> bool:
@@ -116,7 +118,7 @@ class PlanInput:
     def hold(self) -> Wait | Look | None:
         """What, if anything, stands between a call that is due and its sending."""
         if self.stored.paused:
-            return Wait("the service is paused; `attachsvc resume` lets it call EC2")
+            return Wait(PAUSED)
         if self.now < self.record.retry_at:
             reason = self.record.waiting_for or "EC2 did not take the call; trying again"
             return Wait(reason, until=self.record.retry_at)

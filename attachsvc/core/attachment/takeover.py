@@ -62,10 +62,17 @@ def evict(given: PlanInput, request: AttachRequest, eviction: Eviction) -> Chang
     """Ask for the detach on the holder's own record, whose plan proves that it is down."""
     record = given.record
     holder = given.stored.sibling(eviction.holder) or Record(eviction.holder, record.volume_id)
-    detach = DetachRequest(request.actor, Cause.TAKEOVER, taker=record.instance_id, at=given.now)
     detail = f"{record.instance_id} is taking it over"
-    holder = replace(holder, detach=detach, fresh_after=given.now, waiting_for=detail)
-    return change(holder, event_on(holder, Kind.DETACH_REQUESTED, detail, request.actor))
+    return ask_to_leave(holder, request.actor, detail, given.now, taker=record.instance_id)
+
+
+def ask_to_leave(
+    holder: Record, actor: str, detail: str, now: float, *, taker: str | None = None
+) -> Change:
+    """With a `taker`, the detach lapses if that instance's attach is withdrawn."""
+    detach = DetachRequest(actor, Cause.TAKEOVER, taker=taker, at=now)
+    holder = replace(holder, detach=detach, fresh_after=now, waiting_for=detail)
+    return change(holder, event_on(holder, Kind.DETACH_REQUESTED, detail, actor))
 
 
 def in_use(volume_id: str, holder: str, why: str = "detach it there first") -> Problem:
@@ -90,7 +97,7 @@ def _judge(
         return Look(reads.instances(holder))
     if read.value is None:
         return fail_attach(given.record, in_use(shown.volume_id, holder))
-    judgement = _by_its_state(given, request, shown, read.value)
+    judgement = judge_holder(request, shown, read.value)
     return fail_attach(given.record, judgement) if isinstance(judgement, Problem) else judgement
 
 
@@ -101,8 +108,8 @@ def _is_letting_go(given: PlanInput, sibling: Record, shown: ObservedAttachment)
     return sibling.leaving or stray
 
 
-def _by_its_state(
-    given: PlanInput, request: AttachRequest, shown: ObservedAttachment, holder: ObservedInstance
+def judge_holder(
+    request: AttachRequest, shown: ObservedAttachment, holder: ObservedInstance
 ) -> Problem | Wait | Eviction:
     takeover = request.takeover and not holder.is_root(shown)
     if holder.ending and not (takeover and holder.looks_down):

@@ -1,0 +1,129 @@
+"""The `[classes.NAME]` tables of the service's settings file."""
+
+import difflib
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StrictBool,
+    StrictInt,
+    StringConstraints,
+    TypeAdapter,
+    field_validator,
+    model_validator,
+)
+
+from attachsvc.core.errors import Error, quoted
+from attachsvc.core.ids import parse_snapshot_id
+from attachsvc.core.observation import GROUP_TAG
+from attachsvc.core.sizes import parse_gib
+from attachsvc.core.volume import tags as own_tags
+from attachsvc.core.volume.classes import VolumeClass
+from attachsvc.durations import parse_duration
+
+_TYPES = ("gp3", "gp2", "io2", "io1", "st1", "sc1", "standard")
+
+_Gib = Annotated[int, BeforeValidator(parse_gib)]
+_Speed = Annotated[StrictInt, Field(ge=1, le=10**7)]
+_Text = Annotated[str, StringConstraints(min_length=1, max_length=256, pattern=r"^[^\x00-\x1f]*$")]
+_Tags = dict[
+    Annotated[str, StringConstraints(min_length=1, max_length=128)],
+    Annotated[str, StringConstraints(max_length=256)],
+]
+
+
+def _duration_with_unit(value: object) -> object:
+    """Elsewhere a bare number is seconds. Here, `7` for seven days would delete a volume."""
+    if not (isinstance(value, str) and value.strip()[-1:].isalpha()):
+        raise ValueError(f'{quoted(str(value))} needs a unit, as in "12h" or "3d"')
+    return parse_duration(value)
+
+
+_Lifetime = Annotated[float, BeforeValidator(_duration_with_unit), Field(gt=0, le=3650 * 86400)]
+
+
+class ClassSettings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    size: _Gib
+    max_volumes: Annotated[StrictInt, Field(ge=1, le=100_000)]
+    groups: list[_Text] = Field([], max_length=1000)
+    type: str = "gp3"
+    iops: _Speed | None = None
+    throughput: _Speed | None = None
+    encrypted: StrictBool = True
+    kms_key: Annotated[str, StringConstraints(pattern=r"^\S{1,2048}$")] | None = None
+    tags: _Tags = Field({}, max_length=40)
+    snapshot: Any = None  # a union would report a mistake once for each of its members
+    initialization_rate: Annotated[StrictInt, Field(ge=100, le=300)] | None = None
+    max_size: _Gib | None = None
+    grow_at: Annotated[StrictInt, Field(ge=10, le=99)] | None = None
+    delete_after_idle: _Lifetime | None = None
+    follow_zone: StrictBool = False
+    delete_replaced_after: _Lifetime | None = None
+
+    def named(self, name: str) -> VolumeClass:
+        same = self.model_dump(exclude={"size", "max_size", "groups"})
+        sizes = {"size_gib": self.size, "max_size_gib": self.max_size}
+        return VolumeClass(name, groups=tuple(self.groups), **sizes, **same)  # type: ignore[arg-type]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_known_keys(cls, table: object) -> object:
+        if not isinstance(table, dict):
+            raise ValueError("a class is a table of its own, such as [classes.db]")
+        for key in sorted(table.keys() - cls.model_fields.keys()):
+            close = difflib.get_close_matches(key.lower(), cls.model_fields, n=1)
+            hint = f"; did you mean {close[0]}?" if close else ""
+            raise ValueError(f"{quoted(key)} is not a key of a class{hint}")
+        return table
+
+    @field_validator("type")
+    @classmethod
+    def _is_a_type(cls, name: str) -> str:
+        if name.lower() not in _TYPES:
+            raise ValueError(f"{quoted(name)} is not one of {', '.join(_TYPES)}")
+        return name.lower()
+
+    @field_validator("tags")
+    @classmethod
+    def _are_free_to_give(cls, tags: dict[str, str]) -> dict[str, str]:
+        if GROUP_TAG in tags:
+            raise ValueError(f"a new volume takes its {GROUP_TAG} from its instance; use groups")
+        try:
+            own_tags.check_given(tags)
+        except Error as error:
+            raise ValueError(error.detail) from None
+        return tags
+
+    @field_validator("snapshot")
+    @classmethod
+    def _is_an_id_or_tags(cls, value: object) -> str | dict[str, str]:
+        if value and isinstance(value, dict):
+            return TypeAdapter(_Tags).validate_python(value)
+        if not isinstance(value, str):
+            raise ValueError('expected a snapshot\'s id, or tags such as { cache = "main" }')
+        try:
+            return parse_snapshot_id(value)
+        except Error as error:
+            raise ValueError(error.detail) from None
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        max_size = self.max_size or self.size
+        mistakes = {
+            "max_size is less than size": max_size < self.size,
+            "grow_at needs a max_size that is more than size": self.grow_at
+            and max_size == self.size,
+            "kms_key needs encrypted = true": self.kms_key and not self.encrypted,
+            f"a volume of type {self.type} needs iops": self.type[:2] == "io" and not self.iops,
+            "iops is only for the types gp3, io1 and io2": self.iops
+            and self.type not in ("gp3", "io1", "io2"),
+            "throughput is only for the type gp3": self.throughput and self.type != "gp3",
+        }
+        if found := [text for text, is_made in mistakes.items() if is_made]:
+            raise ValueError("; ".join(found))
+        return self

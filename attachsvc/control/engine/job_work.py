@@ -1,0 +1,111 @@
+"""Jobs as a kind of work for the engine."""
+
+from attachsvc.control.dependencies import Dependencies
+from attachsvc.control.engine.polling import SLOWEST, AcceptedCall, Polling
+from attachsvc.control.engine.work import Progress
+from attachsvc.core.calls import Action
+from attachsvc.core.reads import Observation
+from attachsvc.core.steps import Decision, EndedCall
+from attachsvc.core.volume.jobs.job import Job, JobKind, JobState
+from attachsvc.core.volume.jobs.planner import advance, next_timeout
+from attachsvc.core.volume.jobs.steps import ClassUsage, JobChange, JobInput, StoredJob
+from attachsvc.store import attachments, inventory, jobs, lifecycles, meta
+from attachsvc.store.topics import PAUSE, Subject, Topic, job_topic, volume_topic
+from attachsvc.store.transaction import Transaction
+
+# A snapshot can be pending for hours. With this, the first hour takes under 200 polls.
+_SLOWEST_POLL = 60.0
+
+
+class JobWorkKind:
+    subject = Subject.JOB
+
+    def __init__(self, deps: Dependencies, polling: Polling) -> None:
+        self._deps, self._polling = deps, polling
+
+    def unfinished(self, tx: Transaction) -> list[Topic]:
+        return [job_topic(each.id, each.volume_ids) for each in jobs.running(tx)]
+
+    def work_on(self, topic: Topic) -> "JobWork":
+        return JobWork(topic, self._deps, self._polling)
+
+
+def stored_job(tx: Transaction, job: Job, settle_time: float) -> StoredJob:
+    """Each kind of job reads only what its guards need."""
+    usage, idle_since, remembered = {}, {}, frozenset[str]()
+    if job.places_needed and not job.has_called:
+        reserved, since = jobs.places_reserved(tx), job.created_at - settle_time
+        usage = {
+            name: ClassUsage(lifecycles.ids_made_in_class(tx, name, since), reserved[name])
+            for name in job.places_needed
+        }
+    if job.kind is JobKind.DELETE and job.rule:
+        entries = inventory.get_many(tx, job.volume_ids)
+        idle_since = {id: each.idle_since for id, each in entries.items() if each.idle_since}
+        remembered = lifecycles.remembered_among(tx, job.volume_ids)
+    return StoredJob(
+        job,
+        lifecycles.get_many(tx, job.all_volume_ids),
+        tuple(attachments.of_volumes(tx, job.volume_ids)) if job.needs_detached else (),
+        usage,
+        idle_since,
+        remembered,
+        paused=meta.pause(tx) is not None,
+    )
+
+
+class JobWork:
+    nearby_topics = ()
+
+    def __init__(self, topic: Topic, deps: Dependencies, polling: Polling) -> None:
+        self._id, *volume_ids = topic.ids
+        self._deps, self._polling = deps, polling
+        self.topics = (topic, PAUSE, *map(volume_topic, volume_ids))
+
+    def nearby_matters(self, stored: StoredJob) -> bool:
+        return False
+
+    def group(self, stored: StoredJob, seen: Observation) -> str:
+        return stored.job.group
+
+    def load(self, tx: Transaction) -> StoredJob:
+        job = jobs.get(tx, self._id)
+        assert job is not None, "a job is pruned only long after it has ended"
+        return stored_job(tx, job, self._deps.rules.settle_time)
+
+    def plan(
+        self,
+        stored: StoredJob,
+        seen: Observation,
+        now: float,
+        turn: Action | None,
+        ended: EndedCall | None,
+    ) -> Decision[StoredJob, JobChange]:
+        deps = self._deps
+        return advance(JobInput(stored, seen, now, deps.rules, deps.classes), turn, ended)
+
+    def save(self, tx: Transaction, before: StoredJob, change: JobChange) -> None:
+        job = jobs.save(tx, change.job, before.job)
+        lifecycles.save(tx, change.lifecycles)
+        tx.events += change.events
+        if change.attachments.records:
+            attachments.apply(tx, change.attachments)
+        if job.claimant and job.claimant.memory_key and job.state is JobState.DONE:
+            lifecycles.remember_claim(tx, job.claimant.memory_key, job.new_volume_ids[0])
+
+    def progress(self, stored: StoredJob, now: float) -> Progress:
+        job, accepted = stored.job, None
+        if job.kind is JobKind.CREATE and (at := job.creations[0].exists_at):
+            accepted = AcceptedCall(Action.CREATE_VOLUME, at, at)
+        timeout = next_timeout(job, now, self._deps.rules.queue_timeout)
+        snapshotting = job.snapshot_ids and not job.snapshots_completed
+        slowest = _SLOWEST_POLL if snapshotting else SLOWEST
+        return Progress((), job.fresh_after, accepted, timeout, slowest)
+
+    def measure(self, before: StoredJob, after: StoredJob, seen: Observation) -> None:
+        old, new = before.job, after.job
+        if old.running and not new.running:
+            self._deps.metrics.jobs_ended.labels(new.kind, new.state).inc()
+        for was, creation in zip(old.creations, new.creations, strict=True):
+            if creation.ready and not was.ready and (read := seen.volume(creation.volume_id or "")):
+                self._polling.learn(Action.CREATE_VOLUME, read.at - creation.exists_at)

@@ -1,0 +1,81 @@
+"""Grows the volumes that agents report as filling up, as far as their classes allow."""
+
+import contextlib
+from collections.abc import Iterable
+from dataclasses import replace
+
+from attachsvc import wire
+from attachsvc.control.dependencies import Dependencies
+from attachsvc.control.requests.jobs import Jobs
+from attachsvc.core.calls import ModifyVolume
+from attachsvc.core.errors import Error
+from attachsvc.core.events import SERVICE, Event, Kind
+from attachsvc.core.observation import CLASS_TAG, GROUP_TAG, ObservedInstance, ObservedVolume
+from attachsvc.core.volume import growth
+from attachsvc.core.volume.growth import Grow, Usage
+from attachsvc.core.volume.jobs.job import ClassRule, JobKind
+from attachsvc.core.volume.lifecycle import GrowthBlock
+from attachsvc.store import inventory, jobs, lifecycles, meta
+from attachsvc.store.transaction import Transaction
+
+
+class Growth:
+    def __init__(self, deps: Dependencies, job_requests: Jobs) -> None:
+        self._deps, self._store, self._jobs = deps, deps.store, job_requests
+        self._least = min(filter(None, (e.grow_at for e in deps.classes.values())), default=None)
+        self._in_hand: set[str] = set()
+
+    def on_report(self, instance_id: str, mounts: Iterable[wire.ReportedMount]) -> None:
+        """It returns at once. Agents report every minute, so what fails now is tried again then."""
+        if self._least is None or instance_id in self._in_hand:
+            return
+        usages = (
+            Usage(e.volume_id, e.size_bytes, e.used_bytes or 0)
+            for e in mounts
+            if e.volume_id and e.size_bytes
+        )
+        if filling := {e.volume_id: e for e in usages if e.percent >= self._least}:
+            self._in_hand.add(instance_id)
+            task = self._deps.tasks.spawn(self._consider(instance_id, filling))
+            task.add_done_callback(lambda _: self._in_hand.discard(instance_id))
+
+    async def _consider(self, instance_id: str, usages: dict[str, Usage]) -> None:
+        observer, classes = self._deps.observer, self._deps.classes
+        listed = await self._store.read(lambda tx: inventory.get_many(tx, usages))
+        classless = {id for id, e in listed.items() if e.volume.tags.get(CLASS_TAG) not in classes}
+        if not (ids := usages.keys() - classless):
+            return
+        volumes = await observer.volumes.read_all(ids)
+        instance = (await observer.instances.read(instance_id)).value
+        for read in volumes.values():
+            if instance and read.value:
+                with contextlib.suppress(Error):  # another job has just taken it
+                    await self._consider_one(usages[read.value.id], read.value, instance)
+
+    async def _consider_one(
+        self, usage: Usage, volume: ObservedVolume, instance: ObservedInstance
+    ) -> None:
+        def news(tx: Transaction) -> Grow | GrowthBlock | None:
+            lifecycle = lifecycles.get(tx, volume.id)
+            found = growth.decide(usage, volume, instance, lifecycle, self._deps.classes, tx.now)
+            held_back = meta.pause(tx) or jobs.holding(tx, [volume.id])
+            return None if held_back or found == lifecycle.growth_block else found
+
+        def write(tx: Transaction) -> None:
+            match news(tx):
+                case Grow(size_gib, reason):
+                    job = self._jobs.new(
+                        JobKind.CHANGE, SERVICE, rule=ClassRule.GROW, reason=reason
+                    )
+                    wanted, group = ModifyVolume(volume.id, size_gib), volume.tags[GROUP_TAG]
+                    job = replace(job, modification=wanted, volume_ids=(volume.id,), group=group)
+                    self._jobs.accept(tx, job)
+                case GrowthBlock() as block:
+                    lifecycles.save(
+                        tx, [replace(lifecycles.get(tx, volume.id), growth_block=block)]
+                    )
+                    detail = f"it is {usage.percent:.0f}% full and cannot grow: {block.reason}"
+                    tx.events.append(Event(Kind.GROWTH_BLOCKED, detail, volume_id=volume.id))
+
+        if await self._store.read(news):
+            await self._store.write(write)

@@ -1,0 +1,136 @@
+"""Accepting jobs of any kind, waiting for them, and listing them."""
+
+import hashlib
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from attachsvc import fairness, wire
+from attachsvc.control import present
+from attachsvc.control.dependencies import Dependencies
+from attachsvc.control.engine.answers import wait_for_end
+from attachsvc.control.requests.attachments import Failed
+from attachsvc.core.attachment.takeover import in_use
+from attachsvc.core.errors import Code, Error, error_of
+from attachsvc.core.events import Kind
+from attachsvc.core.volume.jobs.job import Job, JobKind
+from attachsvc.core.volume.jobs.steps import event_on_job
+from attachsvc.core.volume.lifecycle import busy_problem, replaced_problem
+from attachsvc.store import attachments, jobs, lifecycles
+from attachsvc.store.topics import job_topic
+from attachsvc.store.transaction import Transaction
+
+_FOR_LIVE_COPIES_ONLY = (JobKind.CHANGE, JobKind.MOVE, JobKind.RESTORE)
+
+
+@dataclass(frozen=True, slots=True)
+class JobRequest:
+    """Who asks, and what tells a repeat of the request from another one."""
+
+    actor: str
+    wait: float
+    reason: str | None = None
+    idempotency_key: str | None = None
+
+
+class Jobs:
+    def __init__(self, deps: Dependencies) -> None:
+        self._deps, self._store, self._clock = deps, deps.store, deps.clock
+
+    def new(self, kind: JobKind, actor: str, **fields: Any) -> Job:
+        job_id = f"job-{self._deps.random.getrandbits(68):017x}"
+        return Job(job_id, kind, actor, self._clock.now(), **fields)
+
+    async def run(
+        self, request: JobRequest, what: str, draft: Callable[[], Awaitable[Job]]
+    ) -> wire.Job:
+        """`what` spells the request out. `draft` reads EC2 and makes the job, unless it exists."""
+        deadline = self._clock.now() + request.wait
+        digest = hashlib.sha256(what.encode()).hexdigest()[:32]
+        key = request.idempotency_key and f"{request.actor}\n{request.idempotency_key}"
+        job = await self._store.read(lambda tx: _repeated(tx, key, digest)) if key else None
+        if job is None:
+            drafted = await self._deps.observer.within_wait(request.wait, draft())
+            new = replace(
+                drafted, reason=request.reason or None, idempotency_key=key, request_digest=digest
+            )
+            job = await self._store.write(
+                lambda tx: _repeated(tx, key, digest) or self.accept(tx, new)
+            )
+        job = await self.until_ended(job, deadline)
+        if job.error and not job.running:
+            raise Failed(replace(job.error, detail=f"{job.error.detail} ({job.id})"))
+        return present.job(job)
+
+    def accept(self, tx: Transaction, job: Job) -> Job:
+        """Store the job, or return the running one that an identical request has started."""
+        for volume_id, holder in jobs.holding(tx, job.volume_ids).items():
+            if job.request_digest and holder.request_digest == job.request_digest:
+                return holder
+            raise error_of(busy_problem(volume_id, holder.id, holder.kind))
+        if job.kind in _FOR_LIVE_COPIES_ONLY:
+            for each in lifecycles.get_many(tx, job.volume_ids).values():
+                if problem := replaced_problem(each):
+                    raise error_of(problem)
+        for record in attachments.of_volumes(tx, job.volume_ids) if job.needs_detached else ():
+            if record.attach:
+                raise error_of(in_use(record.volume_id, record.instance_id))
+        most, (in_all, in_group) = (
+            self._deps.settings.max_unfinished,
+            jobs.count_running(tx, job.group),
+        )
+        if not fairness.has_room(most, in_all=in_all, in_group=in_group):
+            detail = f"{most} jobs are running, which is the limit"
+            raise Error(Code.TOO_MANY_REQUESTS, detail, retry_after=5)
+        job = replace(job, created_at=tx.now, fresh_after=tx.now, waiting_for="reading from EC2")
+        tx.events += [
+            event_on_job(job, Kind.JOB_REQUESTED, _in_words(job), volume_id)
+            for volume_id in job.volume_ids or [None]
+        ]
+        return jobs.save(tx, job, None)
+
+    async def until_ended(self, job: Job, deadline: float) -> Job:
+        return await wait_for_end(
+            self._deps,
+            job_topic(job.id, job.volume_ids),
+            job,
+            load=lambda tx: jobs.get(tx, job.id) or job,
+            has_ended=lambda latest: not latest.running,
+            deadline=deadline,
+        )
+
+    async def get(self, job_id: str, wait: float) -> wire.Job:
+        deadline = self._clock.now() + wait
+        if (job := await self._store.read(lambda tx: jobs.get(tx, job_id))) is None:
+            detail = f"there is no job {job_id}; one that has ended is kept for event_retention"
+            raise Error(Code.JOB_NOT_FOUND, detail)
+        return present.job(await self.until_ended(job, deadline))
+
+    async def page(self, query: jobs.Query) -> wire.Page[wire.Job]:
+        found = await self._store.read(lambda tx: jobs.page(tx, query))
+        return wire.Page[wire.Job](
+            items=[present.job(each) for each in found],
+            next=found[-1].id if len(found) == query.limit else None,
+        )
+
+
+def _repeated(tx: Transaction, key: str | None, digest: str) -> Job | None:
+    job = jobs.by_key(tx, key) if key else None
+    if job and job.request_digest != digest:
+        detail = f"this Idempotency-Key was used for another request, whose job is {job.id}"
+        raise Error(Code.INVALID_REQUEST, detail)
+    return job
+
+
+def _in_words(job: Job) -> str:
+    volumes, spec = ", ".join(job.volume_ids), job.creations[0].spec if job.creations else None
+    if job.modification:
+        names = ("size_gib", "type", "iops", "throughput")
+        values = ((name, getattr(job.modification, name)) for name in names)
+        return f"{volumes} is to have " + ", ".join(f"{k} {v}" for k, v in values if v)
+    if spec is None:
+        return f"asked for {volumes or ', '.join(job.snapshots_to_delete)}"
+    source = f", from {spec.snapshot_id}" if spec.snapshot_id else ""
+    of_class = f" of the class {name}" if (name := job.creations[0].class_name) else ""
+    instead = f", in place of {volumes}" if volumes else ""
+    return f"asked for {spec.size_gib} GiB of {spec.type}{of_class} in {spec.zone}{source}{instead}"

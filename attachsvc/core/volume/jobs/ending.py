@@ -1,0 +1,62 @@
+"""The one write that ends a job. It is what makes a new volume the live copy."""
+
+from dataclasses import replace
+
+from attachsvc.core.attachment.record import Record
+from attachsvc.core.attachment.requests import accept_attach
+from attachsvc.core.attachment.steps import Change
+from attachsvc.core.events import Kind
+from attachsvc.core.volume.jobs.job import Job, JobState
+from attachsvc.core.volume.jobs.steps import JobChange, JobInput, event_on_job
+from attachsvc.core.volume.lifecycle import Lifecycle
+
+
+def done(given: JobInput) -> JobChange:
+    job = replace(given.job, state=JobState.DONE, waiting_for=None, attempt=None)
+    made = ", ".join((*job.new_volume_ids, *job.snapshot_ids))
+    events = [event_on_job(job, Kind.JOB_DONE, f"done; it made {made}" if made else "done")]
+    lifecycles: list[Lifecycle] = []
+    for each in job.creations:
+        if each.replaces and each.volume_id:
+            old = replace(
+                given.stored.lifecycle(each.replaces),
+                replaced_by=each.volume_id,
+                replaced_at=given.now,
+                move_snapshot_id=each.spec.snapshot_id if job.captures else None,
+            )
+            lifecycles += [
+                old,
+                replace(given.stored.lifecycle(each.volume_id), set_key=old.set_key),
+            ]
+            detail = f"{each.volume_id} has replaced {each.replaces}"
+            events += [
+                event_on_job(job, Kind.VOLUME_REPLACED, detail, volume_id)
+                for volume_id in (each.replaces, each.volume_id)
+            ]
+    return JobChange(job, tuple(events), tuple(lifecycles), _handed_over(job, given.now))
+
+
+def failed(given: JobInput) -> JobChange:
+    """A copy that could not be deleted counts as replaced by its original, which stays live."""
+    job = replace(given.job, state=JobState.FAILED, waiting_for=None, attempt=None)
+    assert job.error is not None
+    event = event_on_job(job, Kind.JOB_FAILED, job.error.detail)
+    event = replace(event, code=job.error.code, aws_request_id=job.error.aws_request_id)
+    discarded = []
+    for each in job.creations:
+        if each.replaces and each.volume_id:
+            copy = given.stored.lifecycle(each.volume_id)
+            made = copy.made and replace(copy.made, discarded=True)
+            discarded.append(
+                replace(copy, made=made, replaced_by=each.replaces, replaced_at=given.now)
+            )
+    return JobChange(job, (event,), tuple(discarded))
+
+
+def _handed_over(job: Job, now: float) -> Change:
+    """So no other claim can take the volume first, and nobody has to ask again."""
+    claimant = job.claimant
+    if claimant is None or claimant.withdrawn:
+        return Change(())
+    record = Record(claimant.instance_id, job.new_volume_ids[0])
+    return accept_attach(record, claimant.request, now, claimant.claim)

@@ -1,0 +1,172 @@
+"""From a job, what EC2 showed and the time, to one step.
+
+The planner has no memory but the job, so the pass after a crash is an ordinary pass. Every pass
+that ends in a call checks every guard anew.
+"""
+
+from dataclasses import replace
+
+from attachsvc.core.calls import Action, Outcome
+from attachsvc.core.errors import Code, Problem
+from attachsvc.core.reads import Target
+from attachsvc.core.steps import (
+    CUT_SHORT,
+    GUARD_AGE,
+    Decision,
+    Done,
+    EndedCall,
+    Look,
+    Send,
+    Wait,
+)
+from attachsvc.core.volume.jobs import (
+    creating,
+    deleting,
+    ending,
+    modifying,
+    snapshotting,
+    vacating,
+)
+from attachsvc.core.volume.jobs.job import Job, JobKind
+from attachsvc.core.volume.jobs.steps import (
+    JobChange,
+    JobInput,
+    JobStep,
+    StoredJob,
+    end_call,
+    fail,
+    retry_at,
+)
+
+_MOST_CHANGES = 200
+_STAGES = (
+    creating.admit,
+    vacating.plan,
+    snapshotting.plan,
+    creating.plan,
+    modifying.plan,
+    deleting.plan,
+)
+_DELETES = (Action.DELETE_VOLUME, Action.DELETE_SNAPSHOT)
+
+
+def advance(
+    given: JobInput, turn: Action | None, ended: EndedCall | None = None
+) -> Decision[StoredJob, JobChange]:
+    """Plan until a step needs the outside world. A call is recorded only at its `turn`."""
+    attempt, changes = given.job.attempt, list[JobChange]()
+    if ended and attempt and attempt.result is None and attempt.sent_at == ended.recorded_at:
+        step: JobStep = end_call(given, ended.result)
+    else:
+        step = plan(given)
+    while isinstance(step, JobChange):
+        if len(changes) >= _MOST_CHANGES:
+            raise RuntimeError(f"the plan for {given.job.id} does not come to rest")
+        changes.append(step)
+        given = replace(given, stored=_applied(given.stored, step))
+        step = plan(given)
+    if isinstance(step, Send) and step.call.action is turn:
+        changes.append(step.change)
+    elif (reason := _waiting_for(given, step)) != given.job.waiting_for:
+        changes.append(JobChange(replace(given.job, waiting_for=reason)))
+    if not changes:
+        return Decision(None, given.stored, step)
+    total = sum(changes[1:], changes[0])
+    return Decision(total, _applied(given.stored, total), step)
+
+
+def plan(given: JobInput) -> JobStep:
+    job = given.job
+    if not job.running:
+        return Done()
+    if job.attempt and job.attempt.result is None:
+        return end_call(given, CUT_SHORT)
+    if job.error:
+        return _wind_up(given)
+    if problem := _not_worth_beginning(given):
+        return fail(given, problem)
+    for stage in _STAGES:
+        if step := stage(given):
+            return step
+    # The old volumes must still be detached at the moment at which the new ones take their place.
+    return (given.look(given.guarded, GUARD_AGE) if job.replaces else None) or ending.done(given)
+
+
+def next_timeout(job: Job, now: float, queue_timeout: float) -> float | None:
+    """In how many seconds the passing of time alone may change the plan."""
+    moments = [] if _has_begun(job) else [job.created_at + queue_timeout]
+    moments += [retry_at(job.attempt)] if job.attempt and job.attempt.result else []
+    return min((each - now + 0.001 for each in moments if each >= now), default=None)
+
+
+def _has_begun(job: Job) -> bool:
+    """EC2 has done, or may have done, something for it. What is begun is always finished."""
+    attempt = job.attempt
+    result = attempt.result if attempt else None
+    in_effect = bool(attempt and attempt.may_land_until) or bool(
+        result and result.outcome is Outcome.ACCEPTED
+    )
+    return in_effect or bool(
+        job.evicted or job.snapshot_ids or job.new_volume_ids or job.dealt_with
+    )
+
+
+def _not_worth_beginning(given: JobInput) -> Problem | None:
+    job, timeout = given.job, given.rules.queue_timeout
+    if _has_begun(job):
+        return None
+    if job.claimant and job.claimant.withdrawn:
+        return Problem(Code.SUPERSEDED, "the claim was released before anything was done for it")
+    if given.now >= job.created_at + timeout:
+        detail = f"the {job.kind} was still unsent after {timeout:g} s: {job.waiting_for}"
+        return Problem(Code.EXPIRED, detail)
+    return None
+
+
+def _wind_up(given: JobInput) -> JobStep:
+    """A job that has failed first accounts for its last call, and then removes its copies."""
+    job, attempt = given.job, given.job.attempt
+    undoing = job.replaces and (attempt is None or attempt.action in _DELETES)
+    if undoing:
+        return deleting.plan(given) or ending.failed(given)
+    if attempt is None or job.kind is JobKind.CHANGE:  # a late change harms nobody
+        return ending.failed(given)
+    found, search = _find_effect(given, attempt.action)
+    if found:
+        return found
+    if given.may_still_land:
+        assert job.error is not None
+        why = f"{attempt.action} got no answer, and may take effect for up to 15 minutes"
+        return Wait(f"{why}; the job then fails: {job.error.detail}", (search,))
+    if attempt.may_land_until and (look := given.look((search,), GUARD_AGE)):
+        return look
+    return JobChange(replace(job, attempt=None))
+
+
+def _find_effect(given: JobInput, action: Action) -> tuple[JobStep | None, Target]:
+    if action is Action.CREATE_VOLUME:
+        return creating.find_effect(given), creating.search_for(given.job)
+    if action not in _DELETES:
+        return snapshotting.find_effect(given), snapshotting.search_for(given.job)
+    target = deleting.in_hand(given.job)
+    assert target is not None
+    return deleting.find_effect(given), target
+
+
+def _applied(stored: StoredJob, made: JobChange) -> StoredJob:
+    records = {each.pair: each for each in (*stored.records, *made.attachments.records)}
+    lifecycles = {**stored.lifecycles, **{each.volume_id: each for each in made.lifecycles}}
+    return replace(stored, job=made.job, lifecycles=lifecycles, records=tuple(records.values()))
+
+
+def _waiting_for(given: JobInput, step: Look | Wait | Send[JobChange] | Done) -> str | None:
+    job = given.job
+    if not job.running:
+        return None
+    if given.seen.trouble:
+        return given.seen.trouble
+    if isinstance(step, Wait):
+        return step.reason
+    if isinstance(step, Send):
+        return f"its turn at EC2's rate limit for {step.call.action}"
+    return "reading from EC2" if job.fresh_after == given.now else job.waiting_for

@@ -1,0 +1,61 @@
+"""What the service has done to a volume: made it, changed it, replaced it or deleted it."""
+
+from dataclasses import dataclass
+
+from attachsvc.core.errors import Code, Problem
+
+# EC2 allows this many modifications of a volume within this time.
+MODIFICATIONS_ALLOWED, MODIFICATION_WINDOW = 4, 24 * 3600
+
+
+@dataclass(frozen=True, slots=True)
+class Made:
+    """The proof that a job of this service created the volume. Tags can be copied; this cannot."""
+
+    job_id: str
+    at: float
+    zone: str
+    tags: dict[str, str]
+    class_name: str | None = None
+    for_pool: bool = False  # by a claim that was neither unique nor for a set
+    discarded: bool = False  # it is a copy, and its job failed
+
+
+@dataclass(frozen=True, slots=True)
+class GrowthBlock:
+    reason: str
+    until: float | None  # None if only a change to the class can lift it
+
+
+@dataclass(frozen=True, slots=True)
+class Lifecycle:
+    volume_id: str
+    made: Made | None = None
+    set_key: str | None = None  # the tag key by which a claim has taken it as part of a set
+    replaced_by: str | None = None
+    replaced_at: float | None = None
+    move_snapshot_id: str | None = None  # the snapshot through which it was moved
+    gone_at: float | None = None  # when it was deleted, or an admin gave it up for lost
+    size_gib: int | None = None  # after our last change, which a lagging read may not show
+    modified_at: tuple[float, ...] = ()  # our last few changes
+    growth_block: GrowthBlock | None = None
+
+    def next_modification_at(self) -> float:
+        """When EC2's daily limit next allows one, as far as our own changes go."""
+        if len(self.modified_at) < MODIFICATIONS_ALLOWED:
+            return 0
+        return self.modified_at[-MODIFICATIONS_ALLOWED] + MODIFICATION_WINDOW
+
+
+def replaced_problem(lifecycle: Lifecycle) -> Problem | None:
+    if lifecycle.replaced_by is None:
+        return None
+    detail = (
+        f"{lifecycle.volume_id} was replaced by {lifecycle.replaced_by}, which is the live copy; "
+        "only an admin's attach with restore can look at the old one"
+    )
+    return Problem(Code.REPLACED, detail)
+
+
+def busy_problem(volume_id: str, job_id: str, kind: str) -> Problem:
+    return Problem(Code.VOLUME_BUSY, f"{volume_id} is busy with the {kind} job {job_id}")

@@ -1,0 +1,207 @@
+"""Jobs, and the volumes that they hold. A unique index lets one job at a time have a volume."""
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Any
+
+from sqlalchemy import Executable, bindparam, delete, func, null, select, tuple_
+
+from attachsvc.core.chunks import chunks
+from attachsvc.core.errors import Problem
+from attachsvc.core.observation import ObservedVolume
+from attachsvc.core.volume.jobs.job import Job, JobState
+from attachsvc.core.volume.lifecycle import Lifecycle, busy_problem, replaced_problem
+from attachsvc.core.volume.tags import JOB_TAG, REPLACES_TAG, replaced_among
+from attachsvc.store import lifecycles
+from attachsvc.store.bodies import Body
+from attachsvc.store.schema import job_volumes
+from attachsvc.store.schema import jobs as table
+from attachsvc.store.schema import lifecycles as lifecycle_table
+from attachsvc.store.topics import job_topic
+from attachsvc.store.transaction import Transaction
+
+_JOB = Body(Job, cached=512)
+_BODIES = select(table.c.body)
+_RUNNING = table.c.state == JobState.RUNNING.value
+_NEWEST_FIRST = (table.c.created_at.desc(), table.c.id.desc())
+_ONE = _BODIES.where(table.c.id == bindparam("id"))
+_OF_CLAIM = (
+    _BODIES.where(table.c.instance_id == bindparam("i"), table.c.claim_name == bindparam("name"))
+    .order_by(_RUNNING.desc(), *_NEWEST_FIRST)
+    .limit(1)
+)
+_HOLDING = (
+    select(job_volumes.c.held_volume, table.c.body)
+    .join(table, table.c.id == job_volumes.c.job_id)
+    .where(job_volumes.c.held_volume.in_(bindparam("ids", expanding=True)))
+)
+_RESERVING = _BODIES.where(_RUNNING, table.c.reserves_places)
+# Every attach asks this, so it is one statement.
+_BARS = (
+    select(table.c.body, null())
+    .join(job_volumes, table.c.id == job_volumes.c.job_id)
+    .where(job_volumes.c.held_volume == bindparam("v"))
+    .union_all(
+        select(null(), lifecycle_table.c.body).where(
+            lifecycle_table.c.volume_id == bindparam("v"),
+            lifecycle_table.c.replaced_at.is_not(None),
+        )
+    )
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    limit: int
+    state: str | None = None
+    volume_id: str | None = None
+    before: str | None = None  # a job's id
+
+
+def get(tx: Transaction, job_id: str) -> Job | None:
+    return next(iter(_load(tx, _ONE, id=job_id)), None)
+
+
+def by_key(tx: Transaction, idempotency_key: str) -> Job | None:
+    return next(iter(_load(tx, _BODIES.where(table.c.idempotency_key == idempotency_key))), None)
+
+
+def latest_of_claim(tx: Transaction, instance_id: str, claim_name: str) -> Job | None:
+    return next(iter(_load(tx, _OF_CLAIM, i=instance_id, name=claim_name)), None)
+
+
+def running(tx: Transaction) -> list[Job]:
+    """Oldest first."""
+    return _load(tx, _BODIES.where(_RUNNING).order_by(table.c.created_at))
+
+
+def count_running(tx: Transaction, group: str) -> tuple[int, int]:
+    """In all, and in that group."""
+    in_group = func.count().filter(table.c.group_name == group)
+    in_all, in_this = tx.run(select(func.count(), in_group).where(_RUNNING)).one()
+    return in_all, in_this
+
+
+def page(tx: Transaction, query: Query) -> list[Job]:
+    """Newest first."""
+    found = _BODIES.order_by(*_NEWEST_FIRST).limit(query.limit)
+    if query.state:
+        found = found.where(table.c.state == query.state)
+    if query.volume_id:
+        of_volume = select(job_volumes.c.job_id).where(job_volumes.c.volume_id == query.volume_id)
+        found = found.where(table.c.id.in_(of_volume))
+    if query.before:
+        if (last := get(tx, query.before)) is None:
+            return []
+        found = found.where(tuple_(table.c.created_at, table.c.id) < (last.created_at, last.id))
+    return _load(tx, found)
+
+
+def failed_since(tx: Transaction, volume_id: str, moment: float) -> bool:
+    """Whether the volume's latest job failed, and no earlier than that."""
+    latest = page(tx, Query(1, volume_id=volume_id))
+    return any(each.state is JobState.FAILED and each.updated_at >= moment for each in latest)
+
+
+def holding(tx: Transaction, volume_ids: Collection[str]) -> dict[str, Job]:
+    """The job that has each of these volumes to itself, where one has."""
+    rows = (
+        row for ids in chunks(list(volume_ids), 1000) for row in tx.run(_HOLDING, ids=ids).all()
+    )
+    return {volume_id: _JOB.parse(body) for volume_id, body in rows}
+
+
+def bar_on(tx: Transaction, volume_id: str) -> Problem | None:
+    """Why the volume may not be attached: a job needs it free, or it has been replaced."""
+    problem = None
+    for job_body, lifecycle_body in tx.run(_BARS, v=volume_id).all():
+        if job_body is None:
+            problem = replaced_problem(lifecycles.LIFECYCLE.parse(lifecycle_body))
+        elif (job := _JOB.parse(job_body)).bars_attaching:
+            return busy_problem(volume_id, job.id, job.kind)
+    return problem
+
+
+def places_reserved(tx: Transaction) -> Counter[str]:
+    """By class, for volumes that may exist already although their ids are not known."""
+    return sum((each.places_needed for each in _load(tx, _RESERVING)), Counter())
+
+
+def replacements_among(tx: Transaction, volumes: Collection[ObservedVolume]) -> dict[str, str]:
+    """The replaced ones of these volumes, and those that one of these has replaced.
+
+    Each comes with its successor. The tags tell what the database may have lost, but for a copy
+    whose job is still running or has failed.
+    """
+    known = lifecycles.get_many(tx, [each.id for each in volumes])
+    finished = []
+    for each in volumes:
+        if REPLACES_TAG in each.tags and each.state in ("available", "in-use"):
+            made = known[each.id].made if each.id in known else None
+            job = get(tx, each.tags.get(JOB_TAG, ""))
+            if not ((job and job.running) or (made and made.discarded)):
+                finished.append(each)
+    stored = {id: each.replaced_by for id, each in known.items() if each.replaced_by}
+    return replaced_among(finished) | stored
+
+
+def learn_replacements(tx: Transaction, volumes: Collection[ObservedVolume]) -> None:
+    """Store what these volumes' tags tell, as after a lost database."""
+    if copies := [each for each in volumes if REPLACES_TAG in each.tags]:
+        told = replacements_among(tx, copies)
+        known = lifecycles.get_many(tx, told)
+        before = (known.get(each) or Lifecycle(each) for each in told)
+        lifecycles.save(
+            tx,
+            [
+                replace(each, replaced_by=told[each.volume_id], replaced_at=tx.now)
+                for each in before
+                if each.replaced_by is None
+            ],
+        )
+
+
+def save(tx: Transaction, job: Job, before: Job | None) -> Job:
+    job = replace(job, updated_at=tx.now)
+    _JOB.upsert(tx, table, [_row(job)])
+    if before is None or _holds(job) != _holds(before):
+        tx.upsert(job_volumes, _holds(job))
+    if job.snapshot_ids != (before.snapshot_ids if before else ()):
+        lifecycles.note_snapshots(tx, job.id, job.snapshot_ids)
+    tx.announce(job_topic(job.id, job.volume_ids))
+    return job
+
+
+def prune(tx: Transaction, before: float, limit: int) -> int:
+    ended = select(table.c.id).where(~_RUNNING, table.c.updated_at < before).limit(limit)
+    if ids := list(tx.run(ended).scalars()):
+        tx.run(delete(job_volumes).where(job_volumes.c.job_id.in_(ids)))
+        tx.run(delete(table).where(table.c.id.in_(ids)))
+    return len(ids)
+
+
+def _load(tx: Transaction, query: Executable, **parameters: Any) -> list[Job]:
+    return [_JOB.parse(body) for body in tx.run(query, **parameters).scalars().all()]
+
+
+def _holds(job: Job) -> list[dict[str, Any]]:
+    return [
+        {"job_id": job.id, "volume_id": each, "held_volume": each if job.holds_volumes else None}
+        for each in job.all_volume_ids
+    ]
+
+
+def _row(job: Job) -> dict[str, Any]:
+    return {
+        "id": job.id,
+        "state": job.state.value,
+        "created_at": job.created_at,
+        "updated_at": job.updated_at,
+        "group_name": job.group,
+        "reserves_places": job.reserves_places,
+        "instance_id": job.claimant and job.claimant.instance_id,
+        "claim_name": job.claimant and job.claimant.claim.name,
+        "idempotency_key": job.idempotency_key,
+        "body": job,
+    }

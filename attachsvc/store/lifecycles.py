@@ -1,0 +1,119 @@
+"""What the service has done to volumes and snapshots, and which volume each unique claim had."""
+
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from sqlalchemy import bindparam, delete, select, update
+
+from attachsvc.core.chunks import chunks
+from attachsvc.core.volume.lifecycle import Lifecycle
+from attachsvc.store.bodies import Body
+from attachsvc.store.schema import claimed_volumes, made_snapshots
+from attachsvc.store.schema import lifecycles as table
+from attachsvc.store.topics import volume_topic
+from attachsvc.store.transaction import Transaction
+
+LIFECYCLE = Body(Lifecycle)
+_BODIES = select(table.c.body)
+_MANY = _BODIES.where(table.c.volume_id.in_(bindparam("ids", expanding=True)))
+_MADE_SINCE = _BODIES.where(table.c.made_at >= bindparam("since"), ~table.c.gone)
+_IDS_MADE_SINCE = select(table.c.volume_id).where(
+    table.c.class_name == bindparam("name"), table.c.made_at >= bindparam("since"), ~table.c.gone
+)
+_HAD = select(claimed_volumes.c.volume_id).where(claimed_volumes.c.claim_key == bindparam("key"))
+
+
+def get(tx: Transaction, volume_id: str) -> Lifecycle:
+    return get_many(tx, [volume_id]).get(volume_id) or Lifecycle(volume_id)
+
+
+def get_many(tx: Transaction, volume_ids: Collection[str]) -> dict[str, Lifecycle]:
+    """Only those of which something is stored."""
+    batches = chunks(list(volume_ids), 1000)
+    found = (each for ids in batches for each in _parsed(tx.run(_MANY, ids=ids).scalars()))
+    return {each.volume_id: each for each in found}
+
+
+def live_copy_of(tx: Transaction, volume_id: str) -> str:
+    """The volume itself, or the last in the line of those that replaced it."""
+    seen = {volume_id}
+    while (later := get(tx, volume_id).replaced_by) and later not in seen:
+        seen.add(volume_id := later)
+    return volume_id
+
+
+def made_since(tx: Transaction, since: float) -> list[Lifecycle]:
+    return _parsed(tx.run(_MADE_SINCE, since=since).scalars())
+
+
+def ids_made_in_class(tx: Transaction, class_name: str, since: float) -> frozenset[str]:
+    return frozenset(tx.run(_IDS_MADE_SINCE, name=class_name, since=since).scalars())
+
+
+def replaced_before(tx: Transaction, moment: float) -> list[Lifecycle]:
+    """Those of which the volume, or the snapshot that moved it, may still exist."""
+    query = _BODIES.where(table.c.replaced_at <= moment, ~table.c.gone | table.c.has_snapshot)
+    return _parsed(tx.run(query.order_by(table.c.replaced_at)).scalars())
+
+
+def growth_blocked(tx: Transaction) -> list[Lifecycle]:
+    query = _BODIES.where(table.c.growth_blocked, ~table.c.gone, table.c.replaced_at.is_(None))
+    return _parsed(tx.run(query.order_by(table.c.volume_id)).scalars())
+
+
+def save(tx: Transaction, lifecycles: Collection[Lifecycle]) -> None:
+    """The claims that had a volume go on to its replacement, and forget one that is gone."""
+    LIFECYCLE.upsert(tx, table, [_row(each) for each in lifecycles])
+    for each in lifecycles:
+        if each.replaced_by:
+            had_it = claimed_volumes.c.volume_id == each.volume_id
+            tx.run(update(claimed_volumes).where(had_it).values(volume_id=each.replaced_by))
+        elif each.gone_at:
+            forget_claims_on(tx, each.volume_id)
+        tx.announce(volume_topic(each.volume_id))
+
+
+def volume_had_by(tx: Transaction, claim_key: str) -> str | None:
+    return tx.run(_HAD, key=claim_key).scalar()
+
+
+def remember_claim(tx: Transaction, claim_key: str, volume_id: str) -> None:
+    tx.upsert(claimed_volumes, [{"claim_key": claim_key, "volume_id": volume_id}])
+
+
+def forget_claims_on(tx: Transaction, volume_id: str) -> bool:
+    """Whether any claim remembered it."""
+    had_it = claimed_volumes.c.volume_id == volume_id
+    return tx.run(delete(claimed_volumes).where(had_it)).rowcount > 0
+
+
+def remembered_among(tx: Transaction, volume_ids: Collection[str]) -> frozenset[str]:
+    column = claimed_volumes.c.volume_id
+    return frozenset(tx.run(select(column).where(column.in_(volume_ids))).scalars())
+
+
+def note_snapshots(tx: Transaction, job_id: str, snapshot_ids: Iterable[str]) -> None:
+    tx.upsert(made_snapshots, [{"snapshot_id": each, "job_id": job_id} for each in snapshot_ids])
+
+
+def own_snapshots_among(tx: Transaction, snapshot_ids: Collection[str]) -> frozenset[str]:
+    column = made_snapshots.c.snapshot_id
+    return frozenset(tx.run(select(column).where(column.in_(snapshot_ids))).scalars())
+
+
+def _parsed(bodies: Iterable[str]) -> list[Lifecycle]:
+    return [LIFECYCLE.parse(body) for body in list(bodies)]
+
+
+def _row(lifecycle: Lifecycle) -> dict[str, Any]:
+    made = lifecycle.made
+    return {
+        "volume_id": lifecycle.volume_id,
+        "class_name": made and made.class_name,
+        "made_at": made and made.at,
+        "replaced_at": lifecycle.replaced_at,
+        "gone": lifecycle.gone_at is not None,
+        "has_snapshot": lifecycle.move_snapshot_id is not None,
+        "growth_blocked": lifecycle.growth_block is not None,
+        "body": lifecycle,
+    }
