@@ -8,7 +8,7 @@ from attachsvc import Client
 from tests.support import host as hosts
 from tests.support.ec2sim import Ec2Sim, SimServer
 from tests.support.host import reasons
-from tests.support.process import ServiceProcess
+from tests.support.service_thread import ServiceThread
 
 
 @pytest.fixture(scope="package")
@@ -18,17 +18,17 @@ def can_mount():
     hosts.enter_private_mount_namespace()
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def server(can_mount):
     with SimServer(Ec2Sim(attach_seconds=0.01, detach_seconds=0.01)) as server:
         server.sim.buckets.clear()
         yield server
 
 
-@pytest.fixture(scope="package")
-def service(server, tmp_path_factory):
+@pytest.fixture(scope="module")
+def service(server, quick_polling, tmp_path_factory):
     settings = {"settle_time": 0.2, "reconcile_interval": 60, "describe_rate": 200}
-    with ServiceProcess(server.url, tmp_path_factory.mktemp("service"), **settings) as service:
+    with ServiceThread(server.url, tmp_path_factory.mktemp("service"), **settings) as service:
         yield service
 
 

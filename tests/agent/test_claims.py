@@ -1,10 +1,13 @@
 """Volumes found by their tags."""
 
+import pytest
+
 from attachsvc.agent.host.mount_table import read_mount_table
 from tests.support.environment import eventually
 from tests.support.host import reasons
 
 
+@pytest.mark.slow
 def test_workloads_with_the_same_tags_share_one_volume(machines, host, converge, ec2):
     tags = {"role": host.instance}
     volume = machines.add_volume({"canary": "alive"}, tags=tags)
@@ -21,6 +24,7 @@ def test_workloads_with_the_same_tags_share_one_volume(machines, host, converge,
     assert ec2.holders(volume) == []
 
 
+@pytest.mark.slow
 def test_each_path_keeps_its_own_volume_of_a_pool_across_a_reboot(machines, host, converge, away):
     tags = {"pool": host.instance}
     for name in "xyz":
@@ -50,6 +54,7 @@ def test_a_restored_copy_with_the_same_tags_stops_the_claim(machines, host, conv
     converge()
 
 
+@pytest.mark.slow
 def test_a_file_can_go_from_an_id_to_tags_and_on_to_other_tags(machines, host, converge, ec2):
     old, new = ({"role": f"{name}-{host.instance}"} for name in ("old", "new"))
     first = machines.add_volume({"canary": "first"}, tags=old)
@@ -98,6 +103,7 @@ def test_a_pool_does_not_put_a_second_workload_on_a_volume_that_is_here_by_its_i
     converge()
 
 
+@pytest.mark.slow
 def test_a_path_gets_its_own_volume_of_a_pool_back_after_its_claim_has_ended(
     machines, host, converge, client, ec2
 ):

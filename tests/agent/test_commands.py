@@ -29,6 +29,7 @@ def run(host, service):
     return [ATTACHSVC, "agent", "run", f"--instance-id={host.instance}", *host.flags]
 
 
+@pytest.mark.slow
 def test_the_daemon_follows_its_files_and_stopping_it_unmounts_nothing(
     machines, host, service, ec2, run, command
 ):
@@ -49,6 +50,7 @@ def test_the_daemon_follows_its_files_and_stopping_it_unmounts_nothing(
     assert ("mounted", kept) in [(each["event"], each.get("volume_id")) for each in logged]
 
 
+@pytest.mark.slow
 def test_once_says_what_is_not_as_asked_and_why(machines, host, service, run):
     blank, path = machines.add_volume(), host.want("good", machines.add_volume({}))
     host.want("blank", blank)
@@ -79,6 +81,7 @@ def test_status_shows_each_mount_with_the_agents_reason(machines, host, converge
     }
 
 
+@pytest.mark.slow
 def test_wait_succeeds_only_for_a_workload_that_is_mounted_now(machines, host, converge, command):
     def refusal(workload):
         code, said = command("wait", workload, "--timeout=0.01")
@@ -99,6 +102,7 @@ def test_wait_succeeds_only_for_a_workload_that_is_mounted_now(machines, host, c
     assert "db.toml is not valid TOML" in refusal("db")
 
 
+@pytest.mark.slow
 def test_drain_waits_until_the_volume_is_detached(machines, host, converge, away, command, ec2):
     volume = machines.add_volume({})
     host.want("db", volume)
@@ -145,6 +149,7 @@ def test_status_does_without_a_lock_that_it_cannot_read(host, command):
     assert json.loads(command("status", "--json")[1])["running"] is None
 
 
+@pytest.mark.slow
 def test_the_agent_loads_nothing_of_the_server():
     modules = "attachsvc.cli, attachsvc.agent.loop, attachsvc.agent.identity.login, attachsvc.logs"
     script = f"import sys, {modules}; print(*sys.modules)"

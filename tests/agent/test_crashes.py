@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(("filesystem", "request_"), [("ext4", "attach"), ("xfs", "claim")])
 def test_killed_at_each_step_of_format_mount_and_release(

@@ -92,6 +92,7 @@ NOT_BLANK = {
 }
 
 
+@pytest.mark.slow
 def test_every_kind_of_disk_that_is_not_blank_is_left_as_it_was(machines, host, converge):
     volumes = {name: machines.add_volume() for name in NOT_BLANK}
     for name, volume in volumes.items():
@@ -139,6 +140,7 @@ def test_an_old_encrypted_volume_of_noise_is_formatted_on_an_admins_word(
     assert os.listdir(path) == ["lost+found"]
 
 
+@pytest.mark.slow
 def test_a_volume_that_once_had_a_filesystem_is_not_formatted_even_elsewhere(
     machines, host, converge
 ):
@@ -206,6 +208,7 @@ def test_a_grant_whose_reply_is_lost_is_not_burnt(machines, host, converge, clie
     assert (made, spy.count("grant_format")) == (str(uuid_for(volume)), 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("filesystem", "undo"),
     [("ext4", "bs=1024 seek=1 count=1 if=/dev/zero"), ("xfs", "bs=1 seek=126 count=1 if=$0")],

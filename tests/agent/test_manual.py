@@ -36,6 +36,7 @@ def test_the_page_lists_every_key_and_every_state():
     assert listed == {*workload_file.MountKeys.model_fields, *MountState}
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd-analyze")
 def test_systemd_finds_no_fault_in_the_units(tmp_path):
     for unit in manual.UNITS.iterdir():

@@ -17,6 +17,7 @@ def entry_at(path):
     return read_mount_table().visible_at(str(path))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("filesystem", ["ext4", "xfs"])
 def test_data_outlives_a_release(machines, host, converge, client, ec2, filesystem):
     volume = machines.add_volume(filesystem=filesystem)
@@ -158,6 +159,7 @@ def test_the_bare_directory_is_sealed_for_as_long_as_a_file_names_it(
     (path / "free again").touch()
 
 
+@pytest.mark.slow
 def test_an_xfs_clone_mounts_beside_its_original(machines, host, converge):
     original = machines.add_volume({"canary": "alive"}, filesystem="xfs")
     clone = machines.add_volume(snapshot=True)
@@ -169,6 +171,7 @@ def test_an_xfs_clone_mounts_beside_its_original(machines, host, converge):
     assert [(path / "canary").read_text() for path in paths] == ["alive", "alive"]
 
 
+@pytest.mark.slow
 def test_a_filesystem_follows_its_disk_up_but_never_down(machines, host, client, converge):
     volume = machines.add_volume({}, filesystem="xfs")
     path = host.want("db", volume)
@@ -187,6 +190,7 @@ def test_a_filesystem_follows_its_disk_up_but_never_down(machines, host, client,
     assert shutil.disk_usage(path).total == before + 200 * MIB
 
 
+@pytest.mark.slow
 def test_ext4_is_resized_only_if_its_disk_grew_and_a_failure_leaves_it_mounted(
     machines, host, converge, monkeypatch
 ):
@@ -205,6 +209,7 @@ def test_ext4_is_resized_only_if_its_disk_grew_and_a_failure_leaves_it_mounted(
     assert [line.state for line in status.mounts] == ["mounted", "failed"]
 
 
+@pytest.mark.slow
 def test_a_stale_by_id_link_and_a_stale_node_mislead_nobody(machines, host, converge):
     ours, decoy = (machines.add_volume({"canary": name}) for name in ("ours", "decoy"))
     host.want("decoy", decoy)
@@ -223,6 +228,7 @@ def test_a_stale_by_id_link_and_a_stale_node_mislead_nobody(machines, host, conv
     assert path not in host.mounts()
 
 
+@pytest.mark.slow
 def test_a_xen_disk_is_found_by_name_only_if_asked(machines, converge, ec2, away):
     host = machines.add_host(xen=True, type=XEN)
     volume = machines.add_volume({"canary": "alive"})
@@ -255,6 +261,7 @@ def test_a_shared_volume_is_neither_mounted_nor_detached(machines, host, converg
     assert host.instance in ec2.holders(volume)
 
 
+@pytest.mark.slow
 def test_a_hung_mkfs_and_a_hung_request_block_no_other_volume(
     machines, host, client, ec2, monkeypatch
 ):
@@ -285,6 +292,7 @@ def test_a_hung_mkfs_and_a_hung_request_block_no_other_volume(
         assert agent.converge(30).as_asked
 
 
+@pytest.mark.slow
 def test_a_frozen_filesystem_blocks_no_other_volume(machines, host, client):
     frozen, good = machines.add_volume({}), machines.add_volume({})
     path = host.want("frozen", frozen)

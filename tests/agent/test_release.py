@@ -97,6 +97,7 @@ def test_a_disk_mounted_by_hand_while_its_detach_waited_for_the_service_holds_th
     assert ec2.holders(volume) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("xen", [False, True])
 def test_a_request_that_never_arrived_does_not_make_an_operators_live_volume_ours(
     machines, converge, client, away, ec2, xen
@@ -115,6 +116,7 @@ def test_a_request_that_never_arrived_does_not_make_an_operators_live_volume_our
     assert ec2.holders(volume) == [host.instance] and host.mounts() == [by_hand]
 
 
+@pytest.mark.slow
 def test_a_path_that_moves_into_its_old_one_is_not_made_on_the_volume(host, converge, mounted):
     volume, path = mounted
     inner = host.want("db", volume, path=str(path / "data"))
@@ -126,6 +128,7 @@ def test_a_path_that_moves_into_its_old_one_is_not_made_on_the_volume(host, conv
     assert sorted(os.listdir(inner)) == ["canary", "lost+found"] and path not in host.mounts()
 
 
+@pytest.mark.slow
 def test_a_path_changes_hands_from_one_volume_to_another(machines, host, converge, ec2, mounted):
     old, path = mounted
     host.want("db", machines.add_volume({"canary": "new"}))
@@ -146,6 +149,7 @@ def test_renaming_a_workload_moves_nothing(host, converge, mounted):
     assert [(line.workload, line.state) for line in status.mounts] == [("renamed", "mounted")]
 
 
+@pytest.mark.slow
 def test_a_volume_that_is_wanted_again_while_it_is_detaching_comes_back(
     host, converge, client, ec2, mounted
 ):
@@ -160,6 +164,7 @@ def test_a_volume_that_is_wanted_again_while_it_is_detaching_comes_back(
     assert (path / "canary").read_text() == "alive"
 
 
+@pytest.mark.slow
 def test_a_detach_that_slips_in_before_the_report_is_let_through_and_nothing_is_mounted_on_it(
     machines, host, converge, client, ec2
 ):
@@ -196,6 +201,7 @@ def test_a_disk_pulled_away_is_unmounted_and_asked_for_again(host, client, ec2, 
     assert (path / "canary").read_text() == "alive" and len(host.mounts()) == 2
 
 
+@pytest.mark.slow
 def test_an_admins_override_is_reported_and_not_fought(host, converge, client, ec2, mounted):
     volume, path = mounted
     skipped = 0

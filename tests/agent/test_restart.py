@@ -17,6 +17,7 @@ def lose_records(host, how="deleted"):
         record.unlink() if how == "deleted" else record.write_text('{"format": 1, "pa')
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("records", ["kept", "deleted", "damaged"])
 def test_a_restart_releases_what_was_removed_meanwhile_and_leaves_no_gap_for_the_rest(
     machines, host, converge, client, ec2, records
@@ -41,6 +42,7 @@ def test_a_restart_releases_what_was_removed_meanwhile_and_leaves_no_gap_for_the
     (gone_path / "unsealed").touch()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("evidence", ["its directory", "the last report"])
 def test_a_volume_whose_record_and_mounts_are_both_lost_is_still_released(
     machines, host, converge, client, ec2, evidence
@@ -82,6 +84,7 @@ def test_a_workload_removed_after_a_request_whose_reply_was_lost_leaks_nothing(
     assert [path.name for path in host.folders.records.iterdir()] == ["sealed.json"]
 
 
+@pytest.mark.slow
 def test_what_an_operator_attached_is_not_released(machines, host, converge, client, ec2):
     theirs, replaced = machines.add_volume({}), machines.add_volume({})
     client.attach(theirs, host.instance)
@@ -97,6 +100,7 @@ def test_what_an_operator_attached_is_not_released(machines, host, converge, cli
     assert sorted(ec2.data_volumes(host.instance).values()) == sorted([theirs, replaced])
 
 
+@pytest.mark.slow
 def test_records_that_came_in_a_machine_image_are_not_this_instances(
     machines, host, converge, client, ec2
 ):
@@ -158,6 +162,7 @@ def test_a_file_that_is_away_for_the_moment_of_a_save_unmounts_nothing(machines,
         assert agent.status.as_asked and path in host.mounts()
 
 
+@pytest.mark.slow
 def test_after_a_reboot_without_the_service_only_what_was_mountable_comes_back(
     machines, host, converge, away
 ):
@@ -181,6 +186,7 @@ def test_after_a_reboot_without_the_service_only_what_was_mountable_comes_back(
     assert all((path / "canary").read_text() == name for name, path in paths.items())
 
 
+@pytest.mark.slow
 def test_a_day_without_the_service_loses_nothing(machines, host, client, away, ec2):
     """Meanwhile a workload is removed, and a same-filesystem bind sits in an orphan directory."""
     kept, removed = machines.add_volume({"canary": "alive"}), machines.add_volume({})
@@ -210,6 +216,7 @@ def test_a_day_without_the_service_loses_nothing(machines, host, client, away, e
     assert client.get_report(host.instance).mounted == [kept]
 
 
+@pytest.mark.slow
 def test_a_steady_agent_sends_one_report_a_minute_and_nothing_else(machines, host, client):
     host.want("db", machines.add_volume({}))
     spy, now = Spy(client), time.monotonic()
@@ -225,6 +232,7 @@ def test_a_steady_agent_sends_one_report_a_minute_and_nothing_else(machines, hos
     assert [name for name, _ in spy.calls] == ["report"] * 3
 
 
+@pytest.mark.slow
 def test_a_report_from_elsewhere_is_replaced_by_the_present_truth(machines, host, client):
     volume, skipped = machines.add_volume({}), 0
     host.want("db", volume)
@@ -236,6 +244,7 @@ def test_a_report_from_elsewhere_is_replaced_by_the_present_truth(machines, host
         run_until(agent, lambda: client.get_report(host.instance).mounted == [volume])
 
 
+@pytest.mark.slow
 def test_a_drain_lasts_across_restarts_and_keeps_the_paths_sealed(machines, host, converge, ec2):
     path = host.want("db", machines.add_volume({"canary": "alive"}))
     converge()

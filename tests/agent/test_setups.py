@@ -30,6 +30,7 @@ def test_the_owner_and_mode_are_those_of_the_shown_directory_alone(machines, hos
     assert permissions(path / "canary")[0] == permissions(host.staging(volume))[0] == 0
 
 
+@pytest.mark.slow
 def test_a_path_does_not_appear_without_its_owner(machines, host, converge):
     path = host.want("db", machines.add_volume({}), owner="no-such-user")
 
@@ -38,6 +39,7 @@ def test_a_path_does_not_appear_without_its_owner(machines, host, converge):
     assert path not in host.mounts()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("filesystem", ["ext2", "ext3"])
 def test_the_older_ext_filesystems_are_mounted(machines, host, converge, filesystem):
     path = host.want("db", machines.add_volume({"canary": "alive"}, filesystem=filesystem))
@@ -47,6 +49,7 @@ def test_the_older_ext_filesystems_are_mounted(machines, host, converge, filesys
     assert (path / "canary").read_text() == "alive"
 
 
+@pytest.mark.slow
 def test_a_partition_is_mounted_and_released_but_never_formatted(
     machines, host, converge, client, ec2
 ):
@@ -107,6 +110,7 @@ def test_nested_paths_come_outer_first_and_go_inner_first(host, converge, ec2, n
     (data / "pg/wal/not sealed").touch()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", [{}, {"misspelt": True}])
 def test_the_outer_path_is_not_ready_without_the_inner(machines, host, converge, nested, fault):
     data, log = nested
@@ -118,6 +122,7 @@ def test_the_outer_path_is_not_ready_without_the_inner(machines, host, converge,
     assert data in host.mounts() and outer.state == "failed" and "inside it" in outer.reason
 
 
+@pytest.mark.slow
 def test_an_outer_path_can_come_and_go_around_an_inner_one(host, converge, nested):
     data, log = nested
     outer = host.file("data").read_text()
@@ -133,6 +138,7 @@ def test_an_outer_path_can_come_and_go_around_an_inner_one(host, converge, neste
     assert data not in host.mounts() and canaries([log]) == ["log"]
 
 
+@pytest.mark.slow
 def test_a_link_on_the_outer_volume_does_not_lead_the_inner_one_away(host, converge, nested):
     (data, _), elsewhere = nested, host.root / "elsewhere"
     inner = host.file("log").read_text()

@@ -45,6 +45,7 @@ def test_a_dead_filesystem_is_not_ready_and_comes_back_once_nothing_holds_it(
     (path / "new").write_text((path / "canary").read_text())
 
 
+@pytest.mark.slow
 def test_a_filesystem_that_keeps_dying_is_mounted_again_more_slowly(machines, host, client):
     path, skipped = host.want("db", machines.add_volume({}, filesystem="xfs")), 0
     with host.agent(client, clock=lambda: time.monotonic() + skipped) as agent:
@@ -59,6 +60,7 @@ def test_a_filesystem_that_keeps_dying_is_mounted_again_more_slowly(machines, ho
         assert agent.converge(30).as_asked
 
 
+@pytest.mark.slow
 def test_an_ext4_that_an_error_stopped_is_mounted_again_and_says_that_it_needs_fsck(
     machines, host, converge
 ):
@@ -87,6 +89,7 @@ def test_fsck_runs_only_if_asked(machines, host, converge):
     assert reasons(converge()) == "" and (path / "canary").read_text() == "alive"
 
 
+@pytest.mark.slow
 def test_what_fsck_cannot_mend_by_itself_is_not_mounted(machines, host, converge):
     volume = machines.add_volume({})
     for damage in ("clri <2>", "ssv state 3"):
@@ -98,6 +101,7 @@ def test_what_fsck_cannot_mend_by_itself_is_not_mounted(machines, host, converge
     assert host.mounts() == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("filesystem", ["xfs", "ext4"])
 def test_a_refused_option_is_explained_in_the_kernels_words(machines, host, converge, filesystem):
     host.want("db", machines.add_volume({}, filesystem=filesystem), options="no_such_option")
@@ -184,6 +188,7 @@ def fill_root_disk(request, host):
     return fill
 
 
+@pytest.mark.slow
 def test_a_full_root_disk_stops_only_new_volumes_and_says_so(
     machines, host, converge, ec2, fill_root_disk
 ):
@@ -243,6 +248,7 @@ def test_a_mount_whose_volume_is_refused_is_neither_ready_nor_touched(
     assert entry_at(path) == before and ec2.holders(volume) == [host.instance]
 
 
+@pytest.mark.slow
 def test_an_adopted_mount_keeps_its_options_unless_the_file_names_some(host, converge, from_fstab):
     volume, path = from_fstab("noatime,nosuid")
     before = entry_at(path)
@@ -261,6 +267,7 @@ def test_an_adopted_mount_keeps_its_options_unless_the_file_names_some(host, con
     assert (entry_at(path).id, entry_at(path).flags) == (before.id, {"rw", "nodev", "relatime"})
 
 
+@pytest.mark.slow
 def test_an_adopted_read_only_mount_stays_so(host, converge, from_fstab):
     volume, path = from_fstab("ro")
     host.want("db", volume)
@@ -270,6 +277,7 @@ def test_an_adopted_read_only_mount_stays_so(host, converge, from_fstab):
     assert "ro" in entry_at(path).flags
 
 
+@pytest.mark.slow
 def test_a_volume_that_someone_detached_is_asked_for_within_seconds(machines, host, client, ec2):
     volume, skipped = machines.add_volume({}), 0
     path, spy = host.want("db", volume), Spy(client)

@@ -24,7 +24,10 @@ from tests.support.environment import ATTACHSVC, eventually, free_port, sealed_e
 from tests.support.host import reasons
 from tests.support.process import ServiceProcess
 
-pytestmark = pytest.mark.skipif(not postgres.available(), reason=postgres.SKIP_REASON)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not postgres.available(), reason=postgres.SKIP_REASON),
+]
 
 ACCOUNT = "nobody"  # in place of postgres, which a machine may lack
 HELD = "held by another instance"  # an agent is not told which
