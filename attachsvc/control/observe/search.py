@@ -7,7 +7,8 @@ import asyncio
 import itertools
 from collections.abc import AsyncIterator, Callable, Hashable, Mapping, Sequence
 from typing import Any, Generic, TypeVar
-from weakref import WeakValueDictionary
+
+from cachetools import TTLCache
 
 from attachsvc.clock import Clock
 from attachsvc.control.observe.observer import Observer
@@ -17,6 +18,8 @@ from attachsvc.ec2.gateway import INSTANCES, VOLUMES, Ec2, Page
 
 T = TypeVar("T")
 Filters = Mapping[str, Sequence[str]]
+
+_MOST_SHARED, _SHARED_FOR = 256, 15.0  # searches, and seconds
 
 
 class Listing(Generic[T]):
@@ -41,7 +44,9 @@ class Searches:
 
     def __init__(self, ec2: Ec2, observer: Observer, clock: Clock, tasks: Tasks) -> None:
         self._ec2, self._observer, self._clock, self._tasks = ec2, observer, clock, tasks
-        self._latest: WeakValueDictionary[Hashable, Listing[Any]] = WeakValueDictionary()
+        self._latest: TTLCache[Hashable, Listing[Any]] = TTLCache(
+            _MOST_SHARED, _SHARED_FOR, clock.now
+        )
         self._tickets = itertools.count()
 
     def ticket(self) -> int:

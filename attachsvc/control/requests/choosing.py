@@ -109,7 +109,7 @@ class Chooser:
             )
         )
         search = await self._with(request, search, claims.worth_reading(search, own))
-        if search.volumes and (record := await self._best(request, search)):
+        if record := await self._best(request, search):
             return record
         filters = tag_filters(search.wanted_tags)
         filters |= {
@@ -210,7 +210,7 @@ class Chooser:
 
     async def _best(self, request: Request, search: Search) -> Record | None:
         lost: set[str] = set()
-        while True:
+        while len(lost) < len(search.volumes):
             at = self._deps.clock.now()
             stored = await self._store.read(lambda tx: stored_claims.stored_for(tx, search))
             left = [e for e in claims.ranked(search, stored, self._doubted) if e.id not in lost]
@@ -221,6 +221,7 @@ class Chooser:
             if record := await self._take(request, search.narrowed_to(volume), volume):
                 return record
             lost.add(volume.id)
+        return None
 
     async def _take(
         self, request: Request, search: Search, volume: ObservedVolume

@@ -56,7 +56,7 @@ class MovingOn:
                 record, self._deps.clock.now(), self._deps.rules.queue_timeout
             )
             if due and self._working and record.pair not in self._moving:
-                self._moving[record.pair] = self._deps.tasks.spawn(self._run(record))
+                self._move(record)
 
     def _on_change(self, topics: Collection[Topic]) -> None:
         changed = {each.ids[0] for each in topics if each.subject == Subject.ATTACHMENT}
@@ -70,11 +70,10 @@ class MovingOn:
         changed, self._changed = sorted(self._changed), set()
         await self.rescan(changed if len(changed) <= _MOST_INSTANCES else None)
 
-    async def _run(self, failed: Record) -> None:
-        try:
-            await _Move(self._deps, self._claims, failed).run()
-        finally:
-            del self._moving[failed.pair]
+    def _move(self, failed: Record) -> None:
+        task = self._deps.tasks.spawn(_Move(self._deps, self._claims, failed).run())
+        self._moving[failed.pair] = task
+        task.add_done_callback(lambda _: self._moving.pop(failed.pair))
 
 
 class _Move:
