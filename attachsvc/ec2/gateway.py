@@ -148,11 +148,6 @@ class Ec2:
         """Each page is read when it is asked for, so the caller may stop at any."""
         return self._pages(VOLUMES, filters, "volumeSet", replies.volumes, background, size)
 
-    async def tagged_volumes(self, tags: Mapping[str, str]) -> list[ObservedVolume]:
-        pages = self._pages(VOLUMES, tag_filters(tags), "volumeSet", replies.volumes, False)
-        found = {each.id: each async for page in pages for each in page.items}
-        return [each for each in found.values() if tags.items() <= each.tags.items()]
-
     async def instances(
         self, ids: Sequence[str], *, background: bool = False
     ) -> dict[str, ObservedInstance]:

@@ -1,24 +1,22 @@
 """Reads of EC2 on behalf of requests."""
 
 import asyncio
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable
 from typing import Any, TypeVar
 
 from attachsvc.clock import Clock
 from attachsvc.control.observe import job_reads
 from attachsvc.control.observe.batcher import Batcher, in_one_part
 from attachsvc.control.observe.directory import InstanceDirectory
-from attachsvc.control.observe.read_timeout import READ_TIMEOUT, ReadTimeout
+from attachsvc.control.observe.read_timeout import ReadTimeout
 from attachsvc.control.observe.zones import InstanceReader
 from attachsvc.control.tasks import Tasks
-from attachsvc.core.errors import Code, Error
-from attachsvc.core.observation import ObservedVolume, Read
+from attachsvc.core.observation import Read
 from attachsvc.core.reads import Resource, Target
 from attachsvc.ec2.gateway import INSTANCES, VOLUMES, Ec2
 from attachsvc.store.store import Store
 
 T = TypeVar("T")
-Tagged = tuple[list[ObservedVolume], float]
 
 _LEAST_WAIT = 2.0  # a request that cannot be accepted without a read has that long for it
 
@@ -36,8 +34,7 @@ class Observer:
             Resource.INSTANCE: self.instances,
             **job_reads.batchers(ec2, clock, tasks, timeout),
         }
-        self._ec2, self._clock, self._tasks = ec2, clock, tasks
-        self._unstarted: dict[frozenset[tuple[str, str]], asyncio.Task[Tagged]] = {}
+        self._ec2 = ec2
 
     @property
     def trouble(self) -> str | None:
@@ -61,18 +58,3 @@ class Observer:
 
     def release_callers(self) -> None:
         self.timeout.cut_short()
-
-    async def tagged(self, tags: Mapping[str, str]) -> Tagged:
-        """The volumes that have these tags, and when the read started."""
-        key = frozenset(tags.items())
-        if key not in self._unstarted:
-            if len(self._unstarted) >= READ_TIMEOUT * self._ec2.shares[VOLUMES].rate:
-                raise Error(Code.TOO_MANY_REQUESTS, "too many claims are waiting to search EC2")
-            self._unstarted[key] = self._tasks.spawn(self._search(tags))
-        return await self.timeout.within(READ_TIMEOUT, asyncio.shield(self._unstarted[key]))
-
-    async def _search(self, tags: Mapping[str, str]) -> Tagged:
-        await self._ec2.take_share(VOLUMES)
-        del self._unstarted[frozenset(tags.items())]
-        at = self._clock.now()
-        return await self._ec2.tagged_volumes(tags), at
