@@ -37,6 +37,9 @@ class Metrics:
             "silent_agents", "Running instances with mounts and no report for three minutes."
         )
         self.jobs_ended = counter("jobs_ended", "Jobs that were done or failed.", "kind", "state")
+        self.failed_mounts = gauge("failed_mounts", "Mounts that their agents report as failed.")
+        self.full_volumes = gauge("full_volumes", "Mounted volumes that are over 90% full.")
+        self.volumes = gauge("volumes", "Volumes: free, held or set_aside.", "group", "state")
         self.refusals = counter("refusals", "Requests answered with an error.", "code")
         self.leader = gauge("leader", "1 on the replica that holds the lease.")
         self.paused = gauge("paused", "1 while calls that change EC2 are held back.")

@@ -33,13 +33,13 @@ async def report(
     request: ApiRequest, instance_id: InstanceId, body: wire.ReportRequest
 ) -> wire.ReportReply:
     """Say what is mounted. It stands until the next report, and bars detaches."""
-    return await request.service.mounts.report(request.who, instance_id, body)
+    return await request.service.reports.take(request.who, instance_id, body)
 
 
 @router.get(_REPORT)
 async def get_report(request: ApiRequest, instance_id: InstanceId) -> wire.Report:
     """The report that stands. Before the first it is empty, with revision 0."""
-    return await request.service.mounts.last_report(instance_id)
+    return await request.service.reports.last(instance_id)
 
 
 @router.put(
@@ -50,6 +50,4 @@ async def grant_format(
     request: ApiRequest, instance_id: InstanceId, volume_id: VolumeId, body: wire.FormatRequest
 ) -> wire.FormatGrant:
     """Grant a volume its one format. It can be repeated only with the same UUID."""
-    return await request.service.mounts.grant_format(
-        request.who, Pair(instance_id, volume_id), body
-    )
+    return await request.service.formats.grant(request.who, Pair(instance_id, volume_id), body)

@@ -1,7 +1,7 @@
 """Routes that read across instances."""
 
 from datetime import UTC, datetime
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import Query
 
@@ -9,15 +9,17 @@ from attachsvc import wire
 from attachsvc.api import shapes
 from attachsvc.api.request import ApiRequest
 from attachsvc.api.shapes import DEFAULT_PAGE, Limit, Wait, refusals
+from attachsvc.control.requests import names
 from attachsvc.core.attachment.record import Pair
 from attachsvc.core.errors import Code
 from attachsvc.core.events import Kind
-from attachsvc.store import events
+from attachsvc.store import events, mounts
 from attachsvc.wire import InstanceId, Page, VolumeId
 
 router = shapes.router("listings")
 
 _NEXT = "A reply's `next`."
+_ANY_OF = Query(max_length=100, description="Repeat it for several.")
 _AfterInstance = Annotated[InstanceId | None, Query(description=_NEXT)]
 
 
@@ -51,6 +53,36 @@ async def list_attachments(
     items = await request.service.fleet.attachments(state, after, limit)
     last = f"{items[-1].instance_id}:{items[-1].volume_id}" if len(items) == limit else None
     return Page[wire.Attachment](items=items, next=last)
+
+
+@router.get("/v1/mounts")
+async def list_mounts(
+    request: ApiRequest,
+    state: Annotated[str | None, Query(pattern=f"^({'|'.join(wire.MOUNT_STATES)})$")] = None,
+    instance_id: Annotated[list[InstanceId] | None, _ANY_OF] = None,
+    volume_id: Annotated[list[VolumeId] | None, _ANY_OF] = None,
+    fuller_than: Annotated[float | None, Query(ge=0, le=100, description="In per cent.")] = None,
+    cursor: Annotated[
+        str | None, Query(pattern="^i-[0-9a-f]{8,17}:[0-9]{1,3}$", description=_NEXT)
+    ] = None,
+    limit: Limit = DEFAULT_PAGE,
+) -> Page[wire.Mount]:
+    """Every mount that an agent has reported, with its state and usage."""
+    after, position = (cursor or ":0").split(":")
+    query = mounts.Query(
+        state, instance_id or (), volume_id or (), fuller_than, (after, int(position))
+    )
+    return await request.service.mounts.page(query, limit)
+
+
+@router.get("/v1/names")
+async def find_by_name(
+    request: ApiRequest,
+    kind: Literal["volume", "instance"],
+    name: Annotated[str, Query(min_length=1, max_length=256, pattern=wire.PRINTABLE)],
+) -> Page[wire.Named]:
+    """The first 20 volumes or instances that have exactly this Name tag. It reads EC2."""
+    return Page[wire.Named](items=await names.find(request.service.deps, kind, name), next=None)
 
 
 @router.get("/v1/volumes/{volume_id}", responses=refusals(Code.VOLUME_NOT_FOUND))

@@ -37,6 +37,8 @@ RULES = {
     ("DELETE", _INSTANCE + "/quarantine"): Rule(_ACT),
     ("GET", "/v1/instances"): Rule(_READ),
     ("GET", "/v1/attachments"): Rule(_READ),
+    ("GET", "/v1/mounts"): Rule(_READ),
+    ("GET", "/v1/names"): Rule(_READ),
     ("GET", "/v1/volumes"): Rule(_READ),
     ("DELETE", "/v1/volumes/{volume_id}/set-aside"): Rule(_ACT),
     ("GET", "/v1/volumes/{volume_id}"): Rule(_READ),

@@ -18,6 +18,7 @@ from attachsvc.cli.commands import (
     demo,
     events,
     fleet,
+    listings,
     move,
     selftest,
     service,
@@ -61,6 +62,8 @@ def _root(
 for _command in (
     views.status,
     views.explain,
+    listings.mounts,
+    listings.instances,
     views.devices,
     events.events,
     attachments.attach,

@@ -6,14 +6,13 @@ from typing import Annotated, Any
 import typer
 
 from attachsvc.cli.flags import Command, takes_settings
+from attachsvc.cli.names import resolve
 from attachsvc.client import Client
 from attachsvc.core.errors import Code, Error
-from attachsvc.core.ids import parse_instance_id, parse_volume_id
 from attachsvc.durations import parse_duration
 from attachsvc.settings import ClientSettings
 
 _LONGEST = 3650 * 86400
-_ID_PARSERS = {"volume": parse_volume_id, "instance": parse_instance_id}
 
 
 def parse_seconds(text: str) -> float:
@@ -26,8 +25,8 @@ def parse_seconds(text: str) -> float:
     return seconds
 
 
-Volume = Annotated[str, typer.Argument(metavar="VOLUME", help="A volume's id or ARN.")]
-Instance = Annotated[str, typer.Argument(metavar="INSTANCE", help="An instance's id or ARN.")]
+Volume = Annotated[str, typer.Argument(metavar="VOLUME", help="A volume's id, ARN or Name.")]
+Instance = Annotated[str, typer.Argument(metavar="INSTANCE", help="An instance's id, ARN or Name.")]
 AnyInstance = Annotated[
     str | None, typer.Argument(metavar="INSTANCE", help="Only this instance. Default: all.")
 ]
@@ -48,15 +47,20 @@ DEFAULT_TIMEOUT = 300
 def takes_client(command: Command) -> Command:
     """Swap a command's first parameter for the flags that say where the service is.
 
-    The command gets a client, and its `volume` and `instance` as parsed ids.
+    The command gets a client, and its `volume` and `instance` as ids, though names were given.
     """
 
     @functools.wraps(command)
     def run(settings: ClientSettings, **arguments: Any) -> None:
-        arguments = {name: _tidied(name, value) for name, value in arguments.items()}
+        for name, value in arguments.items():
+            _check_text(name, value)
         token = settings.read_token()
         with Client(settings.url, token=token, ca_file=settings.ca_file) as client:
             try:
+                # An empty id is most often an unset shell variable, and must not mean all.
+                for kind in ("volume", "instance"):
+                    if arguments.get(kind) is not None:
+                        arguments[kind] = resolve(client, kind, arguments[kind])
                 command(client, **arguments)
             except Error as error:
                 if error.code == Code.UNAUTHENTICATED and not token:
@@ -66,10 +70,6 @@ def takes_client(command: Command) -> Command:
     return takes_settings(ClientSettings, ["url", "token_file", "ca_file"])(run)
 
 
-def _tidied(name: str, value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    if value != value.encode(errors="replace").decode():
+def _check_text(name: str, value: Any) -> None:
+    if isinstance(value, str) and value != value.encode(errors="replace").decode():
         raise Error(Code.INVALID_REQUEST, f"the {name} is not valid UTF-8")
-    # An empty id is most often an unset shell variable, and must not be taken to mean all.
-    return _ID_PARSERS[name](value) if name in _ID_PARSERS else value

@@ -4,6 +4,7 @@ from enum import IntEnum
 from typing import Any
 
 from attachsvc import wire
+from attachsvc.cli.wording import with_flags
 from attachsvc.core.errors import Code, Error, SetupError
 
 
@@ -53,7 +54,7 @@ def as_line(ending: Ending) -> str:
         return _detail(ending)
     extras = (ending.aws_code, ending.aws_request_id)
     codes = [ending.code, *(each for each in extras if each and each not in ending.detail)]
-    return f"{ending.detail} [{', '.join(codes)}]"
+    return f"{_detail(ending)} [{', '.join(codes)}]"
 
 
 def as_json(ending: Ending) -> dict[str, Any]:
@@ -66,4 +67,4 @@ def as_json(ending: Ending) -> dict[str, Any]:
 
 
 def _detail(ending: Ending) -> str:
-    return str(ending) if isinstance(ending, SetupError) else ending.detail
+    return str(ending) if isinstance(ending, SetupError) else with_flags(ending.detail)

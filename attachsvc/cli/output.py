@@ -20,6 +20,8 @@ _STYLES = {
     "attaching": "yellow",
     "detaching": "yellow",
     "uncertain": "bold red",
+    "mounted": "green",
+    "silent": "bold red",
     "ok": "green",
     "warning": "yellow",
     "unchecked": "yellow",

@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 
 from attachsvc import wire
+from attachsvc.cli.wording import with_flags
 
 
 def plain(text: object) -> str:
@@ -33,12 +34,28 @@ def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
+def named(id: str, name: str | None) -> str:
+    return f"{id} ({name})" if name else id
+
+
+def usage(mount: wire.Mount) -> str | None:
+    if mount.size_bytes is None or mount.used_percent is None:
+        return None
+    gib = mount.size_bytes / 2**30
+    size = f"{gib:,.1f} GiB" if gib >= 1 else f"{gib * 1024:.0f} MiB"
+    return f"{mount.used_percent:.0f}% of {size}"
+
+
+def waiting_for(attachment: wire.Attachment) -> str:
+    return with_flags(attachment.waiting_for or "")
+
+
 def whereabouts(attachment: wire.Attachment) -> str:
     """What follows "the volume is": "attached to i-… at /dev/xvdba", and so on."""
     where = attachment.instance_id + (f" at {attachment.device}" if attachment.device else "")
     if not attachment.finished:
         verb = "being attached to" if attachment.desired == "attached" else "being detached from"
-        return f"{verb} {where} ({attachment.waiting_for})"
+        return f"{verb} {where} ({waiting_for(attachment)})"
     if attachment.state == "attached":
         return f"attached to {where}"
     if attachment.state == "detached":
@@ -59,7 +76,7 @@ def event_in_words(event: wire.Event, *, with_volume: bool = True) -> str:
         event.kind.ljust(len("attach_requested")),
         " ".join(each for each in subject if each),
         f"by {event.actor}",
-        event.detail,
+        with_flags(event.detail),
         event.reason and f'reason: "{event.reason}"',
         codes and f"[{codes}]",
     )

@@ -11,7 +11,7 @@ from typing import Literal
 from attachsvc import wire
 from attachsvc.cli.exits import ExitCode, Stop
 from attachsvc.cli.output import spinner
-from attachsvc.cli.text import span, whereabouts
+from attachsvc.cli.text import span, waiting_for, whereabouts
 from attachsvc.client import Client
 from attachsvc.core.errors import Code, Error
 
@@ -51,7 +51,7 @@ def _follow(
     started, lost = time.monotonic() - _SLICE, None
     while not latest.finished and (left := deadline - time.monotonic()) > 0:
         doing = (
-            f"waiting for the service: {lost}" if lost else f"{latest.state}: {latest.waiting_for}"
+            f"waiting for the service: {lost}" if lost else f"{latest.state}: {waiting_for(latest)}"
         )
         show(f"{doing} ({span(time.monotonic() - started)})")
         try:

@@ -14,8 +14,10 @@ from attachsvc.control.engine.polling import Polling
 from attachsvc.control.engine.work import WorkKind
 from attachsvc.control.engine.worker import Worker
 from attachsvc.control.leadership import Leadership
+from attachsvc.control.mapping import presence
 from attachsvc.control.mapping.cache import MappingCache
 from attachsvc.control.mapping.inventory import Inventory
+from attachsvc.control.mapping.presence import Presence
 from attachsvc.control.mapping.reconciler import Reconciler
 from attachsvc.control.observe.observer import Observer
 from attachsvc.control.requests import authentication, history, moving_on
@@ -24,11 +26,14 @@ from attachsvc.control.requests.authentication import Authentication, Identify
 from attachsvc.control.requests.claims import Claims
 from attachsvc.control.requests.expiry import Expiry
 from attachsvc.control.requests.fleet import Fleet
+from attachsvc.control.requests.formats import Formats
+from attachsvc.control.requests.growth import Growth
 from attachsvc.control.requests.history import History
 from attachsvc.control.requests.job_drafts import JobDrafts
 from attachsvc.control.requests.jobs import Jobs
-from attachsvc.control.requests.mounts import Mounts
+from attachsvc.control.requests.mount_health import MountHealth
 from attachsvc.control.requests.moving_on import MovingOn
+from attachsvc.control.requests.reports import Reports
 from attachsvc.control.requests.volume_jobs import VolumeJobs
 from attachsvc.control.requests.volumes import Volumes
 from attachsvc.control.tasks import Tasks
@@ -81,13 +86,17 @@ class Service:
         drafts = JobDrafts(deps, self.jobs)
         self.volume_jobs = VolumeJobs(deps, self.jobs, drafts)
         self.claims = Claims(deps, self.attachments)
-        self.mounts = Mounts(deps, self.cache, self.attachments)
+        self._presence = Presence(deps)
+        self.reports = Reports(deps, self.cache, self._presence)
+        self.mounts = MountHealth(deps, self._presence)
+        self.formats = Formats(deps, self.attachments)
         self._expiry = Expiry(deps, self.jobs)
         self.inventory = Inventory(deps)
-        self.volumes = Volumes(deps, self.inventory)
-        self.fleet = Fleet(deps, self.leadership)
+        self.volumes = Volumes(deps, self.inventory, self.mounts)
+        self.fleet = Fleet(deps, self.leadership, self.mounts)
         self.history = History(deps)
         self.authentication = Authentication(deps, identify)
+        self.reports.listeners.append(Growth(deps, self.jobs).on_report)
         polling = Polling()
         kinds: list[WorkKind] = [AttachmentWorkKind(deps, polling), JobWorkKind(deps, polling)]
         self._worker = Worker(kinds, deps, self.leadership, polling)
@@ -103,6 +112,7 @@ class Service:
         if self.deps.store.shared:
             tasks.spawn(tasks.repeat("lease", self._check_lease, self.leadership.renew_every))
             tasks.spawn(self._take_over_when_given_up())
+            tasks.spawn(tasks.repeat("heard", self._presence.share, presence.SHARE_EVERY))
         if self.deps.settings.auth == "on":
             every = authentication.CHECK_REVOCATIONS_EVERY
             tasks.spawn(tasks.repeat("tokens", self.authentication.check_revocations, every))
@@ -145,6 +155,7 @@ class Service:
             ("sweep", self.reconciler.sweep, self.deps.settings.reconcile_interval),
             ("inventory", self.inventory.sweep, self.deps.settings.reconcile_interval),
             ("expiry", self._expiry.run, self.deps.settings.reconcile_interval),
+            ("silences", self._presence.note_silences, presence.NOTE_SILENCES_EVERY),
             ("prune", self.history.prune, history.PRUNE_EVERY),
         )
         self._duties = [self._tasks.spawn(self._tasks.repeat(*duty)) for duty in duties]

@@ -1,13 +1,13 @@
 """The tracked instances: what EC2 last showed, their letters' history, their agents' reports."""
 
 from collections.abc import Collection
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import bindparam, delete, exists, func, select
 
 from attachsvc.core.attachment.instance import Instance
 from attachsvc.store.bodies import INSTANCE
-from attachsvc.store.schema import attachments
+from attachsvc.store.schema import attachments, mounts
 from attachsvc.store.schema import instances as table
 from attachsvc.store.topics import instance_topic
 from attachsvc.store.transaction import Transaction
@@ -16,6 +16,15 @@ _BODIES = select(table.c.body)
 _ONE = _BODIES.where(table.c.instance_id == bindparam("id"))
 _MANY = _BODIES.where(table.c.instance_id.in_(bindparam("ids", expanding=True)))
 _IDS = select(table.c.instance_id).order_by(table.c.instance_id)
+
+
+class Reporter(NamedTuple):
+    """An instance whose agent's last report has mounts."""
+
+    id: str
+    state: str | None
+    stored_at: float
+    noted_silent: bool
 
 
 def get(tx: Transaction, instance_id: str) -> Instance:
@@ -37,6 +46,7 @@ def save(tx: Transaction, instances: list[Instance]) -> None:
 
 def remove(tx: Transaction, instance_id: str) -> None:
     tx.run(delete(table).where(table.c.instance_id == instance_id))
+    tx.run(delete(mounts).where(mounts.c.instance_id == instance_id))
     tx.announce(instance_topic(instance_id))
 
 
@@ -65,14 +75,18 @@ def with_quarantine(
     return [INSTANCE.parse(body) for body in bodies]
 
 
-def totals(tx: Transaction, silent_before: float) -> tuple[int, int, int]:
-    """Instances, quarantined letters and silent agents."""
-    silent = (table.c.state == "running") & (table.c.mounts_reported_at < silent_before)
-    query = select(
-        func.count(table.c.state), func.sum(table.c.quarantined), func.count().filter(silent)
-    )
-    count, quarantined, silent_agents = tx.run(query).one()
-    return count, int(quarantined or 0), silent_agents
+def totals(tx: Transaction) -> tuple[int, int]:
+    """Instances and quarantined letters."""
+    query = select(func.count(table.c.state), func.sum(table.c.quarantined))
+    count, quarantined = tx.run(query).one()
+    return count, int(quarantined or 0)
+
+
+def reported_before(tx: Transaction, moment: float) -> list[Reporter]:
+    """Those whose stored report is that old. Their agents may have repeated it since."""
+    at = table.c.mounts_reported_at
+    query = select(table.c.instance_id, table.c.state, at, table.c.agent_silent).where(at < moment)
+    return sorted(Reporter(*row) for row in tx.run(query).all())
 
 
 def deleted_on_termination(tx: Transaction, limit: int) -> tuple[int, list[str]]:
@@ -84,7 +98,7 @@ def deleted_on_termination(tx: Transaction, limit: int) -> tuple[int, list[str]]
 
 
 def _row(instance: Instance) -> dict[str, Any]:
-    observed, words = instance.observed, [instance.id]
+    observed, report, words = instance.observed, instance.report, [instance.id]
     if observed:
         words += [f"{key}={value}" for key, value in observed.tags.items()]
         words += [each.volume_id for each in observed.attachments]
@@ -93,7 +107,8 @@ def _row(instance: Instance) -> dict[str, Any]:
         "state": observed and observed.state,
         "search_text": "\n".join(words).lower(),
         "quarantined": len(instance.letters.quarantine),
-        "mounts_reported_at": instance.report.at if instance.report.mounted else None,
+        "mounts_reported_at": report.at if report.mounted or report.has_mounts else None,
+        "agent_silent": report.silent,
         "deleted_with_it": len(instance.deleted_with_it),
         "body": instance,
     }

@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import Executable, bindparam, delete, func, select
 
 from attachsvc.core.chunks import chunks
-from attachsvc.core.observation import CLASS_TAG
+from attachsvc.core.observation import CLASS_TAG, GROUP_TAG
 from attachsvc.core.volume.inventory import Entry, SetAside
 from attachsvc.store.bodies import Body
 from attachsvc.store.schema import inventory as table
@@ -65,6 +65,20 @@ def page(tx: Transaction, query: Query) -> list[Entry]:
     return [_ENTRY.parse(body) for body in bodies]
 
 
+def count_by_group(tx: Transaction) -> dict[str, dict[str, int]]:
+    """How many of each group's volumes are free, held, or unheld and set aside."""
+    key = (table.c.group_name, table.c.state, table.c.set_aside)
+    query = select(*key, func.count()).where(table.c.group_name.is_not(None)).group_by(*key)
+    counts: dict[str, dict[str, int]] = {}
+    for group, state, set_aside, count in tx.run(query):
+        of_group = counts.setdefault(group, {"free": 0, "held": 0, "set_aside": 0})
+        if state == "in-use":
+            of_group["held"] += count
+        elif state == "available":
+            of_group["set_aside" if set_aside else "free"] += count
+    return counts
+
+
 def save(tx: Transaction, entries: Mapping[str, Entry | None]) -> None:
     """None removes that volume's entry."""
     _ENTRY.upsert(tx, table, [_row(each) for each in entries.values() if each])
@@ -90,5 +104,6 @@ def _row(entry: Entry) -> dict[str, Any]:
         "zone": volume.zone,
         "tags": "".join(_tag_line(f"{key}={value}") for key, value in volume.tags.items()),
         "set_aside": entry.set_aside is not None,
+        "group_name": volume.tags.get(GROUP_TAG),
         "body": entry,
     }

@@ -14,6 +14,7 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
+    false,
 )
 
 metadata = MetaData()
@@ -56,7 +57,25 @@ instances = Table(
     Column("quarantined", Integer, nullable=False),
     Column("mounts_reported_at", Double),
     Column("deleted_with_it", Integer, nullable=False, server_default="0"),
+    Column("agent_silent", Boolean, nullable=False, server_default=false()),
     Column("body", Text, nullable=False),
+)
+
+mounts = Table(
+    "mounts",
+    metadata,
+    Column("instance_id", Text, primary_key=True),
+    Column("position", Integer, primary_key=True, autoincrement=False),
+    Column("workload", Text),
+    Column("path", Text),
+    Column("volume_id", Text),
+    Column("state", Text, nullable=False),
+    Column("reason", Text, nullable=False),
+    Column("size_bytes", BigInteger),
+    Column("used_bytes", BigInteger),
+    Column("usage", Double),
+    Index("mounts_volume", "volume_id"),
+    Index("mounts_state", "state", "instance_id", "position"),
 )
 
 volumes = Table(
@@ -74,6 +93,7 @@ inventory = Table(
     Column("zone", Text, nullable=False),
     Column("tags", Text, nullable=False),
     Column("set_aside", Boolean, nullable=False),
+    Column("group_name", Text),
     Column("body", Text, nullable=False),
 )
 

@@ -13,6 +13,7 @@ class Subject(StrEnum):
     VOLUME = "volume"  # any of its records
     REPORT = "report"  # what an instance's agent last said
     JOB = "job"
+    HEARD = "heard"  # an agent repeated its report, which changed nothing
     EVENTS = "events"
     PAUSE = "pause"
     LEASE = "lease"
@@ -47,6 +48,10 @@ def report_topic(instance_id: str) -> Topic:
 def job_topic(job_id: str, volume_ids: tuple[str, ...]) -> Topic:
     """It names the job's volumes, so that its driver knows whose records to watch."""
     return Topic(Subject.JOB, (job_id, *volume_ids))
+
+
+def heard_topic(instance_id: str, at: float) -> Topic:
+    return Topic(Subject.HEARD, (instance_id, f"{at:.1f}"))
 
 
 def instances_in(topics: Iterable[Topic]) -> list[str]:

@@ -38,19 +38,25 @@ def note_attached_by_others(tx: Transaction, pairs: Iterable[Pair]) -> None:
     _note(tx, [(each.volume_id, partial(attached, instance_id=each.instance_id)) for each in pairs])
 
 
-def note_report(tx: Transaction, reported: Iterable[Record], filesystems: Iterable[str]) -> None:
+def after_report(
+    tx: Transaction, reported: Iterable[Record], filesystems: Iterable[str]
+) -> list[VolumeHistory]:
+    """The histories that a report changes. They are yet to be saved."""
     facts: list[Fact] = [
         (each.volume_id, partial(history.reported, record=each)) for each in reported
     ]
-    _note(tx, facts + [(volume_id, history.with_filesystem) for volume_id in filesystems])
+    return _changed(tx, facts + [(volume_id, history.with_filesystem) for volume_id in filesystems])
 
 
 def _note(tx: Transaction, facts: list[Fact]) -> None:
-    """Only the histories that change are written."""
+    save(tx, _changed(tx, facts))
+
+
+def _changed(tx: Transaction, facts: list[Fact]) -> list[VolumeHistory]:
     if not facts:
-        return
+        return []
     before = {each.volume_id: each for each in get_many(tx, [id for id, _ in facts])}
     after = dict(before)
     for volume_id, learn in facts:
         after[volume_id] = learn(after[volume_id])
-    save(tx, [each for each in after.values() if each != before[each.volume_id]])
+    return [each for each in after.values() if each != before[each.volume_id]]

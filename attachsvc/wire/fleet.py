@@ -59,6 +59,9 @@ class Status(Reply):
     quarantined_letters: int
     silent_agents: int = Field(description="Running instances with mounts and no recent report.")
     silent_agent_list: list[SilentAgent] = Field([], description="The first 20 of those.")
+    unheard_agents: int = Field(
+        0, description="Those with mounts that this replica has yet to hear, just after its start."
+    )
     failed_mounts: int = Field(0, description="How many mounts their agents report as failed.")
     failed_mount_list: list[Mount] = Field([], description="The first 20 of those.")
     full_volumes: int = Field(0, description="How many mounted volumes are over 90% full.")

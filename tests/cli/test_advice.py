@@ -23,7 +23,9 @@ def on(id="A", phase="attached", shown="attached", state="running", reported=Non
     observed = ObservedInstance(id, "zone", state, "m5.large", "/dev/xvda", can_hibernate=False)
     if state == "hibernated":
         observed = replace(observed, state="stopped", hibernated=True)
-    report = Report() if reported is None else Report(("V",), 1, NOW - reported)
+    report = (
+        Report() if reported is None else Report(("V",), 1, NOW - reported, silent=reported > 180)
+    )
     return Holding(
         Record(
             id,

@@ -24,6 +24,8 @@ async def test_a_silent_agent_keeps_its_volume(start):
 
     assert (await refusal(world.detach(volume, old))).code == "volume_mounted"
     assert (await refusal(world.attach(volume, new, takeover=True))).holder == old
+    assert (await world.service.fleet.status()).unheard_agents == 1
+    await asyncio.sleep(181)
     assert (await world.service.fleet.status()).silent_agents == 1
 
     await world.report(old)

@@ -154,7 +154,8 @@ def test_instances_are_searched_literally_and_counted(do):
 
     found = [search(each) for each in ("", "%_db", "vol-1", "' OR 1=1 --")]
     assert found == [["i-1", "i-2"], ["i-1"], ["i-1"], []]
-    assert do(lambda tx: instances.totals(tx, silent_before=10)) == (2, 0, 1)
+    assert do(lambda tx: instances.totals(tx)) == (2, 0)
+    assert [each.id for each in do(lambda tx: instances.reported_before(tx, 10))] == ["i-1"]
 
 
 def test_events_are_filtered_paged_and_pruned(do):
@@ -175,7 +176,7 @@ def test_events_are_filtered_paged_and_pruned(do):
 
 def test_what_is_known_of_a_volume_accumulates(do):
     shared = Record("i-1", "vol-1", phase=Phase.ATTACHED, has_other_holders=True)
-    do(lambda tx: volumes.note_report(tx, [], filesystems=["vol-1"]))
+    do(lambda tx: volumes.save(tx, volumes.after_report(tx, [], filesystems=["vol-1"])))
     do(lambda tx: volumes.note_attachments(tx, [shared, replace(shared, volume_id="vol-2")]))
 
     first, second = do(lambda tx: volumes.get_many(tx, ["vol-1", "vol-2"]))

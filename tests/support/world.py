@@ -145,11 +145,11 @@ class World:
 
     async def report(self, instance, *mounted, caller=ANYONE, on=None, **options):
         body = wire.ReportRequest(mounted=list(mounted), **options)
-        return await self.ask(lambda it: it.mounts.report(caller, instance, body), on)
+        return await self.ask(lambda it: it.reports.take(caller, instance, body), on)
 
     async def grant_format(self, volume, instance, *, caller=ANYONE, **options):
         pair, body = Pair(instance, volume), wire.FormatRequest(**options)
-        return await self.ask(lambda it: it.mounts.grant_format(caller, pair, body))
+        return await self.ask(lambda it: it.formats.grant(caller, pair, body))
 
     async def mapping(self, instance, *, fresh=False, on=None):
         return (await self.ask(lambda it: it.cache.get(instance, fresh=fresh), on)).parsed()

@@ -15,6 +15,7 @@ from attachsvc.cli.commands.database import local_user
 from attachsvc.cli.connection import AsJson, parse_seconds
 from attachsvc.cli.exits import ExitCode, Stop
 from attachsvc.cli.flags import takes_settings
+from attachsvc.cli.names import resolve
 from attachsvc.cli.output import note, say, show_json, show_table
 from attachsvc.cli.text import stamp
 from attachsvc.client import Client
@@ -66,12 +67,13 @@ def create_token(
     if name is not None and (not re.fullmatch(wire.TOKEN_NAME, name) or name == SERVICE):
         rule = f"up to 64 letters, digits, inner spaces and ._:@/-, and not {SERVICE}"
         raise Stop(ExitCode.USAGE, f"--name {quoted(name)} must be {rule}")
-    instance_id = None if instance is None else parse_instance_id(instance)
     lifetime = None if expires_in is None else _lifetime(expires_in)
     if (database := _database_to_use(settings, context)) is None:
         with _as_admin(settings) as client:
+            instance_id = None if instance is None else resolve(client, "instance", instance)
             made = client.create_token(role, name=name, instance=instance_id, expires_in=lifetime)
     else:
+        instance_id = None if instance is None else parse_instance_id(instance)
         asked = wire.TokenRequest(
             role=role, name=name, instance_id=instance_id, expires_in=lifetime
         )

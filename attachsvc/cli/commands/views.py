@@ -9,10 +9,21 @@ from attachsvc import wire
 from attachsvc.cli.checks import is_root
 from attachsvc.cli.connection import AsJson, Instance, Volume, takes_client
 from attachsvc.cli.output import say, show_json, show_table
-from attachsvc.cli.text import age, ago, counted, event_in_words, pause_in_words
+from attachsvc.cli.text import (
+    age,
+    ago,
+    counted,
+    event_in_words,
+    named,
+    pause_in_words,
+    usage,
+    waiting_for,
+)
+from attachsvc.cli.wording import with_flags
 from attachsvc.client import Client
 
 _UNFINISHED_SHOWN = 10
+_TROUBLES_SHOWN = 5  # of each kind
 
 
 @takes_client
@@ -48,7 +59,7 @@ def _notes(entry: wire.Attachment, mapping: wire.Mapping) -> str:
         entry.shared and "shared",
         entry.delete_on_termination and not is_root(entry, mapping) and "deleted on termination",
         entry.claim and f"claim {entry.claim}",
-        entry.waiting_for,
+        waiting_for(entry),
     )
     return "; ".join(each for each in notes if each)
 
@@ -85,9 +96,9 @@ def _facts(told: wire.ExplainedAttachment, whole: wire.Explanation) -> Iterator[
     yield "Instance", f"{attachment.instance_id} ({told.instance_state or 'state unknown'})"
     yield "State", attachment.state
     if attachment.waiting_for:
-        yield "Waiting", attachment.waiting_for
+        yield "Waiting", waiting_for(attachment)
     if attachment.error:
-        yield "Error", f"{attachment.error.detail} [{attachment.error.code}]"
+        yield "Error", f"{with_flags(attachment.error.detail)} [{attachment.error.code}]"
     if attachment.revoked:
         yield "Revoked", "by an override; an admin's attach --restore lifts that"
     if attachment.device and attachment.state not in ("detached", "failed"):
@@ -96,9 +107,21 @@ def _facts(told: wire.ExplainedAttachment, whole: wire.Explanation) -> Iterator[
     yield "EC2 shows", told.ec2_state or ("no attachment" if whole.observed_at else "unknown")
     if told.reported_mounted is None:
         yield "Agent", "has never reported, so whether it is mounted is unknown"
+    elif told.mounts or told.held_by is not None:
+        yield "Agent", f"last reported {ago(told.reported_at)}"
     else:
         mounted = "mounted" if told.reported_mounted else "not mounted"
         yield "Agent", f"reported it {mounted} {ago(told.reported_at)}"
+    for mount in told.mounts:
+        yield "Mount", _mount_in_words(mount)
+    if told.held_by is not None:
+        yield "Held by", told.held_by
+
+
+def _mount_in_words(mount: wire.Mount) -> str:
+    place = " ".join(filter(None, (mount.workload, mount.path)))
+    state = ", ".join(filter(None, (mount.state, usage(mount))))
+    return ": ".join(filter(None, (place, state, mount.reason)))
 
 
 def _request(told: wire.ExplainedAttachment) -> str:
@@ -114,11 +137,11 @@ def _request(told: wire.ExplainedAttachment) -> str:
 
 @takes_client
 def status(client: Client, as_json: AsJson = False) -> None:
-    """Show the fleet in a few lines, stuck things first."""
+    """Show the fleet in a few lines, troubles first."""
     fleet = client.status()
     if as_json:
         return show_json(fleet)
-    troubles = list(_troubles(fleet))
+    troubles = [*_mount_troubles(fleet), *_troubles(fleet)]
     for line in troubles:
         say(line)
     if fleet.unfinished:
@@ -136,13 +159,51 @@ def status(client: Client, as_json: AsJson = False) -> None:
     say(f"attachsvc {fleet.version} in {fleet.region}; last sweep: {ago(fleet.swept_at)}")
 
 
+def _mount_troubles(fleet: wire.Status) -> Iterator[str]:
+    yield from _section(
+        fleet.failed_mounts,
+        f"{counted(fleet.failed_mounts, 'mount')} FAILED",
+        [_mount_and_place(each) for each in fleet.failed_mount_list],
+        "mounts --failed",
+    )
+    yield from _section(
+        fleet.full_volumes,
+        f"{counted(fleet.full_volumes, 'volume')} nearly FULL",
+        [_mount_and_place(each) for each in fleet.full_volume_list],
+        "mounts --fuller-than 90",
+    )
+    yield from _section(
+        fleet.silent_agents,
+        f"{counted(fleet.silent_agents, 'agent')} with mounted volumes stopped reporting",
+        [
+            f"{named(each.instance_id, each.instance_name)}, last heard {ago(each.reported_at)}"
+            for each in fleet.silent_agent_list
+        ],
+        "mounts",
+    )
+
+
+def _section(count: int, heading: str, lines: list[str], command: str) -> Iterator[str]:
+    if count:
+        yield heading
+    yield from (f"  {each}" for each in lines[:_TROUBLES_SHOWN])
+    if lines and count > _TROUBLES_SHOWN:
+        yield f"  and {count - _TROUBLES_SHOWN} more; see `attachsvc {command}`"
+
+
+def _mount_and_place(mount: wire.Mount) -> str:
+    volume = f"{named(mount.volume_id, mount.volume_name)} on " if mount.volume_id else ""
+    return f"{volume}{named(mount.instance_id, mount.instance_name)}, {_mount_in_words(mount)}"
+
+
 def _troubles(fleet: wire.Status) -> Iterator[str]:
     if fleet.pause.paused:
         yield f"PAUSED until `attachsvc resume`; {pause_in_words(fleet.pause)}"
     if fleet.ec2_problem:
         yield f"{fleet.ec2_problem}; run `attachsvc doctor` beside the service"
-    if fleet.silent_agents:
-        yield f"{counted(fleet.silent_agents, 'agent')} with mounted volumes stopped reporting"
+    if fleet.unheard_agents:
+        agents = counted(fleet.unheard_agents, "agent")
+        yield f"The service has just restarted, and has yet to hear from {agents} with mounts"
     if fleet.quarantined_letters:
         letters = counted(fleet.quarantined_letters, "letter")
         yield f"{letters} in quarantine; see `attachsvc quarantine list`"
@@ -151,7 +212,7 @@ def _troubles(fleet: wire.Status) -> Iterator[str]:
 def _show_unfinished(fleet: wire.Status) -> None:
     shown = fleet.unfinished[:_UNFINISHED_SHOWN]
     show_table(
-        [(e.state, e.volume_id, e.instance_id, age(e.updated_at), e.waiting_for) for e in shown],
+        [(e.state, e.volume_id, e.instance_id, age(e.updated_at), waiting_for(e)) for e in shown],
         header=("STATE", "VOLUME", "INSTANCE", "FOR", "WAITING FOR"),
     )
     total = sum(fleet.attachments.get(each, 0) for each in ("attaching", "detaching", "uncertain"))

@@ -1,5 +1,7 @@
 """Attachments as a kind of work for the engine."""
 
+from enum import Enum, auto
+
 from attachsvc.control.dependencies import Dependencies
 from attachsvc.control.engine.polling import AcceptedCall, Polling
 from attachsvc.control.engine.work import Progress
@@ -72,7 +74,15 @@ class AttachmentWork:
         if call and call.result and call.result.outcome is Outcome.ACCEPTED:
             accepted = AcceptedCall(call.action, call.sent_at, call.ended_at)
         timeout = next_timeout(record, now, self._deps.rules)
-        return Progress(reads.volumes(record.volume_id), record.fresh_after, accepted, timeout)
+        hint = _hint(stored)
+        return Progress(
+            reads.volumes(record.volume_id),
+            record.fresh_after,
+            accepted,
+            timeout,
+            awaits_hint=hint is _Hint.AWAITED,
+            hinted_at=stored.instance.report.disks_changed_at if hint is _Hint.GIVEN else 0,
+        )
 
     def measure(self, before: StoredState, after: StoredState, seen: Observation) -> None:
         old, new = before.record, after.record
@@ -82,5 +92,24 @@ class AttachmentWork:
             if request and (answer := new.answer_to(request.number)) and not answer.problem:
                 duration.observe(now - request.at)
         finished = new.phase is not old.phase and new.phase in (Phase.ATTACHED, Phase.APART)
-        if finished and old.landed and old.call and (read := seen.volume(old.volume_id)):
+        timely = _hint(before) is not _Hint.AWAITED  # or else a slow poll found it
+        if finished and timely and old.landed and old.call and (read := seen.volume(old.volume_id)):
             self._polling.learn(old.call.action, read.at - old.call.sent_at)
+
+
+class _Hint(Enum):
+    AWAITED = auto()
+    GIVEN = auto()
+
+
+def _hint(stored: StoredState) -> _Hint | None:
+    """Whether the agent has seen the disk come or go. This times reads, and proves nothing."""
+    record, report, observed = stored.record, stored.instance.report, stored.instance.observed
+    if report.disks is None or report.silent or not (observed and observed.state == "running"):
+        return None
+    if record.phase not in (Phase.ATTACHING, Phase.DETACHING):
+        return None
+    if (record.volume_id in report.disks) != (record.phase is Phase.ATTACHING):
+        # A detach that is asked for meanwhile waits on EC2 alone.
+        return None if record.phase is Phase.ATTACHING and record.detach else _Hint.AWAITED
+    return _Hint.GIVEN if record.call and report.disks_changed_at >= record.call.sent_at else None

@@ -168,13 +168,18 @@ class Driver(Generic[State, Change]):
         self._take_in(arrived)
 
     def _when(self, progress: Progress, step: Look | Wait | Send[Change], read_at: float) -> When:
-        if isinstance(step, Wait):
-            return self._polling.again(progress.fresh_after, read_at, step.until, progress.slowest)
         if isinstance(step, Send):
             return self._polling.before_turn(read_at, self._turn.expected_at)
-        if progress.accepted and read_at < progress.fresh_after:
-            return self._polling.first(progress.accepted)
-        return AT_ONCE
+        if isinstance(step, Wait):
+            since = max(progress.fresh_after, progress.hinted_at)
+            when = self._polling.again(since, read_at, step.until, progress.slowest)
+        elif progress.accepted and read_at < progress.fresh_after and not progress.hinted_at:
+            when = self._polling.first(progress.accepted)
+        else:
+            return AT_ONCE
+        if progress.accepted and progress.awaits_hint:
+            return self._polling.until_hint(when, max(read_at, progress.accepted.ended_at))
+        return when
 
     def _take_in(self, arrived: Mapping[Target, asyncio.Future[Read[Any]]]) -> None:
         if not arrived:

@@ -9,6 +9,7 @@ from attachsvc.core.calls import Action
 from attachsvc.core.steps import GUARD_AGE
 
 SLOWEST, _IN_TROUBLE = 5.0, 1.0
+_WITHOUT_HINT = 3.0  # the most that an agent which fails to give its hint can cost
 _LATENESS = 0.05  # as a part of the time waited so far
 _REFRESH = 2.0  # leaves a second of GUARD_AGE for the read itself
 _SAMPLES, _FEWEST_SAMPLES = 32, 3
@@ -46,6 +47,10 @@ class Polling:
     def again(since: float, read_at: float, until: float, slowest: float) -> When:
         interval = min(max((read_at - since) * _LATENESS, POLL_INTERVAL), slowest)
         return When(max(until, read_at + interval), max(until, read_at + interval / 4))
+
+    @staticmethod
+    def until_hint(when: When, since: float) -> When:
+        return When(max(when.due, since + _WITHOUT_HINT), when.earliest)
 
     @staticmethod
     def after_failure(failed_at: float) -> When:

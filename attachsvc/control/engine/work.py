@@ -23,6 +23,8 @@ class Progress(NamedTuple):
     accepted: AcceptedCall | None = None  # the call whose effect is awaited
     timeout: float | None = None  # in how many seconds time alone may change the plan
     slowest: float = SLOWEST  # the most seconds between two polls
+    awaits_hint: bool = False  # an agent will say when the accepted call shows, so polls can be few
+    hinted_at: float = 0  # when it did; polls are quick again from then on
 
 
 class Work(Protocol[State, Change]):

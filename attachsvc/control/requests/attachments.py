@@ -99,7 +99,7 @@ class Attachments:
         await self._in_time(deadline, self.check_own(caller, instance, record))
         request = replace(request, by_agent=caller.is_agent)
         looks_down = False
-        if pair.volume_id in instance.report.mounted and not request.override:
+        if instance.report.in_use(pair.volume_id) and not request.override:
             with contextlib.suppress(Error):  # then the report stands
                 reading = self._observer.instances.read(pair.instance_id)
                 shown = (await self._in_time(deadline, reading)).value

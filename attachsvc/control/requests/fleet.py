@@ -7,22 +7,25 @@ from attachsvc import wire
 from attachsvc.control import present
 from attachsvc.control.dependencies import Dependencies
 from attachsvc.control.leadership import Leadership
-from attachsvc.core.attachment.instance import SILENT_AFTER, Instance
+from attachsvc.control.requests.mount_health import MountHealth
+from attachsvc.core.attachment.instance import Instance
 from attachsvc.core.attachment.record import Asked, Pair
 from attachsvc.core.errors import Error
 from attachsvc.core.events import Event, Kind
 from attachsvc.core.letters import Letter
-from attachsvc.store import attachments, instances, meta
+from attachsvc.store import attachments, instances, inventory, meta
 from attachsvc.store.topics import instance_topic
 from attachsvc.store.transaction import Transaction
 
 VERSION = version("attachsvc")
 _UNFINISHED_SHOWN = 100
 _AT_RISK_SHOWN = 20
+_MOST_GROUPS = 500  # that get gauges
 
 
 class Fleet:
-    def __init__(self, deps: Dependencies, leadership: Leadership) -> None:
+    def __init__(self, deps: Dependencies, leadership: Leadership, health: MountHealth) -> None:
+        self._health = health
         self._deps, self._store, self._leadership = deps, deps.store, leadership
         self._started_at = deps.clock.ticks()  # the clock is not set yet
 
@@ -47,8 +50,12 @@ class Fleet:
         for action, pacer in self._deps.ec2.pacers.items():
             metrics.ec2_rate.labels(action).set(pacer.rate)
         try:
-            status, oldest = await self._store.read(
-                lambda tx: (self._status(tx), attachments.oldest_unfinished(tx))
+            status, oldest, groups = await self._store.read(
+                lambda tx: (
+                    self._status(tx),
+                    attachments.oldest_unfinished(tx),
+                    inventory.count_by_group(tx),
+                )
             )
         except Error:
             metrics.database_up.set(0)
@@ -60,6 +67,12 @@ class Fleet:
         metrics.instances.set(status.instances)
         metrics.quarantined_letters.set(status.quarantined_letters)
         metrics.silent_agents.set(status.silent_agents)
+        metrics.failed_mounts.set(status.failed_mounts)
+        metrics.full_volumes.set(status.full_volumes)
+        metrics.volumes.clear()
+        for group in sorted(groups, key=lambda each: -sum(groups[each].values()))[:_MOST_GROUPS]:
+            for state, count in groups[group].items():
+                metrics.volumes.labels(group, state).set(count)
         metrics.paused.set(status.pause.paused)
 
     async def pause(self, actor: str, reason: str | None) -> wire.Pause:
@@ -113,7 +126,7 @@ class Fleet:
         return await self._store.write(write)
 
     def _status(self, tx: Transaction) -> wire.Status:
-        count, quarantined, silent = instances.totals(tx, tx.now - SILENT_AFTER)
+        count, quarantined = instances.totals(tx)
         unfinished = attachments.unfinished(tx, _UNFINISHED_SHOWN)
         swept_at = self._leadership.swept_at
         at_risk, first_at_risk = instances.deleted_on_termination(tx, _AT_RISK_SHOWN)
@@ -125,7 +138,7 @@ class Fleet:
             attachments=dict.fromkeys(wire.STATES, 0) | attachments.count_by_state(tx),
             unfinished=[present.attachment(each) for each in unfinished],
             quarantined_letters=quarantined,
-            silent_agents=silent,
+            **self._health.troubles(tx)._asdict(),
             delete_on_termination=at_risk,
             delete_on_termination_volumes=first_at_risk,
             swept_at=present.moment(swept_at) if swept_at else None,

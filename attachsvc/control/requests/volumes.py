@@ -7,6 +7,7 @@ from attachsvc import wire
 from attachsvc.control import present
 from attachsvc.control.dependencies import Dependencies
 from attachsvc.control.mapping.inventory import Inventory
+from attachsvc.control.requests.mount_health import MountHealth
 from attachsvc.core.access import Caller
 from attachsvc.core.attachment import drift
 from attachsvc.core.attachment.advice import Holding, advise
@@ -17,7 +18,16 @@ from attachsvc.core.chunks import chunks
 from attachsvc.core.errors import Error, error_of
 from attachsvc.core.observation import CLASS_TAG, ObservedVolume, Read, attachment_in
 from attachsvc.core.volume.inventory import Entry, entry_of
-from attachsvc.store import attachments, events, instances, inventory, lifecycles, meta, set_aside
+from attachsvc.store import (
+    attachments,
+    events,
+    instances,
+    inventory,
+    lifecycles,
+    meta,
+    mounts,
+    set_aside,
+)
 from attachsvc.store.transaction import Transaction
 
 _EVENTS_TOLD = 10
@@ -25,7 +35,8 @@ _EXPLAIN_TIMEOUT = 5.0
 
 
 class Volumes:
-    def __init__(self, deps: Dependencies, sweeper: Inventory) -> None:
+    def __init__(self, deps: Dependencies, sweeper: Inventory, health: MountHealth) -> None:
+        self._health = health
         self._deps, self._store, self._inventory = deps, deps.store, sweeper
 
     async def page(self, query: inventory.Query) -> wire.Page[wire.Volume]:
@@ -62,7 +73,10 @@ class Volumes:
             trouble = error.detail
 
         def tell(tx: Transaction) -> wire.Explanation:
-            every = self._holdings(tx, {volume_id: read})[volume_id]
+            listed = list(self._health.find(tx, mounts.Query(volume_ids=[volume_id])))
+            shown = self._health.shown(tx, listed)
+            holdings = self._holdings(tx, {volume_id: read})[volume_id]
+            every = [self._with_agents_word(each, listed) for each in holdings]
             latest = max(every, key=lambda each: each.record.updated_at, default=None)
             told = [each for each in every if each.current or each.record.revoked or each is latest]
             advice = advise(volume_id, told, read, tx.now, paused=meta.pause(tx) is not None)
@@ -72,13 +86,17 @@ class Volumes:
                 volume_state=read.value.state if read and read.value else None,
                 observed_at=present.moment(read.at) if read else None,
                 ec2_problem=trouble,
-                attachments=[_explained(each, tx.now) for each in told],
+                attachments=[_explained(each, shown, tx.now) for each in told],
                 events=recent[::-1],
                 advice=advice.text,
                 next_command=advice.command,
             )
 
         return await self._store.read(tell)
+
+    def _with_agents_word(self, holding: Holding, listed: list[mounts.Listed]) -> Holding:
+        here = tuple(each.mount for each in listed if each.instance_id == holding.instance.id)
+        return replace(holding, instance=self._health.presence.dated(holding.instance), mounts=here)
 
     def _shown(self, tx: Transaction, entries: list[Entry], seen_at: float) -> list[wire.Volume]:
         reads = {e.volume.id: Read(e.volume, e.observed_at, e.observed_at) for e in entries}
@@ -158,7 +176,7 @@ def _attachment(holding: Holding, seen_at: float) -> wire.Attachment:
     return present.attachment(holding.record, nitro=nitro)
 
 
-def _explained(holding: Holding, now: float) -> wire.ExplainedAttachment:
+def _explained(holding: Holding, shown: list[wire.Mount], now: float) -> wire.ExplainedAttachment:
     asked, observed, report = (
         holding.asked,
         holding.instance.observed,
@@ -172,6 +190,8 @@ def _explained(holding: Holding, now: float) -> wire.ExplainedAttachment:
         instance_state=observed and observed.condition,
         ec2_state=holding.shown and holding.shown.state,
         reported_mounted=holding.mounted if report.revision else None,
+        mounts=[each for each in shown if each.instance_id == holding.instance.id],
+        held_by=holding.held_by,
         warning=holding.warning,
         reported_at=present.moment(report.at) if report.revision else None,
     )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from attachsvc.core.attachment.instance import SILENT_AFTER, Instance
 from attachsvc.core.attachment.record import Asked, Record
 from attachsvc.core.errors import Code
+from attachsvc.core.mounts import FAILED, MOUNTED, NEARLY_FULL, Mount
 from attachsvc.core.observation import ObservedAttachment, ObservedVolume, Read
 
 
@@ -16,6 +17,7 @@ class Holding:
     instance: Instance
     shown: ObservedAttachment | None
     by_others: bool
+    mounts: tuple[Mount, ...] = ()  # of this volume, in the agent's report
 
     @property
     def current(self) -> bool:
@@ -24,6 +26,10 @@ class Holding:
     @property
     def mounted(self) -> bool:
         return self.record.volume_id in self.instance.report.mounted
+
+    @property
+    def held_by(self) -> str | None:
+        return self.instance.report.held.get(self.record.volume_id)
 
     @property
     def asked(self) -> Asked | None:
@@ -149,14 +155,47 @@ def _attached(holding: Holding, now: float) -> Advice:
             "mounted. To move it safely, start that instance, and then unmount it or stop without "
             "hibernating."
         )
-    if holding.mounted and now - instance.report.at > SILENT_AFTER:
-        text = (
-            f"The agent on {instance.id} had it mounted and has fallen silent, but may still be "
-            "writing. To move it safely, stop that instance and then:"
+    if (holding.mounted or holding.held_by is not None) and now - instance.report.at > SILENT_AFTER:
+        return _unheard(holding)
+    return _as_reported(holding)
+
+
+def _unheard(holding: Holding) -> Advice:
+    instance = holding.instance
+    if not instance.report.silent:
+        return Advice(
+            f"It was in use on {instance.id}. The service has restarted, and has yet to hear from "
+            "the agent there. Ask again in a minute."
         )
-        return Advice(text, f"attachsvc attach {volume_id} INSTANCE --takeover")
+    had = "had it mounted" if holding.mounted else "saw it in use"
+    text = (
+        f"The agent on {instance.id} {had} and has fallen silent, but the instance may still be "
+        "writing. To move it safely, stop that instance and then:"
+    )
+    return Advice(text, f"attachsvc attach {holding.record.volume_id} INSTANCE --takeover")
+
+
+def _as_reported(holding: Holding) -> Advice:
+    instance_id = holding.instance.id
+    if failed := [each for each in holding.mounts if each.state == FAILED]:
+        return Advice(
+            f"It is attached, but its mount on {instance_id} has failed: {failed[0].reason}. "
+            "Mend that there, and the agent tries again by itself."
+        )
+    if holding.held_by is not None and not holding.mounted:
+        return Advice(
+            f"It is attached, and held by {holding.held_by}, which the agent on {instance_id} does "
+            "not manage. To move it, release it there first."
+        )
+    if holding.mounts and not any(each.state == MOUNTED for each in holding.mounts):
+        mount = holding.mounts[0]
+        said = f"{mount.state}: {mount.reason}" if mount.reason else mount.state
+        return Advice(f"It is attached, and the agent on {instance_id} says of its mount: {said}.")
+    if full := [each.usage for each in holding.mounts if (each.usage or 0) > NEARLY_FULL]:
+        text = f"It is attached and mounted, and {full[0]:.0f}% full. Free some space, or grow it."
+        return Advice(text)
     if holding.mounted:
         return Advice(
-            f"It is attached and mounted. To move it, remove its workload on {instance.id}."
+            f"It is attached and mounted. To move it, remove its workload on {instance_id}."
         )
     return Advice("It is attached, and nothing is pending. Unmount it before any detach.")

@@ -234,7 +234,7 @@ def _prove_down(given: PlanInput, request: DetachRequest) -> Step | None:
         if request.cause is Cause.TAKEOVER:
             why = takeover.not_down(read.value)
             return _blocked(given, takeover.in_use(record.volume_id, record.instance_id, why))
-        return _blocked(given, mounted_problem(record))
+        return _blocked(given, mounted_problem(given.stored))
     if read.value.state == "terminated":
         return None
     if request.down_since is None:

@@ -20,7 +20,15 @@ class Report:
 
     mounted: tuple[str, ...] = ()
     revision: int = 0
-    at: float = 0
+    at: float = 0  # a report that repeats this one is not stored
+    held: dict[str, str] = field(default_factory=dict)  # what else uses a volume's disk
+    disks: tuple[str, ...] | None = None  # None unless the agent tells of each coming and going
+    disks_changed_at: float = 0
+    has_mounts: bool = False  # in the table of mounts
+    silent: bool = False
+
+    def in_use(self, volume_id: str) -> bool:
+        return volume_id in self.mounted or volume_id in self.held
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +60,17 @@ class Instance:
         attached |= {each.volume_id for each in self.foreign(records) if each.state == "attached"}
         attached -= {each.volume_id for each in records if each.leaving}
         return [volume_id for volume_id in self.report.mounted if volume_id in attached]
+
+    def unexplained(self, records: list[Record], volume_ids: set[str]) -> set[str]:
+        """Those on which the agent's disks and the mapping differ, with no request at work."""
+        if self.report.disks is None:
+            return set()
+        mapped = {each.volume_id for each in records if each.occupies_slot}
+        foreign = self.foreign(records)
+        mapped |= {each.volume_id for each in foreign if each.state == "attached"}
+        differing = mapped ^ set(self.report.disks)
+        differing |= {each.volume_id for each in foreign if each.state != "attached"}
+        return (volume_ids & differing) - {each.volume_id for each in records if each.active}
 
 
 def unrecorded(

@@ -161,7 +161,15 @@ def root_problem(record: Record) -> Problem:
     return Problem(Code.ROOT_VOLUME, detail)
 
 
-def mounted_problem(record: Record) -> Problem:
+def mounted_problem(stored: StoredState) -> Problem:
+    record, report = stored.record, stored.instance.report
+    if record.volume_id not in report.mounted:
+        detail = (
+            f"the agent on {record.instance_id} reports {record.volume_id} held by "
+            f"{report.held[record.volume_id]}; release it there or stop the instance, or, if the "
+            "agent is dead, detach with ignore_mounted"
+        )
+        return Problem(Code.VOLUME_MOUNTED, detail)
     detail = (
         f"the agent on {record.instance_id} reports {record.volume_id} mounted; remove its "
         "workload or stop the instance, or, if the agent is dead, detach with ignore_mounted"
@@ -188,7 +196,7 @@ def _check_detach(stored: StoredState, request: DetachRequest, looks_down: bool)
     held = record.holds_volume or bool(foreign)
     asked_before = record.detach is not None and record.detach.cause is Cause.ASKED
     if stored.mounted and held and not (request.override or looks_down or asked_before):
-        raise error_of(mounted_problem(record))
+        raise error_of(mounted_problem(stored))
 
 
 def _is_ending(record: Record) -> bool:

@@ -46,7 +46,8 @@ class StoredState:
 
     @property
     def mounted(self) -> bool:
-        return self.record.volume_id in self.instance.report.mounted
+        """By the agent, or by something else that the agent has seen holding the disk."""
+        return self.instance.report.in_use(self.record.volume_id)
 
     def sibling(self, instance_id: str | None) -> Record | None:
         return next((each for each in self.siblings if each.instance_id == instance_id), None)

@@ -119,9 +119,7 @@ async def _ask_for_format(story, note, caller, body, on):
     story.notes.formats.append(note)
     pair = Pair(note.instance, note.volume)
     try:
-        note.reply = await story.world.ask(
-            lambda it: it.mounts.grant_format(caller, pair, body), on
-        )
+        note.reply = await story.world.ask(lambda it: it.formats.grant(caller, pair, body), on)
     except Error as error:
         note.reply = error
     except Killed:

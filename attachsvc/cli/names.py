@@ -1,0 +1,38 @@
+"""Ids from what a person typed: an id in any spelling, or a Name tag that names one thing."""
+
+import re
+from typing import Literal
+
+from attachsvc.client import Client
+from attachsvc.core.errors import Code, Error, quoted
+from attachsvc.core.ids import parse_instance_id, parse_volume_id
+
+_PARSERS = {"volume": parse_volume_id, "instance": parse_instance_id}
+_MEANT_AS_ID = re.compile(r"((vol|i|snap)-[0-9a-f]{3,}|arn:.*|aws://.*)?", re.IGNORECASE)
+_LONGEST_TAG = 256
+_SHOWN = 5
+
+
+def resolve(client: Client, kind: Literal["volume", "instance"], text: str) -> str:
+    try:
+        return _PARSERS[kind](text)
+    except Error as error:
+        malformed, name = error, text.strip()
+    if _MEANT_AS_ID.fullmatch(name) or len(name) > _LONGEST_TAG or not name.isprintable():
+        raise malformed
+    try:
+        found = client.named(kind, name)
+    except Error as error:
+        if error.code in (Code.ROUTE_NOT_FOUND, Code.FORBIDDEN):  # 0.1.0, or an agent's token
+            raise malformed from None
+        error.detail = f"cannot look up the name {quoted(name)}: {error.detail}"
+        raise
+    if not found:
+        malformed.detail += f"; and no {kind} has that Name tag"
+        raise malformed
+    if len(found) > 1:
+        some = ", ".join(f"{each.id} ({each.state}, {each.zone})" for each in found[:_SHOWN])
+        more = " and more" if len(found) > _SHOWN else ""
+        detail = f"several {kind}s are named {quoted(name)}, so give an id: {some}{more}"
+        raise Error(Code.INVALID_REQUEST, detail)
+    return found[0].id

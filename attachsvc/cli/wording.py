@@ -1,0 +1,14 @@
+"""The service's advice names fields of the API. A command's reader needs its flags instead."""
+
+_FLAGS = {
+    "detach with ignore_mounted": "detach with --ignore-mounted",
+    "force and ignore_mounted need a reason": "--force and --ignore-mounted need --reason",
+    "or force the detach": "or detach with --force",
+    "attach with restore": "attach with --restore",
+}
+
+
+def with_flags(advice: str) -> str:
+    for fields, flags in _FLAGS.items():
+        advice = advice.replace(fields, flags)
+    return advice
