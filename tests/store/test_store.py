@@ -31,25 +31,10 @@ from attachsvc.core.observation import ObservedInstance
 from attachsvc.metrics import Metrics
 from attachsvc.store import attachments, events, instances, lease, meta, schema, tokens, volumes
 from attachsvc.store.database import Database
-from attachsvc.store.store import Store, transact
+from attachsvc.store.store import Store
 from attachsvc.store.topics import ANYTHING, attachment_topic, instance_topic
 
 HELD = Record("i-1", "vol-1", phase=Phase.ATTACHED, device="/dev/sdf", in_unique_indexes=True)
-
-
-@pytest.fixture(params=["sqlite", "postgresql"])
-def database(request, tmp_path):
-    url = f"sqlite:///{tmp_path}/state.db"
-    if request.param == "postgresql":
-        url = request.getfixturevalue("postgres").new_database()
-    with contextlib.closing(Database(url)) as database:
-        database.prepare()
-        yield database
-
-
-@pytest.fixture
-def do(database):
-    return lambda work, now=1000: transact(database, now, work)
 
 
 def save(*records):

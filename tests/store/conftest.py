@@ -1,0 +1,23 @@
+"""Each test runs on an empty database of either kind."""
+
+import contextlib
+
+import pytest
+
+from attachsvc.store.database import Database
+from attachsvc.store.store import transact
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database(request, tmp_path):
+    url = f"sqlite:///{tmp_path}/state.db"
+    if request.param == "postgresql":
+        url = request.getfixturevalue("postgres").new_database()
+    with contextlib.closing(Database(url)) as database:
+        database.prepare()
+        yield database
+
+
+@pytest.fixture
+def do(database):
+    return lambda work, now=1000: transact(database, now, work)
