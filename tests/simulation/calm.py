@@ -6,6 +6,7 @@ from attachsvc.store import attachments
 from tests.simulation.actions import agents, callers, fleet
 from tests.simulation.checks.past import SLACK, Broken, require
 from tests.simulation.story import GROUP_TAG, GROUPS, POOL, SETTLE_TIME
+from tests.support.ec2sim.things import SPOT_STOP
 
 _LONGEST_REST = 400  # seconds, from the end of the faults
 _LONGEST_REQUEST = 60  # an earlier call that may still land can hold it up for `watch_time`
@@ -73,8 +74,15 @@ async def _must(story, kind, instance, volume, *, by_agent=False, **options):
 
 
 async def _take_over(story, holder, volume):
+    taker = story.add_instance(GROUPS[0])
+    if story.ec2.instance(holder).can_hibernate:  # a temptation first, which the checks judge
+        story.ec2.stop(holder, hibernate=True, code=SPOT_STOP)
+        await asyncio.sleep(SETTLE_TIME)
+        await callers.send(story, "attach", taker, volume, {"takeover": True})
+        story.ec2.start(holder)
     fleet.stop(story, holder)
-    await _must(story, "attach", story.add_instance(GROUPS[0]), volume, takeover=True)
+    await asyncio.sleep(SETTLE_TIME)  # for no read to show it running or hibernated any more
+    await _must(story, "attach", taker, volume, takeover=True)
 
 
 async def _move_to_a_named_device(story, holder, volume):
@@ -94,18 +102,30 @@ async def _share(story, *_):
 
 
 async def _format_a_new_volume(story, *_):
-    instance = story.add_instance(GROUPS[0])
-    volume = story.add_volume(GROUPS[0], {}, encrypted=True, new=True)
-    await _must(story, "attach", instance, volume, by_agent=True)
-    await agents.mount_only(story, instance, [volume])
-    note = await agents.format_disk(story, instance, volume)
-    require(note and note.granted, "in the calm, a new volume got no format:", note)
+    """Then a second agent is tempted, by that volume and by one that no agent has looked at."""
+    first, second = story.add_instance(GROUPS[0]), story.add_instance(GROUPS[0])
+
+    async def use(*, by_agent):
+        encrypted = not by_agent or story.random.random() < 0.5
+        volume = story.add_volume(GROUPS[0], {}, encrypted=encrypted, new=True)
+        await asyncio.sleep(SETTLE_TIME)
+        await _must(story, "attach", first, volume, by_agent=by_agent)
+        if by_agent:
+            await asyncio.sleep(SETTLE_TIME)
+            note = await agents.format_disk(story, first, volume)
+            require(note and note.granted, "in the calm, a new volume got no format:", note)
+        await _must(story, "detach", first, volume)
+        await _must(story, "attach", second, volume)
+        await agents.format_disk(story, second, volume)
+
+    await _together([use(by_agent=True), use(by_agent=False)])
 
 
 async def _release_after_regrouping(story, holder, volume):
     """An agent may end its own attachment, whatever has become of the tags, but not the next."""
     group = story.ec2.instance(holder).tags[GROUP_TAG]
     story.ec2.set_tags(volume, story.ec2.volume(volume).tags | {GROUP_TAG: group})
+    await asyncio.sleep(SETTLE_TIME)
     await _must(story, "attach", holder, volume, by_agent=True)
     await fleet.regroup(story, holder, volume)
     await _must(story, "detach", holder, volume, by_agent=True)
