@@ -94,8 +94,9 @@ def _lost_to_another(past, claim, volume, since):
 
 def undoes_own_attach(past, call, target):
     """It is stuck, or it landed after its request had ended."""
-    recent = past.states(*pair_of(call), call.at - BLIND, call.at)
-    overdue = call.at - target.attach_time >= SETTINGS["attach_timeout"]
+    due = target.attach_time + SETTINGS["attach_timeout"]
+    recent = past.states(*pair_of(call), max(call.at - BLIND, due - SETTLE_TIME), call.at)
+    overdue = call.at >= due
     stuck = target.by == "call" and overdue and any(e and e.state == "attaching" for e in recent)
     late = any(landed_late(e) and e.landed_at == target.attach_time for e in past.attaches)
     confirmed = any(
