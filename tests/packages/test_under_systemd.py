@@ -41,7 +41,7 @@ def guest(tmp_path_factory):
 def install_the_server(folder):
     """In place of the manual's `pip install`: the guest has neither a network nor a Python."""
     install = [Path(sys.executable).with_name("uv"), "pip", "install", "--target", folder]
-    install += ["--python", bundle.conda_python() / "bin/python"]
+    install += ["--python", bundle.conda_python() / "bin/python", "--compile-bytecode"]
     sh(*install, "--refresh-package=attachsvc", "-c", ROOT / "requirements.txt", ROOT)
     (folder / "bin/attachsvc").write_text(SERVER_PROGRAM)
     return {"/opt/attachsvc": folder, "/opt/python": bundle.conda_python()}
@@ -121,6 +121,17 @@ def test_postgresql_runs_on_its_volume_under_protect_system_strict(guest):
 
     assert guest.property("postgres-primary", "ProtectSystem") == "strict"
     assert sql(guest, "CREATE TABLE orders AS SELECT generate_series(1, 1000)") == "SELECT 1000"
+
+
+def test_a_restart_after_a_crash_checks_the_volume_again(guest):
+    last_check = "attachsvc-workload@postgres", "ExecMainStartTimestampMonotonic"
+    before = guest.property(*last_check)
+
+    guest.run("systemctl kill --signal=KILL postgres-primary")
+
+    guest.wait_for("systemctl show -p NRestarts postgres-primary | grep -qv =0")
+    guest.wait_until_active("postgres-primary")
+    assert int(guest.property(*last_check)) > int(before)
 
 
 def test_the_agents_restart_and_its_death_disturb_nothing(guest):

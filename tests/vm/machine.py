@@ -3,7 +3,6 @@
 The processor is emulated, which works on every machine, virtual ones included.
 """
 
-import base64
 import json
 import socket
 import subprocess
@@ -14,24 +13,29 @@ from tests.support.environment import eventually
 from tests.support.guest import Guest, package, put
 from tests.support.host import sh
 
-# The second serial port takes one script a line, and answers with its exit code and output.
-_SHELL = """stty raw -echo; echo ready
+# The second serial port takes one script a line, and answers with its output and exit code. It
+# uses only the shell's built-in commands, since starting a program takes long here.
+_END = "the script ended with "
+_SHELL = f"""stty raw -echo; echo ready
 while read -r script; do
-    sh -c "$(echo "$script" | base64 -d)" </dev/null >/run/output 2>&1
-    echo "$? $(base64 -w0 /run/output)"
+    (eval "$(printf %b "$script")") </dev/null 2>&1
+    echo "{_END}$?"
 done
 """
-_ENABLED = ("shell", "systemd-networkd", "attachsvc-agent")
+_ENABLED = ("shell", "network", "attachsvc-agent")
 _SLOW_AND_UNUSED = """ldconfig systemd-hwdb-update systemd-journal-catalog-update systemd-logind
-    getty.target serial-getty@ttyS0 timers.target e2scrub_reap systemd-networkd-wait-online
-    modprobe@ systemd-sysusers systemd-firstboot systemd-random-seed systemd-update-utmp"""
+    dbus dbus.socket getty.target serial-getty@ttyS0 timers.target e2scrub_reap
+    modprobe@ systemd-udev-trigger systemd-sysusers systemd-firstboot systemd-random-seed
+    systemd-update-utmp systemd-update-utmp-runlevel systemd-networkd systemd-networkd.socket"""
 _KERNEL_OPTIONS = (
     "root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet mitigations=off cryptomgr.notests "
-    "systemd.default_timeout_start_sec=600"
+    "systemd.default_timeout_start_sec=600 net.ifnames=0 tsc=reliable"
 )
 _FILES = {
-    "/etc/systemd/network/wired.network": "[Match]\nType=ether\n"
-    "[Network]\nAddress=10.0.2.15/24\nLinkLocalAddressing=no\n",
+    "/etc/systemd/system/network.service": "[Unit]\nBefore=attachsvc-agent.service\n"
+    "[Service]\nType=oneshot\nExecStart=modprobe -a virtio_pci virtio_net\n"
+    "ExecStart=ip address add 10.0.2.15/24 dev eth0\nExecStart=ip link set eth0 up\n"
+    "[Install]\nWantedBy=multi-user.target\n",
     "/root/shell.sh": _SHELL,
     "/etc/systemd/system/shell.service": "[Unit]\nAfter=multi-user.target\n"
     "[Service]\nExecStart=/bin/sh -c 'exec sh /root/shell.sh </dev/ttyS1 >/dev/ttyS1'\n"
@@ -81,7 +85,7 @@ class Machine(Guest):
         command = f"""qemu-system-x86_64 -machine pc,accel=tcg -m 1024 -nodefaults -display none
             -no-reboot -kernel vmlinuz -serial file:console.log
             -drive file=root.img,format=raw,if=none,id=root -device nvme,drive=root,serial=root
-            -nic user,model=virtio-net-pci
+            -nic user,model=virtio-net-pci -cpu qemu64,+rdrand
             -chardev socket,id=shell,fd={their_shell.fileno()} -serial chardev:shell
             -chardev socket,id=qmp,fd={their_monitor.fileno()} -mon qmp,mode=control -S""".split()
         kernel = ["-append", _KERNEL_OPTIONS]
@@ -111,8 +115,13 @@ class Machine(Guest):
 
     def attempt(self, script):
         self._type(script)
-        code, _, output = self._shell.readline().strip().partition(" ")
-        return int(code), base64.b64decode(output).decode()
+        output = ""
+        while _END not in output:
+            line = self._shell.readline()
+            assert line, "QEMU ended"
+            output += line
+        output, _, code = output.rpartition(_END)
+        return int(code), output
 
     def plug(self, volume):
         self.attached.append(volume)
@@ -133,7 +142,8 @@ class Machine(Guest):
         )
 
     def _type(self, script):
-        print(base64.b64encode(script.encode()).decode(), file=self._shell, flush=True)
+        line = script.replace("\\", "\\\\").replace("\n", "\\n")
+        print(line, file=self._shell, flush=True)
 
     def _add_disk(self, volume):
         file = f"{volume}-file"

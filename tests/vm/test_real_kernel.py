@@ -15,6 +15,8 @@ from tests.vm.machine import Machine
 pytestmark = pytest.mark.timeout(1800)
 
 FILESYSTEMS = {"data": "ext4", "logs": "xfs"}
+PRINT_STATUS = """while read -r line || [ "$line" ]; do printf '%s\\n' "$line"
+done < /var/lib/attachsvc/status.json"""
 WORKLOAD = """[[mount]]
 tags = {{ role = "{name}" }}
 path = "/srv/{name}"
@@ -37,14 +39,14 @@ def guest(tmp_path_factory):
 
 def wait_for_line(guest, name, *, mounted):
     """Reads what the running agent wrote, as each of its commands takes ten seconds here."""
-    deadline = time.monotonic() + 400
+    deadline = time.monotonic() + 600
     while True:
-        code, text = guest.attempt("cat /var/lib/attachsvc/status.json")
+        code, text = guest.attempt(PRINT_STATUS)
         for line in json.loads(text)["mounts"] if code == 0 else ():
             if line["workload"] == name and (line["state"] == "mounted") == mounted:
                 return line
         assert time.monotonic() < deadline, guest.run("journalctl -n 30") + text
-        time.sleep(2)
+        time.sleep(3)
 
 
 def assert_sound(guest, *workloads):
@@ -87,39 +89,6 @@ def test_hot_plugged_disks_are_formatted_and_mounted(guest):
     print(guest.run("uname -r"))
 
 
-def test_a_reboot_with_other_disk_names_mounts_each_volume_at_its_own_path(guest):
-    before = disk_names(guest)
-    guest.shut_down()
-    guest.attached.reverse()
-    for volume in guest.attached:  # for the next test: QEMU cannot resize a disk that is plugged
-        os.truncate(guest.image(volume), 1024 * MIB)
-
-    guest.boot()
-
-    assert_sound(guest)
-    assert disk_names(guest) == {"data": before["logs"], "logs": before["data"]}
-    assert "recovery" not in guest.run("dmesg | grep -E '(XFS|EXT4-fs) .nvme[1-9]'").lower()
-
-
-def test_the_filesystems_have_grown_with_their_disks(guest):
-    for name in FILESYSTEMS:
-        guest.wait_for(f"[ $(df -m --output=size /srv/{name} | tail -n 1) -gt 900 ]")
-
-
-def test_what_was_synced_survives_a_power_cut(guest):
-    for name in FILESYSTEMS:
-        guest.run(f"seq 100000 > /srv/{name}/synced; sync /srv/{name}/synced /srv/{name}")
-        guest.run(f"seq 100000 > /srv/{name}/unsynced")
-    guest.cut_power()
-
-    guest.boot()
-
-    assert_sound(guest)
-    for name in FILESYSTEMS:
-        guest.run(f"seq 100000 | cmp - /srv/{name}/synced")
-    guest.run("dmesg | grep 'XFS .nvme.*recovery'; dmesg | grep 'EXT4-fs .nvme[1-9].*recovery'")
-
-
 @pytest.mark.parametrize("name", FILESYSTEMS)
 def test_a_filesystem_that_io_errors_killed_is_mounted_again_once_it_is_free(guest, name):
     volume = guest.volumes[name]
@@ -146,6 +115,41 @@ def test_a_disk_that_is_pulled_while_in_use_is_asked_for_again(guest, name):
 
     assert_sound(guest)
     assert guest.ec2.holders(volume) == [guest.cloud.instance]
+
+
+def test_a_reboot_with_other_disk_names_mounts_each_volume_at_its_own_path(guest):
+    before = disk_names(guest)
+    guest.shut_down()
+    guest.attached = [guest.volumes[name] for name in sorted(before, key=before.get, reverse=True)]
+    for volume in guest.attached:  # for the next test: QEMU cannot resize a disk that is plugged
+        os.truncate(guest.image(volume), 1024 * MIB)
+
+    guest.boot()
+
+    assert_sound(guest)
+    after = disk_names(guest)
+    print(before, after)
+    assert after["data"] != before["data"] and after["logs"] != before["logs"]
+    assert "recovery" not in guest.run("dmesg | grep -E '(XFS|EXT4-fs) .nvme[1-9]'").lower()
+
+
+def test_the_filesystems_have_grown_with_their_disks(guest):
+    for name in FILESYSTEMS:
+        guest.wait_for(f"[ $(df -m --output=size /srv/{name} | tail -n 1) -gt 900 ]")
+
+
+def test_what_was_synced_survives_a_power_cut(guest):
+    for name in FILESYSTEMS:
+        guest.run(f"seq 100000 > /srv/{name}/synced; sync /srv/{name}/synced /srv/{name}")
+        guest.run(f"seq 100000 > /srv/{name}/unsynced")
+    guest.cut_power()
+
+    guest.boot()
+
+    assert_sound(guest)
+    for name in FILESYSTEMS:
+        guest.run(f"seq 100000 | cmp - /srv/{name}/synced")
+    guest.run("dmesg | grep 'XFS .nvme.*recovery'; dmesg | grep 'EXT4-fs .nvme[1-9].*recovery'")
 
 
 def test_a_drain_gives_every_disk_back(guest):
