@@ -5,7 +5,7 @@ import json
 from importlib.resources import files
 
 from fastapi import APIRouter, FastAPI, Response
-from fastapi.responses import RedirectResponse
+from fastapi.responses import JSONResponse, RedirectResponse
 from starlette.exceptions import HTTPException
 
 from attachsvc.api.guard import GuardedRoute
@@ -34,10 +34,17 @@ async def find_page() -> Response:
 
 
 @router.get("/ui/{name:path}")
-async def get_file(name: str) -> Response:
+async def get_file(request: ApiRequest, name: str) -> Response:
+    if name == "access.json":
+        return JSONResponse({"needs_token": _needs_token(request)}, headers=_HEADERS)
     if (found := _FILES.get(name or "index.html")) is None:
         raise HTTPException(404)
     return Response(found[0], headers=_HEADERS, media_type=found[1])
+
+
+def _needs_token(request: ApiRequest) -> bool:
+    """The page asks this rather than be refused. A proxy in front may add the token itself."""
+    return request.service.deps.settings.auth != "off" and "authorization" not in request.headers
 
 
 @router.get("/openapi.json")

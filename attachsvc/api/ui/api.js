@@ -1,7 +1,7 @@
 // The page's only way to the service: GET, with the tab's token in a header.
 
 const KEY = "attachsvc.token";
-const REPLY_MARGIN = 30; // seconds that the service may take beyond `wait`
+const GIVE_UP_AFTER = 30; // seconds
 
 export const token = {
   get: () => sessionStorage.getItem(KEY),
@@ -13,24 +13,33 @@ export class Refusal extends Error {
   constructor(response, problem) {
     super(problem?.detail ?? `HTTP ${response.status} came back, but not from attachsvc`);
     this.needsToken = response.status === 401 || response.status === 403;
+    this.isInvalid = response.status === 422;
     this.retryAfter = Number(response.headers.get("Retry-After")) || 0;
   }
 }
 
-export async function get(path, query, signal) {
+/** An array in `query` repeats its parameter. What is null, undefined or "" is left out. */
+export function get(path, query, signal) {
   const url = new URL(`../v1/${path}`, document.baseURI);
-  for (const [name, value] of Object.entries(query)) {
-    if (value !== null && value !== "") url.searchParams.set(name, value);
+  for (const [name, values] of Object.entries(query)) {
+    for (const value of [values].flat()) if ((value ?? "") !== "") url.searchParams.append(name, value);
   }
-  const deadline = AbortSignal.timeout(((query.wait ?? 0) + REPLY_MARGIN) * 1000);
+  return fetchJson(url, signal);
+}
+
+/** Asked first, since a call without a token would go on the record as a refusal. */
+export const needsToken = async (signal) => (await fetchJson("access.json", signal)).needs_token;
+
+async function fetchJson(url, signal) {
+  const deadline = AbortSignal.timeout(GIVE_UP_AFTER * 1000);
   const response = await fetch(url, {
     headers: token.get() ? { Authorization: `Bearer ${token.get()}` } : {},
     cache: "no-store",
     redirect: "error",
-    signal: AbortSignal.any([signal, deadline]),
+    signal: signal ? AbortSignal.any([signal, deadline]) : deadline,
   });
   const body = await response.json().catch(() => null);
-  signal.throwIfAborted();
+  signal?.throwIfAborted();
   if (!response.ok || body === null) throw new Refusal(response, body);
   return body;
 }

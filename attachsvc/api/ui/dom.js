@@ -2,51 +2,70 @@
 
 export const $ = (id) => document.getElementById(id);
 
-/** `element("a.chip", {href}, "text", child)`. Children that are null, false or "" are left out. */
+const present = (children) => children.flat(Infinity).filter(Boolean);
+
+/** `element("a.chip", {href}, "text", child)`. Null, false and "" are left out, as children and as attributes. */
 export function element(spec, attributes, ...children) {
   const [name, ...classes] = spec.split(".");
   const node = document.createElement(name);
   if (classes.length) node.className = classes.join(" ");
-  for (const [key, value] of Object.entries(attributes)) node.setAttribute(key, value);
-  node.append(...children.flat().filter((child) => child || child === 0));
+  for (const [key, value] of Object.entries(attributes)) if (value) node.setAttribute(key, value);
+  node.append(...present(children));
   return node;
 }
 
-/** Show `text`, or hide the node if there is none. */
-export function say(node, text) {
-  node.hidden = !text;
-  if (node.textContent !== (text || "")) node.textContent = text || "";
+/** Like `draw`, and hide the node if there is nothing to show. */
+export function say(node, ...children) {
+  node.hidden = present(children).length === 0;
+  draw(node, children);
 }
 
-const shown = new WeakMap();
+/**
+ * Make `parent` look as if it held `children`, by changing only what differs. So a live update
+ * keeps the focus, a selection and what was unfolded. `data-key` tells siblings apart.
+ */
+export function draw(parent, ...children) {
+  const focused = document.activeElement;
+  const hadFocus = parent.contains(focused);
+  patchChildren(parent, element("div", {}, children));
+  if (!hadFocus || document.activeElement === focused) return;
+  const heading = parent.closest("section")?.querySelector("h2");
+  (focused.isConnected ? focused : (findAgain(focused, parent) ?? heading))?.focus({ preventScroll: true });
+}
 
-/** Make the children match `items`. Unchanged ones stay put, and so keep focus and selection. */
-export function sync(parent, items, render) {
-  const before = shown.get(parent) ?? new Map();
-  const after = new Map();
-  for (const item of items) {
-    const key = JSON.stringify(item);
-    after.set(key, before.get(key) ?? render(item));
-  }
+/** What now stands in `parent` for a node that has been removed. */
+export function findAgain(node, parent) {
+  return node.dataset.key && parent.querySelector(`${node.localName}[data-key="${CSS.escape(node.dataset.key)}"]`) || null;
+}
+
+function patchChildren(parent, wanted) {
+  const [before, after] = [byKey(parent), byKey(wanted)];
   for (const [key, node] of before) if (!after.has(key)) node.remove();
   let position = parent.firstChild;
-  for (const node of after.values()) {
+  for (const [key, fresh] of after) {
+    const node = before.get(key) ?? fresh;
+    if (node !== fresh) patch(node, fresh);
     if (node === position) position = node.nextSibling;
     else parent.insertBefore(node, position);
   }
-  shown.set(parent, after);
 }
 
-export function ago(at) {
-  return element("time", { datetime: at, title: at }, age(at));
+function patch(node, fresh) {
+  if (node.isEqualNode(fresh)) return;
+  if (node.nodeType === Node.TEXT_NODE) return void (node.data = fresh.data);
+  for (const name of node.getAttributeNames()) {
+    if (name !== "open" && !fresh.hasAttribute(name)) node.removeAttribute(name);
+  }
+  for (const { name, value } of fresh.attributes) node.setAttribute(name, value);
+  patchChildren(node, fresh);
 }
 
-export function updateAges() {
-  for (const node of document.querySelectorAll("time")) say(node, age(node.dateTime));
-}
-
-function age(at) {
-  const seconds = Math.max(0, (Date.now() - Date.parse(at)) / 1000);
-  const [size, unit] = [[86400, "d"], [3600, "h"], [60, "min"]].find(([each]) => seconds >= each) ?? [1, "s"];
-  return `${Math.floor(seconds / size)} ${unit} ago`;
+function byKey(parent) {
+  const [nodes, seen] = [new Map(), new Map()];
+  for (const node of parent.childNodes) {
+    const kind = `${node.nodeName} ${node.dataset?.key ?? ""}`;
+    seen.set(kind, (seen.get(kind) ?? 0) + 1);
+    nodes.set(`${kind} ${seen.get(kind)}`, node);
+  }
+  return nodes;
 }

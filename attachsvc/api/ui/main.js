@@ -1,31 +1,32 @@
-// Holds what the reader chose, and keeps the page true to the service.
+// Keeps the page true to the service, and to what the reader chose.
 //
-// One loop reads everything on screen and then waits for the next event. Each choice of the
+// One loop reads everything on screen and then waits briefly for an event. Each choice of the
 // reader's aborts that loop and starts another, so a slow reply can never overwrite a newer one.
 
-import { Refusal, get, token } from "./api.js";
-import { $, say, updateAges } from "./dom.js";
-import { showExplanation, showHistory } from "./history.js";
-import { PAGE_SIZE, showInstances, showLegend, showShortcut } from "./instances.js";
-import { showStatus } from "./status.js";
+import { addressWith, chosen, go, tidySearch } from "./address.js";
+import { Refusal, get, needsToken, token } from "./api.js";
+import { $, findAgain, say } from "./dom.js";
+import { FIRST_EVENTS, MOST_EVENTS, showEvents } from "./events.js";
+import { readList, showList } from "./lists.js";
+import { instances, volumes } from "./names.js";
+import { Panel } from "./panel.js";
+import { prose } from "./parts.js";
+import { readSummary, showSummary } from "./summary.js";
 
-// In seconds. Not every change is an event, so the wait for one is also the slow refresh.
-const WAIT_WHEN_QUIET = 15;
-const WAIT_WHEN_BUSY = 3;
+// In seconds. An agent's report is no event, so the wait for one is also how far the page can lag.
+const WAIT = 2;
 const LEAST_PAUSE = 1;
 const LONGEST_PAUSE = 4;
-// An explanation can cost an EC2 read, so it is kept this long unless its volume has news.
-const EXPLANATION_LIFE = 30;
-const FIRST_EVENTS = 15;
-const MOST_EVENTS = 1000;
-const VOLUME = /^vol-([0-9a-f]{17}|[0-9a-f]{8})$/;
-const PASTED_ID = /^(?:(?:arn:aws|aws:\/\/)\S*\/)?((?:vol|i)-[0-9a-f]+)$/i;
+const OVERDUE_AFTER = 4; // a reply that is this late ends "Live"
 
-const view = { search: "", volume: "", cursors: [], events: FIRST_EVENTS, unfolded: false };
 const main = document.querySelector("main");
+const narrow = matchMedia("(max-width: 1150px)"); // as in style.css: the panel covers the page
+const fleetEvents = { limit: FIRST_EVENTS, items: [] };
+let view = chosen();
+let summary, page, panel, opener;
+let unfolded = false;
+let admitted = false;
 let loop = new AbortController();
-let nextCursor = null;
-let explained = null;
 
 async function watch() {
   loop.abort();
@@ -35,13 +36,16 @@ async function watch() {
   do {
     const started = performance.now();
     try {
-      const news = await refresh(signal);
+      if (!admitted && !token.get() && (await within(OVERDUE_AFTER, needsToken(signal)))) return askForToken();
+      admitted = true;
+      await within(OVERDUE_AFTER, refresh(signal));
       pause = LEAST_PAUSE;
-      await get("events", { ...news, limit: 1 }, signal);
+      await within(WAIT + OVERDUE_AFTER, get("events", { cursor: fleetEvents.items[0]?.id, wait: WAIT, limit: 1 }, signal));
       await sleep(LEAST_PAUSE - (performance.now() - started) / 1000);
     } catch (error) {
       if (signal.aborted) return;
-      if (error.needsToken) return askForToken(token.get() && error.message);
+      if (error.needsToken && token.get()) return askForToken(error.message);
+      if (error.needsToken) admitted = false;
       showConnection(error instanceof Refusal ? error.message : "the service did not answer");
       await sleep(Math.max(pause, error.retryAfter ?? 0));
       pause = Math.min(pause * 2, LONGEST_PAUSE);
@@ -49,115 +53,125 @@ async function watch() {
   } while (!signal.aborted && !document.hidden);
 }
 
-/** Returns what to wait for next. */
-async function refresh(signal) {
-  const { search, volume, cursors } = view;
-  // First, so that whatever happens during the other reads ends the wait that follows.
-  const latest = await get("events", { newest_first: true, limit: volume ? 1 : view.events }, signal);
-  const [status, page, history] = await Promise.all([
-    get("status", {}, signal),
-    get("instances", { search, cursor: cursors.at(-1) ?? null, limit: PAGE_SIZE }, signal),
-    volume ? get("events", { volume_id: volume, newest_first: true, limit: view.events }, signal) : latest,
-  ]);
-  nextCursor = page.next;
-  showStatus(status, view.unfolded);
-  showInstances(page, view, cursors.length, status.instances);
-  showShortcut(VOLUME.test(search) ? search : null);
-  showHistory(volume, history, view.events < MOST_EVENTS);
-  showConnection(null);
-  if (volume) await explain(volume, history, status, signal);
-  const wait = status.unfinished.length ? WAIT_WHEN_BUSY : WAIT_WHEN_QUIET;
-  return { cursor: latest.items[0]?.id ?? null, wait };
+/** A frozen service refuses nothing, so say that it is late, and go on waiting. */
+function within(seconds, reply) {
+  const timer = setTimeout(showConnection, seconds * 1000, "the service is slow to answer");
+  return reply.finally(() => clearTimeout(timer));
 }
 
-async function explain(volume, history, status, signal) {
-  const pending = status.unfinished.filter((each) => each.volume_id === volume);
-  const news = JSON.stringify([volume, history.items[0]?.id, pending]);
-  if (explained?.news === news && Date.now() - explained.at < EXPLANATION_LIFE * 1000) return;
-  try {
-    showExplanation(await get(`volumes/${volume}/explanation`, {}, signal));
-  } catch (error) {
-    if (!(error instanceof Refusal) || error.needsToken) throw error;
-    showExplanation({ failure: error.message });
-  }
-  explained = { news, at: Date.now() };
+const sleep = (seconds) => new Promise((resolve) => setTimeout(resolve, seconds * 1000));
+
+async function refresh(signal) {
+  // First, so that whatever happens during the other reads ends the wait that follows.
+  const { items } = await get("events", { newest_first: true, limit: fleetEvents.limit + 1 }, signal);
+  const read = await Promise.all([readSummary(signal), readList(view, signal), panel?.read(signal)]);
+  signal.throwIfAborted();
+  const seen = fleetEvents.items[0]?.id ?? 0;
+  for (const event of items) if (event.id > seen) volumes.outdate(event.volume_id);
+  fleetEvents.items = items;
+  [summary, page] = read;
+  const first = main.hidden;
+  showConnection(null);
+  show();
+  if (first && panel) $("panel-title").focus({ preventScroll: true });
+  panel?.explainIfChanged(summary.status);
+}
+
+function show() {
+  if (main.hidden) return;
+  $("panel").hidden = !panel;
+  $("latest").hidden = Boolean(panel) && !narrow.matches;
+  $("fleet").inert = $("latest").inert = Boolean(panel) && narrow.matches;
+  panel?.show();
+  showSummary(summary, unfolded);
+  showList(view, page, summary.status);
+  showEvents($("latest-events"), fleetEvents.items, fleetEvents.limit, null);
+  for (const directory of [instances, volumes]) directory.lookUp().then((learned) => learned && show());
 }
 
 function showConnection(failure) {
-  say($("connection"), failure ? "Reconnecting" : "Live");
-  $("connection").dataset.state = failure ? "lost" : "live";
-  say($("failure"), failure && `This page is not up to date: ${failure}. Trying again.`);
+  say($("connection"), failure ? "Not live" : "Live");
+  $("connection").className = failure ? "bad" : "good";
+  say($("failure"), failure && prose(`This page is not up to date: ${failure}. Trying again.`));
   main.classList.toggle("outdated", Boolean(failure));
   if (failure) return;
-  main.hidden = false;
+  main.hidden = $("exact").hidden = false;
   $("login").hidden = true;
   $("forget").hidden = !token.get();
 }
 
 function askForToken(refusal) {
+  loop.abort();
   token.forget();
-  main.hidden = $("forget").hidden = $("connection").hidden = $("failure").hidden = true;
+  admitted = false;
+  for (const node of [main, ...["forget", "exact", "connection", "failure"].map($)]) node.hidden = true;
   $("login").hidden = false;
-  say($("refusal"), refusal && `That token does not work here: ${refusal}`);
+  say($("refusal"), refusal && prose(`That token does not work here: ${refusal}`));
   $("token").focus();
 }
 
-const sleep = (seconds) => new Promise((resolve) => setTimeout(resolve, seconds * 1000));
-
-/** Take the search and the volume from `wanted`, and keep them in the address for sharing. */
-function choose(wanted) {
-  const typed = (wanted.search ?? view.search).trim().slice(0, $("search").maxLength);
-  const search = typed.match(PASTED_ID)?.[1].toLowerCase() ?? typed;
-  const named = (wanted.volume ?? view.volume).toLowerCase();
-  const volume = VOLUME.test(named) ? named : "";
-  if (search !== view.search) view.cursors = [];
-  if (volume !== view.volume) {
-    view.events = FIRST_EVENTS;
-    explained = null;
-    showExplanation(null);
-    showHistory(volume, null, false);
+/** Show what the address now says, and put the focus where the reader will go on. */
+function followAddress() {
+  const before = view;
+  view = chosen();
+  if (tidySearch($("search").value) !== view.search) $("search").value = view.search;
+  const opened = view.volume && view.volume !== panel?.id;
+  if (opened && !document.activeElement.closest("#panel")) opener = document.activeElement;
+  if (opened || !view.volume) panel = view.volume ? new Panel(view.volume, show) : null;
+  show();
+  if (opened) {
+    $("panel-body").scrollTop = 0;
+    $("panel-title").focus({ preventScroll: true });
+  } else if (before.volume && !view.volume) {
+    const inList = $("rows").querySelector(`a[data-key="${before.volume}"]`);
+    const again = main.contains(opener) ? opener : opener && findAgain(opener, $("fleet"));
+    (again ?? inList ?? $("list-title")).focus({ preventScroll: true });
   }
-  Object.assign(view, { search, volume });
-  const kept = Object.entries({ search, volume }).filter(([, value]) => value);
-  history.replaceState(null, "", kept.length ? `#${new URLSearchParams(kept)}` : location.pathname);
   watch();
 }
 
-function follow(hash, others) {
-  const wanted = { ...others, ...Object.fromEntries(new URLSearchParams(hash.slice(1))) };
-  if ("search" in wanted) $("search").value = wanted.search;
-  choose(wanted);
+function navigate(address, options) {
+  go(address, options);
+  followAddress();
 }
 
-function onClick(id, change) {
-  $(id).addEventListener("click", () => {
-    change();
-    watch();
-  });
-}
+const closePanel = () => navigate(addressWith({ volume: "" }));
 
-// A link changes the search or the volume and keeps the other. An address sets both.
-const followAddress = () => follow(location.hash, { search: "", volume: "" });
 window.addEventListener("hashchange", followAddress);
+narrow.addEventListener("change", show);
+$("close").addEventListener("click", closePanel);
+document.addEventListener("keydown", (event) => {
+  if (event.key !== "Escape" || !panel) return; // with no panel open, it clears the search as usual
+  event.preventDefault();
+  closePanel();
+});
+
 main.addEventListener("click", (event) => {
+  if (event.target.closest(".older")) {
+    const timeline = event.target.closest("#panel") ? panel : fleetEvents;
+    timeline.limit = Math.min(timeline.limit * 4, MOST_EVENTS);
+    return void watch();
+  }
   const link = event.target.closest("a");
   if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
-  history.pushState(null, "", location.href);
-  follow(link.hash, {});
-  $(link.hash.startsWith("#volume") ? "history-title" : "search").focus();
+  const [opensPanel, isTab] = [link.dataset.key.startsWith("vol-"), link.closest("#tabs")];
+  navigate(link.getAttribute("href"));
+  if (opensPanel || isTab) return;
+  $("list-title").focus({ preventScroll: true });
+  const { top } = $("list").getBoundingClientRect();
+  if (top < 0 || top > innerHeight * 0.7) $("list").scrollIntoView();
 });
 
 let typing;
 $("search").addEventListener("input", () => {
   clearTimeout(typing);
-  typing = setTimeout(() => choose({ search: $("search").value }), 200);
+  typing = setTimeout(() => navigate(addressWith({ search: tidySearch($("search").value) }), { typed: true }), 200);
 });
-$("close").addEventListener("click", () => choose({ volume: "" }));
-onClick("unfold", () => (view.unfolded = !view.unfolded));
-onClick("older", () => (view.events = Math.min(view.events * 4, MOST_EVENTS)));
-onClick("previous", () => view.cursors.pop());
-onClick("next", () => nextCursor && nextCursor !== view.cursors.at(-1) && view.cursors.push(nextCursor));
+$("unfold").addEventListener("click", () => {
+  unfolded = !unfolded;
+  show();
+});
 
 $("login").addEventListener("submit", (event) => {
   event.preventDefault();
@@ -174,10 +188,15 @@ $("forget").addEventListener("click", () => {
 
 // A hidden tab stops asking: a browser has only six connections to a host.
 document.addEventListener("visibilitychange", () => {
-  if (document.hidden) loop.abort();
-  else if ($("login").hidden || token.get()) watch();
+  if (!document.hidden) return void watch();
+  loop.abort();
+  if (main.hidden) return;
+  say($("connection"), "Catching up");
+  $("connection").className = "plain";
 });
 
-setInterval(updateAges, 1000);
-showLegend();
+// The header stays in view, and grows by the warning. The panel and the focus keep clear of it.
+const header = document.querySelector("header");
+new ResizeObserver(() => document.documentElement.style.setProperty("--header", `${header.offsetHeight}px`)).observe(header);
+
 followAddress();

@@ -1,26 +1,89 @@
 // The small pieces that every section shares. Each state has a mark as well as a colour.
 
+import { addressWith } from "./address.js";
 import { element } from "./dom.js";
+import { instances, volumes } from "./names.js";
 
-const MARKS = new Map([
-  ["attached", "✓"],
-  ["attaching", "↓"],
-  ["detaching", "↑"],
-  ["uncertain", "!"],
-  ["failed", "✕"],
-  ["detached", "–"],
+export const NEARLY_FULL = 90; // percent, as in the service's status
+
+const LOOKS = new Map([
+  ["mounted", ["good", "✓"]],
+  ["done", ["good", "✓"]],
+  ["attached", ["plain", "✓"]],
+  ["attaching", ["busy", "↓"]],
+  ["detaching", ["busy", "↑"]],
+  ["releasing", ["busy", "↑"]],
+  ["waiting", ["busy", "…"]],
+  ["running", ["busy", "…"]],
+  ["creating", ["busy", "…"]],
+  ["nearly full", ["warning", "▲"]],
+  ["silent", ["warning", "?"]],
+  ["unknown", ["plain", "?"]],
+  ["set aside", ["warning", "!"]],
+  ["quarantined", ["warning", "!"]],
+  ["uncertain", ["bad", "!"]],
+  ["failed", ["bad", "✕"]],
+  ["damaged", ["bad", "✕"]],
+  ["error", ["bad", "✕"]],
 ]);
+const look = (state) => LOOKS.get(state) ?? ["plain", "–"];
+
+export const toneOf = (state) => look(state)[0];
 
 export const count = (number) => number.toLocaleString("en");
 
-export function chip(state, text = state, spec = "span.chip", attributes = {}) {
-  const mark = element("b", { "aria-hidden": "true" }, MARKS.get(state) ?? "?");
-  return element(spec, { "data-state": state, ...attributes }, mark, text);
+export function chip(state) {
+  const [tone, mark] = look(state);
+  return element(`span.chip.${tone}`, {}, element("b", { "aria-hidden": "true" }, mark), state);
 }
 
-export const volumeHref = (id) => `#${new URLSearchParams({ volume: id })}`;
+/** The service's messages put commands between backticks. */
+export const prose = (text) => text && text.split(/`([^`]+)`/).map((part, n) => (n % 2 ? element("code", {}, part) : part));
 
-export const volumeLink = (id) => element("a.id", { href: volumeHref(id) }, id);
+export const joined = (parts, separator = " · ") => parts.filter(Boolean).map((each, n) => [n > 0 && separator, each]);
+
+export const link = (spec, key, changes, ...children) =>
+  element(spec, { href: addressWith(changes), "data-key": key }, children);
+
+const named = (id, name) => (name ? element("bdi", {}, name) : element("span.id", {}, id));
+
+export const volumeLink = (id) => link("a", id, { volume: id }, named(id, volumes.find(id)?.name));
 
 export const instanceLink = (id) =>
-  element("a.id", { href: `#${new URLSearchParams({ search: id })}` }, id);
+  link("a", id, { list: "", search: id, volume: "" }, named(id, instances.find(id)?.tags.Name));
+
+export const size = (volume) => volume?.size_gib && `${count(volume.size_gib)} GiB`;
+
+export const percentUsed = (mount) =>
+  mount?.size_bytes && mount.used_bytes !== null ? (100 * mount.used_bytes) / mount.size_bytes : null;
+
+export function usage(mount) {
+  const percent = percentUsed(mount);
+  if (percent === null) return null;
+  const bar = element("progress", { max: "100", value: percent.toFixed(1), "aria-hidden": "true" });
+  return element(percent > NEARLY_FULL ? "span.usage.warning" : "span.usage", {}, bar, `${Math.round(percent)}% used`);
+}
+
+export function bytes(number) {
+  const power = Math.min(4, Math.floor(Math.log2(Math.max(1, number)) / 10));
+  const figure = (number / 1024 ** power).toLocaleString("en", { maximumFractionDigits: 1 });
+  return `${figure} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
+}
+
+export const mountState = (mount) =>
+  mount.state === "mounted" && percentUsed(mount) > NEARLY_FULL ? "nearly full" : mount.state;
+
+const FOLDED_TAGS = 2;
+
+/** Those that the search matched come first, and AWS's own last. */
+export function tagList(tags, search = "") {
+  const rank = (tag) => (search && tag.toLowerCase().includes(search.toLowerCase()) ? 0 : tag.startsWith("aws:") ? 2 : 1);
+  const nodes = Object.entries(tags)
+    .filter(([key]) => key !== "Name")
+    .map(([key, value]) => `${key}=${value}`)
+    .sort((a, b) => rank(a) - rank(b) || a.localeCompare(b))
+    .map((tag) => element("bdi.tag", {}, tag));
+  const rest = nodes.splice(FOLDED_TAGS);
+  const more = element("details", {}, element("summary", {}, `${rest.length} more`), rest);
+  return element("div.tags", {}, nodes, rest.length > 0 && more);
+}

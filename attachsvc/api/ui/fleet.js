@@ -1,0 +1,99 @@
+// The rows of the two main lists: an instance with its volumes, and a volume with its instances.
+
+import { element } from "./dom.js";
+import { volumes } from "./names.js";
+import { chip, instanceLink, joined, mountState, prose, size, tagList, toneOf, usage, volumeLink } from "./parts.js";
+import { ago } from "./times.js";
+
+const WORST_FIRST = ["bad", "warning", "busy", "plain", "good"];
+
+export function instanceRow(mapping, mounts, view) {
+  const { instance_id: id, instance_state: state, free_slots: slots, tags } = mapping;
+  const here = mounts.filter((each) => each.instance_id === id);
+  const isRoot = (device) => Boolean(mapping.root_letter) && device.letter === mapping.root_letter && !device.managed;
+  const devices = mapping.devices.toSorted((a, b) => isRoot(b) - isRoot(a));
+  const withoutDisk = here.filter((mount) => !devices.some((each) => each.volume_id === mount.volume_id));
+  const facts = [
+    state === "running" ? state : element("strong.warning", {}, state),
+    mapping.stale && element("strong.warning", {}, "last read ", ago(mapping.observed_at)),
+    mapping.instance_type,
+    mapping.zone,
+    slots !== null && `${slots} free ${slots === 1 ? "slot" : "slots"}`,
+  ];
+  const about = element(
+    "div.about",
+    {},
+    element("h3", {}, tags.Name && element("bdi", {}, tags.Name), element("span.id", {}, id)),
+    element("p.muted", {}, joined(facts)),
+    tagList(tags, view.search),
+  );
+  const lines = [
+    devices.map((each) => diskLine(each, here.filter((mount) => mount.volume_id === each.volume_id), isRoot(each), view)),
+    withoutDisk.map((mount) => diskLine({ volume_id: mount.volume_id, managed: true }, [mount], false, view)),
+  ];
+  return element("li.instance", { "data-key": id }, about, element("ul", {}, lines));
+}
+
+function diskLine(attachment, mounts, root, view) {
+  const id = attachment.volume_id;
+  const { state, why } = health([attachment], mounts);
+  const note = root ? "root volume" : !attachment.managed && "attached by others";
+  const calmRoot = root && state === "attached";
+  return element(
+    root ? "li.line.root" : "li.line",
+    { "data-key": id, "aria-current": id && id === view.volume && "true" },
+    element("span.letter", { title: attachment.device }, attachment.letter ?? attachment.device),
+    element("span.name", {}, id ? volumeLink(id) : element("span.muted", {}, "no volume yet")),
+    element("span.size", {}, id && size(volumes.find(id))),
+    element("span.path", {}, paths(mounts), note && element("span.muted", {}, note)),
+    element("span.used", {}, mounts.map(usage).find(Boolean)),
+    element("span.state", {}, calmRoot ? element("span.chip.plain", {}, "root") : chip(state)),
+    why && element("p.why", {}, prose(why)),
+  );
+}
+
+export function volumeRow(volume, mounts, view) {
+  const { volume_id: id, attachments, set_aside: aside } = volume;
+  const own = mounts.filter((each) => each.volume_id === id);
+  const { state, why } = attachments.length ? health(attachments, own) : whileFree(volume);
+  const holders = attachments.map((each) =>
+    element("span", { "data-key": each.instance_id }, instanceLink(each.instance_id), " ", element("span.muted", {}, each.letter && `at ${each.letter}`)),
+  );
+  const idle = volume.idle_since && element("span.muted", {}, "idle since ", ago(volume.idle_since));
+  const remarks = [
+    prose(why),
+    aside && ["Set aside: ", prose(aside.reason)],
+    volume.replaced_by && ["Replaced by ", volumeLink(volume.replaced_by)],
+  ];
+  const facts = [volume.zone, volume.type, volume.class && `class ${volume.class}`];
+  return element(
+    "li.line.volume",
+    { "data-key": id, "aria-current": id === view.volume && "true" },
+    element("span.name", {}, volumeLink(id), volume.name && element("span.id.muted", {}, id)),
+    element("span.size", {}, size(volume)),
+    element("span.path", {}, element("span.where", {}, holders, paths(own), idle), element("small.muted", {}, joined(facts))),
+    element("span.used", {}, own.map(usage).find(Boolean)),
+    element("span.state", {}, chip(state)),
+    remarks.some(Boolean) && element("p.why", {}, joined(remarks)),
+  );
+}
+
+const paths = (mounts) => mounts.map(({ path }) => path && element("code", {}, element("bdi", {}, path)));
+
+/** The worst that is known of these attachments and their mounts. A mount says more than "attached". */
+function health(attachments, mounts) {
+  const told = [
+    ...attachments
+      .filter(({ state }) => state && (state !== "attached" || mounts.length === 0))
+      .map((each) => ({ state: each.state, why: each.waiting_for })),
+    ...mounts.map((each) => ({ state: mountState(each), why: each.state !== "mounted" && each.reason })),
+  ];
+  const rank = ({ state }) => WORST_FIRST.indexOf(toneOf(state));
+  return told.toSorted((a, b) => rank(a) - rank(b))[0];
+}
+
+function whileFree({ state, set_aside: aside, replaced_by: successor }) {
+  if (state !== "available") return { state };
+  if (successor) return { state: "replaced" };
+  return { state: aside ? (aside.damaged ? "damaged" : "set aside") : "idle" };
+}

@@ -1,0 +1,68 @@
+// The fleet at a glance: what holds it back, its counters, and what needs attention, worst first.
+
+import { get } from "./api.js";
+import { $, draw, element, say } from "./dom.js";
+import { titleOf } from "./lists.js";
+import { attachmentNotice, jobNotice, mountNotice, silentNotice } from "./notices.js";
+import { count, joined, link, prose, volumeLink } from "./parts.js";
+import { ago } from "./times.js";
+
+const FOLDED = 4;
+const JOBS_SHOWN = 20;
+const FAILURE_SHOWN_FOR = 3600_000; // milliseconds; the list of jobs keeps it after that
+
+export async function readSummary(signal) {
+  const jobs = async (state) => (await get("jobs", { state, limit: JOBS_SHOWN }, signal)).items;
+  const [status, running, failed] = await Promise.all([get("status", {}, signal), jobs("running"), jobs("failed")]);
+  return { status, running, failed: failed.filter((job) => Date.now() - Date.parse(job.updated_at) < FAILURE_SHOWN_FOR) };
+}
+
+export function showSummary({ status, running, failed }, unfolded) {
+  const inState = (state) => status.attachments[state] ?? 0;
+  const troubles = status.failed_mounts + inState("uncertain") + status.full_volumes + status.silent_agents + failed.length;
+  document.title = `${troubles ? `(${troubles}) ` : ""}attachsvc ${status.region}`;
+  say($("deployment"), status.region, element("span.wide", {}, ` · v${status.version}`));
+  say($("banners"), banners(status));
+  draw($("figures"), [
+    figure("", status.instances),
+    figure("attached", inState("attached")),
+    figure("moving", inState("attaching") + inState("detaching")),
+    figure("uncertain", inState("uncertain"), "bad"),
+    figure("failed", status.failed_mounts, "bad"),
+    figure("full", status.full_volumes, "warning"),
+    figure("silent", status.silent_agents, "warning"),
+    figure("quarantine", status.quarantined_letters, "warning"),
+  ]);
+  const unfinished = (uncertain) => status.unfinished.filter((each) => (each.state === "uncertain") === uncertain);
+  const notices = [
+    ...status.failed_mount_list.map(mountNotice),
+    ...unfinished(true).map(attachmentNotice),
+    ...failed.map(jobNotice),
+    ...status.full_volume_list.map(mountNotice),
+    ...status.silent_agent_list.map(silentNotice),
+    ...running.map(jobNotice),
+    ...unfinished(false).map(attachmentNotice),
+  ];
+  say($("attention-title"), troubles ? "Needs attention" : status.ec2_problem ? "Nothing is known to need attention" : "Nothing needs attention");
+  say($("swept"), status.swept_at ? ["Fleet read from EC2 ", ago(status.swept_at)] : "The fleet is yet to be read from EC2");
+  say($("unfold"), notices.length > FOLDED && (unfolded ? "Show fewer" : `Show ${notices.length - FOLDED} more`));
+  draw($("notices"), unfolded ? notices : notices.slice(0, FOLDED));
+}
+
+function banners({ pause, ec2_problem: problem, ...status }) {
+  const banner = (tone, ...text) => element(`p.banner.${tone}`, {}, text);
+  const by = pause.actor ? ` by ${pause.actor}` : "";
+  const why = pause.reason ? ` Reason: ${pause.reason}` : "";
+  const doomed = status.delete_on_termination_volumes.slice(0, 3).map(volumeLink);
+  return [
+    problem && banner("bad", "This may be out of date. ", prose(problem)),
+    pause.paused && banner("warning", `Paused${by}: nothing is attached, detached or changed.${why}`),
+    status.delete_on_termination &&
+      banner("warning", `Data volumes that a termination would delete: ${count(status.delete_on_termination)}, such as `, joined(doomed, ", "), "."),
+  ];
+}
+
+function figure(list, value, tone) {
+  const spec = `a.card.${value ? (tone ?? "some") : "none"}`;
+  return link(spec, `figure ${list}`, { list, search: "" }, element("strong", {}, count(value)), " ", element("span", {}, titleOf(list)));
+}
