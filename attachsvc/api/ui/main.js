@@ -8,7 +8,7 @@ import { Refusal, get, needsToken, token } from "./api.js";
 import { $, findAgain, say } from "./dom.js";
 import { FIRST_EVENTS, MOST_EVENTS, showEvents } from "./events.js";
 import { readList, showList } from "./lists.js";
-import { instances, volumes } from "./names.js";
+import { lookUp, volumes } from "./names.js";
 import { Panel } from "./panel.js";
 import { prose } from "./parts.js";
 import { readSummary, showSummary } from "./summary.js";
@@ -86,7 +86,7 @@ function show() {
   showSummary(summary, unfolded);
   showList(view, page, summary.status);
   showEvents($("latest-events"), fleetEvents.items, fleetEvents.limit, null);
-  for (const directory of [instances, volumes]) directory.lookUp().then((learned) => learned && show());
+  lookUp(show);
 }
 
 function showConnection(failure) {

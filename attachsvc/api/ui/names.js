@@ -15,15 +15,16 @@ class Directory {
   #wanted = new Set();
   #busy = false;
 
-  constructor(path, idField) {
-    Object.assign(this, { path, idField });
+  /** `otherwise` is asked about what this one turns out not to have. */
+  constructor(path, idField, { query, otherwise } = {}) {
+    Object.assign(this, { path, idField, query, otherwise });
   }
 
   /** Undefined until it has been looked up, and if there is no such thing. */
   find(id) {
     const { item, until = 0 } = this.#known.get(id) ?? {};
     if (until < performance.now()) this.#wanted.add(id);
-    return item;
+    return item ?? (until ? this.otherwise?.find(id) : undefined);
   }
 
   learn(items) {
@@ -34,13 +35,13 @@ class Directory {
     if (this.#known.has(id)) this.#keep(id, this.#known.get(id).item, -1);
   }
 
-  /** Says whether it learned anything. */
+  /** Says whether there was an answer. */
   async lookUp() {
     if (this.#busy || this.#wanted.size === 0) return false;
     const ids = [...this.#wanted].slice(0, AT_ONCE);
     this.#busy = true;
     // Without names the ids still show, and the main loop tells of an outage.
-    const page = await get(this.path, { [this.idField]: ids, limit: AT_ONCE }).catch(() => null);
+    const page = await get(this.path, { ...this.query, [this.idField]: ids, limit: AT_ONCE }).catch(() => null);
     for (const id of ids) this.#keep(id, this.#known.get(id)?.item, page ? KEPT_FOR : RETRY_AFTER);
     this.learn(page?.items ?? []);
     this.#wanted.clear();
@@ -57,4 +58,10 @@ class Directory {
 }
 
 export const instances = new Directory("instances", "instance_id");
-export const volumes = new Directory("volumes", "volume_id");
+const outsideInventory = new Directory("volumes", "volume_id", { query: { fresh: true } });
+export const volumes = new Directory("volumes", "volume_id", { otherwise: outsideInventory });
+
+/** `redraw` is called after each answer. */
+export function lookUp(redraw) {
+  for (const each of [instances, volumes, outsideInventory]) each.lookUp().then((answered) => answered && redraw());
+}

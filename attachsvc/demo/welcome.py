@@ -1,0 +1,43 @@
+"""What the demo prints: its fleet, and commands to paste."""
+
+import shlex
+from dataclasses import dataclass
+
+from attachsvc.demo.agents import AGENTS
+from attachsvc.demo.fleet import INSTANCES, VOLUMES
+
+
+@dataclass(frozen=True, slots=True)
+class Paste:
+    """How a command reaches the demo from the user's shell."""
+
+    program: str
+    options: tuple[str, ...]
+
+    def command(self, *arguments: str) -> str:
+        return shlex.join([self.program, *arguments, *self.options])
+
+
+def welcome(url: str, ids: dict[str, str], paste: Paste) -> str:
+    volume, first, second = ids["pg-data"], ids["db-1"], ids["db-2"]
+    commands: dict[str, list[tuple[str, ...]]] = {
+        "Paste these into another terminal:": [
+            ("attach", volume, first),
+            ("devices", first),
+            ("move", volume, second),
+            ("explain", volume),
+            ("detach", volume),
+        ],
+        "See how the simulated mounts fare:": [("status",), ("mounts",)],
+    }
+    zones = INSTANCES | VOLUMES
+    lines = [
+        f"attachsvc is serving at {url}, in front of a fake EC2 that has:\n",
+        *(f"  {ids[name]:<23}{zone}  {name}" for name, zone in zones.items()),
+        "\nThree more instances have simulated agents, which report mounts and make none:\n",
+        *(f"  {ids[each.instance]:<23}{each.instance}  {each.condition}" for each in AGENTS),
+    ]
+    for heading, some in commands.items():
+        lines += [f"\n{heading}\n", *(f"  {paste.command(*arguments)}" for arguments in some)]
+    lines += [f"\nWatch it at {url}/ui/", "Ctrl-C stops the demo, and nothing is kept."]
+    return "\n".join(lines)
