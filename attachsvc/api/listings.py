@@ -26,15 +26,13 @@ _AfterInstance = Annotated[InstanceId | None, Query(description=_NEXT)]
 @router.get("/v1/instances")
 async def list_instances(
     request: ApiRequest,
-    search: Annotated[
-        str,
-        Query(max_length=400, pattern=wire.PRINTABLE, description="Part of an id or of key=value."),
-    ] = "",
+    search: shapes.Search = "",
+    instance_id: Annotated[list[InstanceId] | None, _ANY_OF] = None,
     cursor: _AfterInstance = None,
     limit: Limit = DEFAULT_PAGE,
 ) -> Page[wire.Mapping]:
-    """The mappings of the tracked instances."""
-    items = await request.service.cache.page(search, cursor or "", limit)
+    """The mappings of the tracked instances. `search` looks at their volumes too."""
+    items = await request.service.cache.page(search, cursor or "", limit, instance_id or ())
     last = items[-1].instance_id if len(items) == limit else None
     return Page[wire.Mapping](items=items, next=last)
 

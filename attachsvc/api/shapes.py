@@ -20,6 +20,14 @@ Wait = Annotated[
     Query(ge=0, le=wire.MAX_WAIT, allow_inf_nan=False, description="Seconds to hold on."),
 ]
 Limit = Annotated[int, Query(ge=1, le=wire.MAX_PAGE, description="The most items on a page.")]
+Search = Annotated[
+    str,
+    Query(
+        max_length=400,
+        pattern=wire.PRINTABLE,
+        description="Part of an id or of key=value, in any case. Exact matches come first.",
+    ),
+]
 ClaimName = Annotated[str, Path(pattern=wire.CLAIM_NAME, examples=["pg-primary"])]
 
 _ANY_ROUTE = (

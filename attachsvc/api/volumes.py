@@ -9,7 +9,7 @@ from attachsvc import wire
 from attachsvc.api import shapes
 from attachsvc.api.request import ApiRequest
 from attachsvc.api.shapes import DEFAULT_PAGE, Limit, refusals
-from attachsvc.core.errors import Code
+from attachsvc.core.errors import Code, Error
 from attachsvc.store import inventory
 from attachsvc.wire import Page, VolumeId
 
@@ -29,14 +29,28 @@ async def list_volumes(
         list[_Tag] | None, Query(max_length=50, description="key=value, literal. All must match.")
     ] = None,
     set_aside: bool | None = None,
+    search: shapes.Search = "",
+    volume_id: Annotated[
+        list[VolumeId] | None, Query(max_length=100, description="Repeat it for several.")
+    ] = None,
+    fresh: Annotated[
+        bool, Query(description="Read each `volume_id` from EC2, whatever its tags.")
+    ] = False,
     cursor: Annotated[VolumeId | None, Query(description="A reply's `next`.")] = None,
     limit: Limit = DEFAULT_PAGE,
 ) -> Page[wire.Volume]:
     """The volumes that have an attachsvc:group tag or are set aside, as last read from EC2."""
+    tags, ids = tuple(tag or ()), tuple(volume_id or ())
     query = inventory.Query(
-        limit, cursor or "", state, zone, class_name, tuple(tag or ()), set_aside
+        limit, cursor or "", state, zone, class_name, tags, set_aside, search, ids
     )
-    return await request.service.volumes.page(query)
+    if not fresh:
+        return await request.service.volumes.page(query)
+    if not ids or query != inventory.Query(limit, query.after, volume_ids=ids):
+        raise Error(Code.INVALID_REQUEST, "fresh needs volume_id, and takes no other filter")
+    wanted = sorted({each for each in ids if each > query.after})
+    found = await request.service.volumes.get_many(wanted[:limit])
+    return Page[wire.Volume](items=found, next=wanted[limit - 1] if wanted[limit:] else None)
 
 
 @router.delete("/v1/volumes/{volume_id}/set-aside", responses=refusals(Code.VOLUME_NOT_FOUND))

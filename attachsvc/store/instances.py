@@ -3,9 +3,10 @@
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from sqlalchemy import bindparam, delete, exists, func, select
+from sqlalchemy import bindparam, delete, func, select
 
 from attachsvc.core.attachment.instance import Instance
+from attachsvc.store import inventory, text_search
 from attachsvc.store.bodies import INSTANCE
 from attachsvc.store.schema import attachments, mounts
 from attachsvc.store.schema import instances as table
@@ -54,16 +55,33 @@ def tracked(tx: Transaction) -> list[str]:
     return list(tx.run(_IDS).scalars())
 
 
-def page(tx: Transaction, search: str, after: str, limit: int) -> list[str]:
-    query = _IDS.where(table.c.state.is_not(None), table.c.instance_id > after).limit(limit)
-    if text := search.strip().lower():
-        has_volume = exists().where(
-            attachments.c.instance_id == table.c.instance_id,
-            attachments.c.listed,
-            attachments.c.volume_id.contains(text, autoescape=True),
-        )
-        query = query.where(table.c.search_text.contains(text, autoescape=True) | has_volume)
-    return list(tx.run(query).scalars())
+def page(
+    tx: Transaction, search: str, after: str, limit: int, among: Collection[str] = ()
+) -> list[str]:
+    """A search also finds the instances that hold a volume which it matches."""
+    key = table.c.instance_id
+    query = select(key).where(table.c.state.is_not(None)).limit(limit)
+    query = query.where(key.in_(among)) if among else query
+    if not (text := search.strip()):
+        return list(tx.run(query.where(key > after).order_by(key)).scalars())
+    holders = select(attachments.c.instance_id).where(attachments.c.listed)
+    by_id = attachments.c.volume_id.contains(text.lower(), autoescape=True)
+    found = (
+        text_search.instance_has(text)
+        | key.in_(holders.where(by_id))
+        | _holds(tx, text_search.volume_has(text))
+    )
+    exact = text_search.instance_is(text) | _holds(tx, text_search.volume_is(text))
+    return list(tx.run(text_search.exact_first(query.where(found), key, exact, after)).scalars())
+
+
+def _holds(tx: Transaction, volume: text_search.Condition) -> text_search.Condition:
+    """What others attached has no record, so its holder is taken from the inventory."""
+    ours = select(attachments.c.instance_id).where(
+        attachments.c.listed, attachments.c.volume_id.in_(inventory.ids_where(volume))
+    )
+    others = inventory.holders_without_record(tx, volume)
+    return table.c.instance_id.in_(ours) | table.c.instance_id.in_(others)
 
 
 def with_quarantine(

@@ -5,15 +5,18 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Executable, bindparam, delete, func, select
+from sqlalchemy import Executable, Select, bindparam, delete, func, select
 
 from attachsvc.core.chunks import chunks
 from attachsvc.core.observation import CLASS_TAG, GROUP_TAG
 from attachsvc.core.volume.inventory import Entry, SetAside
+from attachsvc.store import text_search
 from attachsvc.store.bodies import Body
+from attachsvc.store.schema import attachments
 from attachsvc.store.schema import inventory as table
 from attachsvc.store.transaction import Transaction
 
+_MOST_SEARCHED = 1000
 _ENTRY = Body(Entry)
 _BODIES = select(table.c.body)
 _THESE = table.c.volume_id.in_(bindparam("ids", expanding=True))
@@ -30,6 +33,8 @@ class Query:
     class_name: str | None = None
     tags: tuple[str, ...] = ()  # each as key=value
     set_aside: bool | None = None
+    search: str = ""
+    volume_ids: tuple[str, ...] = ()  # none means all
 
 
 def get(tx: Transaction, volume_id: str) -> Entry | None:
@@ -50,7 +55,8 @@ def ids(tx: Transaction) -> list[str]:
 
 
 def page(tx: Transaction, query: Query) -> list[Entry]:
-    found = _BODIES.where(table.c.volume_id > query.after)
+    key, found = table.c.volume_id, _BODIES.limit(query.limit)
+    found = found.where(key.in_(query.volume_ids)) if query.volume_ids else found
     for column, value in (
         (table.c.state, query.state),
         (table.c.zone, query.zone),
@@ -61,8 +67,25 @@ def page(tx: Transaction, query: Query) -> list[Entry]:
     for tag in (*query.tags, *of_class):
         # A search for a substring that, unlike LIKE, heeds case in both databases.
         found = found.where(func.replace(table.c.tags, _tag_line(tag), "") != table.c.tags)
-    bodies = tx.run(found.order_by(table.c.volume_id).limit(query.limit)).scalars()
-    return [_ENTRY.parse(body) for body in bodies]
+    if text := query.search.strip():
+        found = found.where(text_search.volume_has(text))
+        found = text_search.exact_first(found, key, text_search.volume_is(text), query.after)
+    else:
+        found = found.where(key > query.after).order_by(key)
+    return [_ENTRY.parse(body) for body in tx.run(found).scalars()]
+
+
+def ids_where(condition: text_search.Condition) -> Select[str]:
+    return select(table.c.volume_id).where(condition)
+
+
+def holders_without_record(tx: Transaction, condition: text_search.Condition) -> set[str]:
+    """The instances to which others attached the first 1,000 such volumes."""
+    ours = select(attachments.c.volume_id).where(attachments.c.listed)
+    query = _BODIES.where(condition, table.c.state == "in-use", table.c.volume_id.not_in(ours))
+    bodies = tx.run(query.order_by(table.c.volume_id).limit(_MOST_SEARCHED)).scalars()
+    shown = (each for body in bodies for each in _ENTRY.parse(body).volume.attachments)
+    return {each.instance_id for each in shown if each.instance_id}
 
 
 def count_by_group(tx: Transaction) -> dict[str, dict[str, int]]:

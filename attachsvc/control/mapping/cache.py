@@ -89,9 +89,12 @@ class MappingCache:
                 await watch.wait(min(left, self._lifetime))  # it may also turn stale
         return latest
 
-    async def page(self, search: str, after: str, limit: int) -> list[wire.Mapping]:
+    async def page(
+        self, search: str, after: str, limit: int, among: Collection[str] = ()
+    ) -> list[wire.Mapping]:
         def read(tx: Transaction) -> list[wire.Mapping | None]:
-            found = attachments.with_instances(tx, instances.page(tx, search, after, limit))
+            ids = instances.page(tx, search, after, limit, among)
+            found = attachments.with_instances(tx, ids)
             return [present.mapping(*each) for each in found.values()]
 
         return [self._dated(each) for each in await self._store.read(read) if each]

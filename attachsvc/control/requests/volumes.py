@@ -1,6 +1,6 @@
 """Which volumes there are, where one is, and its story. One volume is always read afresh."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from attachsvc import wire
@@ -50,15 +50,14 @@ class Volumes:
 
     async def get(self, volume_id: str) -> wire.Volume:
         read = await self._deps.observer.volumes.read(volume_id)
-        if (volume := read.value) is None:
+        if read.value is None:
             raise error_of(unknown_problem(volume_id))
+        return (await self._store.read(lambda tx: self._as_read(tx, [read])))[0]
 
-        def show(tx: Transaction) -> wire.Volume:
-            entry = entry_of(volume, read.at, inventory.get(tx, volume_id))
-            kept = entry if entry.worth_keeping else replace(entry, idle_since=None)
-            return self._shown(tx, [kept], read.at)[0]
-
-        return await self._store.read(show)
+    async def get_many(self, volume_ids: list[str]) -> list[wire.Volume]:
+        """Those that EC2 knows, in one batched read."""
+        reads = await self._deps.observer.volumes.read_all(volume_ids)
+        return await self._store.read(lambda tx: self._as_read(tx, reads.values()))
 
     async def clear_set_aside(self, caller: Caller, volume_id: str) -> wire.Volume:
         why = "claims may have it again"
@@ -97,6 +96,13 @@ class Volumes:
     def _with_agents_word(self, holding: Holding, listed: list[mounts.Listed]) -> Holding:
         here = tuple(each.mount for each in listed if each.instance_id == holding.instance.id)
         return replace(holding, instance=self._health.presence.dated(holding.instance), mounts=here)
+
+    def _as_read(self, tx: Transaction, reads: Iterable[Read[ObservedVolume]]) -> list[wire.Volume]:
+        found = {each.value.id: (each.value, each.at) for each in reads if each.value}
+        stored = inventory.get_many(tx, found)
+        entries = [entry_of(volume, at, stored.get(id)) for id, (volume, at) in found.items()]
+        kept = [each if each.worth_keeping else replace(each, idle_since=None) for each in entries]
+        return self._shown(tx, kept, seen_at=0)
 
     def _shown(self, tx: Transaction, entries: list[Entry], seen_at: float) -> list[wire.Volume]:
         reads = {e.volume.id: Read(e.volume, e.observed_at, e.observed_at) for e in entries}
