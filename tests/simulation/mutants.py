@@ -172,7 +172,13 @@ def no_heed_of_revocations(patch):
 
 @caught_as("another had been granted")
 def grants_a_second_instance_a_format(patch):
-    patch.setattr(formatting, "_was_granted_on", lambda *_: True)
+    decide = formatting.decide
+
+    def forgetful(request, history, *others):
+        forgotten = {"format_uuid": None, "latest_unreported": False, "used_without_agent": False}
+        return decide(request, replace(history, **forgotten), *others)
+
+    patch.setattr(formatting, "decide", forgetful)
 
 
 @caught_as("not known to be blank")
@@ -190,7 +196,7 @@ def refuses_every_format(patch):
     patch.setattr(formatting, "_never", lambda *_: "a mutant")
 
 
-@caught_as("never ends")
+@caught_as("a feasible request failed")
 def trusts_the_wall_clock_at_a_start(patch):
     def resume(tx, clock, reference):
         clock.set(reference)
