@@ -16,7 +16,7 @@ from pathlib import Path
 import structlog
 
 from attachsvc import Client
-from attachsvc.agent.plan.planner import REPORT_INTERVAL
+from attachsvc.agent.plan.reporting import REPORT_INTERVAL
 from attachsvc.agent.status import read_status
 from benchmarks.deployment import deployed, processor_seconds
 from benchmarks.figures import between, parser_for, require, run
@@ -78,7 +78,7 @@ def _passes(figures, host, client):
         require(agent.status.as_asked, f"the mounts were not right: {agent.status}")
         agent.converge(60)
         for _ in range(PASSES):
-            skipped += 3  # so that a pass is due
+            skipped += 5  # so that a pass is due
             status, began = agent.status, time.perf_counter()
             agent.tick(0)
             times.append(time.perf_counter() - began)

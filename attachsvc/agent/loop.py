@@ -1,6 +1,10 @@
-"""The agent's loop: survey, plan, start what is due, and say what changed."""
+"""The agent's loop: survey, plan, start what is due, and say what changed.
+
+Between passes it sleeps until a step ends, the host changes or something falls due.
+"""
 
 import contextlib
+import math
 import os
 import time
 from collections.abc import Callable, Iterable
@@ -11,19 +15,25 @@ import structlog
 
 from attachsvc.agent.folders import Folders
 from attachsvc.agent.host.commands import cause_of
+from attachsvc.agent.host.events import Change, HostEvents
 from attachsvc.agent.host.mount_table import read_mount_table
 from attachsvc.agent.model.disks import EBS_MODEL
-from attachsvc.agent.model.records import FOUND_WITHOUT_RECORD
+from attachsvc.agent.model.records import FOUND_WITHOUT_RECORD, LedgerContents
+from attachsvc.agent.model.summary import Summary
+from attachsvc.agent.model.wanted import WantedMounts
 from attachsvc.agent.perform.host_steps import HostSteps
 from attachsvc.agent.perform.leftovers import Leftover, find_leftovers
 from attachsvc.agent.perform.runner import StepRunner
 from attachsvc.agent.perform.service_steps import ServiceSteps
+from attachsvc.agent.perform.summary import held_disks, present_volumes, reported_mounts, with_usage
 from attachsvc.agent.perform.survey import survey
+from attachsvc.agent.perform.wanted import drop_spent_markers, gather_wanted
 from attachsvc.agent.plan import steps
 from attachsvc.agent.plan.facts import HostFacts
 from attachsvc.agent.plan.planner import AgentPlan, plan
 from attachsvc.agent.plan.progress import REPORT_KEY, MountState, StatusLine
-from attachsvc.agent.sources.combine import Source, combine
+from attachsvc.agent.plan.reporting import report_due_at, report_step
+from attachsvc.agent.sources.combine import Source
 from attachsvc.agent.sources.workload_folder import WorkloadFolder
 from attachsvc.agent.state.drain import is_drained, keep_spare_marker
 from attachsvc.agent.state.ledger import Ledger
@@ -32,8 +42,12 @@ from attachsvc.agent.status import Status, save_status, why_state_is_full
 from attachsvc.client import Client
 from attachsvc.core.errors import SetupError
 
-_TICK = 0.5
-_IDLE_INTERVAL = 2  # between passes when nothing is going on
+# Seconds between passes without an event. Nothing announces a filesystem that fills or dies.
+_IDLE_INTERVAL, _BUSY_INTERVAL = 4, 1
+# The least time from a pass to one that an event causes. Containers can mount all the time.
+_PAUSE_BEFORE = {Change.DISKS: 0.02, Change.MOUNTS: 0.5}
+_PAUSE_BETWEEN_READINGS = 0.01
+_LAST_REPORT_WAIT = 3
 _LEFTOVER_INTERVAL = 60
 _STARTUP_WAIT = 3  # for the service's first answers, before mounting from the records alone
 log = structlog.get_logger()
@@ -55,10 +69,12 @@ class Agent:
     ) -> None:
         self._folders, self._xen, self._clock = folders, xen, clock
         self._nvme_model = nvme_model
-        self._sources: tuple[Source, ...] = (WorkloadFolder(folders.workloads), *other_sources)
+        self._files = WorkloadFolder(folders.workloads, clock)
+        self._other_sources = tuple(other_sources)
         self._lock = take_lock(folders)
         try:
             self._ledger = _recovered_ledger(folders, instance)
+            self._events = HostEvents(folders)
         except BaseException:
             os.close(self._lock)
             raise
@@ -67,9 +83,14 @@ class Agent:
             HostSteps(folders, self._ledger, client, clock),
             ServiceSteps(folders, instance, self._ledger, client, clock),
         )
-        self._runner = StepRunner(lambda step: self._performers[type(step)](step), clock)
-        self._wanted = combine(self._sources, str(folders.state))
-        self._started = self._sources_read = self._passed = clock()
+        self._runner = StepRunner(
+            lambda step: self._performers[type(step)](step), clock, self._events.wake
+        )
+        self._started = self._passed = self._pass_due = self._read_at = self._read_due = clock()
+        self._wanted = WantedMounts()
+        self._read_sources()
+        self._report: steps.Report | None = None  # as of the last pass, due or not
+        self._stays = False  # it keeps running, so the service can rely on hearing of each disk
         self._startup_wait_over = False
         self._leftovers: tuple[Leftover, ...] = ()
         self._leftovers_due = self._started
@@ -85,11 +106,18 @@ class Agent:
 
     def close(self) -> None:
         self._ledger.close()
+        self._events.close()
         os.close(self._lock)
 
     def run(self, stopped: Callable[[], bool]) -> None:
+        """Whoever makes `stopped` true should call `wake`."""
+        self._stays = True
         while not stopped():
-            self.tick(_TICK)
+            self.tick(_IDLE_INTERVAL)
+
+    def wake(self) -> None:
+        """Have the sources read now. For any thread, and for a signal handler."""
+        self._events.wake(Change.WANTED)
 
     def converge(self, timeout: float, stopped: Callable[[], bool] = lambda: False) -> Status:
         """Run until all is as asked, or waiting cannot help, or the time is up."""
@@ -98,7 +126,8 @@ class Agent:
         while not (self.is_at_rest or stopped()) and (left := deadline - self._clock()) > 0:
             self.tick(min(left, 0.1))
         self._leftovers_due = self._clock()
-        self._pass()
+        self._pass(start_steps=False)
+        self._send_last_report()
         return self.status
 
     @property
@@ -107,46 +136,103 @@ class Agent:
         if self._plan is None:
             return False
         keys = {step.key for step in self._plan.steps} | self._runner.running.keys()
-        retrying = any(
-            line.state in (MountState.WAITING, MountState.RELEASING) for line in self._plan.lines
-        )
-        return not retrying and keys <= self._runner.failures.keys()
+        return not self._is_waiting and keys <= self._runner.failures.keys()
+
+    @property
+    def _is_waiting(self) -> bool:
+        unsettled = MountState.WAITING, MountState.RELEASING
+        return any(line.state in unsettled for line in self.status.mounts)
 
     def tick(self, wait: float) -> None:
-        """Wait this long for a step to end, then make a pass if there can be a use for one."""
-        ended = self._runner.collect(wait if self._plan else 0)
-        changed = self._refresh_wanted() or is_drained(self._folders) != self.status.drained
-        if changed:
+        """Sleep for at most this long, then make a pass if there can be a use for one."""
+        due = min(self._pass_due, self._read_due)
+        for change in self._events.wait(min(wait, due - self._clock())):
+            if change == Change.WANTED:
+                self._read_due = min(self._read_due, self._read_at + _PAUSE_BETWEEN_READINGS)
+            else:
+                self._pass_due = min(self._pass_due, self._passed + _PAUSE_BEFORE[change])
+        ended = self._runner.collect(0)
+        changed = self._clock() >= self._read_due and self._read_sources()
+        if changed or is_drained(self._folders) != self.status.drained:
             self._runner.reset_backoff()
-        idle = self._plan and not self._plan.steps and self.status.as_asked
-        if ended or changed or not idle or self._clock() - self._passed >= _IDLE_INTERVAL:
-            self._runner.start(self._pass().steps)
+            self._pass()
+        elif ended or self._clock() >= self._pass_due:
+            self._pass()
 
-    def _refresh_wanted(self) -> bool:
-        """Ask the sources, at most once a tick. True if what they want has changed."""
-        if self._clock() - self._sources_read < _TICK * 0.9:
-            return False
-        self._sources_read = self._clock()
-        before, self._wanted = self._wanted, combine(self._sources, str(self._folders.state))
+    def _read_sources(self) -> bool:
+        """True if what they want has changed."""
+        interval = _IDLE_INTERVAL if self._events.watch_folders() else _BUSY_INTERVAL
+        files = self._files(being_written=self._events.is_file_being_written)
+        before = self._wanted
+        self._wanted = gather_wanted(self._folders, files, self._other_sources)
+        if self._files.confirm_at == math.inf:
+            with contextlib.suppress(OSError):  # `gather_wanted` has made a mistake of it
+                drop_spent_markers(self._folders, files, self._ledger.now)
+        self._read_at = self._clock()
+        self._read_due = min(self._read_at + interval, self._files.confirm_at)
         return before != self._wanted
 
-    def _pass(self) -> AgentPlan:
-        self._passed = self._clock()
+    def _pass(self, *, start_steps: bool = True) -> None:
+        self._passed, drained = self._clock(), is_drained(self._folders)
         try:
-            host = self._survey()
-            self._plan = plan(host)
-            self._look_for_leftovers(host)
+            self._plan, report_due = self._make_plan()
         except OSError as error:
-            reason = f"nothing is changed while this cannot be read: {cause_of(error)}"
-            self._plan = AgentPlan((), (StatusLine(None, None, None, MountState.FAILED, reason),))
+            self._plan, report_due = self._plan_without_facts(error)
         failure = self._runner.failures.get(REPORT_KEY)
+        if start_steps:
+            self._runner.start(self._plan.steps)
         problem = failure.cause if failure else None
-        drained = is_drained(self._folders)
         full = why_state_is_full(self._folders)
         self._publish(
             Status(self._plan.lines, self._leftovers, drained, problem, state_problem=full)
         )
-        return self._plan
+        self._pass_due = min(
+            self._passed + (_BUSY_INTERVAL if self._is_waiting else _IDLE_INTERVAL),
+            self._runner.next_retry(self._plan.steps, after=self._passed),
+            report_due if start_steps else self._passed,
+        )
+
+    def _make_plan(self) -> tuple[AgentPlan, float]:
+        host = self._survey()
+        planned = plan(host)
+        self._look_for_leftovers(host)
+        lines = with_usage(host, planned.lines)
+        disks = present_volumes(host) if self._stays else None
+        summary = Summary(reported_mounts(lines), disks, held_disks(host))
+        return self._with_report(replace(planned, lines=lines), host.ledger, summary)
+
+    def _plan_without_facts(self, error: OSError) -> tuple[AgentPlan, float]:
+        reason = f"nothing is changed while this cannot be read: {cause_of(error)}"
+        planned = AgentPlan((), (StatusLine(None, None, None, MountState.FAILED, reason),))
+        if self._report is None or self._report.summary is None:
+            return planned, math.inf  # a report would lift the protection of the held disks
+        summary = Summary(reported_mounts(planned.lines), None, self._report.summary.held)
+        return self._with_report(planned, self._ledger.now, summary)
+
+    def _with_report(
+        self, planned: AgentPlan, ledger: LedgerContents, summary: Summary
+    ) -> tuple[AgentPlan, float]:
+        """The plan with the summary in its report, and the time of a report that is not due yet."""
+        self._report = report_step(ledger, summary)
+        others = tuple(step for step in planned.steps if step.key != REPORT_KEY)
+        if (due := report_due_at(ledger, summary)) > self._clock():
+            return replace(planned, steps=others), due
+        return replace(planned, steps=(self._report, *others)), math.inf
+
+    def _send_last_report(self) -> None:
+        """So that the service knows how it ended. It is tried once, and not waited for long."""
+        deadline, tried = time.monotonic() + _LAST_REPORT_WAIT, False
+        while self._report and (left := deadline - time.monotonic()) > 0:
+            if REPORT_KEY in self._runner.running:
+                self._runner.collect(left)
+                continue
+            standing = self._ledger.now.reported
+            # The report that has just ended may have found volumes that this one leaves out.
+            outdated = report_step(self._ledger.now).mounted != self._report.mounted
+            if tried or outdated or (standing and standing.summary == self._report.summary):
+                return
+            self._runner.start_now(self._report)
+            tried = True
 
     def _survey(self) -> HostFacts:
         host = survey(

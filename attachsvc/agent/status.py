@@ -14,11 +14,13 @@ from pydantic import TypeAdapter
 from attachsvc.agent.folders import Folders
 from attachsvc.agent.host.commands import cause_of
 from attachsvc.agent.perform.leftovers import Leftover, find_leftovers
+from attachsvc.agent.perform.summary import with_usage
 from attachsvc.agent.perform.survey import survey
+from attachsvc.agent.perform.wanted import gather_wanted
 from attachsvc.agent.plan.facts import HostFacts
 from attachsvc.agent.plan.planner import plan
 from attachsvc.agent.plan.progress import MountState, StatusLine
-from attachsvc.agent.sources.workload_folder import read_wanted
+from attachsvc.agent.sources.workload_folder import WorkloadFolder
 from attachsvc.agent.state.ledger import Ledger
 from attachsvc.agent.state.lock import is_running
 from attachsvc.agent.state.record_files import write_atomically
@@ -34,6 +36,7 @@ class Status:
     running: bool | None = None
     delete_on_termination: tuple[str, ...] = ()  # volumes that would go with this instance
     state_problem: str | None = None
+    forgotten: tuple[str, ...] = ()  # workloads whose files are ignored
 
     @property
     def as_asked(self) -> bool:
@@ -50,9 +53,8 @@ _ADAPTER = TypeAdapter(Status)
 
 def save_status(folders: Folders, status: Status) -> None:
     document = dataclasses.asdict(status) | {"mount_namespace": _mount_namespace()}
-    write_atomically(
-        folders.status_file, json.dumps(document, indent=2) + "\n" + " " * _ROOM_TO_GROW
-    )
+    text = json.dumps(document, indent=2) + "\n" + " " * _ROOM_TO_GROW
+    write_atomically(folders.status_file, text, durably=False)  # a power cut outdates it anyway
 
 
 def why_state_is_full(folders: Folders) -> str | None:
@@ -71,7 +73,8 @@ def why_state_is_full(folders: Folders) -> str | None:
 def read_status(folders: Folders) -> Status:
     """Nothing is written, and the service is not asked."""
     try:
-        host = survey(folders, Ledger(folders, None), read_wanted(folders), xen=False)
+        wanted = gather_wanted(folders, WorkloadFolder(folders.workloads)())
+        host = survey(folders, Ledger(folders, None), wanted, xen=False)
         leftovers = _leftovers(folders, host)
     except OSError as error:
         raise SetupError(f"cannot read {cause_of(error)}") from None
@@ -87,7 +90,7 @@ def read_status(folders: Folders) -> Status:
     mounted = {line.volume_id for line in lines if line.state == MountState.MOUNTED}
     mounts += [line for line in saved.mounts if line.path is None and line.volume_id in mounted]
     return Status(
-        mounts=tuple(mounts),
+        mounts=with_usage(host, mounts),
         leftovers=leftovers,
         drained=host.drained,
         service_problem=saved.service_problem,
@@ -95,6 +98,7 @@ def read_status(folders: Folders) -> Status:
             volume for volume, record in host.ledger.volumes.items() if record.delete_on_termination
         ),
         running=running,
+        forgotten=wanted.forgotten,
         state_problem=why_state_is_full(folders),
     )
 

@@ -34,7 +34,7 @@ EFFECTS = [
     (Client, "attach", lambda *_, **__: None),
     (Client, "claim", lambda *_, **__: None),
     (Client, "grant_format", lambda *_: None),
-    (Client, "report", lambda _, __, mounted, revision, filesystems: (mounted, filesystems)),
+    (Client, "report", lambda _, __, mounted, filesystems, **___: (mounted, filesystems)),
     (Client, "detach", lambda *_, **__: None),
 ]
 _dying = threading.Lock()

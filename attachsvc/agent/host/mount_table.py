@@ -16,7 +16,7 @@ def parse_mount_table(text: bytes) -> MountTable:
 
 
 def _entry(line: bytes) -> MountEntry:
-    fields = [_unescape(field) for field in line.split(b" ")]
+    fields = [unescape(field) for field in line.split(b" ")]
     filesystem, _source, options = fields[fields.index("-", 6) + 1 :][:3]
     return MountEntry(
         id=int(fields[0]),
@@ -30,7 +30,7 @@ def _entry(line: bytes) -> MountEntry:
     )
 
 
-def _unescape(field: bytes) -> str:
+def unescape(field: bytes) -> str:
     if b"\\" in field:
         field = re.sub(rb"\\([0-3][0-7]{2})", lambda match: bytes([int(match[1], 8)]), field)
     return os.fsdecode(field)

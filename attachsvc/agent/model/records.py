@@ -6,6 +6,7 @@ The field names of the three kinds of record are their names on disk.
 from dataclasses import dataclass, field
 
 from attachsvc.agent.model.disks import Contents, Disk, Partition
+from attachsvc.agent.model.summary import Summary
 from attachsvc.wire import Attachment
 
 UNKNOWN_WORKLOAD = ""
@@ -37,6 +38,7 @@ class VolumeRecord:
     delete_on_termination: bool = False  # as the service last told us
     touched: bool = False  # we may have formatted or mounted it
     adopted: tuple[str, ...] = ()  # the paths whose present mount someone else made
+    left: tuple[str, ...] = ()  # the paths of forgotten workloads, for which it stays attached
     permissions: dict[str, str] = field(default_factory=dict)  # as last set, by path
     number: str | None = None  # this and the rest are as of our last mount
     uuid: str | None = None
@@ -84,6 +86,7 @@ class VolumeCache:
 class Reported:
     mounted: tuple[str, ...]
     at: float
+    summary: Summary | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -63,3 +63,4 @@ class WantedMounts:
 
     mounts: tuple[WantedMount, ...] = ()
     mistakes: tuple[Mistake, ...] = ()
+    forgotten: tuple[str, ...] = ()  # workloads whose mounts are to be left as they are

@@ -27,7 +27,10 @@ class HostSteps:
         with self._ledger.lock:
             record = self._record(step.volume)
             paths, adopted = record.paths | step.paths, (*record.adopted, *step.adopted)
-            self._ledger.change(step.volume, paths=paths, adopted=adopted, unexplained=False)
+            left = tuple(path for path in record.left if path not in paths)
+            self._ledger.change(
+                step.volume, paths=paths, adopted=adopted, left=left, unexplained=False
+            )
 
     def forget_path(self, step: steps.ForgetPath) -> None:
         with self._ledger.lock:
@@ -36,6 +39,7 @@ class HostSteps:
                 step.volume,
                 paths={path: each for path, each in record.paths.items() if path != step.path},
                 adopted=tuple(path for path in record.adopted if path != step.path),
+                left=(*record.left, step.path) if step.leave else record.left,
                 permissions={p: each for p, each in record.permissions.items() if p != step.path},
             )
 
@@ -153,7 +157,9 @@ class HostSteps:
             self._ledger.cache(step.volume, deaths=earlier + 1, died_at=now)
 
     def prove_free(self, step: steps.ProveFree) -> None:
-        busy = [disk for disk in step.disks if not disks.is_free(self._folders, disk)]
+        # A volume that stays attached needs no proof. The next report has it as held instead.
+        to_prove = () if self._record(step.volume).left else step.disks
+        busy = [disk for disk in to_prove if not disks.is_free(self._folders, disk)]
         if busy and self._record(step.volume).touched:
             users = users_of_disk(busy[0], self._folders.sysfs)
             raise HostError(f"{busy[0].name} is in use by {users}", transient=True)

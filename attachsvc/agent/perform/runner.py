@@ -1,5 +1,6 @@
 """Running steps in threads, one at a time for each resource, and backing off after failures."""
 
+import math
 import queue
 import random
 import threading
@@ -35,8 +36,13 @@ class _Tried:
 class StepRunner:
     """For the loop's thread alone. A resource is busy until `collect` has seen its step end."""
 
-    def __init__(self, perform: Callable[[AgentStep], None], clock: Callable[[], float]) -> None:
-        self._perform, self._clock = perform, clock
+    def __init__(
+        self,
+        perform: Callable[[AgentStep], None],
+        clock: Callable[[], float],
+        on_end: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._perform, self._clock, self._on_end = perform, clock, on_end
         self._outcomes: queue.SimpleQueue[_Outcome] = queue.SimpleQueue()
         self._tried: dict[str, _Tried] = {}
         self.running: dict[str, AgentStep] = {}
@@ -56,10 +62,19 @@ class StepRunner:
         busy = {resource for step in self.running.values() for resource in step.resources}
         for step in steps:
             if busy.isdisjoint(step.resources) and self._is_due(step):
-                # A daemon thread, because one that hangs on a disk must not keep the agent alive.
-                threading.Thread(target=self._run, args=[step], daemon=True).start()
-                self.running[step.key] = step
+                self.start_now(step)
                 busy.update(step.resources)
+
+    def start_now(self, step: AgentStep) -> None:
+        """Whatever its backoff. Its resources must be free."""
+        # A daemon thread, because one that hangs on a disk must not keep the agent alive.
+        threading.Thread(target=self._run, args=[step], daemon=True).start()
+        self.running[step.key] = step
+
+    def next_retry(self, steps: Sequence[AgentStep], after: float) -> float:
+        """The first time after that one at which the delay of one of the steps ends."""
+        ends = (self._tried[step.key].not_before for step in steps if step.key in self._tried)
+        return min((end for end in ends if end > after), default=math.inf)
 
     def collect(self, wait: float) -> bool:
         """Take in the steps that have ended, waiting this long for the first. True if any had."""
@@ -101,6 +116,7 @@ class StepRunner:
         else:
             log.debug("step done", step=step.key)
             self._outcomes.put(_Outcome(step))
+        self._on_end()
 
 
 def _failure_of(step: AgentStep, error: Exception) -> Failure:

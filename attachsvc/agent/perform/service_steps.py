@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from attachsvc.agent.folders import Folders
 from attachsvc.agent.host import disks
 from attachsvc.agent.model.records import FOUND_WITHOUT_RECORD, Reported, VolumeCache
+from attachsvc.agent.model.summary import Summary
 from attachsvc.agent.plan import steps
 from attachsvc.agent.state.ledger import Ledger
 from attachsvc.client import Client
@@ -34,22 +35,14 @@ class ServiceSteps:
         self._revision: int | None = None
 
     def report(self, step: steps.Report) -> None:
-        self._ledger.cache_report(None)
-        if self._revision is None and self._recover_from_last_report():
-            return  # this report would leave out what was just found
-        revision, self._revision = self._revision, None
+        standing = self._ledger.now.reported
+        if standing and standing.mounted != step.mounted:
+            self._ledger.cache_report(None)
         try:
-            reply = self._client.report(
-                self._instance,
-                list(step.mounted),
-                revision=revision,
-                filesystems=list(step.filesystems),
-            )
-        except Error as error:
-            error.retryable |= error.code == Code.REVISION_MISMATCH
+            self._send_report(step)
+        except Exception:
+            self._ledger.cache_report(None)
             raise
-        self._revision = reply.revision
-        self._take_reply(step, reply)
 
     def attach(self, step: steps.Attach) -> None:
         attachment = self._follow(step.following) if step.following else self._ask(step)
@@ -94,6 +87,27 @@ class ServiceSteps:
                 return
         self._ledger.forget_claim(step.name)
 
+    def _send_report(self, step: steps.Report) -> None:
+        if self._revision is None and self._recover_from_last_report():
+            return  # this report would leave out what was just found
+        revision, self._revision = self._revision, None
+        summary = step.summary or Summary()
+        try:
+            reply = self._client.report(
+                self._instance,
+                list(step.mounted),
+                revision=revision,
+                filesystems=list(step.filesystems),
+                mounts=summary.mounts,
+                disks=summary.disks,
+                held=summary.held,
+            )
+        except Error as error:
+            error.retryable |= error.code == Code.REVISION_MISMATCH
+            raise
+        self._revision = reply.revision
+        self._take_reply(step, reply)
+
     def _recover_from_last_report(self) -> bool:
         """What an earlier agent reported stays reported until it is proven free."""
         last = self._client.get_report(self._instance)
@@ -120,7 +134,7 @@ class ServiceSteps:
                 )
                 if not mountable and record.mountable is not False:
                     self._ledger.cache(volume, attachment=None)
-            self._ledger.cache_report(Reported(step.mounted, self._clock()))
+            self._ledger.cache_report(Reported(step.mounted, self._clock(), step.summary))
 
     def _ask(self, step: steps.Attach) -> Attachment:
         if step.volume:
@@ -166,7 +180,7 @@ class ServiceSteps:
 
     def _let_go(self, step: steps.Detach) -> Attachment | None:
         record = self._ledger.now.volumes[step.volume]
-        if not record.ours:
+        if record.left or not record.ours:
             return None
         self._ledger.cache(step.volume, attachment=None)
         generation = record.generation

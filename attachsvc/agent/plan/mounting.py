@@ -54,6 +54,18 @@ def _background_steps(host: HostFacts, facts: VolumeFacts) -> Iterator[steps.Age
         yield steps.ProveFree(facts.volume, facts.disks_to_check)
     elif probed and facts.disks == (probed.disk,) and host.now - probed.at >= _PROBE_INTERVAL:
         yield steps.Probe(facts.volume, probed.disk, probed.part)
+    elif not (probed or facts.record.in_use) and (early := _early_probe(host, facts)):
+        yield early
+
+
+def _early_probe(host: HostFacts, facts: VolumeFacts) -> steps.Probe | None:
+    """A disk shows before EC2 admits to it. Read now, its filesystem is in the first report."""
+    if len(facts.disks) != 1 or facts.attached or attaching(facts)[1].key in host.failures:
+        return None
+    disk = facts.disks[0]
+    in_use = any(entry.number in disk.numbers for entry in host.table.entries)
+    part = disk.part(facts.partition)
+    return steps.Probe(facts.volume, disk, part) if part and disk.volume and not in_use else None
 
 
 def _obstacle(host: HostFacts, facts: VolumeFacts) -> MountProgress | None:

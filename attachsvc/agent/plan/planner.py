@@ -21,9 +21,8 @@ from attachsvc.agent.plan.progress import (
     waiting,
 )
 from attachsvc.agent.plan.releasing import plan_unwanted
+from attachsvc.agent.plan.reporting import report_due_at, report_step
 from attachsvc.agent.plan.steps import AgentStep
-
-REPORT_INTERVAL = 60
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,17 +52,8 @@ def plan(host: HostFacts) -> AgentPlan:
 
 
 def _report(host: HostFacts) -> Iterator[StepAndLine]:
-    records, last = host.ledger.volumes, host.ledger.reported
-    mounted = tuple(sorted(volume for volume, record in records.items() if record.in_use))
-    filesystems = tuple(volume for volume in mounted if records[volume].has_data)
-    if (
-        last is None
-        or last.mounted != mounted
-        or host.now - last.at >= REPORT_INTERVAL
-        or any(records[volume].mountable is None for volume in mounted)
-        or not all(records[volume].data_reported for volume in filesystems)
-    ):
-        yield steps.Report(mounted, filesystems), None
+    if host.now >= report_due_at(host.ledger):
+        yield report_step(host.ledger), None
 
 
 def _volumes(host: HostFacts) -> Iterator[StepAndLine]:

@@ -1,6 +1,6 @@
 """For each mount: its state, a reason, and the step that it waits for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from attachsvc.agent.plan.facts import HostFacts, VolumeFacts
@@ -25,6 +25,9 @@ class StatusLine:
     volume_id: str | None
     state: MountState
     reason: str
+    # A change in these is no news for the log or the status file.
+    size_bytes: int | None = field(default=None, compare=False)
+    used_bytes: int | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, slots=True)

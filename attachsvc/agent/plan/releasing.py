@@ -24,6 +24,9 @@ def plan_unwanted(host: HostFacts, facts: VolumeFacts) -> Iterator[StepAndLine]:
 
 
 def _path_progress(host: HostFacts, facts: VolumeFacts, path: str, workload: str) -> MountProgress:
+    if workload in host.wanted.forgotten:
+        step = steps.ForgetPath(facts.volume, path, leave=True)
+        return releasing("forgetting it; nothing is unmounted there", step)
     entry = facts.binds.get(path)
     if entry not in facts.pulled and (kept := _reason_to_keep(host, facts, workload, path)):
         return kept
@@ -66,11 +69,15 @@ def _volume_progress(host: HostFacts, facts: VolumeFacts) -> MountProgress:
             "checking that the disk is free", steps.ProveFree(volume, facts.disks_to_check)
         )
     if reported is None or volume in reported.mounted:
-        return MountProgress(
-            MountState.RELEASING, "unmounted; reporting it free", needs_report=True
+        reason = (
+            "forgotten; telling the service"
+            if facts.record.left
+            else "unmounted; reporting it free"
         )
+        return MountProgress(MountState.RELEASING, reason, needs_report=True)
     latest = facts.cached.attachment
     if latest and not latest.finished and latest.desired == "detached":
         step = steps.Detach(volume, facts.disks_to_check, latest)
         return releasing(f"detaching: {latest.waiting_for}", step)
-    return releasing("detaching", steps.Detach(volume, facts.disks_to_check))
+    reason = "forgotten; it stays attached" if facts.record.left else "detaching"
+    return releasing(reason, steps.Detach(volume, facts.disks_to_check))

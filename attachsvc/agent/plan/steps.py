@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from attachsvc.agent.model.disks import Contents, Disk, Partition
 from attachsvc.agent.model.mounts import MountEntry
+from attachsvc.agent.model.summary import Summary
 from attachsvc.agent.model.wanted import TagClaim, WantedMount
 from attachsvc.wire import Attachment
 
@@ -120,7 +121,7 @@ class Unmount(_BindStep):
 
 @dataclass(frozen=True)
 class ForgetPath(_BindStep):
-    pass
+    leave: bool = False  # it stays mounted, and the volume attached
 
 
 @dataclass(frozen=True)
@@ -139,6 +140,7 @@ class Unseal(_PathStep):
 class Report(AgentStep):
     mounted: tuple[str, ...]
     filesystems: tuple[str, ...]
+    summary: Summary | None = None  # the loop adds it, since it holds the plan's own lines
 
     @property
     def resources(self) -> tuple[str, ...]:

@@ -1,12 +1,13 @@
 """One list of wanted mounts from all sources, without the workloads that contradict each other.
 
-A source is a function that says what its workloads want now. The loop calls it about twice a
-second, so it must be quick. It never raises: what it cannot tell, it returns as a `Mistake`.
+A source is a function that says what its workloads want now. The loop calls it every few seconds
+and after `Agent.wake`, so it must be quick. It never raises: what it cannot tell, it returns as a
+`Mistake`.
 """
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from os.path import basename
 
 from attachsvc.agent.host.hanging import answers
@@ -21,6 +22,7 @@ class Workload:
     origin: str  # where a message sends the user, such as the path of a file
     mounts: tuple[WantedMount, ...]
     text: str = ""  # as the user wrote it
+    modified: int = field(default=0, compare=False)  # of its file, in nanoseconds
 
 
 Source = Callable[[], Iterable[Workload | Mistake]]

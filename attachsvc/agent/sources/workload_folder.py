@@ -1,9 +1,13 @@
 """The folder of workload files, as a source of wanted mounts."""
 
 import functools
+import math
 import os
 import re
+import time
 import unicodedata
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from attachsvc.agent.folders import Folders
@@ -15,6 +19,7 @@ from attachsvc.core.errors import SetupError
 from attachsvc.settings import parse_toml, read_text
 
 MAX_MOUNTS = 512
+_SURE_OF_NEW_FILES, _SURE_OF_CHANGES = 0.03, 0.5  # seconds between the two reads
 _MOST_KEY_PARTS, _MOST_MARKS = 16, 30_000
 _STRINGS_AND_COMMENTS = re.compile(
     r'"""(?:[^"\\]++|\\[\s\S]|"(?!""))*+"{0,5}'
@@ -26,18 +31,32 @@ _STRINGS_AND_COMMENTS = re.compile(
 
 
 class WorkloadFolder:
-    """A change counts once two reads agree: an editor's save can remove a file for a moment."""
+    """A change counts once two reads agree: an editor's save can remove a file for a moment.
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    New files that are whole take nothing away, so for them the two reads can be close together.
+    """
+
+    def __init__(self, folder: Path, clock: Callable[[], float] = time.monotonic) -> None:
+        self._folder, self._clock = folder, clock
         self._newest: list[Workload | Mistake] | None = None
         self._agreed: list[Workload | Mistake] = []
+        self._changed_at = -math.inf
+        self.confirm_at = math.inf  # when to read again, if a change waits for that
 
-    def __call__(self) -> list[Workload | Mistake]:
+    def __call__(self, *, being_written: bool = False) -> list[Workload | Mistake]:
         before, self._newest = self._newest, _read_folder(self._folder)
-        if before in (None, self._newest):
-            self._agreed = self._newest
+        now = self._clock()
+        if before not in (None, self._newest):
+            self._changed_at = now
+        quick = self._newest != self._agreed and not being_written and self._only_adds(self._newest)
+        self.confirm_at = self._changed_at + (_SURE_OF_NEW_FILES if quick else _SURE_OF_CHANGES)
+        if now >= self.confirm_at or self._newest == self._agreed:
+            self._agreed, self.confirm_at = self._newest, math.inf
         return self._agreed
+
+    def _only_adds(self, newest: list[Workload | Mistake]) -> bool:
+        before, after = set(self._agreed), set(newest)
+        return before <= after and all(isinstance(each, Workload) for each in after - before)
 
 
 def read_wanted(folders: Folders) -> WantedMounts:
@@ -79,7 +98,11 @@ def _read(path: Path) -> Workload | Mistake:
     if not os.path.isfile(path):  # opening a pipe would hang
         return Mistake(path.stem, f"{path} is neither a file nor a link to one", garbled=True)
     try:
-        return _parse(path, read_text(path, "the workload file"))
+        modified = path.stat().st_mtime_ns
+        parsed = _parse(path, read_text(path, "the workload file"))
+        return replace(parsed, modified=modified) if isinstance(parsed, Workload) else parsed
+    except OSError as error:
+        return Mistake(path.stem, f"cannot read {path}: {error.strerror}", garbled=True)
     except SetupError as error:
         return Mistake(path.stem, str(error), garbled=True)
 

@@ -41,7 +41,7 @@ def write_record(path: Path, instance: str, record: R) -> None:
     write_atomically(path, json.dumps(document, indent=2) + "\n")
 
 
-def write_atomically(path: Path, text: str) -> None:
+def write_atomically(path: Path, text: str, *, durably: bool = True) -> None:
     """On a full disk, a file that exists is overwritten in place, which needs no new block.
 
     Trailing spaces in `text` set room aside for that. A crash can then leave a damaged file, which
@@ -53,7 +53,8 @@ def write_atomically(path: Path, text: str) -> None:
         with draft.open("w") as file:
             file.write(text)
             file.flush()
-            os.fsync(file.fileno())
+            if durably:
+                os.fsync(file.fileno())
         draft.replace(path)
     except OSError as error:
         with contextlib.suppress(OSError):
@@ -63,7 +64,8 @@ def write_atomically(path: Path, text: str) -> None:
             raise OSError(error.errno, error.strerror, str(path)) from None
         _overwrite(path, data)
     else:
-        sync_folder(path.parent)
+        if durably:
+            sync_folder(path.parent)
 
 
 def _overwrite(path: Path, data: bytes) -> None:

@@ -22,13 +22,21 @@ def when_it_runs(folders: Folders) -> str:
 
 
 def show_status(found: "Status") -> None:
-    rows = [(m.workload, m.path, m.volume_id, m.state.value, m.reason) for m in found.mounts]
+    rows = [
+        (m.workload, m.path, m.volume_id, m.state.value, _usage(m), m.reason) for m in found.mounts
+    ]
     if rows:
-        show_table(rows, ("WORKLOAD", "PATH", "VOLUME", "STATE", "WHY"))
+        show_table(rows, ("WORKLOAD", "PATH", "VOLUME", "STATE", "USED", "WHY"))
     else:
         say("No workload asks for a mount.")
     for remark in _remarks(found):
         say(remark)
+
+
+def _usage(line: "StatusLine") -> str | None:
+    if not line.size_bytes or line.used_bytes is None:
+        return None
+    return f"{line.used_bytes / line.size_bytes:.0%} of {line.size_bytes / 2**30:,.1f} GiB"
 
 
 def _remarks(found: "Status") -> Iterable[str]:
@@ -40,6 +48,8 @@ def _remarks(found: "Status") -> Iterable[str]:
             f"WARNING: terminating this instance deletes {volume}, because DeleteOnTermination "
             f"is set. An operator's `attachsvc explain {volume}` shows how to keep it."
         )
+    for workload in found.forgotten:
+        yield f"{workload} is forgotten. Its file is ignored until it is written again."
     if found.service_problem:
         yield f"The last report to the service failed: {found.service_problem}"
     if found.state_problem:

@@ -74,12 +74,14 @@ def run(
     keep_heap_small()
     configure_logging(settings.log_level)
     instance = Imds().instance_id() if instance_id is None else parse_instance_id(instance_id)
-    folders, stopped = Folders(workloads, state, sysfs, dev), _stop_on_signal()
+    on_signal: list[Callable[[], None]] = []
+    folders, stopped = Folders(workloads, state, sysfs, dev), _stop_on_signal(on_signal)
     if warning := warning_for_agent(folders.state):
         structlog.get_logger().warning(warning)
     with Agent(
         folders, instance, connect(settings), xen=xen, nvme_model=settings.nvme_model
     ) as agent:
+        on_signal.append(agent.wake)
         if not once:
             return agent.run(stopped)
         result = agent.converge(timeout, stopped)
@@ -88,8 +90,14 @@ def run(
         raise Stop(ExitCode.FAILED, "not everything is as asked")
 
 
-def _stop_on_signal() -> Callable[[], bool]:
+def _stop_on_signal(then: list[Callable[[], None]]) -> Callable[[], bool]:
     received: list[int] = []
+
+    def receive(number: int, _frame: object) -> None:
+        received.append(number)
+        for each in then:
+            each()
+
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda each, _frame: received.append(each))
+        signal.signal(number, receive)
     return lambda: bool(received)

@@ -51,6 +51,8 @@ def wait(
     def missing(found: "Status") -> "list[StatusLine]":
         if found.drained:
             raise Stop(ExitCode.FAILED, "this instance is drained; see `attachsvc agent undrain`")
+        if set(names) & set(found.forgotten):
+            raise Stop(ExitCode.FAILED, f"the agent was told to forget {quoted(workload)}")
         wanted = read_wanted(folders)
         for mistake in (each for each in wanted.mistakes if each.workload in (None, *names)):
             if mistake.transient:

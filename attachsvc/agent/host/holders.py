@@ -1,0 +1,85 @@
+"""Finding what uses a disk, by reading only sysfs and /proc.
+
+An exclusive open would tell too, but while it lasted the disk's owner could not mount it.
+"""
+
+import contextlib
+import os
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from attachsvc.agent.host.disks import kernel_name
+from attachsvc.agent.host.mount_table import unescape
+from attachsvc.agent.model.disks import Disk
+
+_MAPPER_KINDS = {"LVM": "the LVM volume", "CRYPT": "the dm-crypt device"}
+
+
+def stacked_on(disk: Disk, sysfs: Path) -> Iterator[str]:
+    """The devices that are built on the disk or on a partition of it."""
+    whole = f"{sysfs}/block/{disk.name}"
+    for folder in (whole, *(f"{whole}/{each.name}" for each in disk.partitions)):
+        for name in _listing(f"{folder}/holders"):
+            mapped = _text(f"{folder}/holders/{name}/dm/name")
+            kind = _text(f"{folder}/holders/{name}/dm/uuid").partition("-")[0]
+            other = "the RAID array" if name.startswith("md") else "the device"
+            yield f"{_MAPPER_KINDS.get(kind, other)} {mapped or name}"
+
+
+def swap_numbers(swaps: Path = Path("/proc/swaps")) -> set[str]:
+    """Of the devices that are swap. A swap file's disk is mounted, and found that way."""
+    numbers = set()
+    for fields in map(str.split, _text(str(swaps)).splitlines()):
+        if fields[1:2] == ["partition"]:
+            with contextlib.suppress(OSError):
+                device = os.stat(unescape(os.fsencode(fields[0]))).st_rdev
+                numbers.add(f"{os.major(device)}:{os.minor(device)}")
+    return numbers
+
+
+def mounted_elsewhere(numbers: Collection[str]) -> dict[str, str]:
+    """For those of the device numbers that are mounted outside the agent's table, by what."""
+    found = dict(_in_other_namespaces(numbers)) if numbers else {}
+    for number in (each for each in numbers if each not in found):
+        if kind := _live_filesystem(kernel_name(number)):
+            found[number] = f"a mount of its {kind} filesystem"
+    return found
+
+
+def _in_other_namespaces(numbers: Collection[str]) -> Iterator[tuple[str, str]]:
+    seen, missing = {os.readlink("/proc/self/ns/mnt")}, {each.encode() for each in numbers}
+    for pid in sorted(filter(str.isdecimal, os.listdir("/proc")), key=int):
+        with contextlib.suppress(OSError):  # it has exited
+            if (namespace := os.readlink(f"/proc/{pid}/ns/mnt")) in seen:
+                continue
+            for line in Path("/proc", pid, "mountinfo").read_bytes().split(b"\n")[:-1]:
+                _, _, number, _, path, _ = line.split(b" ", 5)
+                if number in missing:
+                    missing.remove(number)
+                    owner = f"{_text(f'/proc/{pid}/comm')} (pid {pid})"
+                    yield (
+                        number.decode(),
+                        f"a mount at {unescape(path)} in the namespace of {owner}",
+                    )
+            seen.add(namespace)
+
+
+def _live_filesystem(name: str) -> str | None:
+    """These show after a lazy unmount too. The mount table gives btrfs a number of no disk."""
+    places = {f"/sys/fs/{kind}/{name}": kind for kind in ("ext4", "xfs")}
+    places |= {f"/sys/fs/btrfs/{it}/devices/{name}": "btrfs" for it in _listing("/sys/fs/btrfs")}
+    return next((kind for path, kind in places.items() if name and os.path.exists(path)), None)
+
+
+def _listing(folder: str) -> list[str]:
+    try:
+        return sorted(os.listdir(folder))
+    except OSError:
+        return []
+
+
+def _text(path: str) -> str:
+    try:
+        return os.fsdecode(Path(path).read_bytes()).strip()
+    except OSError:
+        return ""

@@ -1,0 +1,86 @@
+"""Gathering what the report tells of this host: how full each mount is, and who holds each disk."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from attachsvc.agent.host import holders
+from attachsvc.agent.host.commands import HostError
+from attachsvc.agent.host.directories import mount_root
+from attachsvc.agent.host.hanging import answers
+from attachsvc.agent.model.disks import Disk
+from attachsvc.agent.model.mounts import MountEntry
+from attachsvc.agent.plan.facts import HostFacts, volume_facts
+from attachsvc.agent.plan.progress import StatusLine
+from attachsvc.wire import HeldDisk, ReportedMount
+
+_MOST_DISKS = 256  # that a report takes
+
+
+def with_usage(host: HostFacts, lines: Iterable[StatusLine]) -> tuple[StatusLine, ...]:
+    """A mount that is dead, covered or does not answer has none."""
+    entries = [(line, _working_mount(host, line)) for line in lines]
+    usage = answers(_usage, {entry for _, entry in entries if entry})
+    return tuple(
+        replace(line, size_bytes=size, used_bytes=used)
+        for line, entry in entries
+        for size, used in [(entry and usage.get(entry)) or (None, None)]
+    )
+
+
+def reported_mounts(lines: Iterable[StatusLine]) -> tuple[ReportedMount, ...]:
+    return tuple(ReportedMount(**asdict(line) | {"state": line.state.value}) for line in lines)
+
+
+def present_volumes(host: HostFacts) -> tuple[str, ...] | None:
+    """None on Xen, whose disks do not say which volume they are."""
+    if host.xen or any(disk.name.startswith("xvd") for disk in host.disks.whole):
+        return None
+    return tuple(sorted({disk.volume for disk in host.disks.whole if disk.volume}))[:_MOST_DISKS]
+
+
+def held_disks(host: HostFacts) -> tuple[HeldDisk, ...]:
+    """The volumes whose disk something other than the agent uses, each with its first holder."""
+    swap, held, unseen = holders.swap_numbers(), {}, {}
+    for disk in host.disks.whole:
+        if disk.volume is None:
+            continue
+        record = host.ledger.volumes.get(disk.volume)
+        if holder := next(_holders_here(host, disk, disk.volume, swap), None):
+            held[disk.volume] = holder
+        elif not (record and record.in_use):
+            # Other namespaces have copies of the agent's mounts, which `mounted` protects anyway.
+            unseen |= dict.fromkeys(disk.numbers, disk.volume)
+    for number, holder in sorted(holders.mounted_elsewhere(unseen).items()):
+        held.setdefault(unseen[number], holder)
+    return tuple(HeldDisk(volume_id=it, by=held[it]) for it in sorted(held)[:_MOST_DISKS])
+
+
+def _holders_here(host: HostFacts, disk: Disk, volume: str, swap: set[str]) -> Iterator[str]:
+    record, numbers = host.ledger.volumes.get(volume), disk.numbers
+    ours = {host.staging_path(volume), *record.paths} if record and record.in_use else set()
+    for entry in host.table.entries:
+        if entry.number in numbers and entry.path not in ours:
+            yield f"a mount at {entry.path}"
+    if numbers & swap:
+        yield "swap"
+    yield from holders.stacked_on(disk, Path(host.sysfs))
+
+
+def _working_mount(host: HostFacts, line: StatusLine) -> MountEntry | None:
+    if line.volume_id is None or line.path is None:
+        return None
+    facts = volume_facts(host, line.volume_id)
+    return None if facts.dead else facts.binds.get(line.path)
+
+
+def _usage(entry: MountEntry) -> tuple[int, int] | None:
+    """The size, and how much of it an ordinary user can no longer write."""
+    try:
+        with mount_root(entry) as root:
+            found = os.fstatvfs(root)
+    except (OSError, HostError):
+        return None
+    size = min(found.f_blocks * found.f_frsize, 2**53)  # a damaged superblock can claim any size
+    return size, max(size - found.f_bavail * found.f_frsize, 0)
