@@ -42,7 +42,9 @@ def present_volumes(host: HostFacts) -> tuple[str, ...] | None:
 
 def held_disks(host: HostFacts) -> tuple[HeldDisk, ...]:
     """The volumes whose disk something other than the agent uses, each with its first holder."""
-    swap, held, unseen = holders.swap_numbers(), {}, {}
+    swap = holders.swap_numbers()
+    held: dict[str, str] = {}
+    unseen: dict[str, str] = {}  # volumes by device number
     for disk in host.disks.whole:
         if disk.volume is None:
             continue
