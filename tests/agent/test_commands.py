@@ -1,6 +1,7 @@
 """`attachsvc agent …` as a user runs it."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -72,12 +73,16 @@ def test_status_shows_each_mount_with_the_agents_reason(machines, host, converge
 
     assert code == 0 and "if-blank" in table and "No agent is running" in table
     assert shown["running"] is False and shown["mounts"][0]["state"] == "failed"
+    usage = os.statvfs(path)
+    assert "% of" in table
     assert shown["mounts"][1] == {
         "workload": "good",
         "path": str(path),
         "volume_id": good,
         "state": "mounted",
         "reason": "",
+        "size_bytes": usage.f_blocks * usage.f_frsize,
+        "used_bytes": (usage.f_blocks - usage.f_bavail) * usage.f_frsize,
     }
 
 
