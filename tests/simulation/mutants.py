@@ -176,7 +176,8 @@ def grants_a_second_instance_a_format(patch):
 
     def forgetful(request, history, *others):
         forgotten = {"format_uuid": None, "latest_unreported": False, "used_without_agent": False}
-        return decide(request, replace(history, **forgotten), *others)
+        history = replace(history, **forgotten) if history.format_uuid else history
+        return decide(request, history, *others)
 
     patch.setattr(formatting, "decide", forgetful)
 
