@@ -28,7 +28,7 @@ class Caller:
     """One connection to loopback, opened by the first request, for one request at a time."""
 
     def __init__(self, port, token):
-        self._port, self._token = port, token
+        self._port, self.token = port, token
         self._reader = self._writer = None
 
     def __enter__(self):
@@ -55,7 +55,7 @@ class Caller:
         lines = [
             f"{method} {path} HTTP/1.1",
             f"Host: 127.0.0.1:{self._port}",
-            f"Authorization: Bearer {self._token}",
+            f"Authorization: Bearer {self.token}",
             f"Content-Length: {len(content)}",
             *(["Content-Type: application/json"] if content else []),
             *([f"If-None-Match: {etag}"] if etag else []),

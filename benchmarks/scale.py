@@ -3,10 +3,13 @@
   reads     mapping reads a second, auth on, against a bare FastAPI route with the same bytes
   latency   the p99 of those reads during a sweep, against the p99 without one
   sweep     Describes, database writes, time and memory of a sweep that finds nothing new
+  reports   what the agents' repeated reports cost, and status and listings of all their mounts
   restart   agents that all repeat their PUTs and their report after the service restarts
   polls     attaches, one after another, while every agent holds a long poll open
 
-The first three run at both sizes, the others at the larger. Reads come from wrk on 32 connections.
+The first three run at both sizes, the others at the larger. In the first three, every instance has
+an agent that reports its mounts once a minute.
+Reads come from wrk on 32 connections.
 What is compared takes turns within one run, and the median of the rounds counts.
 """
 
@@ -22,6 +25,7 @@ from benchmarks import speed
 from benchmarks.deployment import deployed, describes, throttled
 from benchmarks.figures import between, parser_for, require, run
 from benchmarks.readers import CONNECTIONS, Readers, bare_route
+from benchmarks.reports import INTERVAL, Agents, report_of
 from tests.support.ec2sim import Ec2Sim
 
 VOLUMES_EACH = 5
@@ -45,6 +49,20 @@ async def fleet(options, folder, size, **settings):
     with deployed(ec2, folder / str(size), **settings) as deployment:
         await _sweep(deployment, size)
         yield deployment, volumes
+
+
+@contextlib.asynccontextmanager
+async def reporting_fleet(options, folder, size):
+    async with fleet(options, folder, size, **ON_DEMAND) as (deployment, volumes):
+        async with (await _settled_agents(deployment, volumes)).reporting():
+            yield deployment, volumes
+
+
+async def _settled_agents(deployment, volumes):
+    agents = Agents(deployment, volumes)
+    await agents.report_once()  # which is stored
+    await agents.report_once()  # which is compared with the stored one
+    return agents
 
 
 async def _sweep(deployment, size):
@@ -76,7 +94,7 @@ def _show_memory(figures, deployment):
 async def reads(figures, options, folder):
     for size in options.sizes:
         figures.heading(f"Mapping reads, {size:,} instances")
-        async with fleet(options, folder, size, **ON_DEMAND) as (deployment, volumes):
+        async with reporting_fleet(options, folder, size) as (deployment, volumes):
             figures.show("first reads, a second", round(await _fill_cache(deployment, volumes)))
             paths = list(map(_mapping, volumes))
             sample = await deployment.request("GET", paths[0])
@@ -98,7 +116,7 @@ async def reads(figures, options, folder):
 async def latency(figures, options, folder):
     for size in options.sizes:
         figures.heading(f"Read latency, {size:,} instances")
-        async with fleet(options, folder, size, **ON_DEMAND) as (deployment, volumes):
+        async with reporting_fleet(options, folder, size) as (deployment, volumes):
             readers = Readers(folder, map(_mapping, volumes), deployment.token)
             read = partial(readers.read, deployment.service.port)
             await _fill_cache(deployment, volumes)
@@ -116,7 +134,7 @@ async def sweep(figures, options, folder):
     costs = []
     for size in options.sizes:
         figures.heading(f"A sweep, {size:,} instances")
-        async with fleet(options, folder, size, **ON_DEMAND) as (deployment, _):
+        async with reporting_fleet(options, folder, size) as (deployment, _):
             rounds = [await _costed(deployment, size) for _ in range(options.rounds)]
             seconds, calls, wrote = zip(*rounds, strict=True)
             figures.show("time, s", median(seconds))
@@ -149,6 +167,26 @@ def _version(connection):
     query = "SELECT sum(xmin::text::bigint) FROM {}"
     tables = metadata.tables.keys() - {"lease"}
     return {each: connection.exec_driver_sql(query.format(each)).scalar() for each in tables}
+
+
+async def reports(figures, options, folder):
+    size = options.sizes[1]
+    figures.heading(f"Repeated reports, {size:,} agents")
+    async with fleet(options, folder, size, **ON_DEMAND) as (deployment, volumes):
+        agents = await _settled_agents(deployment, volumes)
+        with deployment.database() as database, database.engine.connect() as watcher:
+            before, spent = _version(watcher), deployment.processor_seconds()
+            await agents.report_once()
+            spent = deployment.processor_seconds() - spent
+            wrote = _version(watcher) != before
+        figures.show("processor time for each, ms", 1000 * spent / size)
+        figures.show("at one a minute, per cent of a core", 100 * spent / INTERVAL)
+        figures.show("rounds that wrote to the database", int(wrote), at_most=0)
+        for path in ("/v1/status", "/v1/mounts", "/v1/mounts?state=silent"):
+            began = time.monotonic()
+            (await deployment.request("GET", path)).ok()
+            figures.show(f"GET {path}, ms", round(1000 * (time.monotonic() - began)))
+        _show_memory(figures, deployment)
 
 
 async def restart(figures, options, folder):
@@ -192,7 +230,7 @@ async def _all_agents(deployment, tokens, volumes):
             for volume in own:
                 reply = await put(caller, f"/v1/instances/{instance}/attachments/{volume}")
                 require(reply["state"] == "attached", f"a PUT was answered with {reply}")
-            reply = await put(caller, f"/v1/instances/{instance}/report", {"mounted": own})
+            reply = await put(caller, f"/v1/instances/{instance}/report", report_of(own))
             require(set(reply["mountable"]) == set(own), f"a report was answered with {reply}")
 
     await asyncio.gather(*(agent(instance, volumes[instance]) for instance in tokens))
@@ -223,7 +261,7 @@ async def polls(figures, options, folder):
 
 
 def main():
-    parts = {each.__name__: each for each in (reads, latency, sweep, restart, polls)}
+    parts = {each.__name__: each for each in (reads, latency, sweep, reports, restart, polls)}
     parser = parser_for(__doc__, parts)
     for name, most, default, what in (
         ("--agents", 10_000, 2000, "agents, and long polls"),

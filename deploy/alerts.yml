@@ -88,6 +88,22 @@ groups:
           summary: An agent with mounted volumes has stopped reporting.
           runbook: docs/runbook.md#an-agent-is-silent
 
+      - alert: AttachsvcMountFailed
+        expr: max by (job) (attachsvc_failed_mounts) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: A workload cannot use its volume. Run `attachsvc mounts --failed`.
+          runbook: docs/runbook.md#a-mount-has-failed
+
+      - alert: AttachsvcVolumeNearlyFull
+        expr: max by (job) (attachsvc_full_volumes) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A volume is over 90% full. Run `attachsvc mounts --fuller-than 90`.
+          runbook: docs/runbook.md#a-volume-is-nearly-full
+
       - alert: AttachsvcLettersQuarantined
         expr: delta(max by (job) (attachsvc_quarantined_letters)[1h:1m]) >= 3
         labels: {severity: warning}

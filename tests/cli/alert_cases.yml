@@ -178,3 +178,25 @@ tests:
       - eval_time: 12m
         expr: 'count(ALERTS{alertname="AttachsvcInternalErrors", alertstate="firing"})'
         exp_samples: [{labels: '{}', value: 1}]
+
+  - name: a mount fails for good
+    interval: 1m
+    input_series:
+      - series: 'attachsvc_failed_mounts{job="attachsvc"}'
+        values: 0x9 1x20
+    promql_expr_test:
+      - {eval_time: 13m, expr: 'count(ALERTS{alertname="AttachsvcMountFailed", alertstate="firing"})'}
+      - eval_time: 16m
+        expr: 'count(ALERTS{alertname="AttachsvcMountFailed", alertstate="firing"})'
+        exp_samples: [{labels: '{}', value: 1}]
+
+  - name: a volume stays full
+    interval: 1m
+    input_series:
+      - series: 'attachsvc_full_volumes{job="attachsvc"}'
+        values: 0x9 1x20
+    promql_expr_test:
+      - {eval_time: 23m, expr: 'count(ALERTS{alertname="AttachsvcVolumeNearlyFull", alertstate="firing"})'}
+      - eval_time: 26m
+        expr: 'count(ALERTS{alertname="AttachsvcVolumeNearlyFull", alertstate="firing"})'
+        exp_samples: [{labels: '{}', value: 1}]

@@ -21,7 +21,8 @@ ALERTS = dict(re.findall(r"- alert: (\w+)(.*?)(?=- alert:|\Z)", RULES.read_text(
 def served(service, simulator):
     """{name: family} of our own metrics, once each has had something to count."""
     instance = simulator.sim.add_instance()
-    service.client.attach(simulator.sim.add_volume(), instance)
+    service.client.attach(simulator.sim.add_volume(tags={"attachsvc:group": "db"}), instance)
+    service.client.reconcile()
     service.client.mapping(instance)
     with pytest.raises(Error):
         service.client.detach(simulator.sim.root_volume(instance), instance)
