@@ -54,7 +54,8 @@ async def fleet(options, folder, size, **settings):
 @contextlib.asynccontextmanager
 async def reporting_fleet(options, folder, size):
     async with fleet(options, folder, size, **ON_DEMAND) as (deployment, volumes):
-        async with (await _settled_agents(deployment, volumes)).reporting():
+        agents = await _settled_agents(deployment, volumes)
+        async with agents.reporting():
             yield deployment, volumes
 
 

@@ -9,12 +9,15 @@ from attachsvc import wire
 from attachsvc.control import present
 from attachsvc.control.dependencies import Dependencies
 from attachsvc.control.mapping.presence import Hearing, Presence
+from attachsvc.core.chunks import chunks
 from attachsvc.core.mounts import FAILED, MOUNTED, NEARLY_FULL, SILENT, UNKNOWN
 from attachsvc.store import instances, inventory, mounts
 from attachsvc.store.mounts import Listed, Query
 from attachsvc.store.transaction import Transaction
 
 _TROUBLES_SHOWN = 20
+_IDS_AT_ONCE = 200
+_BY_HEARING = {SILENT: Hearing.SILENT, UNKNOWN: Hearing.UNKNOWN}  # states that are never stored
 _RESTARTED = "it was mounted, and the service has not heard from its agent since a restart"
 
 
@@ -72,8 +75,9 @@ class MountHealth:
 
     def find(self, tx: Transaction, query: Query) -> Iterator[Listed]:
         """Each with the state that the service can vouch for."""
-        stored_state = {SILENT: None, UNKNOWN: MOUNTED}.get(query.state or "", query.state)
-        judged = map(self._judged, mounts.find(tx, replace(query, state=stored_state)))
+        hearing = _BY_HEARING.get(query.state or "")
+        found = self._of_missing(tx, query, hearing) if hearing else mounts.find(tx, query)
+        judged = map(self._judged, found)
         return (each for each in judged if query.state in (None, each.mount.state))
 
     def shown(self, tx: Transaction, found: list[Listed]) -> list[wire.Mount]:
@@ -96,6 +100,11 @@ class MountHealth:
             )
             for instance_id, _, stored_at, _, mount in found
         ]
+
+    def _of_missing(self, tx: Transaction, query: Query, hearing: Hearing) -> Iterator[Listed]:
+        ids = query.instance_ids or [each.id for each in self.presence.missing(tx)[hearing]]
+        for some in chunks(sorted(each for each in ids if each >= query.after[0]), _IDS_AT_ONCE):
+            yield from mounts.find(tx, replace(query, state=None, instance_ids=some))
 
     def _judged(self, listed: Listed) -> Listed:
         mount = listed.mount
