@@ -32,6 +32,14 @@ _ATTACHING = (
     Code.ATTACH_FAILED,
     *_EITHER_WAY,
 )
+_PROVIDING = (
+    Code.CLASS_NOT_FOUND,
+    Code.CLASS_FULL,
+    Code.CREATE_FAILED,
+    Code.SNAPSHOT_NOT_FOUND,
+    Code.SNAPSHOT_FAILED,
+    Code.SET_INCOMPLETE,
+)
 _DETACHING = (Code.VOLUME_MOUNTED, Code.GENERATION_MISMATCH, *_EITHER_WAY)
 _READING = refusals(Code.ATTACHMENT_NOT_FOUND, Code.INSTANCE_NOT_FOUND)
 
@@ -90,7 +98,8 @@ async def get_attachment(
 @router.put(
     _CLAIM,
     response_model=wire.Attachment,
-    responses=ACCEPTED | refusals(Code.NO_VOLUME_FREE, Code.CLAIM_MISMATCH, *_ATTACHING),
+    responses=ACCEPTED
+    | refusals(Code.NO_VOLUME_FREE, Code.CLAIM_MISMATCH, *_ATTACHING, *_PROVIDING),
 )
 async def claim(
     request: ApiRequest,

@@ -86,5 +86,8 @@ def json(body: BaseModel, status: int = 200, extra: dict[str, str] | None = None
 def done_or_going(attachment: wire.Attachment) -> Response:
     if attachment.finished:
         return json(attachment)
-    location = f"/v1/instances/{attachment.instance_id}/attachments/{attachment.volume_id}"
+    what = (
+        f"claims/{attachment.claim}" if attachment.job_id else f"attachments/{attachment.volume_id}"
+    )
+    location = f"/v1/instances/{attachment.instance_id}/{what}"
     return json(attachment, 202, {"Location": location, "Retry-After": "1"})

@@ -139,6 +139,20 @@ def job(stored: Job) -> wire.Job:
     )
 
 
+def claim_with_job(stored: Job) -> wire.Attachment:
+    """A claim that has no record: its volume is being made or moved, or that came to nothing."""
+    claimant = stored.claimant
+    assert claimant is not None
+    record = Record(claimant.instance_id, "", claim=claimant.claim, updated_at=stored.updated_at)
+    if stored.running and not claimant.withdrawn:
+        doing = "moved to this zone" if stored.replaces else "created"
+        waiting_for = f"its volume is being {doing}: {stored.waiting_for}"
+        record = replace(record, attach=claimant.request, waiting_for=waiting_for)
+    elif not claimant.withdrawn:
+        record = replace(record, error=stored.error)
+    return attachment(record).model_copy(update={"job_id": stored.id})
+
+
 def snapshot(shown: ObservedSnapshot, *, ours: bool) -> wire.Snapshot:
     return wire.Snapshot(
         snapshot_id=shown.id,

@@ -33,6 +33,7 @@ from attachsvc.control.requests.job_drafts import JobDrafts
 from attachsvc.control.requests.jobs import Jobs
 from attachsvc.control.requests.mount_health import MountHealth
 from attachsvc.control.requests.moving_on import MovingOn
+from attachsvc.control.requests.providing import Providing
 from attachsvc.control.requests.reports import Reports
 from attachsvc.control.requests.volume_jobs import VolumeJobs
 from attachsvc.control.requests.volumes import Volumes
@@ -85,7 +86,8 @@ class Service:
         self.jobs = Jobs(deps)
         drafts = JobDrafts(deps, self.jobs)
         self.volume_jobs = VolumeJobs(deps, self.jobs, drafts)
-        self.claims = Claims(deps, self.attachments)
+        providing = Providing(deps, self.attachments, self.jobs, drafts)
+        self.claims = Claims(deps, self.attachments, self.jobs, providing)
         self._presence = Presence(deps)
         self.reports = Reports(deps, self.cache, self._presence)
         self.mounts = MountHealth(deps, self._presence)

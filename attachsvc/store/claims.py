@@ -6,8 +6,10 @@ from dataclasses import astuple
 from sqlalchemy import bindparam, insert, or_, select
 
 from attachsvc.core.attachment.record import Record, VolumeSet
+from attachsvc.core.observation import ObservedVolume
+from attachsvc.core.volume import providing
 from attachsvc.core.volume.claims import Search, Stored
-from attachsvc.store import attachments, bodies, inventory
+from attachsvc.store import attachments, bodies, inventory, jobs, lifecycles
 from attachsvc.store.schema import attachments as records
 from attachsvc.store.schema import set_members
 from attachsvc.store.transaction import Transaction
@@ -33,12 +35,36 @@ def stored_for(tx: Transaction, search: Search, volume_set: VolumeSet | None = N
     members = _members(tx, volume_set) if volume_set else []
     by_volume = attachments.by_volume(tx, dict.fromkeys([*ids, *members]))
     own = of_instance(tx, search.instance.id)
-    return Stored(own, by_volume, inventory.set_aside_among(tx, ids))
+    claimants = (each.claimant for each in (jobs.running(tx) if search.terms.same else ()))
+    promised = [
+        (each.instance_id, each.claim.volume_set)
+        for each in claimants
+        if each and each.claim.volume_set and not each.withdrawn
+    ]
+    return Stored(
+        own,
+        by_volume,
+        inventory.set_aside_among(tx, ids),
+        jobs.replacements_among(tx, search.volumes),
+        jobs.busy_among(tx, search.volumes),
+        promised,
+    )
 
 
 def note_member(tx: Transaction, volume_set: VolumeSet, volume_id: str) -> None:
     if volume_id not in _members(tx, volume_set):
         tx.run(insert(set_members), set_name=_name(volume_set), volume_id=volume_id)
+
+
+def remember(tx: Transaction, search: Search, volume: ObservedVolume) -> None:
+    """That this claim has had the volume, and which set it and its fellows are of."""
+    its_set = search.set_of(volume)
+    if key := providing.memory_key(search, its_set):
+        lifecycles.remember_claim(tx, key, volume.id)
+    if its_set:
+        note_member(tx, its_set, volume.id)
+        fellows = [each.id for each in search.volumes if search.set_of(each) == its_set]
+        lifecycles.note_set(tx, fellows, its_set.key)
 
 
 def failed_since(tx: Transaction, since: float, instance_ids: list[str] | None) -> list[Record]:

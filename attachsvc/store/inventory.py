@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Executable, Select, bindparam, delete, func, select
+from sqlalchemy import ColumnElement, Executable, Select, bindparam, delete, func, select
 
 from attachsvc.core.chunks import chunks
 from attachsvc.core.observation import CLASS_TAG, GROUP_TAG
@@ -54,6 +54,14 @@ def ids(tx: Transaction) -> list[str]:
     return list(tx.run(select(table.c.volume_id).order_by(table.c.volume_id)).scalars())
 
 
+def ids_in_class(tx: Transaction, class_name: str) -> list[str]:
+    """But for those that are being deleted."""
+    in_class = _has_tag(f"{CLASS_TAG}={class_name}")
+    return list(
+        tx.run(select(table.c.volume_id).where(in_class, table.c.state != "deleting")).scalars()
+    )
+
+
 def page(tx: Transaction, query: Query) -> list[Entry]:
     key, found = table.c.volume_id, _BODIES.limit(query.limit)
     found = found.where(key.in_(query.volume_ids)) if query.volume_ids else found
@@ -65,8 +73,7 @@ def page(tx: Transaction, query: Query) -> list[Entry]:
         found = found if value is None else found.where(column == value)
     of_class = [] if query.class_name is None else [f"{CLASS_TAG}={query.class_name}"]
     for tag in (*query.tags, *of_class):
-        # A search for a substring that, unlike LIKE, heeds case in both databases.
-        found = found.where(func.replace(table.c.tags, _tag_line(tag), "") != table.c.tags)
+        found = found.where(_has_tag(tag))
     if text := query.search.strip():
         found = found.where(text_search.volume_has(text))
         found = text_search.exact_first(found, key, text_search.volume_is(text), query.after)
@@ -113,6 +120,11 @@ def _load(tx: Transaction, query: Executable, volume_ids: Collection[str]) -> li
     batches = chunks(list(volume_ids), 1000)
     bodies = [body for some in batches for body in tx.run(query, ids=some).scalars().all()]
     return [_ENTRY.parse(body) for body in bodies]
+
+
+def _has_tag(tag: str) -> ColumnElement[bool]:
+    """A search for a substring that, unlike LIKE, heeds case in both databases."""
+    return func.replace(table.c.tags, _tag_line(tag), "") != table.c.tags
 
 
 def _tag_line(tag: str) -> str:

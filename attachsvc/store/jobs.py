@@ -112,6 +112,16 @@ def holding(tx: Transaction, volume_ids: Collection[str]) -> dict[str, Job]:
     return {volume_id: _JOB.parse(body) for volume_id, body in rows}
 
 
+def busy_among(tx: Transaction, volumes: Collection[ObservedVolume]) -> dict[str, Problem]:
+    """Those that a job needs left alone, even a new one whose id that job has yet to learn."""
+    holders = holding(tx, [each.id for each in volumes])
+    if tagged := {each.id: each.tags[JOB_TAG] for each in volumes if JOB_TAG in each.tags}:
+        running_ids = set(tx.run(select(table.c.id).where(_RUNNING)).scalars())
+        makers = {id: get(tx, job_id) for id, job_id in tagged.items() if job_id in running_ids}
+        holders |= {id: job for id, job in makers.items() if job}
+    return {id: busy_problem(id, e.id, e.kind) for id, e in holders.items() if e.bars_attaching}
+
+
 def bar_on(tx: Transaction, volume_id: str) -> Problem | None:
     """Why the volume may not be attached: a job needs it free, or it has been replaced."""
     problem = None

@@ -1,9 +1,10 @@
 """What the service has done to volumes and snapshots, and which volume each unique claim had."""
 
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import bindparam, delete, select, update
+from sqlalchemy import bindparam, delete, func, select, update
 
 from attachsvc.core.chunks import chunks
 from attachsvc.core.volume.lifecycle import Lifecycle
@@ -71,6 +72,18 @@ def save(tx: Transaction, lifecycles: Collection[Lifecycle]) -> None:
         elif each.gone_at:
             forget_claims_on(tx, each.volume_id)
         tx.announce(volume_topic(each.volume_id))
+
+
+def note_set(tx: Transaction, volume_ids: Collection[str], key: str) -> None:
+    known = get_many(tx, volume_ids)
+    before = (known.get(each) or Lifecycle(each) for each in volume_ids)
+    save(tx, [replace(each, set_key=key) for each in before if each.set_key != key])
+
+
+def count_gone(tx: Transaction, volume_ids: Collection[str]) -> int:
+    these = table.c.volume_id.in_(bindparam("ids", expanding=True))
+    query = select(func.count()).where(table.c.gone, these)
+    return sum(tx.run(query, ids=ids).scalar_one() for ids in chunks(list(volume_ids), 1000))
 
 
 def volume_had_by(tx: Transaction, claim_key: str) -> str | None:

@@ -2,11 +2,12 @@
 
 from datetime import datetime
 
-from pydantic import Field, StrictBool
+from pydantic import ConfigDict, Field, StrictBool
 
 from attachsvc.wire.common import (
     EXAMPLE_INSTANCE,
     EXAMPLE_VOLUME,
+    ClassName,
     Problem,
     Reply,
     Request,
@@ -26,6 +27,8 @@ class AttachRequest(Request):
 
 
 class ClaimRequest(Request):
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
     tags: dict[TagKey, TagValue] = Field(
         min_length=1, max_length=50, examples=[{"role": "pg-primary"}], description="Literal."
     )
@@ -37,6 +40,9 @@ class ClaimRequest(Request):
     per_zone: StrictBool = Field(False, description="With `unique`: count only this zone's.")
     same: TagKey | None = Field(
         None, description="A tag's key. Volumes that share its value go to one instance."
+    )
+    class_name: ClassName | None = Field(
+        None, alias="class", description="Create a volume of this class if none can be had."
     )
 
 
@@ -62,6 +68,11 @@ class Attachment(Reply):
     )
     claim: str | None = None
     set_value: str | None = Field(None, description="Of a claim with `same`: that tag's value.")
+    job_id: str | None = Field(
+        None,
+        description="Of a claim with a class, while this job creates or moves its volume, or if it "
+        "failed to. `volume_id` is then empty.",
+    )
     revoked: bool = False
     updated_at: datetime
 

@@ -9,7 +9,7 @@ from attachsvc.core.steps import Decision, EndedCall
 from attachsvc.core.volume.jobs.job import Job, JobKind, JobState
 from attachsvc.core.volume.jobs.planner import advance, next_timeout
 from attachsvc.core.volume.jobs.steps import ClassUsage, JobChange, JobInput, StoredJob
-from attachsvc.store import attachments, inventory, jobs, lifecycles, meta
+from attachsvc.store import attachments, claims, inventory, jobs, lifecycles, meta
 from attachsvc.store.topics import PAUSE, Subject, Topic, job_topic, volume_topic
 from attachsvc.store.transaction import Transaction
 
@@ -90,8 +90,12 @@ class JobWork:
         tx.events += change.events
         if change.attachments.records:
             attachments.apply(tx, change.attachments)
-        if job.claimant and job.claimant.memory_key and job.state is JobState.DONE:
-            lifecycles.remember_claim(tx, job.claimant.memory_key, job.new_volume_ids[0])
+        if (claimant := job.claimant) and job.state is JobState.DONE:
+            if claimant.memory_key:
+                lifecycles.remember_claim(tx, claimant.memory_key, job.new_volume_ids[0])
+            if its_set := claimant.claim.volume_set:
+                claims.note_member(tx, its_set, job.new_volume_ids[0])
+                lifecycles.note_set(tx, job.new_volume_ids, its_set.key)
 
     def progress(self, stored: StoredJob, now: float) -> Progress:
         job, accepted = stored.job, None

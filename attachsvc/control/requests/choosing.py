@@ -20,6 +20,7 @@ from cachetools import TTLCache
 from attachsvc.control.dependencies import Dependencies
 from attachsvc.control.observe.search import Listing, Searches
 from attachsvc.core.attachment.record import Record, VolumeSet
+from attachsvc.core.errors import Code, Error
 from attachsvc.core.observation import GROUP_TAG, ObservedInstance, ObservedVolume
 from attachsvc.core.volume import claims
 from attachsvc.core.volume.claims import Search
@@ -32,6 +33,14 @@ SMALL_POOL = 100  # volumes, which is also the size of a search's page while few
 _REMEMBERED = 10_000
 _GOING = ("shutting-down", "terminated")
 _GOING_OR_DOWN = (*_GOING, "stopping", "stopped")
+
+
+class NoneFree(Error):
+    """The claim can have none of the volumes that exist. `search` is what EC2 showed of them."""
+
+    def __init__(self, refusal: Error, search: Search) -> None:
+        super().__init__(refusal.code, refusal.detail, holder=refusal.holder)
+        self.search = search
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,7 +102,7 @@ class Chooser:
     ) -> Record:
         volumes = {e.id: e for e in listing.items if search.terms.same or search.matches(e)}
         search = replace(search, volumes=list(volumes.values()), read_at=listing.at, complete=True)
-        if not claims.may_hide_a_rival(search) and (record := await self._best(request, search)):
+        if not claims.may_hide_a_rival(search) and (record := await self.best(request, search)):
             return record
         holders: list[ObservedInstance] = []
         if others := claims.holders_to_read(search):
@@ -109,7 +118,7 @@ class Chooser:
             )
         )
         search = await self._with(request, search, claims.worth_reading(search, own))
-        if record := await self._best(request, search):
+        if record := await self.best(request, search):
             return record
         filters = tag_filters(search.wanted_tags)
         filters |= {
@@ -198,17 +207,19 @@ class Chooser:
         self, request: Request, search: Search, holders: list[ObservedInstance]
     ) -> Record:
         search = replace(search, holders={each.id: each for each in holders})
-        if record := await self._best(request, search):
+        if record := await self.best(request, search):
             return record
 
         def refuse(tx: Transaction) -> Record:
             if record := request.settled(tx):
                 return record
-            raise claims.refusal(search, stored_claims.stored_for(tx, search))
+            refusal = claims.refusal(search, stored_claims.stored_for(tx, search))
+            raise NoneFree(refusal, search) if refusal.code == Code.NO_VOLUME_FREE else refusal
 
         return await self._store.read(refuse)
 
-    async def _best(self, request: Request, search: Search) -> Record | None:
+    async def best(self, request: Request, search: Search) -> Record | None:
+        """Of the volumes that the search has found already."""
         lost: set[str] = set()
         while len(lost) < len(search.volumes):
             at = self._deps.clock.now()
@@ -232,8 +243,7 @@ class Chooser:
             its_set = search.set_of(volume)
             if volume not in claims.ranked(search, stored_claims.stored_for(tx, search, its_set)):
                 return None
-            if its_set:
-                stored_claims.note_member(tx, its_set, volume.id)
+            stored_claims.remember(tx, search, volume)
             return request.take(tx, volume, its_set)
 
         self._taken_at[volume.id] = math.inf

@@ -9,7 +9,9 @@ from attachsvc.control import present
 from attachsvc.control.dependencies import Dependencies
 from attachsvc.control.requests import groups
 from attachsvc.control.requests.attachments import Attachments, Failed
-from attachsvc.control.requests.choosing import Chooser, Request
+from attachsvc.control.requests.choosing import Chooser, NoneFree, Request
+from attachsvc.control.requests.jobs import Jobs
+from attachsvc.control.requests.providing import Providing, Settled
 from attachsvc.core.access import Caller
 from attachsvc.core.attachment.record import (
     Claim,
@@ -24,16 +26,31 @@ from attachsvc.core.errors import Code, Error, Problem, error_of
 from attachsvc.core.observation import GROUP_TAG, ObservedInstance, ObservedVolume
 from attachsvc.core.volume import claims, refusals
 from attachsvc.core.volume.claims import Search
-from attachsvc.store import attachments
+from attachsvc.core.volume.classes import find_class
+from attachsvc.core.volume.jobs.job import Claimant, Job, JobState
+from attachsvc.core.volume.providing import memory_key
+from attachsvc.core.volume.tags import check_given
+from attachsvc.store import attachments, instances, jobs, lifecycles
 from attachsvc.store import claims as stored_claims
 from attachsvc.store.topics import instance_topic
 from attachsvc.store.transaction import Transaction
 
-_MAY_MOVE_ON = (Code.EC2_REFUSED, Code.ATTACH_FAILED, Code.VOLUME_IN_USE, Code.VOLUME_NOT_FOUND)
+_NO_GENERATION = "none"  # which no attachment has
+_MAY_MOVE_ON = (
+    Code.VOLUME_BUSY,
+    Code.REPLACED,
+    Code.EC2_REFUSED,
+    Code.ATTACH_FAILED,
+    Code.VOLUME_IN_USE,
+    Code.VOLUME_NOT_FOUND,
+)
 
 
 class Claims:
-    def __init__(self, deps: Dependencies, requests: Attachments) -> None:
+    def __init__(
+        self, deps: Dependencies, requests: Attachments, job_requests: Jobs, providing: Providing
+    ) -> None:
+        self._jobs, self._providing = job_requests, providing
         self._deps, self._store, self._clock = deps, deps.store, deps.clock
         self._requests, self.chooser = requests, Chooser(deps)
         self._choosing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -42,27 +59,35 @@ class Claims:
         self, caller: Caller, instance_id: str, name: str, body: wire.ClaimRequest, wait: float
     ) -> wire.Attachment:
         deadline, ticket = self._clock.now() + wait, self.chooser.searches.ticket()
-        records = await self._records(instance_id)
-        if (
-            held := claims.existing(name, records) or self._moving_on(name, records)
-        ) and held.claim:
-            claims.check_repeat(held.claim, body.tags, body.same)
+        records, job = await self._records_and_job(instance_id, name)
+        held = _standing(job) or claims.existing(name, records) or self._moving_on(name, records)
+        _check_repeat(held, body.tags, body.same)
         try:
-            if held and not held.live_claim:
-                return await self._followed(held, deadline)
-            if held:
-                again = wire.AttachRequest(takeover=body.takeover)
-                return await self._requests.attach(caller, held.pair, again, wait, held.claim)
-            search = await self._search(caller, instance_id, name, body, deadline)
-            held = await self._choose(search, ticket, deadline)
-            return await self._requests.outcome(held, "attached", deadline)
+            if isinstance(held, Record) and not held.live_claim:
+                return await self._followed(held.instance_id, name, deadline)
+            if isinstance(held, Record):
+                return await self._again(caller, held, body, wait)
+            if held is None:
+                search = await self._search(caller, instance_id, name, body, deadline)
+                held = await self._choose(search, body.class_name, ticket, deadline)
+            if isinstance(held, Record):
+                return await self._requests.outcome(held, "attached", deadline)
         except Failed as failure:
             if held is None or failure.code not in _MAY_MOVE_ON:
                 raise
-            return await self._followed(held, deadline)
+        return await self._followed(instance_id, name, deadline)
 
     async def get(self, instance_id: str, name: str, wait: float) -> wire.Attachment:
-        deadline, changes = self._clock.now() + wait, self._store.changes
+        deadline = self._clock.now() + wait
+        records, job = await self._records_and_job(instance_id, name)
+        if job and _is_the_latest(job, name, records):
+            job = await self._jobs.until_ended(job, deadline)
+            if job.state is not JobState.DONE or not _claimant(job):
+                return present.claim_with_job(job)
+        return await self._attachment(instance_id, name, deadline)
+
+    async def _attachment(self, instance_id: str, name: str, deadline: float) -> wire.Attachment:
+        changes = self._store.changes
         with changes.watch(instance_topic(instance_id)) as watch:
             record = await self._find(instance_id, name)
             while True:
@@ -82,9 +107,17 @@ class Claims:
     async def release(
         self, caller: Caller, instance_id: str, name: str, wait: float
     ) -> wire.Attachment:
-        deadline, record = self._clock.now() + wait, await self._find(instance_id, name)
+        deadline = self._clock.now() + wait
+        records, job = await self._records_and_job(instance_id, name)
+        if job and _is_the_latest(job, name, records):
+            job = await self._store.write(lambda tx: _withdraw(tx, instance_id, name))
+            if not _claimant(job):
+                return present.claim_with_job(job)
+        record = await self._find(instance_id, name)
         while True:
-            request = DetachRequest(caller.name, generation=record.current_generation)
+            # A claim that never had its volume must not detach what others have attached since.
+            generation = record.current_generation or _NO_GENERATION
+            request = DetachRequest(caller.name, generation=generation)
             left = max(0, deadline - self._clock.now())
             answer = await self._requests.detach(caller, record.pair, request, left)
             # The claim may have moved on to another volume just before that detach was taken.
@@ -123,39 +156,94 @@ class Claims:
         if group and body.tags.get(GROUP_TAG, group) != group:
             raise Error(Code.FORBIDDEN, f"an agent claims only within its own {GROUP_TAG}")
         terms = ClaimTerms(caller.name, group, body.takeover, body.unique, body.per_zone, body.same)
-        return Search(name, body.tags, terms, instance, body.prefer)
+        if body.class_name:
+            find_class(self._deps.classes, body.class_name, group)
+            check_given(body.tags | ({body.same: ""} if body.same else {}))
+        may_create = bool(body.class_name) and not (body.unique or body.same)
+        return Search(name, body.tags, terms, instance, body.prefer, may_create=may_create)
 
-    async def _choose(self, search: Search, ticket: int, deadline: float) -> Record:
+    async def _again(
+        self, caller: Caller, held: Record, body: wire.ClaimRequest, wait: float
+    ) -> wire.Attachment:
+        if body.unique and body.class_name:  # it may have got its volume from release 0.1.0
+            await self._remember(caller, held, body)
+        again = wire.AttachRequest(takeover=body.takeover)
+        return await self._requests.attach(caller, held.pair, again, wait, held.claim)
+
+    async def _remember(self, caller: Caller, held: Record, body: wire.ClaimRequest) -> None:
+        def unremembered(tx: Transaction) -> str | None:
+            instance = instances.get(tx, held.instance_id).observed
+            terms = ClaimTerms(caller.name, unique=True, per_zone=body.per_zone)
+            key = instance and memory_key(Search("", body.tags, terms, instance), None)
+            return key if key and lifecycles.volume_had_by(tx, key) is None else None
+
+        if key := await self._store.read(unremembered):
+            await self._store.write(lambda tx: lifecycles.remember_claim(tx, key, held.volume_id))
+
+    async def _choose(
+        self, search: Search, class_name: str | None, ticket: int, deadline: float
+    ) -> Record | Job:
         instance_id, terms = search.instance.id, search.terms
 
         def same_claim(tx: Transaction) -> Record | None:
             """A repeat of this request may have got there first."""
             held = claims.existing(search.name, stored_claims.of_instance(tx, instance_id))
-            if held and held.claim:
-                claims.check_repeat(held.claim, search.tags, terms.same)
+            _check_repeat(held, search.tags, terms.same)
             return held
 
-        request = Request(
-            ticket, deadline, same_claim, lambda tx, *chosen: self.take(tx, search, *chosen)
-        )
+        def its_job(tx: Transaction) -> Job | None:
+            job = _standing(jobs.latest_of_claim(tx, instance_id, search.name))
+            _check_repeat(job, search.tags, terms.same)
+            return job
+
+        def take(tx: Transaction, volume: ObservedVolume, its_set: VolumeSet | None) -> Record:
+            if job := its_job(tx):  # through another replica, and it is to get its own volume
+                raise Error(Code.VOLUME_BUSY, f"this claim is waiting for the job {job.id}")
+            return self.take(tx, search, volume, its_set)
+
+        async def choose_or_provide() -> Record | Job:
+            try:
+                return await self.chooser.choose(request, search)
+            except NoneFree as refusal:
+                if class_name is None:
+                    raise
+                return await self._provide(
+                    refusal, class_name, request, lambda tx: same_claim(tx) or its_job(tx)
+                )
+
+        request = Request(ticket, deadline, same_claim, take)
         # One at a time, so that no instance can crowd out another's failover.
         turn = self._choosing.setdefault(instance_id, asyncio.Lock())
         await self._deps.observer.within_wait(deadline - self._clock.now(), turn.acquire())
         try:
-            record = await self.chooser.choose(request, search)
+            record = await choose_or_provide()
         finally:
             turn.release()
-        if record.attach and record.attach.takeover >= terms.takeover:
+        if isinstance(record, Job) or (record.attach and record.attach.takeover >= terms.takeover):
             return record
         again = self._requests.new_request(terms.actor, terms.group, takeover=terms.takeover)
         return await self._store.write(
             lambda tx: self._requests.accept_attach(tx, record.pair, again, record.claim)
         )
 
-    async def _followed(self, failed: Record, deadline: float) -> wire.Attachment:
-        """The answer to a request whose attach has failed, and which may go on to other volumes."""
-        name = failed.claim.name if failed.claim else ""
-        found = await self.get(failed.instance_id, name, max(0, deadline - self._clock.now()))
+    async def _provide(
+        self, refusal: NoneFree, class_name: str, request: Request, settled: Settled
+    ) -> Record | Job:
+        volume_class = find_class(self._deps.classes, class_name)
+        try:
+            return await self._providing.start(refusal, volume_class, settled, request.deadline)
+        except Error as error:
+            if error.code != Code.CLASS_FULL or not refusal.search.may_create:
+                raise
+            # No new volume is to be had, so one that is set aside may have to do.
+            last_resort = replace(refusal.search, may_create=False)
+            if record := await self.chooser.best(request, last_resort):
+                return record
+            raise
+
+    async def _followed(self, instance_id: str, name: str, deadline: float) -> wire.Attachment:
+        """The answer to a request that waits for a job, or that may go on to other volumes."""
+        found = await self.get(instance_id, name, max(0, deadline - self._clock.now()))
         if found.error:
             fields = found.error.model_dump(include={"holder", "aws_code", "aws_request_id"})
             raise Failed(Problem(found.error.code, found.error.detail, **fields))
@@ -175,12 +263,57 @@ class Claims:
         self._deps.observer.directory.work_for(instance_id)
         return await self._store.read(lambda tx: stored_claims.of_instance(tx, instance_id))
 
+    async def _records_and_job(
+        self, instance_id: str, name: str
+    ) -> tuple[list[Record], Job | None]:
+        """In one transaction, since a job ends in the write that gives the claim its record."""
+        self._deps.observer.directory.work_for(instance_id)
+        return await self._store.read(
+            lambda tx: (
+                stored_claims.of_instance(tx, instance_id),
+                jobs.latest_of_claim(tx, instance_id, name),
+            )
+        )
+
     def _moving_on(self, name: str, records: list[Record]) -> Record | None:
         named = (each for each in records if each.claim and each.claim.name == name)
         return next(filter(self._is_moving_on, named), None)
 
     def _is_moving_on(self, record: Record) -> bool:
         return refusals.is_moving_on(record, self._clock.now(), self._deps.rules.queue_timeout)
+
+
+def _claimant(job: Job) -> Claimant | None:
+    return job.claimant if job.claimant and not job.claimant.withdrawn else None
+
+
+def _standing(job: Job | None) -> Job | None:
+    return job if job and job.running and _claimant(job) else None
+
+
+def _is_the_latest(job: Job, name: str, records: list[Record]) -> bool:
+    """Whether the job, and no record, is the last word on the claim."""
+    if _standing(job):
+        return True
+    named = (each for each in records if each.claim and each.claim.name == name)
+    later = any(each.live_claim or each.updated_at >= job.updated_at for each in named)
+    return not later and (job.state is not JobState.DONE or _claimant(job) is None)
+
+
+def _withdraw(tx: Transaction, instance_id: str, name: str) -> Job:
+    """The job goes on if it has begun, and its volume is then free for any claim."""
+    job = jobs.latest_of_claim(tx, instance_id, name)
+    assert job is not None
+    claimant = _claimant(job)
+    if claimant is None or job.state is JobState.DONE:
+        return job
+    return jobs.save(tx, replace(job, claimant=replace(claimant, withdrawn=True)), job)
+
+
+def _check_repeat(held: Record | Job | None, tags: dict[str, str], same: str | None) -> None:
+    asked = held.claimant if isinstance(held, Job) else held
+    if asked and asked.claim:
+        claims.check_repeat(asked.claim, tags, same)
 
 
 def _looking_for_another(failed: Record) -> wire.Attachment:

@@ -119,12 +119,12 @@ class JobDrafts:
         )
         raise Error(Code.SNAPSHOT_NOT_FOUND, f"{detail}, and this account has no completed one")
 
-    async def set_of(self, volume: ObservedVolume) -> list[ObservedVolume]:
+    async def set_of(self, volume: ObservedVolume, key: str | None = None) -> list[ObservedVolume]:
         """The volume, and after it the others of its set."""
         lifecycle = await self._store.read(lambda tx: lifecycles.get(tx, volume.id))
         if problem := replaced_problem(lifecycle):
             raise error_of(problem)
-        key = lifecycle.set_key or volume.tags.get(SET_TAG)
+        key = key or lifecycle.set_key or volume.tags.get(SET_TAG)
         if key is None or key not in volume.tags:
             return [volume]
         tags = {name: volume.tags[name] for name in (key, GROUP_TAG) if name in volume.tags}

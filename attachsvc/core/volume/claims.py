@@ -7,7 +7,7 @@ from enum import IntEnum
 
 from attachsvc.core.attachment.record import Claim, ClaimTerms, Record, VolumeSet
 from attachsvc.core.attachment.requests import revoked_error
-from attachsvc.core.errors import Code, Error, quoted
+from attachsvc.core.errors import Code, Error, Problem, quoted
 from attachsvc.core.observation import GROUP_TAG, ObservedInstance, ObservedVolume
 from attachsvc.core.volume.inventory import SetAside
 
@@ -37,6 +37,7 @@ class Search:
     volumes: Sequence[ObservedVolume] = ()  # the matches, and with `same` the rest of their sets
     read_at: float = 0
     complete: bool = False  # no match is missing, in any zone
+    may_create: bool = False  # so a new volume comes before one that is set aside
     # Set once nothing is free. It has at least those holders that are down or going down.
     holders: Mapping[str, ObservedInstance] | None = None
 
@@ -76,6 +77,10 @@ class Stored:
     own: Sequence[Record]  # the instance's
     by_volume: Mapping[str, Sequence[Record]]
     set_aside: Mapping[str, SetAside] = field(default_factory=dict)
+    replaced: Collection[str] = ()
+    busy: Mapping[str, Problem] = field(default_factory=dict)  # a job needs them left alone
+    # The sets that jobs are making or moving a volume of, each with the instance that is to get it.
+    promised_sets: Sequence[tuple[str, VolumeSet]] = ()
 
 
 def existing(name: str, records: Iterable[Record]) -> Record | None:
@@ -111,7 +116,7 @@ def ranked(search: Search, stored: Stored, doubted: Collection[str] = ()) -> lis
 
     Raises if the claim may have none, whatever else EC2 may show.
     """
-    members = [each for each in search.volumes if _counts(search, each)]
+    members = members_of(search, stored)
     matches = [each for each in members if search.matches(each)]
     if search.terms.unique:
         _check_unique(search, matches)
@@ -120,7 +125,7 @@ def ranked(search: Search, stored: Stored, doubted: Collection[str] = ()) -> lis
     for record in revoked.values():
         if record.claim and record.claim.name == search.name:
             raise revoked_error(record)
-    barred = _barred_sets(search, stored, members)
+    barred = barred_sets(search, stored, members)
     nearby = Counter(search.set_of(each) for each in members if each.zone == search.instance.zone)
     order = {}
     for volume in matches:
@@ -128,7 +133,7 @@ def ranked(search: Search, stored: Stored, doubted: Collection[str] = ()) -> lis
         if rank is None or volume.id in revoked or volume.id in search.terms.tried:
             continue
         avoided = aside is not None and rank is not Rank.HERE
-        if (aside and aside.damaged) or (avoided and search.holders is None):
+        if (aside and aside.damaged) or (avoided and (search.holders is None or search.may_create)):
             continue
         if (its_set := search.set_of(volume)) not in barred:
             unwanted = (avoided, volume.id != search.prefer, rank, volume.id in doubted)
@@ -141,7 +146,7 @@ def refusal(search: Search, stored: Stored) -> Error:
     if revoked := _revoked(search, stored):
         return revoked_error(next(iter(revoked.values())))
     zone, same, holder = search.instance.zone, search.terms.same, None
-    members = [each for each in search.volumes if _counts(search, each)]
+    members = members_of(search, stored)
     matches = [each for each in members if search.matches(each)]
     nearby = [each for each in matches if each.zone == zone]
     if not search.complete:
@@ -150,12 +155,14 @@ def refusal(search: Search, stored: Stored) -> Error:
         scope = f" in this instance's {GROUP_TAG}" if search.terms.group else ""
         detail = f"no volume{scope} has these tags" + (f" and a tag {quoted(same)}" if same else "")
         if len(members) < len(search.volumes):
-            detail += ", other than a root volume or one that is being deleted"
+            detail += ", other than a root volume, a replaced one or one that is being deleted"
     elif not nearby:
         detail = f"none of the volumes with these tags is in {zone}"
-    elif own := _own_set(search, stored, members):
+    elif own := own_set(search, stored, members):
         name = quoted(f"{own.key}={own.value}")
         detail = f"this instance has the set {name}, and can have no volume of it with these tags"
+    elif len(nearby) == 1 and nearby[0].id in stored.busy:
+        detail = stored.busy[nearby[0].id].detail
     elif len(nearby) == 1 and nearby[0].attachments:
         holder = nearby[0].attachments[0].instance_id
         detail = f"the one volume in {zone} with these tags, {nearby[0].id}, is held by {holder}"
@@ -183,6 +190,22 @@ def holders_to_read(search: Search) -> list[str]:
         or (search.terms.unique and not search.terms.per_zone and each.letter == _USUAL_ROOT_LETTER)
     }
     return sorted(filter(None, ids - {search.instance.id}))
+
+
+def members_of(search: Search, stored: Stored) -> list[ObservedVolume]:
+    """The volumes of the search that count, as matches or as parts of a set."""
+    return [e for e in search.volumes if e.id not in stored.replaced and _counts(search, e)]
+
+
+def why_not_free(search: Search, volume: ObservedVolume, stored: Stored) -> Error | None:
+    """None if the claim could have this volume, or take it over, were it in the instance's zone."""
+    records = stored.by_volume[volume.id]
+    others = _holders(search, volume, records) - _leaving(volume, records)
+    if _rank_if_held_by(search, others) is not None and not any(each.attach for each in records):
+        return None
+    holder = next(iter(sorted(filter(None, others))), None)
+    detail = f"{volume.id} is in {volume.zone} and held by {holder or 'another instance'}"
+    return Error(Code.NO_VOLUME_FREE, f"{detail}; it moves here once it is free", holder=holder)
 
 
 def _counts(search: Search, volume: ObservedVolume) -> bool:
@@ -215,18 +238,21 @@ def _revoked(search: Search, stored: Stored) -> dict[str, Record]:
 
 def _rank(search: Search, volume: ObservedVolume, stored: Stored) -> Rank | None:
     here, records = search.instance.id, stored.by_volume[volume.id]
-    if volume.zone != search.instance.zone:
+    if volume.zone != search.instance.zone or volume.id in stored.busy:
         return None
     if volume.state not in ("available", "in-use", "creating"):
         return None
     if any(each.attach if each.instance_id != here else each.live_claim for each in records):
         return None
     holders = _holders(search, volume, records)
-    leaving = {each.instance_id for each in volume.attachments if each.leaving}
-    leaving |= {each.instance_id for each in records if each.leaving}
     if holders <= {here}:
         return Rank.HERE if holders else Rank.CREATING if volume.state == "creating" else Rank.FREE
-    return _rank_if_held_by(search, holders - leaving - {here})
+    return _rank_if_held_by(search, holders - _leaving(volume, records) - {here})
+
+
+def _leaving(volume: ObservedVolume, records: Sequence[Record]) -> set[str | None]:
+    shown = {each.instance_id for each in volume.attachments if each.leaving}
+    return shown | {each.instance_id for each in records if each.leaving}
 
 
 def _holders(search: Search, volume: ObservedVolume, records: Sequence[Record]) -> set[str | None]:
@@ -254,26 +280,29 @@ def _may_take_from(search: Search, holder: ObservedInstance | None) -> bool:
     return holder.looks_down or holder.ending or holder.condition == "stopping"
 
 
-def _own_set(search: Search, stored: Stored, members: list[ObservedVolume]) -> VolumeSet | None:
+def own_set(search: Search, stored: Stored, members: list[ObservedVolume]) -> VolumeSet | None:
     """The set of the instance's other claims, or else one that it holds a part of anyway."""
     claimed = (each.live_claim.volume_set for each in stored.own if each.live_claim)
+    promised = (each for id, each in stored.promised_sets if id == search.instance.id)
     held = (
         search.set_of(each)
         for each in sorted(members, key=lambda each: each.id)
         if search.instance.id in _holders(search, each, stored.by_volume[each.id])
     )
     key = search.terms.same
-    return next((e for found in (claimed, held) for e in found if e and e.key == key), None)
+    return next(
+        (e for found in (claimed, promised, held) for e in found if e and e.key == key), None
+    )
 
 
-def _barred_sets(search: Search, stored: Stored, members: list[ObservedVolume]) -> set[VolumeSet]:
+def barred_sets(search: Search, stored: Stored, members: list[ObservedVolume]) -> set[VolumeSet]:
     """All but the instance's own, and those that another instance holds or is getting any of.
 
     A holder that is down does not bar a takeover, or nobody could take the first of its volumes.
     """
     if search.terms.same is None:
         return set()
-    here, own, barred = search.instance.id, _own_set(search, stored, members), set()
+    here, own, barred = search.instance.id, own_set(search, stored, members), set()
     for volume in members:
         if (its_set := search.set_of(volume)) is None:
             continue
@@ -289,4 +318,4 @@ def _barred_sets(search: Search, stored: Stored, members: list[ObservedVolume]) 
         its_set = record.live_claim.volume_set if record.live_claim else None
         if its_set and record.instance_id != here:
             barred.add(its_set)
-    return barred
+    return barred | {each for id, each in stored.promised_sets if id != here}

@@ -27,7 +27,7 @@ def fault_of(problem: Problem) -> Fault | None:
     """None if another volume would fare no better: the instance or the account is to blame."""
     if problem.blames_volume:
         return Fault.UNUSABLE
-    if problem.code in (Code.VOLUME_IN_USE, Code.VOLUME_NOT_FOUND):
+    if problem.code in (Code.VOLUME_IN_USE, Code.VOLUME_NOT_FOUND, Code.VOLUME_BUSY, Code.REPLACED):
         return Fault.TAKEN
     if problem.code != Code.EC2_REFUSED or _NOT_THE_VOLUME.search(problem.aws_code or ""):
         return None

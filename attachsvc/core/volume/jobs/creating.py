@@ -106,7 +106,7 @@ def _rival(given: JobInput, search: tuple[Target, ...]) -> Problem | None:
         return None
     for each in given.read(search[0]).value or ():
         counts = claimant.unique_zone in (None, each.zone) and each.state not in _GOING
-        if counts and each.id not in claimant.known_replaced:
+        if counts and each.id not in claimant.no_rivals:
             return Problem(Code.NO_VOLUME_FREE, f"{each.id} has come to have these tags meanwhile")
     return None
 

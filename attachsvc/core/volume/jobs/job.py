@@ -81,7 +81,7 @@ class Claimant:
     unique_tags: dict[str, str] | None = None
     unique_zone: str | None = None
     searched_at: float = 0
-    known_replaced: tuple[str, ...] = ()  # they have the tags, and do not count
+    no_rivals: tuple[str, ...] = ()  # they had the tags then and did not count: replaced ones, say
     memory_key: str | None = None  # under which the service remembers the claim's volume
     withdrawn: bool = False
 
