@@ -83,7 +83,11 @@ Names = Annotated[list[str], NoDecode, BeforeValidator(_split_list)]
 
 class _Settings(BaseSettings):
     model_config = SettingsConfigDict(
-        env_prefix="ATTACHSVC_", env_ignore_empty=True, frozen=True, extra="forbid"
+        env_prefix="ATTACHSVC_",
+        env_ignore_empty=True,
+        frozen=True,
+        extra="forbid",
+        defer_build=True,
     )
 
     audience: str | None = Field(
