@@ -13,9 +13,7 @@ import ssl
 import time
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
-from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +23,7 @@ from attachsvc.core import login
 from attachsvc.core.attachment.record import Pair
 from attachsvc.core.calls import Outcome, Result
 from attachsvc.core.errors import Error, SetupError
+from attachsvc.core.findings import Finding, Verdict
 from attachsvc.core.observation import GROUP_TAG
 from attachsvc.ec2 import results, sts
 from attachsvc.ec2.boto import BotoTransport
@@ -40,20 +39,6 @@ _ALLOWED, _DENIED = "DryRunOperation", "UnauthorizedOperation"
 _MUTATIONS = ("AttachVolume", "DetachVolume")
 _SKEW_TO_MENTION = 15
 _SKEW_THAT_AWS_REFUSES = 300  # AWS's documents say 5 minutes in some places and 15 in others
-
-
-class Verdict(StrEnum):
-    OK = "ok"
-    WARNING = "warning"
-    UNCHECKED = "unchecked"
-    FAILED = "failed"
-
-
-@dataclass(frozen=True, slots=True)
-class Finding:
-    check: str
-    verdict: Verdict
-    detail: str
 
 
 def examine(settings: Settings, pair: Pair | None) -> list[Finding]:

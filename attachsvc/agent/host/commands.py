@@ -16,13 +16,17 @@ class HostError(Exception):
         self.transient = transient
 
 
+def find_tool(tool: str) -> str | None:
+    return shutil.which(tool) or shutil.which(tool, path=_SYSTEM_PATH)
+
+
 def run(tool: str, *arguments: str, lock: int, accept: Collection[int] = (0,)) -> str:
     """Run a tool on a disk, and return its output.
 
     The tool inherits `lock`, the disk's locked descriptor. If the agent dies, the next one then
     waits for the tool. There is no timeout: a process stuck on a disk cannot be killed anyway.
     """
-    program = shutil.which(tool) or shutil.which(tool, path=_SYSTEM_PATH)
+    program = find_tool(tool)
     if program is None:
         raise HostError(f"{tool} is not installed")
     done = subprocess.run(

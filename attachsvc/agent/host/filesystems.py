@@ -41,6 +41,14 @@ def probe(node: str, descriptor: int) -> Contents:
     )
 
 
+def tags_of(node: str) -> dict[str, str]:
+    """Its UUID, label and so on, as udev names and spells them. The disk is not locked."""
+    with open(node, "rb", buffering=0) as disk:
+        listing = run("blkid", "-p", "-o", "udev", node, lock=disk.fileno(), accept=(0, 2, 8))
+    pairs = (line.partition("=") for line in listing.splitlines())
+    return {key.removeprefix("ID_").removeprefix("FS_"): value for key, _, value in pairs}
+
+
 def erase_signatures(node: str, descriptor: int) -> None:
     """mkfs.xfs refuses a disk with a false signature, and one that is left would hide the new."""
     run("wipefs", "--quiet", "--all", "--force", node, lock=descriptor)

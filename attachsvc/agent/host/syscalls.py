@@ -81,6 +81,12 @@ def umount(path: str) -> None:
         raise OSError(code, os.strerror(code), path)
 
 
+def error_without_arguments(name: str) -> int:
+    """Such a call does nothing, and its error tells whether it exists and is allowed."""
+    _libc.syscall(*map(ctypes.c_long, (_NUMBERS[name], -1, 0, 0, 0, 0)))
+    return ctypes.get_errno()
+
+
 def keep_heap_small() -> None:
     """By default glibc keeps a heap for each thread, and in it each MiB that a probe has read."""
     if mallopt := getattr(_libc, "mallopt", None):

@@ -49,7 +49,8 @@ def doctor(
     Run it with the flags, variables and user of `serve`, beside a running service or before one.
     """
     from attachsvc.core.attachment.record import Pair
-    from attachsvc.doctor import Verdict, examine
+    from attachsvc.core.findings import Verdict
+    from attachsvc.doctor import examine
 
     if (instance is None) != (volume is None):
         raise Stop(ExitCode.USAGE, "--instance and --volume go together; give both or neither")

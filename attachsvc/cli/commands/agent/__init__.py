@@ -4,7 +4,16 @@ import os
 
 import typer
 
-from attachsvc.cli.commands.agent import cleanup, drain, run, status, wait
+from attachsvc.cli.commands.agent import (
+    cleanup,
+    doctor,
+    drain,
+    forget,
+    import_fstab,
+    run,
+    status,
+    wait,
+)
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -26,5 +35,8 @@ for _command in (
     drain.drain,
     drain.undrain,
     cleanup.cleanup,
+    doctor.doctor,
+    import_fstab.import_fstab,
+    forget.forget,
 ):
     app.command()(_command)

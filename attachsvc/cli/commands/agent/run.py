@@ -10,11 +10,13 @@ from attachsvc.agent.folders import Folders
 from attachsvc.cli.commands.agent.display import show_status
 from attachsvc.cli.commands.agent.options import (
     DEV,
+    SETTING_FLAGS,
     STATE,
     SYSFS,
     TIMEOUT,
     WORKLOADS,
     Dev,
+    InstanceId,
     StateFolder,
     Sysfs,
     Timeout,
@@ -29,28 +31,15 @@ from attachsvc.shared_folder import warning_for_agent
 if TYPE_CHECKING:
     pass
 
-_FLAGS = [
-    "url",
-    "token_file",
-    "ca_file",
-    "audience",
-    "sts_endpoint",
-    "login_with",
-    "log_level",
-    "nvme_model",
-]
 
-
-@takes_settings(ClientSettings, _FLAGS)
+@takes_settings(ClientSettings, SETTING_FLAGS)
 def run(
     settings: ClientSettings,
     once: Annotated[
         bool, typer.Option("--once", help="Converge and exit: 0 if all is as asked, else 1.")
     ] = False,
     timeout: Timeout = TIMEOUT,
-    instance_id: Annotated[
-        str | None, typer.Option(metavar="ID", help="Default: ask the metadata service.")
-    ] = None,
+    instance_id: InstanceId = None,
     xen: Annotated[
         bool, typer.Option("--xen", help="Find disks that have no serial by their device name.")
     ] = False,
@@ -65,10 +54,12 @@ def run(
     """
     import structlog
 
+    from attachsvc.agent.host.requirements import missing_for, require_usable_host
     from attachsvc.agent.host.syscalls import keep_heap_small
     from attachsvc.agent.identity.imds import Imds
     from attachsvc.agent.identity.login import connect
     from attachsvc.agent.loop import Agent
+    from attachsvc.agent.sources.workload_folder import read_wanted
     from attachsvc.logs import configure_logging
 
     keep_heap_small()
@@ -76,7 +67,9 @@ def run(
     instance = Imds().instance_id() if instance_id is None else parse_instance_id(instance_id)
     on_signal: list[Callable[[], None]] = []
     folders, stopped = Folders(workloads, state, sysfs, dev), _stop_on_signal(on_signal)
-    if warning := warning_for_agent(folders.state):
+    require_usable_host()
+    warnings = warning_for_agent(folders.state), *missing_for(read_wanted(folders).mounts)
+    for warning in filter(None, warnings):
         structlog.get_logger().warning(warning)
     with Agent(
         folders, instance, connect(settings), xen=xen, nvme_model=settings.nvme_model

@@ -1,0 +1,125 @@
+"""Finds out whether the agent could work on this host. It claims, mounts and reports nothing."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from attachsvc.agent.folders import Folders
+from attachsvc.agent.fstab.lines import read_fstab
+from attachsvc.agent.host import requirements
+from attachsvc.agent.host.commands import cause_of
+from attachsvc.agent.host.disks import scan_disks
+from attachsvc.agent.identity.imds import Imds
+from attachsvc.agent.identity.login import connect
+from attachsvc.agent.model.wanted import WantedMounts
+from attachsvc.agent.perform.wanted import gather_wanted
+from attachsvc.agent.plan.progress import MountState
+from attachsvc.agent.sources.workload_folder import WorkloadFolder
+from attachsvc.agent.status import read_status, why_state_is_full
+from attachsvc.core.errors import Code, Error, SetupError
+from attachsvc.core.findings import Finding, Verdict
+from attachsvc.settings import ClientSettings
+from attachsvc.shared_folder import warning_for_agent
+
+
+def examine(
+    settings: ClientSettings, folders: Folders, instance: str | None, fstab: Path
+) -> list[Finding]:
+    wanted = gather_wanted(folders, WorkloadFolder(folders.workloads)())
+    return [
+        _judged("kernel", requirements.kernel_problem(), f"Linux {os.uname().release}"),
+        _judged("tools", requirements.tools_problem(), "util-linux is installed"),
+        *(Finding("tools", Verdict.WARNING, it) for it in requirements.missing_for(wanted.mounts)),
+        _disks(folders, settings.nvme_model),
+        *_state_folder(folders),
+        *_workloads(folders, wanted),
+        *_fstab(fstab, wanted),
+        *_service(settings, instance),
+        *_agent(folders),
+    ]
+
+
+def _judged(check: str, problem: str | None, otherwise: str) -> Finding:
+    return Finding(check, Verdict.FAILED if problem else Verdict.OK, problem or otherwise)
+
+
+def _disks(folders: Folders, nvme_model: str) -> Finding:
+    try:
+        disks = scan_disks(folders.sysfs, nvme_model).whole
+    except OSError as error:
+        return Finding("disks", Verdict.FAILED, f"cannot read {cause_of(error)}; check --sysfs")
+    if volumes := [disk for disk in disks if disk.volume]:
+        return Finding("disks", Verdict.OK, f"EBS disks that are attached: {len(volumes)}")
+    on_xen = any(disk.name.startswith("xvd") for disk in disks)
+    advice = "run the agent with --xen" if on_xen else "outside EC2, set nvme_model"
+    return Finding("disks", Verdict.WARNING, f"no disk has an EBS serial and model; {advice}")
+
+
+def _state_folder(folders: Folders) -> Iterator[Finding]:
+    nearest = next(each for each in (folders.state, *folders.state.parents) if os.path.exists(each))
+    usable = os.path.isdir(nearest) and os.access(nearest, os.W_OK | os.X_OK)
+    problem = why_state_is_full(folders) if usable else f"{nearest} is not a writable folder"
+    yield _judged("state folder", problem, str(folders.state))
+    if warning := warning_for_agent(folders.state):
+        yield Finding("state folder", Verdict.WARNING, warning)
+
+
+def _workloads(folders: Folders, wanted: WantedMounts) -> Iterator[Finding]:
+    yield from (Finding("workloads", Verdict.FAILED, each.detail) for each in wanted.mistakes)
+    if not wanted.mistakes:
+        detail = f"mounts that {folders.workloads} asks for: {len(wanted.mounts)}"
+        yield Finding("workloads", Verdict.OK, detail)
+
+
+def _fstab(fstab: Path, wanted: WantedMounts) -> Iterator[Finding]:
+    try:
+        lines = read_fstab(fstab) if os.path.exists(fstab) else []
+    except SetupError as error:
+        yield Finding("fstab", Verdict.UNCHECKED, str(error))
+        return
+    paths = {mount.path for mount in wanted.mounts}
+    for line in (each for each in lines if each.path in paths):
+        detail = (
+            f"line {line.number} of {fstab} mounts {line.path} too; remove it, or a boot "
+            "after the volume has left will wait for it"
+        )
+        yield Finding("fstab", Verdict.WARNING, detail)
+
+
+def _service(settings: ClientSettings, instance: str | None) -> Iterator[Finding]:
+    try:
+        instance = instance or Imds().instance_id()
+    except (Error, SetupError) as error:
+        yield Finding("instance", Verdict.FAILED, f"{error}; or give --instance-id")
+        yield Finding("service", Verdict.UNCHECKED, "it needs the instance's id")
+        return
+    try:
+        with connect(settings) as client:
+            client.mapping(instance)
+    except SetupError as error:
+        yield Finding("service", Verdict.FAILED, str(error))
+    except Error as error:
+        refused = error.code in (Code.UNAUTHENTICATED, Code.FORBIDDEN)
+        check, advice = ("login", "token_file or audience") if refused else ("service", "url")
+        yield Finding(check, Verdict.FAILED, f"{error.detail}; check the agent's {advice}")
+    else:
+        yield Finding("service", Verdict.OK, f"{settings.url} knows {instance}")
+        yield Finding("login", Verdict.OK, "the service lets this agent in")
+
+
+def _agent(folders: Folders) -> Iterator[Finding]:
+    try:
+        status = read_status(folders)
+    except SetupError as error:
+        yield Finding("agent", Verdict.FAILED, str(error))
+        return
+    if status.running:
+        yield Finding("agent", Verdict.OK, "it is running")
+    else:
+        detail = "none is seen running; `systemctl enable --now attachsvc-agent` starts it"
+        yield Finding("agent", Verdict.WARNING, detail)
+    if status.drained:
+        yield Finding("agent", Verdict.WARNING, "it is drained; see `attachsvc agent undrain`")
+    for line in status.mounts:
+        if line.state == MountState.FAILED and line.path:
+            yield Finding("mounts", Verdict.FAILED, f"{line.path}: {line.reason}")

@@ -1,0 +1,73 @@
+"""`attachsvc agent forget`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from attachsvc.agent.folders import Folders
+from attachsvc.cli.commands.agent.options import (
+    DEV,
+    STATE,
+    SYSFS,
+    TIMEOUT,
+    WORKLOADS,
+    Dev,
+    StateFolder,
+    Sysfs,
+    Timeout,
+    Workloads,
+)
+from attachsvc.cli.commands.agent.wait import wait_until_none
+from attachsvc.cli.exits import ExitCode, Stop
+from attachsvc.cli.output import say
+from attachsvc.core.errors import quoted
+
+if TYPE_CHECKING:
+    from attachsvc.agent.plan.progress import StatusLine
+    from attachsvc.agent.status import Status
+
+
+def forget(
+    workload: Annotated[str, typer.Argument(metavar="WORKLOAD", help="Its file's name.")],
+    timeout: Timeout = TIMEOUT,
+    workloads: Workloads = WORKLOADS,
+    state: StateFolder = STATE,
+    sysfs: Sysfs = SYSFS,
+    dev: Dev = DEV,
+) -> None:
+    """Stop managing a workload, and leave it mounted and attached.
+
+    Its file is ignored until it is written again, and removing it releases nothing.
+    """
+    from attachsvc.agent.model.wanted import WORKLOAD_FOLDER, source_of
+    from attachsvc.agent.plan.progress import MountState
+    from attachsvc.agent.sources.combine import Workload
+    from attachsvc.agent.sources.workload_folder import WorkloadFolder
+    from attachsvc.agent.state.forgotten import mark_forgotten
+    from attachsvc.agent.status import read_status
+
+    folders = Folders(workloads, state, sysfs, dev)
+    if not folders.lock_file.exists():  # a marker in a mistyped folder would protect nothing
+        raise Stop(ExitCode.FAILED, f"no agent has ever run on {folders.state}; check --state")
+    before = read_status(folders)
+    known = {*before.forgotten, *(line.workload for line in before.mounts)}
+    name = workload if workload in known else workload.removesuffix(".toml")
+    if name not in known or source_of(name) != WORKLOAD_FOLDER:
+        raise Stop(ExitCode.FAILED, f"{workloads} has no workload {quoted(workload)}")
+    files = (each for each in WorkloadFolder(workloads)() if isinstance(each, Workload))
+    mark_forgotten(folders, name, next((it.modified for it in files if it.name == name), None))
+    if not before.running:
+        say(f"The agent forgets {name} when it next runs. Its file can be removed now.")
+        return
+    volumes = {line.volume_id for line in before.mounts if line.workload == name} - {None}
+
+    def remaining(found: "Status") -> "list[StatusLine]":
+        return [
+            line
+            for line in found.mounts
+            if (line.workload == name and line.path)
+            or (line.volume_id in volumes and not line.path and line.state != MountState.WAITING)
+        ]
+
+    wait_until_none(remaining, folders, timeout, "not forgotten")
+    say(f"Forgot {name}. Its volumes stay mounted and attached, and its file can be removed.")

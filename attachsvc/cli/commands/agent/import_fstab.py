@@ -1,0 +1,62 @@
+"""`attachsvc agent import-fstab`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from attachsvc.agent.folders import Folders
+from attachsvc.cli.commands.agent.options import (
+    DEV,
+    FSTAB,
+    STATE,
+    SYSFS,
+    WORKLOADS,
+    Dev,
+    StateFolder,
+    Sysfs,
+    Workloads,
+)
+from attachsvc.cli.exits import ExitCode, Stop
+from attachsvc.cli.flags import takes_settings
+from attachsvc.cli.output import note, say
+from attachsvc.settings import ClientSettings
+
+
+@takes_settings(ClientSettings, ["nvme_model"])
+def import_fstab(
+    settings: ClientSettings,
+    fstab: Annotated[Path, typer.Argument(metavar="[FSTAB]", help="It is only read.")] = FSTAB,
+    write: Annotated[bool, typer.Option("--write", help="Write the files.")] = False,
+    workloads: Workloads = WORKLOADS,
+    state: StateFolder = STATE,
+    sysfs: Sysfs = SYSFS,
+    dev: Dev = DEV,
+) -> None:
+    """Print or write a workload file for each EBS data volume in an fstab.
+
+    Each line that is left out is named on standard error, with the reason.
+    """
+    from attachsvc.agent.fstab import importing
+    from attachsvc.agent.fstab.devices import Devices
+    from attachsvc.agent.fstab.lines import read_fstab
+    from attachsvc.agent.host.commands import cause_of
+
+    folders, lines = Folders(workloads, state, sysfs, dev), read_fstab(fstab)
+    try:
+        found = importing.import_fstab(lines, Devices(folders, settings.nvme_model), folders)
+        for line in (each for each in lines if each in found.left_out):
+            note(f"Left out line {line.number}, {line.path or line.source}: {found.left_out[line]}")
+        for line, caution in found.cautions:
+            note(f"Warning: line {line.number}, {line.path}: {caution}")
+        for file, text in found.files.items():
+            if write:
+                importing.write_new(file, text)
+            for each in [f"Wrote {file}"] if write else [f"# {file}", *text.split("\n")]:
+                say(each)
+    except OSError as error:
+        raise Stop(ExitCode.FAILED, f"cannot use {cause_of(error)}") from None
+    if not found.files:
+        note(f"{fstab} has no volume to import.")
+    elif not write:
+        note("Nothing was written; --write writes these files.")
