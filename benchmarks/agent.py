@@ -1,12 +1,18 @@
-"""What the agent costs an instance whose mounts are already right. It needs root.
+"""What the agent costs an instance, and how soon it mounts. It needs root.
 
   steady  the daemon's memory and CPU while idle, and the time of one pass
+  mount   from writing a workload file to a usable mount, and from removing it to detached
 
 Each mount is a volume of its own, ext4 on a loop device. The daemon is the installed command, with
 an agent's token, and idles for long enough to send a report. A pass is timed in this process, on
 the same state folder: it reads the workload files, the mount table and sysfs, and plans.
+
+In `mount`, EC2's own time is taken off: half a write's round trip, and a transition of 1 to 4 s.
+The Describes are counted until a little after the end, so that none that it caused is missed.
 """
 
+import asyncio
+import contextlib
 import re
 import statistics
 import subprocess
@@ -18,56 +24,106 @@ import structlog
 from attachsvc import Client
 from attachsvc.agent.plan.reporting import REPORT_INTERVAL
 from attachsvc.agent.status import read_status
-from benchmarks.deployment import deployed, processor_seconds
+from benchmarks.deployment import WRITE_ROUND_TRIP, deployed, describes, processor_seconds
 from benchmarks.figures import between, parser_for, require, run
 from tests.support import host as hosts
 from tests.support.ec2sim import Ec2Sim
 from tests.support.environment import ATTACHSVC, sealed_environment
 
-MEGABYTES_TARGET, PASS_TARGET = 60, 1
-PASSES = 100
+MEGABYTES_TARGET, CPU_TARGET, PASS_TARGET = 60, 0.9, 1
+ADDED_TARGET, DESCRIBES_TARGET = 0.6, 7
+PASSES, AFTERMATH = 100, 1.3
 GROUP = {"attachsvc:group": "benchmark"}
 
 
 async def steady(figures, options, folder):
+    with _instance(Ec2Sim(attach_seconds=0.1), folder) as (host, url, token):
+        for place in range(options.mounts):
+            host.want(f"workload-{place}", host.machines.add_volume({}, tags=GROUP))
+        figures.heading(f"{options.mounts} mounts that are already right")
+        with _daemon(host, url, token) as daemon:
+            _idle(figures, host, daemon, options.idle)
+        with Client(url, token=token) as client:
+            _passes(figures, host, client)
+
+
+async def mount(figures, options, folder):
+    ec2 = Ec2Sim(seed=1, attach_seconds=(1, 4), detach_seconds=(1, 4))
+    mounts, releases = [], []
+    with _instance(ec2, folder) as (host, url, token), _daemon(host, url, token):
+        volumes = [host.machines.add_volume({"a": ""}, tags=GROUP) for _ in range(options.rounds)]
+        with Client(url, token=token) as client:
+            _wait_for(lambda: client.get_report(host.instance).revision, every=0.5)
+        await asyncio.sleep(AFTERMATH)
+        for volume in volumes:
+            began = time.time()
+            mounts.append(_cost(ec2, began, (host.want("db", volume) / "a").exists))
+            began = time.time()
+            host.drop("db")
+            releases.append(_cost(ec2, began, lambda it=volume: not ec2.holders(it)))
+    for heading, costs, targets in (
+        ("From a workload file to a usable mount", mounts, (ADDED_TARGET, DESCRIBES_TARGET)),
+        ("From removing the file to detached", releases, (None, None)),
+    ):
+        added, reads = map(statistics.fmean, zip(*costs, strict=True))
+        figures.heading(f"{heading}, mean of {options.rounds}")
+        figures.show("Time added to EC2's own, s", added, at_most=targets[0])
+        figures.show("Describes", reads, at_most=targets[1])
+
+
+def _cost(ec2, began, is_done):
+    """The seconds beyond EC2's own, and the number of Describes."""
+    _wait_for(is_done, every=0.005)
+    seconds = time.time() - began
+    time.sleep(AFTERMATH)
+    own = [each.seconds for each in ec2.transitions if each.began >= began]
+    require(len(own) == 1, f"{len(own)} transitions, where one was asked for")
+    reads = describes([each for each in ec2.calls if each.at >= began])
+    return seconds - own[0] - WRITE_ROUND_TRIP / 2, len(reads)
+
+
+def _wait_for(check, every):
+    deadline = time.monotonic() + 120
+    while not check():
+        require(time.monotonic() < deadline, "the agent did not finish in two minutes")
+        time.sleep(every)
+
+
+@contextlib.contextmanager
+def _instance(ec2, folder):
+    """A host, its service's URL and its agent's token."""
     require(hosts.available(), f"it {hosts.SKIP_REASON}")
     hosts.enter_private_mount_namespace()
     structlog.configure(wrapper_class=structlog.make_filtering_bound_logger("error"))
-    with deployed(Ec2Sim(attach_seconds=0.1), folder) as deployment:
-        machines, service = hosts.Machines(deployment.ec2), deployment.service
-        try:
-            host = machines.add_host(tags=GROUP)
-            for place in range(options.mounts):
-                host.want(f"workload-{place}", machines.add_volume({}, tags=GROUP))
-            created = service.run("token", "create", "--role=agent", "--instance", host.instance)
-            token = created.stdout.strip()
-            figures.heading(f"{options.mounts} mounts that are already right")
-            _idle(figures, host, sealed_environment(url=service.url, token=token), options.idle)
-            with Client(service.url, token=token) as client:
-                _passes(figures, host, client)
-        finally:
-            machines.close()
+    with deployed(ec2, folder) as deployment, contextlib.closing(hosts.Machines(ec2)) as machines:
+        host = machines.add_host(tags=GROUP)
+        token = deployment.agent_tokens([host.instance])[host.instance]
+        yield host, deployment.service.url, token
 
 
-def _idle(figures, host, environment, seconds):
+@contextlib.contextmanager
+def _daemon(host, url, token):
     command = [ATTACHSVC, "agent", "run", "--instance-id", host.instance, *host.flags]
+    environment = sealed_environment(url=url, token=token)
     with subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL) as daemon:
         try:
-            deadline = time.monotonic() + 120
-            while not (status := read_status(host.folders)).as_asked:
-                require(daemon.poll() is None, f"the agent exited with {daemon.returncode}")
-                require(time.monotonic() < deadline, f"not all was mounted: {status}")
-                time.sleep(0.5)
-            before = processor_seconds(daemon.pid)
-            time.sleep(seconds)
+            yield daemon
             require(daemon.poll() is None, f"the agent exited with {daemon.returncode}")
-            share = (processor_seconds(daemon.pid) - before) / seconds
-            idle, peak = (_megabytes(daemon.pid, name) for name in ("VmRSS", "VmHWM"))
         finally:
             daemon.terminate()
+
+
+def _idle(figures, host, daemon, seconds):
+    _wait_for(lambda: daemon.poll() is not None or read_status(host.folders).as_asked, every=0.5)
+    require(daemon.poll() is None, f"the agent exited with {daemon.returncode}")
+    before = processor_seconds(daemon.pid)
+    time.sleep(seconds)
+    require(daemon.poll() is None, f"the agent exited with {daemon.returncode}")
+    share = (processor_seconds(daemon.pid) - before) / seconds
+    idle, peak = (_megabytes(daemon.pid, name) for name in ("VmRSS", "VmHWM"))
     figures.show("Resident memory while idle, MB", idle, at_most=MEGABYTES_TARGET)
     figures.show("At its peak, while mounting them all, MB", peak)
-    figures.show("CPU while idle, percent of a core", share * 100)
+    figures.show("CPU while idle, percent of a core", share * 100, at_most=CPU_TARGET)
 
 
 def _passes(figures, host, client):
@@ -94,9 +150,10 @@ def _megabytes(pid, name):
 
 
 if __name__ == "__main__":
-    parts = {"steady": steady}
+    parts = {"steady": steady, "mount": mount}
     parser = parser_for(__doc__, parts)
     parser.add_argument("--mounts", type=between(1, 25), default=25, help="default 25")
+    parser.add_argument("--rounds", type=between(1, 100), default=8, help="of mount; default 8")
     idle = REPORT_INTERVAL + 10
     parser.add_argument("--idle", type=between(1, 86400), default=idle, help=f"default {idle} s")
     run(parser, parts)

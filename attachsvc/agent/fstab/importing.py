@@ -52,7 +52,7 @@ def import_fstab(lines: list[FstabLine], devices: Devices, folders: Folders) -> 
             result.left_out[line] = str(reason)
     for disk, mounts in by_volume.items():
         if len({each.device for each in mounts}) > 1:
-            fault = f"several partitions of {disk.volume} are mounted, and the agent mounts only one"
+            fault = f"several partitions of {disk.volume} are mounted, and the agent takes one"
             result.left_out |= {each.line: fault for each in mounts}
             continue
         file = _free_name(folders.workloads, mounts[0].line.path, result.files)
