@@ -162,11 +162,11 @@ async def _costed(deployment, size):
 
 
 def _version(connection):
-    """It changes with any write but that of the lease, which PostgreSQL gets every second."""
+    """It changes with any write but the lease and the clock, which PostgreSQL gets each second."""
     if connection.dialect.name == "sqlite":
         return connection.exec_driver_sql("PRAGMA data_version").scalar()
     query = "SELECT sum(xmin::text::bigint) FROM {}"
-    tables = metadata.tables.keys() - {"lease"}
+    tables = metadata.tables.keys() - {"lease", "meta"} | {"meta WHERE key <> 'clock'"}
     return {each: connection.exec_driver_sql(query.format(each)).scalar() for each in tables}
 
 

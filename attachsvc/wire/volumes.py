@@ -67,6 +67,9 @@ class Explanation(Reply):
     observed_at: datetime | None = Field(description="When EC2 showed what is told here.")
     ec2_problem: str | None = Field(description="Why EC2 could not be read just now.")
     attachments: list[ExplainedAttachment]
+    other_mounts: list[Mount] = Field(
+        [], description="What agents say of it on other instances, such as one that was refused it."
+    )
     events: list[Event] = Field(description="The most recent, oldest first.")
     advice: str
     next_command: str | None

@@ -115,3 +115,11 @@ def test_a_terminated_namesake_does_not_count(cli, ec2):
     ec2.set_state(old, "terminated")
 
     assert cli("devices", "web", "--json").json["instance_id"] == new
+
+
+def test_explain_tells_of_an_agent_that_never_got_the_volume(cli, client, ec2):
+    instance, volume = ec2.add_instance(), ec2.add_volume()
+    refused = wire.ReportedMount(volume_id=volume, state="failed", reason="not in its group")
+    client.report(instance, [], mounts=[refused])
+
+    assert f"{instance} says: failed: not in its group" in cli("explain", volume).out

@@ -78,6 +78,10 @@ def explain(client: Client, volume: Volume, as_json: AsJson = False) -> None:
     for each in told.attachments:
         say()
         show_table(_facts(each, told))
+    for mount in told.other_mounts:
+        say()
+        instance = named(mount.instance_id, mount.instance_name)
+        say(f"The agent on {instance} says: {_mount_in_words(mount)}")
     if told.events:
         say()
     for event in told.events:

@@ -80,12 +80,14 @@ class Volumes:
             told = [each for each in every if each.current or each.record.revoked or each is latest]
             advice = advise(volume_id, told, read, tx.now, paused=meta.pause(tx) is not None)
             recent = events.page(tx, events.Query(_EVENTS_TOLD, volume_id, newest_first=True))
+            explained = {each.instance.id for each in told}
             return wire.Explanation(
                 volume_id=volume_id,
                 volume_state=read.value.state if read and read.value else None,
                 observed_at=present.moment(read.at) if read else None,
                 ec2_problem=trouble,
                 attachments=[_explained(each, shown, tx.now) for each in told],
+                other_mounts=[each for each in shown if each.instance_id not in explained],
                 events=recent[::-1],
                 advice=advice.text,
                 next_command=advice.command,
