@@ -9,7 +9,8 @@ import structlog
 from attachsvc.clock import Clock
 from attachsvc.core.attachment.downtime import with_waits_postponed
 from attachsvc.core.attachment.steps import Rules, change
-from attachsvc.store import attachments, timeline
+from attachsvc.core.volume.jobs import downtime as job_downtime
+from attachsvc.store import attachments, jobs, timeline
 from attachsvc.store.store import Store
 from attachsvc.store.timeline import Mark
 from attachsvc.store.transaction import Transaction
@@ -65,3 +66,7 @@ class Timekeeper:
             postponed = with_waits_postponed(record, since, self._unproven, rules.settle_time)
             if postponed != record:
                 attachments.apply(tx, change(postponed))
+        for job in jobs.running(tx):
+            later = job_downtime.with_waits_postponed(job, since, self._unproven, rules.settle_time)
+            if later != job:
+                jobs.save(tx, later, job)

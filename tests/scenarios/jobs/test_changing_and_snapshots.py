@@ -128,3 +128,17 @@ async def test_without_the_permission_to_read_snapshots_none_is_taken_and_all_el
 
     assert "ec2:DescribeSnapshots" in job.waiting_for and world.ec2.snapshots() == []
     assert (await world.ask(lambda it: it.fleet.status())).ec2_problem is None
+
+
+async def test_a_clock_that_a_reboot_puts_forward_does_not_cut_the_wait_for_a_snapshot(begin):
+    world, jobs = await begin()
+    world.ec2.lag_reads(9, at_least=9)
+    world.ec2.fail_after("CreateSnapshot")
+    job = await jobs.snapshot(world.ec2.add_volume(), wait=2)
+
+    world.replica.kill()
+    world.reboot()
+    world.step_clock("host", 3600)
+    await world.start()
+
+    assert (await jobs.ended(job)).state == "done" and len(world.sent("CreateSnapshot")) == 1

@@ -1,0 +1,90 @@
+"""A volume that its agent reports as filling up grows, within its class's limits and EC2's."""
+
+import asyncio
+
+import pytest
+
+from attachsvc import wire
+from attachsvc.store import lifecycles
+from tests.support.jobs import GROUP, IN_DB
+
+pytestmark = pytest.mark.looptime(noop_cycles=0)
+OF_CLASS = IN_DB | {"attachsvc:class": "db"}
+
+
+async def report(world, instance, volume, gib, percent):
+    size = int(gib * 2**30 * 0.97)  # a filesystem is a little smaller than its volume
+    line = wire.ReportedMount(
+        workload="db",
+        path="/srv/db",
+        volume_id=volume,
+        state="mounted",
+        size_bytes=size,
+        used_bytes=size * percent // 100,
+    )
+    await world.report(instance, volume, mounts=[line])
+    await asyncio.sleep(20)
+
+
+def attached(world, size=10, tags=OF_CLASS, group="db"):
+    instance = world.ec2.add_instance(tags={GROUP: group})
+    return instance, world.ec2.add_volume(on=instance, size=size, tags=tags)
+
+
+def blocks(world):
+    return [each.growth_block for each in world.transact(lifecycles.growth_blocked, write=False)]
+
+
+async def test_it_grows_by_half_once_for_each_filling_and_stops_at_the_ceiling(begin):
+    world, jobs = await begin(grow_at=85, max_size="20GiB")
+    world.ec2.optimize_seconds = 0
+    world.ec2.lag_reads(9)
+    instance, volume = attached(world)
+    sizes = []
+
+    for gib, percent in ((10, 84), (10, 90), (10, 99), (15, 60), (15, 90), (20, 90), (20, 96)):
+        await report(world, instance, volume, gib, percent)
+        sizes.append(world.ec2.volume(volume).size)
+
+    assert sizes == [10, 15, 15, 15, 20, 20, 20] and len(world.sent("ModifyVolume")) == 2
+    assert jobs.all()[0].reason == "it is 90% full, and its class grows at 85%"
+    [told] = [each.detail for each in world.events() if each.kind == "growth_blocked"]
+    assert "max_size" in told and [each.until for each in blocks(world)] == [None]
+
+
+async def test_it_waits_for_ec2s_daily_limit_and_says_until_when(begin):
+    world, jobs = await begin(grow_at=85, max_size="1TiB")
+    world.ec2.optimize_seconds = 0
+    instance, volume = attached(world)
+
+    for gib in (10, 15, 23, 35, 53, 53, 53):
+        await report(world, instance, volume, gib, 90)
+
+    [block] = blocks(world)
+    assert "the next is possible at" in block.reason and 86000 < block.until - world.now() < 86400
+    assert [each.state for each in jobs.all()] == ["done"] * 4 + ["failed"]
+
+
+async def test_it_grows_once_ec2_has_optimized_the_last_change(begin):
+    world, _ = await begin(grow_at=85, max_size="1TiB")
+    world.ec2.optimize_seconds = 200
+    instance, volume = attached(world)
+    for gib in (10, 15):
+        await report(world, instance, volume, gib, 90)
+    assert "still optimizing" in blocks(world)[0].reason
+    await asyncio.sleep(300)
+
+    await report(world, instance, volume, 15, 90)
+
+    assert (world.ec2.volume(volume).size, blocks(world)) == (23, [])
+
+
+async def test_a_report_grows_only_the_instances_own_volume_of_its_groups_class(begin):
+    world, jobs = await begin(grow_at=85, max_size="1TiB")
+    (_, anothers), (instance, classless) = attached(world), attached(world, tags=IN_DB)
+    stranger = attached(world, tags=OF_CLASS | {GROUP: "ci"}, group="ci")
+
+    for pair in ((instance, anothers), (instance, classless), stranger):
+        await report(world, *pair, 10, 99)
+
+    assert jobs.all() == []
