@@ -26,6 +26,8 @@ ALLOWED = {
     "DELETE /v1/instances/{instance_id}/quarantine": ACTORS,
     "GET /v1/instances": READERS,
     "GET /v1/attachments": READERS,
+    "GET /v1/mounts": READERS,
+    "GET /v1/names": READERS,
     "GET /v1/volumes": READERS,
     "DELETE /v1/volumes/{volume_id}/set-aside": ACTORS,
     "GET /v1/volumes/{volume_id}": READERS,
