@@ -18,10 +18,12 @@ from attachsvc.cli.commands import (
     demo,
     events,
     fleet,
+    jobs,
     listings,
     move,
     selftest,
     service,
+    snapshot,
     tokens,
     views,
     volume,
@@ -66,6 +68,7 @@ for _command in (
     listings.instances,
     views.devices,
     events.events,
+    jobs.jobs,
     attachments.attach,
     attachments.detach,
     move.move,
@@ -82,6 +85,7 @@ for _command in (
 ):
     app.command()(_command)
 app.add_typer(volume.app, name="volume")
+app.add_typer(snapshot.app, name="snapshot")
 app.add_typer(fleet.quarantine_app, name="quarantine")
 app.add_typer(tokens.app, name="token")
 app.add_typer(agent.app, name="agent")

@@ -30,12 +30,18 @@ class Stop(Exception):
     """A command ends early for a reason of its own, which the service has no code for."""
 
     def __init__(
-        self, exit_code: ExitCode, message: str, *, attachment: wire.Attachment | None = None
+        self,
+        exit_code: ExitCode,
+        message: str,
+        *,
+        attachment: wire.Attachment | None = None,
+        job: wire.Job | None = None,
     ) -> None:
         super().__init__(message)
         self.exit_code = exit_code
         self.detail = message
         self.attachment = attachment
+        self.job = job
 
 
 Ending = Error | SetupError | Stop
@@ -58,7 +64,7 @@ def as_line(ending: Ending) -> str:
 
 
 def as_json(ending: Ending) -> dict[str, Any]:
-    extras = ("holder", "aws_code", "aws_request_id", "attachment")
+    extras = ("holder", "aws_code", "aws_request_id", "attachment", "job")
     return {
         "code": ending.code if isinstance(ending, Error) else exit_code_of(ending).name.lower(),
         "detail": _detail(ending),

@@ -17,6 +17,7 @@ from attachsvc.cli.text import plain
 _UNLIMITED_WIDTH = 100_000
 _STYLES = {
     "attached": "green",
+    "done": "green",
     "attaching": "yellow",
     "detaching": "yellow",
     "uncertain": "bold red",
@@ -81,3 +82,11 @@ def confirm(cost: str, question: str, *, yes: bool) -> None:
     print(f"{plain(question)} [y/N] ", end="", file=sys.stderr, flush=True)
     if sys.stdin.buffer.readline(100).strip().lower() not in (b"y", b"yes"):
         raise Stop(ExitCode.FAILED, "not confirmed; nothing was changed")
+
+
+def require_consent(cost: str, question: str, *, yes: bool) -> None:
+    """For what deletes or replaces data. With nobody to ask, only --yes will do."""
+    if not (yes or (sys.stdin and sys.stdin.isatty())):
+        message = f"{cost} There is no terminal to ask at, so give --yes; nothing was changed"
+        raise Stop(ExitCode.USAGE, message)
+    confirm(cost, question, yes=yes)

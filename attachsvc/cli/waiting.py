@@ -17,7 +17,7 @@ from attachsvc.core.errors import Code, Error
 
 Goal = Literal["attached", "detached"]
 PASSING = (Code.UNAVAILABLE, Code.TOO_MANY_REQUESTS)
-_SLICE = 1.0  # seconds between updates of the spinner
+SLICE = 1.0  # seconds between updates of the spinner
 
 
 def carry_out(
@@ -27,7 +27,7 @@ def carry_out(
     deadline, verb = time.monotonic() + timeout, goal.removesuffix("ed")
     try:
         with spinner(f"{verb}ing") as show:
-            latest = send(min(timeout, _SLICE))
+            latest = send(min(timeout, SLICE))
             if not latest.finished:
                 # The opposite request may have overtaken ours already. `follow` reports that.
                 latest = _follow(
@@ -48,19 +48,19 @@ def carry_out(
 def _follow(
     client: Client, latest: wire.Attachment, deadline: float, show: Callable[[str], None]
 ) -> wire.Attachment:
-    started, lost = time.monotonic() - _SLICE, None
+    started, lost = time.monotonic() - SLICE, None
     while not latest.finished and (left := deadline - time.monotonic()) > 0:
         doing = (
             f"waiting for the service: {lost}" if lost else f"{latest.state}: {waiting_for(latest)}"
         )
         show(f"{doing} ({span(time.monotonic() - started)})")
         try:
-            latest, lost = client.follow(latest, timeout=min(left, _SLICE)), None
+            latest, lost = client.follow(latest, timeout=min(left, SLICE)), None
         except Error as error:
             if error.code not in PASSING:
                 raise
             lost = error  # The request is in the database and outlives a restart.
-            time.sleep(min(left, _SLICE))
+            time.sleep(min(left, SLICE))
     if lost:
         message = (
             f"{lost}; the request was accepted and goes on, "

@@ -1,6 +1,7 @@
 """One real service on the simulator for each file. It and the commands run in this process."""
 
 import json
+import os
 from dataclasses import dataclass
 
 import pytest
@@ -9,6 +10,14 @@ from attachsvc import Client
 from attachsvc.cli import main
 from tests.support.ec2sim import Ec2Sim, SimServer
 from tests.support.service_thread import ServiceThread
+
+CLASSES = """
+[classes.db]
+groups = ["db"]
+size = "10GiB"
+max_size = "1TiB"
+max_volumes = 50
+"""
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -29,7 +38,8 @@ class Done:
 
 @pytest.fixture(scope="module")
 def simulator():
-    with SimServer(Ec2Sim(attach_seconds=0, detach_seconds=0)) as server:
+    steps = ("attach", "detach", "create", "modify", "optimize", "snapshot", "delete")
+    with SimServer(Ec2Sim(**{f"{each}_seconds": 0 for each in steps})) as server:
         yield server
 
 
@@ -38,7 +48,9 @@ def service(simulator, tmp_path_factory):
     settings = {"auth": "on", "settle_time": 0.2, "reconcile_interval": 3600}
     settings |= {"attach_timeout": 60, "detach_timeout": 60, "describe_rate": 200}
     simulator.sim.buckets.clear()
-    with ServiceThread(simulator.url, tmp_path_factory.mktemp("cli"), **settings) as process:
+    folder = tmp_path_factory.mktemp("cli")
+    (config := folder / "service.toml").write_text(CLASSES)
+    with ServiceThread(simulator.url, folder, config=config, **settings) as process:
         token = process.run_here("token", "create", "--role", "admin", "--name", "on-call")
         process.env["ATTACHSVC_TOKEN"] = token
         process.client.close()
@@ -83,3 +95,13 @@ def paused(client):
     client.pause("a drill")
     yield
     client.resume()
+
+
+@pytest.fixture
+def typed(monkeypatch):
+    """Makes standard input a terminal, on which something has been typed."""
+    keyboard, terminal = os.openpty()
+    with open(terminal) as stdin:
+        monkeypatch.setattr("sys.stdin", stdin)
+        yield lambda keys: os.write(keyboard, keys.encode())
+    os.close(keyboard)

@@ -11,16 +11,6 @@ import pytest
 from tests.support.environment import ATTACHSVC, eventually
 
 
-@pytest.fixture
-def typed(monkeypatch):
-    """Makes standard input a terminal, on which something has been typed."""
-    keyboard, terminal = os.openpty()
-    with open(terminal) as stdin:
-        monkeypatch.setattr("sys.stdin", stdin)
-        yield lambda keys: os.write(keyboard, keys.encode())
-    os.close(keyboard)
-
-
 @contextlib.contextmanager
 def running(service, *arguments, **streams):
     env = service.env | {"TERM": "xterm", "COLUMNS": "200"}

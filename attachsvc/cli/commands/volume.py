@@ -5,9 +5,11 @@ from typing import Annotated
 import typer
 
 from attachsvc import wire
+from attachsvc.cli.commands import volume_jobs
 from attachsvc.cli.connection import AsJson, Volume, takes_client
 from attachsvc.cli.output import say, show_json, show_table
 from attachsvc.cli.text import age, counted
+from attachsvc.cli.values import parse_tags
 from attachsvc.client import Client
 
 app = typer.Typer(no_args_is_help=True, help="List and look after volumes.")
@@ -39,7 +41,7 @@ def list_volumes(
         state=state,
         zone=zone,
         class_name=class_name,
-        tags=_tags(tag or []),
+        tags=parse_tags(tag),
         set_aside=set_aside or None,
     )
     volumes = list(found)
@@ -52,6 +54,8 @@ def list_volumes(
     total = sum(each.size_gib or 0 for each in volumes)
     idle = sum(each.size_gib or 0 for each in volumes if each.idle_since)
     say(f"{counted(len(volumes), 'volume')}, {total:,} GiB, of which {idle:,} GiB idle.")
+    if old := [each.size_gib or 0 for each in volumes if each.replaced_by]:
+        say(f"Replaced, and billed until deleted: {counted(len(old), 'volume')}, {sum(old):,} GiB.")
 
 
 @app.command("clear")
@@ -64,15 +68,15 @@ def clear(client: Client, volume: Volume, as_json: AsJson = False) -> None:
     say(f"{cleared.volume_id} is not set aside now, so claims take it like any other.")
 
 
-def _tags(given: list[str]) -> dict[str, str]:
-    tags: dict[str, str] = {}
-    for text in given:
-        key, equals, value = text.partition("=")
-        if not (key and equals):
-            raise typer.BadParameter(f"{text!r} is not KEY=VALUE", param_hint="--tag")
-        if tags.setdefault(key, value) != value:
-            raise typer.BadParameter(f"no volume has two values of {key!r}", param_hint="--tag")
-    return tags
+for _command in (
+    volume_jobs.create,
+    volume_jobs.grow,
+    volume_jobs.move,
+    volume_jobs.restore,
+    volume_jobs.delete,
+    volume_jobs.forget,
+):
+    app.command()(_command)
 
 
 def _row(volume: wire.Volume) -> tuple[str | None, ...]:

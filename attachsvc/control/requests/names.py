@@ -4,10 +4,12 @@ from attachsvc import wire
 from attachsvc.control.dependencies import Dependencies
 from attachsvc.control.observe.read_timeout import READ_TIMEOUT
 from attachsvc.core.observation import ObservedInstance, ObservedVolume
+from attachsvc.core.volume.tags import REPLACES_TAG
 from attachsvc.ec2.gateway import INSTANCES, VOLUMES, tag_filters
+from attachsvc.store import jobs
 
 _MOST = 20
-_GONE = ("terminated", "deleted")  # EC2 lists these for a while, beside what has replaced them
+_GONE = ("terminated", "deleting", "deleted")  # EC2 lists these for a while
 
 
 async def find(deps: Dependencies, kind: str, name: str) -> list[wire.Named]:
@@ -26,4 +28,12 @@ async def _search(
         return [each async for page, _ in ec2.tagged_instances(tags) for each in page]
     await ec2.take_share(VOLUMES)
     pages = ec2.volume_pages(tag_filters(tags))
-    return [each async for page in pages for each in page.items if each.tags.get("Name") == name]
+    found = [each async for page in pages for each in page.items if each.tags.get("Name") == name]
+    return [*await _live_copies(deps, found)]
+
+
+async def _live_copies(deps: Dependencies, volumes: list[ObservedVolume]) -> list[ObservedVolume]:
+    """A copy inherits the name, which passes to it when its job is done, and never passes back."""
+    replaced = await deps.store.read(lambda tx: jobs.replacements_among(tx, volumes))
+    live = {each.id: each for each in volumes if each.id not in replaced}
+    return [each for each in live.values() if each.tags.get(REPLACES_TAG) not in live]

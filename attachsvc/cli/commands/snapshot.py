@@ -1,0 +1,98 @@
+"""The commands under `attachsvc snapshot`."""
+
+from typing import Annotated
+
+import typer
+
+from attachsvc import wire
+from attachsvc.cli.connection import DEFAULT_TIMEOUT, AsJson, Yes, takes_client
+from attachsvc.cli.jobs import JobTimeout, Key, Reason, run_job, show_done
+from attachsvc.cli.names import resolve
+from attachsvc.cli.output import require_consent, say, show_json, show_table
+from attachsvc.cli.text import stamp
+from attachsvc.cli.values import NewTags, parse_tags
+from attachsvc.client import Client
+from attachsvc.core.ids import parse_snapshot_id
+
+app = typer.Typer(no_args_is_help=True, help="Take, list and delete snapshots.")
+
+Snapshot = Annotated[str, typer.Argument(metavar="SNAPSHOT", help="A snapshot's id or ARN.")]
+
+
+@app.command("create")
+@takes_client
+def create(
+    client: Client,
+    volumes: Annotated[
+        list[str], typer.Argument(metavar="VOLUME...", help="Volumes' ids, ARNs or Names.")
+    ],
+    tag: NewTags = None,
+    reason: Reason = "",
+    key: Key = None,
+    timeout: JobTimeout = DEFAULT_TIMEOUT,
+    as_json: AsJson = False,
+) -> None:
+    """Snapshot volumes at one moment. Several must be attached to one instance.
+
+    A snapshot holds what a power cut would have left. Give all the volumes of a set at once, or
+    the set cannot be restored from them.
+    """
+    tags, ids = parse_tags(tag), [resolve(client, "volume", each) for each in volumes]
+
+    def start(wait: float) -> wire.Job:
+        return client.create_snapshots(
+            ids, tags=tags, reason=reason, idempotency_key=key, wait=wait
+        )
+
+    show_done(run_job(client, start, timeout), as_json)
+
+
+@app.command("list")
+@takes_client
+def list_snapshots(
+    client: Client,
+    volume: Annotated[
+        str | None, typer.Argument(metavar="VOLUME", help="A volume's id, ARN or Name.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List all of a volume's snapshots, or else all that jobs have taken. Newest first."""
+    found = list(client.snapshots(volume))
+    if as_json:
+        return show_json(found)
+    if not found:
+        return say("No snapshot found.")
+    show_table(map(_row, found), ("SNAPSHOT", "VOLUME", "SIZE", "STATE", "TAKEN", "BY", "TAGS"))
+
+
+@app.command("delete")
+@takes_client
+def delete(
+    client: Client,
+    snapshot: Snapshot,
+    reason: Reason,
+    yes: Yes = False,
+    timeout: JobTimeout = DEFAULT_TIMEOUT,
+    as_json: AsJson = False,
+) -> None:
+    """Delete a snapshot that this service took. For admins."""
+    snapshot_id = parse_snapshot_id(snapshot)
+    require_consent("A deleted snapshot cannot be brought back.", f"Delete {snapshot_id}?", yes=yes)
+
+    def start(wait: float) -> wire.Job:
+        return client.delete_snapshot(snapshot_id, reason=reason, wait=wait)
+
+    show_done(run_job(client, start, timeout), as_json)
+
+
+def _row(snapshot: wire.Snapshot) -> tuple[str, ...]:
+    tags = sorted(each for each in snapshot.tags.items() if each[0] != "attachsvc:job")
+    return (
+        snapshot.snapshot_id,
+        snapshot.volume_id,
+        f"{snapshot.size_gib} GiB",
+        snapshot.state + (f" {snapshot.progress}%" if snapshot.state == "pending" else ""),
+        stamp(snapshot.started_at),
+        "attachsvc" if snapshot.ours else "others",
+        ", ".join(f"{key}={value}" for key, value in tags),
+    )

@@ -1,0 +1,115 @@
+"""Start a job, follow it to its end, and say what came of it."""
+
+import time
+from collections.abc import Callable
+from typing import Annotated
+
+import typer
+
+from attachsvc import wire
+from attachsvc.cli.connection import parse_seconds
+from attachsvc.cli.exits import ExitCode, Stop
+from attachsvc.cli.output import say, show_json, spinner
+from attachsvc.cli.text import age
+from attachsvc.cli.waiting import PASSING, SLICE
+from attachsvc.cli.wording import with_flags
+from attachsvc.client import Client
+from attachsvc.core.errors import Code, Error
+
+JobTimeout = Annotated[
+    float,
+    typer.Option(
+        "--timeout",
+        parser=parse_seconds,
+        metavar="DURATION",
+        show_default=False,
+        help="How long to wait for the job, which goes on afterwards. Default: 5m",
+    ),
+]
+Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why, for the record.")]
+Key = Annotated[
+    str | None,
+    typer.Option(
+        "--idempotency-key",
+        metavar="TEXT",
+        help="Run again with the same key, the command follows the same job and starts no other.",
+    ),
+]
+
+
+def run_job(client: Client, start: Callable[[float], wire.Job], timeout: float) -> wire.Job:
+    """`start` takes the seconds to hold on for. Raises unless the job is done."""
+    deadline, job = time.monotonic() + timeout, None
+    try:
+        with spinner("asking the service") as show:
+            job = _started(start, min(timeout, SLICE))
+            job = _follow(client, job, deadline, show)
+    except KeyboardInterrupt:
+        rest = _goes_on(job) if job else "if the job was accepted it goes on, see `attachsvc jobs`"
+        raise Stop(ExitCode.INTERRUPTED, f"stopped waiting; {rest}", job=job) from None
+    if not job.finished:
+        message = f"the {job.kind} is still running ({progress(job)}); {_goes_on(job)}"
+        raise Stop(ExitCode.STILL_GOING, message, job=job)
+    return job
+
+
+def show_done(job: wire.Job, as_json: bool) -> None:
+    if as_json:
+        return show_json(job)
+    for line in outcome(job):
+        say(line)
+
+
+def outcome(job: wire.Job) -> list[str]:
+    """What a job that is done has brought about."""
+    snapshots = ", ".join(job.snapshot_ids)
+    if job.replacements:
+        pairs = job.replacements.items()
+        return [f"{new} has replaced {old}, which is kept" for old, new in pairs]
+    words = {
+        "create": f"{job.volume_id} is created",
+        "change": f"{job.volume_id} is changed",
+        "snapshot": f"{snapshots} of {', '.join(job.volume_ids)}: completed",
+        "delete": f"{job.volume_id} is deleted",
+        "delete_snapshot": f"{snapshots} is deleted",
+    }
+    return [words.get(job.kind, f"the {job.kind} is done")]
+
+
+def progress(job: wire.Job) -> str:
+    """What it waits for, why it failed, or what it did."""
+    if job.error:
+        return f"{with_flags(job.error.detail)} [{job.error.code}]"
+    return "; ".join(outcome(job)) if job.finished else with_flags(job.waiting_for or "")
+
+
+def _started(start: Callable[[float], wire.Job], wait: float) -> wire.Job:
+    try:
+        return start(wait)
+    except Error as error:
+        if error.code == Code.UNAVAILABLE:
+            error.detail += "; look at `attachsvc jobs` before you ask again"
+        raise
+
+
+def _follow(
+    client: Client, job: wire.Job, deadline: float, show: Callable[[str], None]
+) -> wire.Job:
+    lost: Error | None = None
+    while not job.finished and (left := deadline - time.monotonic()) > 0:
+        doing = f"waiting for the service: {lost}" if lost else progress(job)
+        show(f"{job.kind}: {doing} ({age(job.created_at)})")
+        try:
+            job, lost = client.job(job.id, wait=min(left, SLICE)), None
+        except Error as error:
+            if error.code not in PASSING:
+                raise
+            lost = error  # The job is in the database and outlives a restart.
+            time.sleep(min(left, SLICE))
+    if lost:
+        raise Stop(ExitCode.UNREACHABLE, f"{lost}; {_goes_on(job)}", job=job)
+    return client.follow_job(job, timeout=0)  # which raises its failure
+
+
+def _goes_on(job: wire.Job) -> str:
+    return f"the job goes on, follow it with `attachsvc jobs {job.id} --wait`"

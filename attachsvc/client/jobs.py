@@ -1,0 +1,178 @@
+"""The client's calls that start and follow jobs."""
+
+import re
+import time
+from collections.abc import Iterable, Iterator
+from typing import Any
+from uuid import uuid4
+
+from attachsvc import wire
+from attachsvc.client.transport import NoAnswer, Transport, error_of_reply
+from attachsvc.core.errors import Code, Error, quoted
+from attachsvc.core.ids import parse_snapshot_id, parse_volume_id
+
+_PAUSES = (0.25, 1.0)  # seconds before each repeat of a request that got no answer
+
+
+class JobCalls(Transport):
+    """Each returns the job as it stands after `wait`. Check `finished`, or use `follow_job`.
+
+    A request that creates or changes something carries an Idempotency-Key, and is sent again if no
+    answer comes. Give `idempotency_key` to make your own repeats of the call as safe.
+    """
+
+    def create_volume(
+        self,
+        zone: str,
+        *,
+        class_name: str | None = None,
+        size_gib: int | None = None,
+        snapshot: str | None = None,
+        tags: dict[str, str] | None = None,
+        reason: str = "",
+        idempotency_key: str | None = None,
+        wait: float = wire.DEFAULT_WAIT,
+    ) -> wire.Job:
+        body = {
+            "zone": zone,
+            "class": class_name,
+            "size_gib": size_gib,
+            "snapshot_id": snapshot,
+            "tags": tags or {},
+            "reason": reason,
+        }
+        return self._start("POST", "/v1/volumes", body, idempotency_key, wait)
+
+    def restore_volume(
+        self,
+        volume: str,
+        snapshot: str,
+        *,
+        zone: str | None = None,
+        size_gib: int | None = None,
+        tags: dict[str, str] | None = None,
+        reason: str = "",
+        idempotency_key: str | None = None,
+        wait: float = wire.DEFAULT_WAIT,
+    ) -> wire.Job:
+        """For admins. Replace a detached or lost volume, and the rest of its set."""
+        body = {
+            "replaces": parse_volume_id(volume),
+            "snapshot_id": parse_snapshot_id(snapshot),
+            "zone": zone,
+            "size_gib": size_gib,
+            "tags": tags or {},
+            "reason": reason,
+        }
+        return self._start("POST", "/v1/volumes", body, idempotency_key, wait)
+
+    def change_volume(
+        self,
+        volume: str,
+        *,
+        size_gib: int | None = None,
+        type: str | None = None,
+        iops: int | None = None,
+        throughput: int | None = None,
+        reason: str = "",
+        idempotency_key: str | None = None,
+        wait: float = wire.DEFAULT_WAIT,
+    ) -> wire.Job:
+        body = {"size_gib": size_gib, "type": type, "iops": iops, "throughput": throughput}
+        return self._start(
+            "PATCH", _volume(volume), body | {"reason": reason}, idempotency_key, wait
+        )
+
+    def move_volume(
+        self,
+        volume: str,
+        zone: str,
+        *,
+        reason: str = "",
+        idempotency_key: str | None = None,
+        wait: float = wire.DEFAULT_WAIT,
+    ) -> wire.Job:
+        """Replace a detached volume, and the rest of its set, by a copy in another zone."""
+        body = {"zone": zone, "reason": reason}
+        return self._start("POST", f"{_volume(volume)}/move", body, idempotency_key, wait)
+
+    def delete_volume(
+        self, volume: str, *, reason: str, wait: float = wire.DEFAULT_WAIT
+    ) -> wire.Job:
+        """For admins. Only a detached volume that the service made."""
+        return self._call(wire.Job, "DELETE", _volume(volume), reason=reason, wait=wait)
+
+    def forget_volume(self, volume: str, *, reason: str) -> wire.Forgotten:
+        """For admins. Let the claim that had a lost volume be given a blank one."""
+        return self._call(wire.Forgotten, "POST", f"{_volume(volume)}/forget", reason=reason)
+
+    def create_snapshots(
+        self,
+        volumes: str | Iterable[str],
+        *,
+        tags: dict[str, str] | None = None,
+        reason: str = "",
+        idempotency_key: str | None = None,
+        wait: float = wire.DEFAULT_WAIT,
+    ) -> wire.Job:
+        """Of one volume, or at one moment of several that are attached to one instance."""
+        ids = map(parse_volume_id, [volumes] if isinstance(volumes, str) else volumes)
+        body = {"volume_ids": list(ids), "tags": tags or {}, "reason": reason}
+        return self._start("POST", "/v1/snapshots", body, idempotency_key, wait)
+
+    def snapshots(self, volume: str | None = None) -> Iterator[wire.Snapshot]:
+        """Newest first: all of one volume's, or else all that jobs have taken."""
+        volume_id = None if volume is None else parse_volume_id(volume)
+        page = wire.Page[wire.Snapshot]
+        return self._items(page, "/v1/snapshots", volume_id=volume_id, limit=wire.MAX_PAGE)
+
+    def delete_snapshot(
+        self, snapshot: str, *, reason: str, wait: float = wire.DEFAULT_WAIT
+    ) -> wire.Job:
+        """For admins. Only a snapshot that the service took."""
+        path = f"/v1/snapshots/{parse_snapshot_id(snapshot)}"
+        return self._call(wire.Job, "DELETE", path, reason=reason, wait=wait)
+
+    def jobs(self, *, state: str | None = None, volume: str | None = None) -> Iterator[wire.Job]:
+        """Newest first. `state` is running, done or failed."""
+        volume_id = None if volume is None else parse_volume_id(volume)
+        return self._items(wire.Page[wire.Job], "/v1/jobs", state=state, volume_id=volume_id)
+
+    def job(self, job_id: str, *, wait: float = 0) -> wire.Job:
+        """The job in any state. A failure is in its `error`, and is not raised."""
+        tidy = job_id.strip().lower()
+        if not re.fullmatch(wire.JOB_ID, tidy):
+            detail = f"{quoted(job_id)} is not a job's id, such as job-0123456789abcdef0"
+            raise Error(Code.INVALID_REQUEST, detail)
+        return self._call(wire.Job, "GET", f"/v1/jobs/{tidy}", wait=wait)
+
+    def follow_job(self, job: wire.Job, *, timeout: float) -> wire.Job:
+        """Wait for a running job. Raises if it fails."""
+        deadline = time.monotonic() + timeout
+        while not job.finished and (left := deadline - time.monotonic()) > 0:
+            job = self.job(job.id, wait=min(left, wire.DEFAULT_WAIT))
+        if job.error:
+            error = error_of_reply(job.error)
+            error.detail += f" ({job.id})"
+            raise error
+        return job
+
+    def _start(
+        self, method: str, path: str, body: dict[str, Any], key: str | None, wait: float
+    ) -> wire.Job:
+        key = str(uuid4()) if key is None else key
+        if not re.fullmatch(r"[!-~]([ -~]{0,253}[!-~])?", key):
+            detail = "an idempotency key is 1 to 255 ASCII characters, with no space at either end"
+            raise Error(Code.INVALID_REQUEST, detail)
+        for pause in _PAUSES:
+            try:
+                return self._call(wire.Job, method, path, body, idempotency_key=key, wait=wait)
+            except Error as error:
+                if not isinstance(error.__cause__, NoAnswer):
+                    raise
+            time.sleep(pause)
+        return self._call(wire.Job, method, path, body, idempotency_key=key, wait=wait)
+
+
+def _volume(volume: str) -> str:
+    return f"/v1/volumes/{parse_volume_id(volume)}"
