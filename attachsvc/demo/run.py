@@ -24,6 +24,7 @@ from attachsvc.demo.fleet import CLASSES, GROUP, HOST, fake_ec2, seed
 from attachsvc.demo.welcome import Paste, welcome
 from attachsvc.server import serve
 from attachsvc.settings import ClientSettings, Settings, load_settings
+from attachsvc.store.database import Database
 
 _REPORT_EVERY = 2.0
 _FAKE_ACCOUNT = {
@@ -105,7 +106,10 @@ def _settings(port: int, folder: str) -> Settings:
         "settle_time": 0.5,  # moto's reads never lag
         "reconcile_interval": 10,
     }
-    return load_settings(Settings, chosen)
+    settings = load_settings(Settings, chosen)
+    with contextlib.closing(Database(settings.database)) as database:
+        database.prepare()  # the service would warn that it found none
+    return settings
 
 
 @contextlib.contextmanager

@@ -1,12 +1,14 @@
 """The machine's own Chromium, which can reach nothing but loopback.
 
 Playwright's synchronous API keeps an event loop running in this thread, so the browser lasts for
-one module and no longer: asyncio tests could not run beside it.
+this package and no longer: asyncio tests could not run beside it.
 """
 
 import shutil
 
 import pytest
+
+from tests.ui.site import serving
 
 FLAGS = [
     "--disable-gpu",
@@ -20,7 +22,7 @@ FLAGS = [
 ]
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def browser():
     from playwright.sync_api import expect, sync_playwright  # not for `make test` to load
 
@@ -35,10 +37,16 @@ def browser():
         browser.close()
 
 
+@pytest.fixture(scope="package")
+def site(browser, tmp_path_factory):
+    with serving(tmp_path_factory.mktemp("ui")) as site:
+        yield site
+
+
 @pytest.fixture
-def page(browser):
+def signed_out(browser):
     """Fails the test on a script error, a breach of the content policy or a foreign request."""
-    page = browser.new_page(viewport={"width": 1440, "height": 900})
+    page = browser.new_page(viewport={"width": 1440, "height": 900}, has_touch=True)
     faults = []
     page.on("pageerror", lambda error: faults.append(str(error)))
     page.on("console", lambda line: "Content Security" in line.text and faults.append(line.text))
@@ -46,3 +54,9 @@ def page(browser):
     yield page
     page.close()
     assert faults == []
+
+
+@pytest.fixture
+def page(signed_out, site):
+    signed_out.add_init_script(f"sessionStorage.setItem('attachsvc.token', '{site.viewer_token}')")
+    return signed_out

@@ -30,12 +30,8 @@ export function draw(parent, ...children) {
   patchChildren(parent, element("div", {}, children));
   if (!hadFocus || document.activeElement === focused) return;
   const heading = parent.closest("section")?.querySelector("h2");
-  (focused.isConnected ? focused : (findAgain(focused, parent) ?? heading))?.focus({ preventScroll: true });
-}
-
-/** What now stands in `parent` for a node that has been removed. */
-export function findAgain(node, parent) {
-  return node.dataset.key && parent.querySelector(`${node.localName}[data-key="${CSS.escape(node.dataset.key)}"]`) || null;
+  const twin = parent.querySelector(`a[data-key="${CSS.escape(focused.dataset.key ?? "")}"]`);
+  (focused.isConnected ? focused : (twin ?? heading))?.focus({ preventScroll: true });
 }
 
 function patchChildren(parent, wanted) {

@@ -3,7 +3,7 @@
 import { element } from "./dom.js";
 import { volumes } from "./names.js";
 import { chip, instanceLink, joined, mountState, prose, size, tagList, toneOf, usage, volumeLink } from "./parts.js";
-import { ago } from "./times.js";
+import { ago, since } from "./times.js";
 
 const WORST_FIRST = ["bad", "warning", "busy", "plain", "good"];
 
@@ -37,13 +37,13 @@ export function instanceRow(mapping, mounts, view) {
 function diskLine(attachment, mounts, root, view) {
   const id = attachment.volume_id;
   const { state, why } = health([attachment], mounts);
-  const note = root ? "root volume" : !attachment.managed && "attached by others";
+  const note = !root && !attachment.managed && "attached by others";
   const calmRoot = root && state === "attached";
   return element(
     root ? "li.line.root" : "li.line",
     { "data-key": id, "aria-current": id && id === view.volume && "true" },
     element("span.letter", { title: attachment.device }, attachment.letter ?? attachment.device),
-    element("span.name", {}, id ? volumeLink(id) : element("span.muted", {}, "no volume yet")),
+    element(isSought(id, view.search) ? "span.name.sought" : "span.name", {}, id ? volumeLink(id) : element("span.muted", {}, "no volume yet")),
     element("span.size", {}, id && size(volumes.find(id))),
     element("span.path", {}, paths(mounts), note && element("span.muted", {}, note)),
     element("span.used", {}, mounts.map(usage).find(Boolean)),
@@ -52,14 +52,21 @@ function diskLine(attachment, mounts, root, view) {
   );
 }
 
+function isSought(id, search) {
+  if (!id || !search) return false;
+  const tags = Object.entries(volumes.find(id)?.tags ?? {}).map(([key, value]) => `${key}=${value}`);
+  return [id, ...tags].some((text) => text.toLowerCase().includes(search.toLowerCase()));
+}
+
 export function volumeRow(volume, mounts, view) {
   const { volume_id: id, attachments, set_aside: aside } = volume;
-  const own = mounts.filter((each) => each.volume_id === id);
+  // Another instance may be waiting for it, which says nothing of its health.
+  const own = mounts.filter((mount) => mount.volume_id === id && attachments.some((each) => each.instance_id === mount.instance_id));
   const { state, why } = attachments.length ? health(attachments, own) : whileFree(volume);
   const holders = attachments.map((each) =>
     element("span", { "data-key": each.instance_id }, instanceLink(each.instance_id), " ", element("span.muted", {}, each.letter && `at ${each.letter}`)),
   );
-  const idle = volume.idle_since && element("span.muted", {}, "idle since ", ago(volume.idle_since));
+  const idle = volume.idle_since && element("span.muted", {}, "idle ", since(volume.idle_since));
   const remarks = [
     prose(why),
     aside && ["Set aside: ", prose(aside.reason)],

@@ -5,7 +5,7 @@
 
 import { addressWith, chosen, go, tidySearch } from "./address.js";
 import { Refusal, get, needsToken, token } from "./api.js";
-import { $, findAgain, say } from "./dom.js";
+import { $, say } from "./dom.js";
 import { FIRST_EVENTS, MOST_EVENTS, showEvents } from "./events.js";
 import { readList, showList } from "./lists.js";
 import { lookUp, volumes } from "./names.js";
@@ -116,18 +116,24 @@ function followAddress() {
   view = chosen();
   if (tidySearch($("search").value) !== view.search) $("search").value = view.search;
   const opened = view.volume && view.volume !== panel?.id;
-  if (opened && !document.activeElement.closest("#panel")) opener = document.activeElement;
+  const focused = document.activeElement;
+  if (opened && !focused.closest("#panel")) opener = { link: focused, section: focused.closest("section") };
   if (opened || !view.volume) panel = view.volume ? new Panel(view.volume, show) : null;
   show();
   if (opened) {
     $("panel-body").scrollTop = 0;
     $("panel-title").focus({ preventScroll: true });
   } else if (before.volume && !view.volume) {
-    const inList = $("rows").querySelector(`a[data-key="${before.volume}"]`);
-    const again = main.contains(opener) ? opener : opener && findAgain(opener, $("fleet"));
-    (again ?? inList ?? $("list-title")).focus({ preventScroll: true });
+    whereTheReaderWas(before.volume).focus({ preventScroll: true });
   }
   watch();
+}
+
+/** The link that opened the panel, or else the nearest thing to it. */
+function whereTheReaderWas(volume) {
+  if (main.contains(opener?.link)) return opener.link;
+  const linkIn = (section) => section?.querySelector(`a[data-key="${volume}"]`);
+  return linkIn(opener?.section) ?? linkIn($("list")) ?? $("list-title");
 }
 
 function navigate(address, options) {

@@ -1,7 +1,7 @@
 // One row for each thing that a counter counts: its state, what it is, since when, and why.
 
 import { element } from "./dom.js";
-import { bytes, chip, instanceLink, joined, mountState, percentUsed, prose, volumeLink } from "./parts.js";
+import { bytes, chip, instanceWithId, joined, mountState, percentUsed, prose, volumeLink } from "./parts.js";
 import { ago } from "./times.js";
 
 function notice(key, state, what, at, why) {
@@ -19,14 +19,14 @@ const code = (text) => element("code", {}, element("bdi", {}, text));
 
 export function attachmentNotice({ volume_id: volume, instance_id: instance, device, state, ...attachment }) {
   const way = state === "attached" ? " on " : attachment.desired === "detached" ? " from " : " to ";
-  const what = [volumeLink(volume), way, instanceLink(instance), device && [" at ", code(device)]];
+  const what = [volumeLink(volume), way, instanceWithId(instance), device && [" at ", code(device)]];
   return notice(`${instance} ${volume}`, state, what, attachment.updated_at, prose(attachment.waiting_for));
 }
 
 export function mountNotice(mount) {
   const { volume_id: volume, instance_id: instance, path } = mount;
   const subject = volume ? volumeLink(volume) : element("bdi", {}, mount.workload ?? "A mount");
-  const what = [subject, " on ", instanceLink(instance), path && [" at ", code(path)]];
+  const what = [subject, " on ", instanceWithId(instance), path && [" at ", code(path)]];
   const state = mountState(mount);
   const left = () => `${Math.round(percentUsed(mount))}% used, with ${bytes(Math.max(0, mount.size_bytes - mount.used_bytes))} left`;
   return notice(`${instance} ${volume} ${path}`, state, what, mount.reported_at, state === "nearly full" ? left() : prose(mount.reason));
@@ -34,11 +34,11 @@ export function mountNotice(mount) {
 
 export function silentNotice({ instance_id: instance, reported_at: at }) {
   const why = "It has stopped reporting. What it had mounted may still be in use.";
-  return notice(instance, "silent", ["The agent on ", instanceLink(instance)], at, why);
+  return notice(instance, "silent", ["The agent on ", instanceWithId(instance)], at, why);
 }
 
 export function quarantineNotice({ instance_id: instance, letter, reason, at }) {
-  const what = ["Letter ", code(letter), " on ", instanceLink(instance)];
+  const what = ["Letter ", code(letter), " on ", instanceWithId(instance)];
   return notice(`${instance} ${letter}`, "quarantined", what, at, prose(reason));
 }
 

@@ -4,9 +4,9 @@ import { Refusal, get } from "./api.js";
 import { $, element, say } from "./dom.js";
 import { FIRST_EVENTS, showEvents } from "./events.js";
 import { volumes } from "./names.js";
-import { jobNotice } from "./notices.js";
-import { bytes, chip, instanceLink, joined, mountState, prose, size, tagList, usage, volumeLink } from "./parts.js";
-import { ago } from "./times.js";
+import { jobNotice, mountNotice } from "./notices.js";
+import { bytes, chip, instanceWithId, joined, mountState, prose, size, tagList, usage, volumeLink } from "./parts.js";
+import { ago, since } from "./times.js";
 
 // An explanation costs an EC2 read, so it is kept this long unless the volume has news.
 const EXPLANATION_LIFE = 30_000; // milliseconds
@@ -31,12 +31,11 @@ export class Panel {
   async read(signal) {
     const items = async (path, query) => (await get(path, { volume_id: this.id, ...query }, signal)).items;
     const report = async (id) => [id, await get(`instances/${id}/report`, {}, signal)];
-    const holders = (this.explanation?.attachments ?? []).map((each) => each.attachment.instance_id);
     const [events, jobs, mounts, reports] = await Promise.all([
       items("events", { newest_first: true, limit: this.limit + 1 }),
       items("jobs", { limit: JOBS_SHOWN }),
       items("mounts", {}),
-      Promise.all(holders.map(report)),
+      Promise.all(this.#holders().map(report)),
     ]);
     Object.assign(this, { events, jobs, mounts, reports: new Map(reports) });
   }
@@ -68,8 +67,13 @@ export class Panel {
     say($("panel-title"), volume?.name && element("bdi", {}, volume.name), element("span.id", {}, this.id));
     say($("about"), volume && about(volume));
     say($("explanation"), this.explanation ? this.#story() : element("p.muted", {}, "Asking EC2…"));
-    say($("panel-jobs"), this.jobs.length > 0 && [element("h3", {}, "Jobs"), element("ul", {}, this.jobs.map(jobNotice))]);
+    const elsewhere = this.explanation ? this.mounts.filter((each) => !this.#holders().includes(each.instance_id)) : [];
+    say($("panel-notices"), notices("Wanted elsewhere", elsewhere.map(mountNotice)), notices("Jobs", this.jobs.map(jobNotice)));
     showEvents($("panel-events"), this.events, this.limit, this.id);
+  }
+
+  #holders() {
+    return (this.explanation?.attachments ?? []).map((each) => each.attachment.instance_id);
   }
 
   #story() {
@@ -89,6 +93,8 @@ export class Panel {
   }
 }
 
+const notices = (title, rows) => rows.length > 0 && [element("h3", {}, title), element("ul", {}, rows)];
+
 // A browser would otherwise wrap at the hyphen of an id.
 const unbroken = (word) => (word === " " ? word : element("span", {}, word));
 
@@ -104,7 +110,7 @@ function about({ set_aside: aside, ...volume }) {
     tagList(volume.tags),
     facts([
       ["Class", volume.class],
-      ["Idle since", volume.idle_since && ago(volume.idle_since)],
+      ["Idle", volume.idle_since && since(volume.idle_since)],
       ["Replaced by", volume.replaced_by && volumeLink(volume.replaced_by)],
       ["Set aside", aside && [aside.damaged && "as damaged: ", prose(aside.reason), ", ", ago(aside.since)]],
     ]),
@@ -119,7 +125,7 @@ function holder({ attachment, ...known }, mounts, report, ifNotShown) {
   return element(
     "div.holder",
     { "data-key": attachment.instance_id },
-    element("p.row", {}, chip(attachment.state), instanceLink(attachment.instance_id)),
+    element("p.row", {}, chip(attachment.state), element("span", {}, instanceWithId(attachment.instance_id))),
     facts([
       ["Device", attachment.device && element("code", {}, attachment.device)],
       ["Waiting", prose(attachment.waiting_for)],

@@ -52,6 +52,9 @@ export const volumeLink = (id) => link("a", id, { volume: id }, named(id, volume
 export const instanceLink = (id) =>
   link("a", id, { list: "", search: id, volume: "" }, named(id, instances.find(id)?.tags.Name));
 
+/** Instances of one autoscaling group share a name, so where it matters the id follows it. */
+export const instanceWithId = (id) => [instanceLink(id), instances.find(id)?.tags.Name && [" ", element("span.id.muted", {}, id)]];
+
 export const size = (volume) => volume?.size_gib && `${count(volume.size_gib)} GiB`;
 
 export const percentUsed = (mount) =>

@@ -43,7 +43,9 @@ export function showSummary({ status, running, failed }, unfolded) {
     ...running.map(jobNotice),
     ...unfinished(false).map(attachmentNotice),
   ];
-  say($("attention-title"), troubles ? "Needs attention" : status.ec2_problem ? "Nothing is known to need attention" : "Nothing needs attention");
+  const inTheDark = status.ec2_problem || status.unheard_agents > 0 || !status.swept_at;
+  const calm = inTheDark ? "Nothing is known to need attention" : "Nothing needs attention";
+  say($("attention-title"), troubles ? "Needs attention" : calm);
   say($("swept"), status.swept_at ? ["Fleet read from EC2 ", ago(status.swept_at)] : "The fleet is yet to be read from EC2");
   say($("unfold"), notices.length > FOLDED && (unfolded ? "Show fewer" : `Show ${notices.length - FOLDED} more`));
   draw($("notices"), unfolded ? notices : notices.slice(0, FOLDED));
@@ -56,6 +58,7 @@ function banners({ pause, ec2_problem: problem, ...status }) {
   const doomed = status.delete_on_termination_volumes.slice(0, 3).map(volumeLink);
   return [
     problem && banner("bad", "This may be out of date. ", prose(problem)),
+    status.unheard_agents && banner("plain", `The service has just started. Agents that it has yet to hear from: ${count(status.unheard_agents)}.`),
     pause.paused && banner("warning", `Paused${by}: nothing is attached, detached or changed.${why}`),
     status.delete_on_termination &&
       banner("warning", `Data volumes that a termination would delete: ${count(status.delete_on_termination)}, such as `, joined(doomed, ", "), "."),

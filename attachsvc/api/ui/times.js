@@ -5,19 +5,23 @@ import { $, draw, element } from "./dom.js";
 const UNITS = [[86400, "d"], [3600, "h"], [60, "min"]];
 let exact = false;
 
-export const ago = (at) => element("time", { datetime: at, title: inUtc(at) }, worded(at));
+export const ago = (at) => element("time", { datetime: at, title: inUtc(at) }, worded(at, false));
+
+/** "for 3 min", or "since" the exact time. */
+export const since = (at) => element("time.lasting", { datetime: at, title: inUtc(at) }, worded(at, true));
 
 const inUtc = (at) => `${new Date(at).toISOString().slice(0, 19).replace("T", " ")} UTC`;
 
-function worded(at) {
-  if (exact) return inUtc(at);
+function worded(at, lasting) {
+  if (exact) return `${lasting ? "since " : ""}${inUtc(at)}`;
   const seconds = Math.max(0, (Date.now() - Date.parse(at)) / 1000);
   const [size, unit] = UNITS.find(([each]) => seconds >= each) ?? [1, "s"];
-  return `${Math.floor(seconds / size)} ${unit} ago`;
+  const span = `${Math.floor(seconds / size)} ${unit}`;
+  return lasting ? `for ${span}` : `${span} ago`;
 }
 
 function update() {
-  for (const node of document.querySelectorAll("time")) draw(node, worded(node.dateTime));
+  for (const node of document.querySelectorAll("time")) draw(node, worded(node.dateTime, node.matches(".lasting")));
 }
 
 document.addEventListener("click", ({ target }) => {
