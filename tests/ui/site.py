@@ -27,6 +27,7 @@ _SETTINGS = {
 @contextlib.contextmanager
 def serving(folder):
     ec2 = Ec2Sim(now=time.time, attach_seconds=0.05, detach_seconds=0.05)
+    ec2.create_seconds = ec2.snapshot_seconds = 0.05
     ec2.buckets.clear()
     for number in range(100):  # exactly two pages
         ec2.add_instance(tags=GROUP | {"Name": f"node-{number}", "batch": "hundred"})

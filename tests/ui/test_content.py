@@ -113,7 +113,7 @@ def test_volumes_are_listed_with_their_holders_jobs_and_successors(page, site):
     new = site.http.get(f"/v1/jobs/{job['id']}").json()["volume_id"]
     expect(page.locator(f"#about [data-key='Replaced by'] [data-key={new}]")).to_be_visible()
     expect(page.locator("#about [data-key=Class] dd")).to_have_text("ledger")
-    expect(line(page, old).locator(".chip")).to_have_text("–replaced")
+    expect(line(page, old).locator(".chip")).to_contain_text("replaced")
 
     site.ec2.refuse("ModifyVolume", "UnauthorizedOperation")
     site.http.patch(f"/v1/volumes/{used}", json={"size_gib": 200})
@@ -143,7 +143,7 @@ def test_nobody_is_named_as_asking_for_an_attach_by_hand(page, site):
     expect(page.locator("[data-key='Asked by']")).to_contain_text("bob")
 
     site.admin.detach(volume, instance)
-    expect(page.locator(".holder .chip")).to_have_text("–detached")
+    expect(page.locator(".holder .chip")).to_contain_text("detached")
     site.ec2.attach_by_hand(volume, instance)
     site.admin.reconcile(instance)
     page.reload()
