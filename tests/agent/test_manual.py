@@ -33,7 +33,7 @@ def test_the_pages_workload_files_and_settings_are_accepted(tmp_path):
 def test_the_page_lists_every_key_and_every_state():
     listed = set(re.findall(r"^\| `(\w+)` \|", manual.PAGE, re.MULTILINE))
 
-    assert listed == {*workload_file.MountKeys.model_fields, *MountState}
+    assert listed == {*workload_file.KEYS, *MountState}
 
 
 @pytest.mark.slow

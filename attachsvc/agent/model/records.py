@@ -30,6 +30,7 @@ class VolumeRecord:
     generation: str | None = None
     device: str | None = None
     shared: bool = False
+    set_value: str | None = None  # of the tag that its claim names in `same`
     in_use: bool = False  # it belongs in the report
     mountable: bool | None = None  # the service's answer to that
     formatting: Formatting | None = None
@@ -97,6 +98,7 @@ class LedgerContents:
     claims: dict[str, str | None] = field(default_factory=dict)  # each with its volume
     seals: dict[str, str] = field(default_factory=dict)  # paths, each with its workload
     cached: dict[str, VolumeCache] = field(default_factory=dict)
+    awaited: dict[str, str] = field(default_factory=dict)  # claims, each with what its job does
     sealed_now: frozenset[str] = frozenset()  # seen bare and sealed since the last bind or start
     reported: Reported | None = None  # None while it is unknown which report stands
     ever_reported: bool = False

@@ -1,6 +1,7 @@
 """What the sources ask for, and what they cannot tell."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 
 WORKLOAD_FOLDER = ""  # the name of that source
 
@@ -15,6 +16,18 @@ class TagClaim:
     name: str
     tags: tuple[tuple[str, str], ...]
     pool: bool
+    same: str | None = None
+    per_zone: bool = False
+    class_name: str | None = None
+
+    @property
+    def unique(self) -> bool:
+        """Whether a second match is a mistake. With `same` each set has one, and any set will do.
+
+        It is not so where the workload says which set it means, by its tags or by the zone.
+        """
+        names_the_set = self.per_zone or self.same in dict(self.tags)
+        return not self.pool and (self.same is None or names_the_set)
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +46,7 @@ class WantedMount:
     mode: int | None = None
     partition: int | None = None
     fsck: bool = False
+    skip_damaged: bool = False
     # Where the workload is silent, a mount that the agent adopts keeps what it has.
     names_options: bool = field(default=False, compare=False)
     names_read_only: bool = field(default=False, compare=False)
@@ -43,6 +57,16 @@ class WantedMount:
         if self.owner is None and self.mode is None:
             return None
         return f"{self.owner or '-'} {'-' if self.mode is None else format(self.mode, '04o')}"
+
+
+def joint_claim(mounts: Iterable[WantedMount]) -> TagClaim | None:
+    """The claim of mounts that share a volume. What one of them allows holds for all."""
+    claims = [mount.claim for mount in mounts if mount.claim]
+    if not claims:
+        return None
+    alike = [each for each in claims if each.name == claims[0].name]
+    class_name = next((each.class_name for each in alike if each.class_name), None)
+    return replace(alike[0], per_zone=any(each.per_zone for each in alike), class_name=class_name)
 
 
 @dataclass(frozen=True, slots=True)

@@ -45,12 +45,23 @@ class ServiceSteps:
             raise
 
     def attach(self, step: steps.Attach) -> None:
-        attachment = self._follow(step.following) if step.following else self._ask(step)
+        try:
+            attachment = self._follow(step.following) if step.following else self._ask(step)
+        except Error as error:
+            if step.claim and error.code not in _NO_ANSWER:
+                self._ledger.cache_awaited(step.claim.name, None)
+            raise
         volume = attachment.volume_id
         with self._ledger.lock:
+            if step.claim and not volume:
+                # A job is making or moving it. Repeating the claim waits for that same job.
+                self._ledger.set_claim(step.claim.name, None)
+                self._ledger.cache_awaited(step.claim.name, attachment.waiting_for)
+                return
             self._take_attachment(attachment)
             if step.claim:
                 self._ledger.set_claim(step.claim.name, volume)
+                self._ledger.cache_awaited(step.claim.name, None)
             answers = self._ledger.now.cached.get(volume, VolumeCache()).answers_without_disk
             self._ledger.cache(
                 volume,
@@ -80,6 +91,10 @@ class ServiceSteps:
         with _ignoring(_ABSENT):
             attachment = self._client.get_claim(step.name, self._instance)
             over = attachment.finished and attachment.state != "attached"
+            if not over and not attachment.volume_id:
+                # The job may end first, so the claim is looked at again before it is forgotten.
+                self._client.release_claim(step.name, self._instance, wait=0)
+                return
             if not over and attachment.volume_id != self._ledger.now.claims[step.name]:
                 with self._ledger.lock:
                     self._take_attachment(attachment)
@@ -152,7 +167,10 @@ class ServiceSteps:
             self._instance,
             dict(step.claim.tags),
             takeover=step.takeover,
-            unique=not step.claim.pool,
+            unique=step.claim.unique,
+            per_zone=step.claim.per_zone,
+            same=step.claim.same,
+            class_name=step.claim.class_name,
             prefer=step.volume,  # the service may have forgotten which of a pool's this path had
             wait=_WAIT,
         )
@@ -173,7 +191,7 @@ class ServiceSteps:
             # We never ask for a shared attachment, so such a one is not ours to end.
             shared = attachment.shared
             fields |= {"generation": attachment.generation, "device": attachment.device}
-            fields |= {"shared": shared, "ours": not shared}
+            fields |= {"shared": shared, "ours": not shared, "set_value": attachment.set_value}
             if not shared:
                 fields |= {"in_use": True, "mountable": (record and record.mountable) or None}
         self._ledger.change(volume, **fields)

@@ -30,7 +30,8 @@ def with_usage(host: HostFacts, lines: Iterable[StatusLine]) -> tuple[StatusLine
 
 
 def reported_mounts(lines: Iterable[StatusLine]) -> tuple[ReportedMount, ...]:
-    return tuple(ReportedMount(**asdict(line) | {"state": line.state.value}) for line in lines)
+    told = (asdict(line) | {"state": line.state.value} for line in lines)
+    return tuple(ReportedMount(**{k: v for k, v in e.items() if k != "set_value"}) for e in told)
 
 
 def present_volumes(host: HostFacts) -> tuple[str, ...] | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from attachsvc.agent.model.records import VolumeRecord
-from attachsvc.agent.model.wanted import WantedMount
+from attachsvc.agent.model.wanted import WantedMount, joint_claim
 from attachsvc.agent.plan import steps
 from attachsvc.agent.plan.binding import seal_step
 from attachsvc.agent.plan.facts import HostFacts, volume_facts
@@ -83,10 +83,14 @@ def _got_a_taken_volume(
 
 
 def _claims(host: HostFacts) -> Iterator[StepAndLine]:
+    without_volume: dict[str, list[WantedMount]] = defaultdict(list)
     for mount in host.to_mount:
         if mount.claim and host.volume_of(mount) is None:
-            takeover = any(each.takeover for each in host.to_mount if each.claim == mount.claim)
-            progress = waiting("claiming a volume", steps.Attach(None, mount.claim, takeover))
+            without_volume[mount.claim.name].append(mount)
+    for name, mounts in without_volume.items():
+        step = steps.Attach(None, joint_claim(mounts), any(each.takeover for each in mounts))
+        progress = waiting(host.ledger.awaited.get(name, "claiming a volume"), step)
+        for mount in mounts:
             yield progress.step, progress.line(host, mount.workload, mount.path, None)
     wanted = {mount.claim.name for mount in host.to_mount if mount.claim}
     for name, volume in host.ledger.claims.items():

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from attachsvc.agent.model.wanted import joint_claim
 from attachsvc.agent.plan.facts import HostFacts, VolumeFacts
 from attachsvc.agent.plan.steps import AgentStep, Attach, Report
 
@@ -25,6 +26,7 @@ class StatusLine:
     volume_id: str | None
     state: MountState
     reason: str
+    set_value: str | None = None  # for a mount with `same`
     # A change in these is no news for the log or the status file.
     size_bytes: int | None = field(default=None, compare=False)
     used_bytes: int | None = field(default=None, compare=False)
@@ -45,7 +47,10 @@ class MountProgress:
         if failure := host.failures.get(key):
             state = state if failure.transient else MountState.FAILED
             reason = f"{reason}: {failure.cause}"
-        return StatusLine(workload or None, path, volume, state, reason)
+        record = host.ledger.volumes.get(volume or "")
+        return StatusLine(
+            workload or None, path, volume, state, reason, record.set_value if record else None
+        )
 
 
 StepAndLine = tuple[AgentStep | None, StatusLine | None]
@@ -64,7 +69,7 @@ def failed(reason: str) -> MountProgress:
 
 
 def attaching(facts: VolumeFacts) -> tuple[str, Attach]:
-    claim = next((mount.claim for mount in facts.mounts if mount.claim), None)
+    claim = joint_claim(facts.mounts)
     takeover = any(mount.takeover for mount in facts.mounts)
     latest = facts.cached.attachment
     if latest and not latest.finished and latest.desired == "attached":

@@ -47,7 +47,13 @@ def _reason_to_keep(
         return MountProgress(
             MountState.KEPT, f"it may still be wanted, and {whose} has to be mended first"
         )
-    unanswered = [mount.path for mount in host.to_mount if host.volume_of(mount) is None]
+    unanswered = [
+        mount.path
+        for mount in host.to_mount
+        if mount.claim and host.volume_of(mount) is None
+        # A job gives a claim a new volume, which may take hours.
+        if facts.disks or mount.claim.name not in host.ledger.awaited
+    ]
     # A volume that an earlier claim holds has to be let go before a new claim can have it.
     unclaimed = facts.volume not in host.ledger.claims.values()
     if unclaimed and (path in unanswered if path else unanswered):

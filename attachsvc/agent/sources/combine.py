@@ -104,12 +104,13 @@ def _disagreements(mounts: list[tuple[str, WantedMount]]) -> Iterator[tuple[str,
         for key, value, what, subpath in (
             ("filesystem", mount.filesystem, "volume", None),
             ("partition", str(mount.partition or "none"), "volume", None),
+            ("class", mount.claim.class_name if mount.claim else None, "volume", None),
             ("owner", mount.owner, "directory", mount.subpath),
             ("mode", mode, "directory", mount.subpath),
         ):
             if value is None:
                 continue
-            subject = mount.volume or mount.claim, key, subpath
+            subject = mount.claim.name if mount.claim else mount.volume, key, subpath
             elsewhere, other = first.setdefault(subject, (origin, value))
             if other != value:
                 yield origin, f"{key}: {basename(elsewhere)} says {other} for that {what}"

@@ -14,6 +14,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    TypeAdapter,
     ValidationError,
     model_validator,
 )
@@ -23,7 +24,9 @@ from attachsvc.agent.model.wanted import TagClaim, WantedMount
 from attachsvc.agent.sources.options import parse_options
 from attachsvc.core.errors import Error, quoted
 from attachsvc.core.ids import parse_volume_id
+from attachsvc.wire.common import ClassName
 
+_CLASS_NAME = TypeAdapter[str](ClassName)
 _ACCOUNT = r"(?:[0-9]{1,10}|[A-Za-z0-9_.@$-]*[A-Za-z_][A-Za-z0-9_.@$-]*)"
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
@@ -122,6 +125,19 @@ def _partition(value: object) -> int:
     return int(value)
 
 
+def _set_key(text: str) -> str:
+    if not text or text != text.strip():
+        raise ValueError(f'expected the key of a tag, such as "broker", not {quoted(text)}')
+    return text
+
+
+def _class_name(text: str) -> str:
+    try:
+        return _CLASS_NAME.validate_python(text.strip())
+    except ValidationError:
+        raise ValueError(f'expected a name such as "ci-cache", not {quoted(text)}') from None
+
+
 _Text = Annotated[str, Field(max_length=1024), AfterValidator(_plain_text)]
 _SystemText = Annotated[_Text, AfterValidator(_system_text)]
 _TagKey = Annotated[str, Field(max_length=128), AfterValidator(_plain_text)]
@@ -137,6 +153,10 @@ class MountKeys(BaseModel):
     volume: Annotated[str, AfterValidator(_volume)] | None = None
     tags: Annotated[dict[_TagKey, _ShortText], BeforeValidator(_check_tags)] | None = None
     pool: bool = False
+    per_zone: bool = False
+    same: Annotated[_TagKey, AfterValidator(_set_key)] | None = None
+    class_name: Annotated[str, AfterValidator(_class_name)] | None = Field(None, alias="class")
+    skip_damaged: bool = False
     takeover: bool = False
     subpath: Annotated[_SystemText, AfterValidator(_subpath)] = ""
     filesystem: (
@@ -158,8 +178,15 @@ class MountKeys(BaseModel):
     def _keys_agree(self) -> Self:
         if (self.volume is None) == (self.tags is None):
             raise ValueError("give either volume or tags")
-        if self.pool and self.tags is None:
-            raise ValueError("pool goes with tags, not with volume")
+        for key in ("pool", "per_zone", "same", "class_name", "skip_damaged"):
+            if getattr(self, key) and self.tags is None:
+                raise ValueError(f"{key.removesuffix('_name')} goes with tags, not with volume")
+        if self.per_zone and self.pool:
+            raise ValueError("a pool's volume is always one of this zone; leave out per_zone")
+        if self.skip_damaged and not self.pool:
+            raise ValueError("skip_damaged gives up a volume's data, so it needs pool = true")
+        if self.skip_damaged and self.same:
+            raise ValueError("skip_damaged would split a set, so it does not go with same")
         if self.partition and self.format != "never":
             raise ValueError("a partition is never formatted; leave out format")
         if {self.read_only, parse_options(self.options).read_only} == {True, False}:
@@ -167,9 +194,12 @@ class MountKeys(BaseModel):
         return self
 
 
+KEYS = [field.alias or name for name, field in MountKeys.model_fields.items()]
+
+
 def parse_workload(name: str, document: dict[str, Any]) -> list[WantedMount]:
     for key in sorted(document.keys() - {"mount"}):
-        misplaced = key in MountKeys.model_fields
+        misplaced = key in KEYS
         hint = "; it belongs below [[mount]]" if misplaced else _suggestion(key, ["mount"])
         raise WorkloadError(f"unknown key {quoted(key)}{hint}")
     tables = document.get("mount")
@@ -200,7 +230,7 @@ def parse_mount(workload: str, table: dict[str, Any]) -> WantedMount:
         workload=workload,
         path=keys.path,
         volume=keys.volume,
-        claim=_claim(keys.tags, keys.path, pool=keys.pool) if keys.tags else None,
+        claim=_claim(keys.tags, keys) if keys.tags else None,
         subpath=keys.subpath,
         filesystem=keys.filesystem,
         may_format=keys.format == "if-blank",
@@ -211,23 +241,28 @@ def parse_mount(workload: str, table: dict[str, Any]) -> WantedMount:
         mode=keys.mode,
         partition=keys.partition,
         fsck=keys.fsck,
+        skip_damaged=keys.skip_damaged,
         names_options="options" in keys.model_fields_set,
         names_read_only=read_only is not None,
     )
 
 
-def _claim(tags: dict[str, str], path: str, *, pool: bool) -> TagClaim:
-    """The service knows a claim by this name, so no release may change how it is made."""
+def _claim(tags: dict[str, str], keys: MountKeys) -> TagClaim:
+    """The service knows a claim by this name, so no release may change how it is made.
+
+    A new name releases the volume, so keys that only say how to get one have no part in it.
+    """
     pairs = tuple(sorted(tags.items()))
-    identity = json.dumps([pairs, path if pool else None])
+    identity = json.dumps([pairs, keys.path if keys.pool else None, *filter(None, [keys.same])])
     digest = hashlib.sha256(identity.encode()).hexdigest()[:20]
-    return TagClaim(f"{'pool' if pool else 'tags'}-{digest}", pairs, pool)
+    name = f"{'pool' if keys.pool else 'tags'}-{digest}"
+    return TagClaim(name, pairs, keys.pool, keys.same, keys.per_zone, keys.class_name)
 
 
 def _describe(error: ErrorDetails) -> str:
     key = str(error["loc"][0]) if error["loc"] else ""
     if error["type"] == "extra_forbidden":
-        return f"unknown key {quoted(key)}{_suggestion(key, MountKeys.model_fields)}"
+        return f"unknown key {quoted(key)}{_suggestion(key, KEYS)}"
     if error["type"] == "missing":
         return f"{key} is missing"
     return f"{key}: {_fault(error)}" if key else _fault(error)

@@ -90,6 +90,11 @@ class Ledger:
         with self.lock:
             record_files.remove_durably(self._file(name))
             self._set(claims=_without(self.now.claims, name))
+            self.cache_awaited(name, None)
+
+    def cache_awaited(self, name: str, reason: str | None) -> None:
+        with self.lock:
+            self._set(awaited=_without(self.now.awaited, name) | ({name: reason} if reason else {}))
 
     def set_seal(self, path: str, workload: str | None) -> None:
         with self.lock:

@@ -43,6 +43,9 @@ def _remarks(found: "Status") -> Iterable[str]:
     yield from (
         f"Left alone: {each.path}: {each.reason}" for each in found.leftovers if each.reason
     )
+    for line in found.mounts:
+        if line.path and line.set_value is not None:
+            yield f"{line.path} is of the set {line.set_value}."
     for volume in found.delete_on_termination:
         yield (
             f"WARNING: terminating this instance deletes {volume}, because DeleteOnTermination "
