@@ -3,18 +3,21 @@ import gc
 import multiprocessing
 import os
 import sys
+import time
 import traceback
 from functools import partial
 
 import tests.conftest  # noqa: F401 (seals the environment)
 from tests.simulation.mutants import MUTANTS, applied, remember_seed
-from tests.simulation.run import Verdict, run
+from tests.simulation.run import Verdict, is_of_volumes, run
 from tests.simulation.speed.database import quick_database
 
-_BATCH = 50
+_BATCH = 25
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 def run_batch(seeds):
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     with quick_database() as database:
         return [_run_or_explain(database, seed) for seed in seeds]
 
@@ -23,22 +26,26 @@ def _run_or_explain(database, seed):
     try:
         return run(database, seed)
     except Exception as error:  # the other seeds are still worth running
-        return Verdict(seed, traceback.format_exception_only(error), [], 0, 0)
+        return Verdict(seed, traceback.format_exception(error)[-2:], [], 0, 0)
 
 
 def search(seeds, jobs):
     batches = [seeds[start : start + _BATCH] for start in range(0, len(seeds), _BATCH)]
-    failed = requests = restarts = 0
+    failed, done, requests, restarts, began = [], 0, 0, 0, time.monotonic()
     with multiprocessing.Pool(jobs, gc.freeze) as pool:
-        for verdict in (each for batch in pool.imap(run_batch, batches) for each in batch):
-            requests, restarts = requests + verdict.requests, restarts + verdict.restarts
-            failed += bool(verdict.failures)
-            for each in verdict.failures:
-                print(f"seed {verdict.seed}: {each[:300]}", flush=True)
+        for batch in pool.imap_unordered(run_batch, batches):
+            for verdict in batch:
+                requests, restarts = requests + verdict.requests, restarts + verdict.restarts
+                failed += [verdict.seed] if verdict.failures else []
+                for each in verdict.failures:
+                    print(f"seed {verdict.seed}: {each[:300]}")
+            done, seconds = done + len(batch), time.monotonic() - began
+            print(f"{done} of {len(seeds)} in {seconds:.0f} s, {len(failed)} failed", flush=True)
     each = (os.times().children_user + os.times().children_system) / len(seeds)
-    print(f"{len(seeds)} seeds, {requests} requests, {restarts} restarts: {failed} failed")
+    print(f"{len(seeds)} seeds, {requests} requests, {restarts} restarts")
+    print(f"Failed: {' '.join(map(str, sorted(failed))) or 'none'}")
     print(f"A seed took {each:.3f} s of processor time.")
-    return failed > 0
+    return bool(failed)
 
 
 def replay(seed, mutant):
@@ -53,7 +60,8 @@ def find_seeds(names, seeds):
     survivors = 0
     with quick_database() as database:
         for mutant in (MUTANTS[name] for name in names):
-            seed = next(filter(partial(mutant.is_caught, database), (mutant.seed, *seeds)), None)
+            suited = (e for e in (mutant.seed, *seeds) if is_of_volumes(e) == mutant.of_volumes)
+            seed = next(filter(partial(mutant.is_caught, database), suited), None)
             if seed is None:
                 survivors += 1
                 print(f"{mutant.name}: none of {len(seeds)} seeds catches it", flush=True)
@@ -68,13 +76,16 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, help="replay this one, and print its story")
     parser.add_argument("--seeds", type=int, default=1000, help="how many to run")
     parser.add_argument("--first", type=int, default=0, help="the seed to start from")
-    parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="how many processes")
+    parser.add_argument("--only", choices=("attachments", "volumes"), help="skip the other stories")
     parser.add_argument(
         "--find-seeds", action="store_true", help="give each mutant a seed that catches it"
     )
     parser.add_argument("--mutant", choices=MUTANTS, help="with --seed or --find-seeds: this one")
     given = parser.parse_args()
     chosen = range(given.first, given.first + given.seeds)
+    if given.only:
+        chosen = [each for each in chosen if is_of_volumes(each) == (given.only == "volumes")]
     if given.find_seeds:
         sys.exit(find_seeds([given.mutant] if given.mutant else MUTANTS, chosen))
     if given.seed is not None:

@@ -22,9 +22,8 @@ async def come_to_rest(story):
             await _until_idle(story)
     except TimeoutError:
         followed = [each for each in story.notes.requests if each.closed > story.now()]
-        raise Broken(
-            f"never ends: {followed} {[e for e in story.world.records() if e.active]}"
-        ) from None
+        active = [each for each in story.world.records() if each.active]
+        raise Broken(f"never ends: {story.unfinished_jobs()} {followed} {active}") from None
     await story.world.ask(lambda it: it.reconciler.sweep())
     await asyncio.sleep(SLACK)
 
@@ -34,6 +33,7 @@ async def _until_idle(story):
     while story.now() - idle_since < 3 + SETTLE_TIME:
         await asyncio.sleep(1)
         pending = any(each.outcome == "pending" for each in story.ec2.calls)
+        pending = pending or story.unfinished_jobs()
         if pending or story.world.transact(attachments.count_active, write=False):
             idle_since = story.now()
 
@@ -49,23 +49,25 @@ async def make_feasible_requests(story):
     running = [each for each in story.instances if ec2.instance_state(each) == "running"]
     running = running or [story.add_instance(story.some_group())]
     reporting = [each for each in running if any(e.instance == each for e in story.notes.reports)]
-    await _together(agents.mount_only(story, each, []) for each in reporting)
+    await together(agents.mount_only(story, each, []) for each in reporting)
     held = [(holder, volume) for volume in story.volumes for holder in ec2.holders(volume)]
-    await _together(_must(story, "detach", *pair) for pair in held)
+    await together(must(story, "detach", *pair) for pair in held)
     free_slots = running * min(story.slots - 1, len(story.volumes))
     random.shuffle(free_slots)
     pairs = list(zip(free_slots, story.volumes, strict=False))
-    await _together(_must(story, "attach", *pair, restore=True) for pair in pairs)
+    await together(must(story, "attach", *pair, restore=True) for pair in pairs)
     await finale(story, *random.choice(pairs))
 
 
-async def _together(works):
-    for outcome in await asyncio.gather(*works, return_exceptions=True):
-        if isinstance(outcome, BaseException):
-            raise outcome
+async def together(works):
+    outcomes = await asyncio.gather(*works, return_exceptions=True)
+    for each in outcomes:
+        if isinstance(each, BaseException):
+            raise each
+    return outcomes
 
 
-async def _must(story, kind, instance, volume, *, by_agent=False, **options):
+async def must(story, kind, instance, volume, *, by_agent=False, **options):
     request = await callers.send(
         story, kind, instance, volume, options, by_agent=by_agent, wait=_LONGEST_REQUEST
     )
@@ -82,23 +84,23 @@ async def _take_over(story, holder, volume):
         story.ec2.start(holder)
     fleet.stop(story, holder)
     await asyncio.sleep(SETTLE_TIME)  # for no read to show it running or hibernated any more
-    await _must(story, "attach", taker, volume, takeover=True)
+    await must(story, "attach", taker, volume, takeover=True)
 
 
 async def _move_to_a_named_device(story, holder, volume):
-    await _must(story, "detach", holder, volume)
-    await _must(story, "attach", story.add_instance(GROUPS[0]), volume, device="/dev/sdf")
+    await must(story, "detach", holder, volume)
+    await must(story, "attach", story.add_instance(GROUPS[0]), volume, device="/dev/sdf")
 
 
 async def _claim(story, *_):
     story.add_volume(GROUPS[0], POOL)
-    await _must(story, "claim", story.add_instance(GROUPS[0]), None, by_agent=True)
+    await must(story, "claim", story.add_instance(GROUPS[0]), None, by_agent=True)
 
 
 async def _share(story, *_):
     volume = story.add_volume(GROUPS[0], {}, multi_attach=True)
     for _ in range(2):
-        await _must(story, "attach", story.add_instance(GROUPS[0]), volume, shared=True)
+        await must(story, "attach", story.add_instance(GROUPS[0]), volume, shared=True)
 
 
 async def _format_a_new_volume(story, *_):
@@ -109,16 +111,16 @@ async def _format_a_new_volume(story, *_):
         encrypted = not by_agent or story.random.random() < 0.5
         volume = story.add_volume(GROUPS[0], {}, encrypted=encrypted, new=True)
         await asyncio.sleep(SETTLE_TIME)
-        await _must(story, "attach", first, volume, by_agent=by_agent)
+        await must(story, "attach", first, volume, by_agent=by_agent)
         if by_agent:
             await asyncio.sleep(SETTLE_TIME)
             note = await agents.format_disk(story, first, volume)
             require(note and note.granted, "in the calm, a new volume got no format:", note)
-        await _must(story, "detach", first, volume)
-        await _must(story, "attach", second, volume)
+        await must(story, "detach", first, volume)
+        await must(story, "attach", second, volume)
         await agents.format_disk(story, second, volume)
 
-    await _together([use(by_agent=True), use(by_agent=False)])
+    await together([use(by_agent=True), use(by_agent=False)])
 
 
 async def _release_after_regrouping(story, holder, volume):
@@ -126,10 +128,10 @@ async def _release_after_regrouping(story, holder, volume):
     group = story.ec2.instance(holder).tags[GROUP_TAG]
     story.ec2.set_tags(volume, story.ec2.volume(volume).tags | {GROUP_TAG: group})
     await asyncio.sleep(SETTLE_TIME)
-    await _must(story, "attach", holder, volume, by_agent=True)
+    await must(story, "attach", holder, volume, by_agent=True)
     await fleet.regroup(story, holder, volume)
-    await _must(story, "detach", holder, volume, by_agent=True)
-    await _must(story, "attach", holder, volume)
+    await must(story, "detach", holder, volume, by_agent=True)
+    await must(story, "attach", holder, volume)
     await asyncio.sleep(SETTLE_TIME)
     await callers.send(story, "detach", holder, volume, {}, by_agent=True)
 

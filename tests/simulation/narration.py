@@ -19,7 +19,8 @@ def note_new_events(story):
 def _outcome(reply):
     error = getattr(reply, "error", None)
     state = getattr(reply, "state", None) or getattr(reply, "code", None) or (reply and "granted")
-    return f"{state or 'no reply'} {error.code if error else ''}"
+    detail = getattr(error or reply, "detail", "")
+    return f"{state or 'no reply'} {error.code if error else ''} {detail}"
 
 
 def _of_requests(story):
@@ -53,7 +54,9 @@ def _of_service(story):
             f"trouble: a clock steps by {by} s{', and a reboot' * (at in story.notes.reboots)}",
         )
     for at, each in story.notes.events:
-        if each.volume_id:  # the others name tokens, which differ from run to run
+        if (
+            each.volume_id or "job-" in each.detail
+        ):  # the others name tokens, which differ from run to run
             yield at, f"event: {each.volume_id} {each.instance_id} {each.detail}"
 
 
@@ -71,9 +74,11 @@ def _of_ec2(story):
     for id in (*story.instances, *story.volumes):
         before = None
         for at in (story.began, *ec2.changed_at(id)):
-            if (found := ec2.instance(id, at)) and (now := _condition(found)) != before:
+            found = ec2.instance(id, at)
+            if (now := _condition(found) if found else before and "gone") != before:
                 yield at, f"EC2: {id} {(before := now)}"
 
 
 def _condition(found):
-    return f"{found.state}{' hibernated' * getattr(found, 'hibernated', False)} {found.tags}"
+    hibernated = " hibernated" * getattr(found, "hibernated", False)
+    return f"{found.state}{hibernated} in {found.zone} {found.tags}"

@@ -1,6 +1,7 @@
 """Runs one seed: the story, the calm at its end, and the checks."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from tests.simulation import actions, calm, checks
@@ -9,6 +10,11 @@ from tests.simulation.checks.past import Broken, Past
 from tests.simulation.narration import narrate, note_new_events
 from tests.simulation.speed.loop import TimerLoop
 from tests.simulation.story import Story
+from tests.simulation.volumes import actions as volume_actions
+from tests.simulation.volumes import calm as volume_calm
+from tests.simulation.volumes import checks as volume_checks
+from tests.simulation.volumes.past import VolumePast
+from tests.simulation.volumes.story import VolumeStory
 from tests.support.world import logged_crashes, wipe
 
 
@@ -21,6 +27,18 @@ class Verdict:
     restarts: int
 
 
+@dataclass(frozen=True)
+class Kind:
+    story: type
+    tell: Callable
+    past: type
+    checks: tuple
+
+
+def is_of_volumes(seed):
+    return seed % 3 == 2
+
+
 def run(database, seed, *, narrated=False):
     wipe(database)
     with asyncio.Runner(loop_factory=TimerLoop) as runner, logged_crashes() as crashes:
@@ -28,7 +46,8 @@ def run(database, seed, *, narrated=False):
 
 
 async def _judge(database, seed, narrated, crashes):
-    story, failures = Story(database, seed), []
+    kind = _OF_VOLUMES if is_of_volumes(seed) else _OF_ATTACHMENTS
+    story, failures = kind.story(database, seed), []
 
     def apply(check, subject):
         try:
@@ -37,6 +56,8 @@ async def _judge(database, seed, narrated, crashes):
             failures.append(str(broken))
 
     def on_write(replica, moment):
+        if moment == "after":
+            story.note_write()
         if moment == "after" and not failures:
             apply(state.check_store, story)
         if moment == "after" and narrated:
@@ -46,24 +67,35 @@ async def _judge(database, seed, narrated, crashes):
     story.world.on_write = on_write
     asyncio.get_running_loop().set_exception_handler(lambda _, context: crashes.append(context))
     try:
-        await _tell(story)
+        for _ in range(story.replica_count):
+            await story.start_replica()
+        await kind.tell(story)
     except Broken as broken:
         failures.append(str(broken))
     finally:
         await story.close()
-    past = Past(story)
-    for check in checks.OF_HISTORY:
+    past = kind.past(story)
+    for check in kind.checks:
         apply(check, past)
     lines = narrate(story) if narrated else []
     restarts = len(story.world.replicas) - story.replica_count
     return Verdict(seed, [*map(str, crashes), *failures], lines, len(past.requests), restarts)
 
 
-async def _tell(story):
-    for _ in range(story.replica_count):
-        await story.start_replica()
+async def _tell_of_attachments(story):
     await actions.play(story)
     await calm.come_to_rest(story)
     await state.check_mappings(story)
     state.check_leaks(Past(story))
     await calm.make_feasible_requests(story)
+
+
+async def _tell_of_volumes(story):
+    await volume_actions.play(story)
+    await calm.come_to_rest(story)
+    await state.check_mappings(story)
+    await volume_calm.make_feasible_requests(story)
+
+
+_OF_ATTACHMENTS = Kind(Story, _tell_of_attachments, Past, checks.OF_HISTORY)
+_OF_VOLUMES = Kind(VolumeStory, _tell_of_volumes, VolumePast, volume_checks.OF_HISTORY)

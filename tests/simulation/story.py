@@ -8,6 +8,7 @@ from random import Random
 
 from attachsvc.core.errors import Error
 from tests.simulation.notes import Notes, Trouble
+from tests.support.ec2sim import ZONE
 from tests.support.ec2sim.faults import ATTACH_FAULTS, CALL_FAULTS
 from tests.support.replica import Killed
 from tests.support.world import World
@@ -38,7 +39,8 @@ class Story:
         self.random = random = Random(seed)
         self.replica_count = 2 if random.random() < 0.25 else 1
         tight = {"mutation_burst": 2, "mutation_rate": 0.5} if random.random() < 0.15 else {}
-        self.world = World(database, seed=seed, shared=self.replica_count > 1, **SETTINGS, **tight)
+        settings = SETTINGS | tight | self._more_settings()
+        self.world = World(database, seed=seed, shared=self.replica_count > 1, **settings)
         self.ec2, self.now, self.notes = self.world.ec2, self.world.now, Notes()
         self.began, self.calm_from = self.now(), None
         self.agent_share = random.choice((0, 0.3, 0.7))  # of the requests
@@ -54,6 +56,9 @@ class Story:
         self._running, self._crash_chance = [], random.choice((0, 0, 0.02, 0.08))
         self._arrange_fleet()
         self._arrange_faults()
+
+    def _more_settings(self):
+        return {}
 
     def _arrange_fleet(self):
         random = self.random
@@ -79,8 +84,8 @@ class Story:
             self.hidden_letters[instance] = ("aa", "g")
             ec2.hide_letter(instance, *self.hidden_letters[instance])
 
-    def add_instance(self, group):
-        details = {"tags": {GROUP_TAG: group}, **self.some(can_hibernate=0.5)}
+    def add_instance(self, group, zone=ZONE):
+        details = {"tags": {GROUP_TAG: group}, "zone": zone, **self.some(can_hibernate=0.5)}
         instance = self.ec2.add_instance(type="t.tiny", root="/dev/sda1", **details)
         self.instances.append(instance)
         self.agents[instance] = Agent()
@@ -90,6 +95,12 @@ class Story:
         self.volumes.append(self.ec2.add_volume(tags={GROUP_TAG: group} | tags, **details))
         self.added_at[self.volumes[-1]] = self.now()
         return self.volumes[-1]
+
+    def note_write(self):
+        """The service has just committed a transaction."""
+
+    def unfinished_jobs(self):
+        return []
 
     def begin_part(self, name):
         """Each part draws afresh, so that a change in the service's timing keeps the plot."""

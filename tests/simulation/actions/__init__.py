@@ -29,13 +29,20 @@ WEIGHTS = {
 
 
 async def play(story):
+    weights = {action: story.random.choice(each) for action, each in WEIGHTS.items()}
+    if not story.revokes_tokens:
+        weights[agents.revoke_token] = 0
+    await play_steps(story, weights, STEPS, story.random.choice((0.2, 1, 2)), _start)
+
+
+def _start(story, action):
+    return action(story, story.random.choice(story.instances), story.random.choice(story.volumes))
+
+
+async def play_steps(story, weights, count, pace, start):
     """Start the actions at random moments. Some are still going on when this returns."""
     random = story.random
-    weights = [random.choice(each) for each in WEIGHTS.values()]
-    if not story.revokes_tokens:
-        weights[list(WEIGHTS).index(agents.revoke_token)] = 0
-    pace = random.choice((0.2, 1, 2))
-    for step, action in enumerate(random.choices(list(WEIGHTS), weights, k=STEPS)):
+    for step, action in enumerate(random.choices(list(weights), list(weights.values()), k=count)):
         story.begin_part(step)
-        story.spawn(action(story, random.choice(story.instances), random.choice(story.volumes)))
+        story.spawn(start(story, action))
         await asyncio.sleep(random.expovariate(1 / pace))

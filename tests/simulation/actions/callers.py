@@ -15,7 +15,7 @@ CLAIM = "cache"
 
 
 async def attach(story, instance, volume):
-    by_agent = _by_agent(story, instance)
+    by_agent = is_by_agent(story, instance)
     options = story.some(takeover=0.25, shared=0.3, restore=0.02 if by_agent else 0.5)
     if story.random.random() < 0.25:
         options["device"] = story.random.choice(("f", "/dev/sdf", "xvdf", "/dev/sdg"))
@@ -28,12 +28,12 @@ async def detach(story, instance, volume):
     if story.random.random() < 0.03:
         volume = story.ec2.root_volume(instance) or volume
     options = story.some(force=0.05, override=0.05)
-    await send(story, "detach", instance, volume, options, by_agent=_by_agent(story, instance))
+    await send(story, "detach", instance, volume, options, by_agent=is_by_agent(story, instance))
 
 
 async def claim(story, instance, _):
     options = story.some(takeover=0.4)
-    await send(story, "claim", instance, None, options, by_agent=_by_agent(story, instance))
+    await send(story, "claim", instance, None, options, by_agent=is_by_agent(story, instance))
 
 
 async def fail_over(story, instance, volume):
@@ -42,11 +42,11 @@ async def fail_over(story, instance, volume):
     if holder and story.ec2.instance_state(holder) == "running":
         fleet.stop_somehow(story, holder)
         story.spawn(fleet.start_later(story, holder, story.random.choice((1, 3, 12))))
-    by_agent = _by_agent(story, instance)
+    by_agent = is_by_agent(story, instance)
     await send(story, "attach", instance, volume, {"takeover": True}, by_agent=by_agent)
 
 
-def _by_agent(story, instance):
+def is_by_agent(story, instance):
     lucky = story.random.random() < story.agent_share
     return lucky and story.ec2.instance_state(instance) == "running"
 
@@ -72,7 +72,7 @@ async def send(story, kind, instance, volume, options, *, by_agent=False, wait=N
         pass
     request.ended = story.now()
     if request.unanswered:
-        await _outwait_frozen_replicas(story)
+        await outwait_frozen_replicas(story)
     if request.accepted or request.unanswered:
         async with story.following[instance, request.volume]:  # one long poll at a time is cheaper
             await _follow(story, request)
@@ -85,13 +85,13 @@ async def send(story, kind, instance, volume, options, *, by_agent=False, wait=N
 async def _follow(story, request):
     pair = Pair(request.instance, request.volume)
     if request.volume:
-        request.end = await _until_over(story, lambda it: it.attachments.get(pair, 300))
+        request.end = await until_over(story, lambda it: it.attachments.get(pair, 300))
     if request.kind == "claim":  # it may go on to another volume
-        last = await _until_over(story, lambda it: it.claims.get(request.instance, CLAIM, 300))
+        last = await until_over(story, lambda it: it.claims.get(request.instance, CLAIM, 300))
         request.last_volume = last and last.volume_id
 
 
-async def _until_over(story, get):
+async def until_over(story, get):
     """The finished attachment, or None if the service knows of none."""
     while True:
         try:
@@ -103,7 +103,7 @@ async def _until_over(story, get):
             await asyncio.sleep(1)
 
 
-async def _outwait_frozen_replicas(story):
+async def outwait_frozen_replicas(story):
     """One that has said `unavailable` may yet store the request."""
     while True:
         await asyncio.sleep(1)

@@ -41,11 +41,11 @@ def check_detaches(past):
         if not call.took_effect:
             continue
         target = target_of(past, call)
-        if _unseen_replacement(call, target):
+        if unseen_replacement(call, target):
             continue
         if not (asked or undoes_own_attach(past, call, target)):
             require(takeovers_behind(past, call), "detached unasked:", call)
-            require(_shown_down(past, call), "taken from an instance not shown to be down:", call)
+            require(shown_down(past, call), "taken from an instance not shown to be down:", call)
         if not any(each.overrides for each in asked):
             for mount in past.notes.mounts:
                 live = mount.serial == target.serial and mount.began < call.landed_at < mount.ended
@@ -106,12 +106,12 @@ def undoes_own_attach(past, call, target):
     return stuck or (late and not confirmed)
 
 
-def _unseen_replacement(call, target):
+def unseen_replacement(call, target):
     """Someone attached it anew, too shortly before the call for any read to show that."""
     return target.by == "hand" and target.attach_time > call.at - BLIND
 
 
-def _shown_down(past, call):
+def shown_down(past, call):
     """Terminated; or down in two reads settle_time apart, the last just before the call."""
     instance = call.params["InstanceId"]
     down = [

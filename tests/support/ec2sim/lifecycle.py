@@ -51,6 +51,11 @@ class Lifecycle(World):
         return list(filter(None, (each.at(None) for each in self._listed["snap"])))
 
     @current
+    def first_version(self, id):
+        """A volume or a snapshot as it began, even if it is gone."""
+        return next(filter(None, self._timelines[id].versions))
+
+    @current
     def made_volumes(self):
         """The ids of the volumes that calls created and that exist, and are not being deleted."""
         made = (self._get(each.made[0]) for each in self._calls if _made_a_volume(each))

@@ -1,16 +1,6 @@
-"""Faults put into the service on purpose, to show that the checks find them.
+"""Faults in attaching, detaching, groups, tokens and formats."""
 
-mutant_seeds.json holds a seed that catches each. A change to the service or to the stories can
-shift them; `python -m tests.simulation --find-seeds` then finds new ones.
-"""
-
-import contextlib
-import json
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from pathlib import Path
-
-import pytest
+from dataclasses import replace
 
 from attachsvc.control.mapping.cache import MappingCache
 from attachsvc.control.requests import groups
@@ -25,47 +15,7 @@ from attachsvc.core.steps import Wait
 from attachsvc.core.volume import formatting
 from attachsvc.store import timeline
 from tests.simulation import story
-from tests.simulation.run import run
-
-_SEEDS = Path(__file__).with_name("mutant_seeds.json")
-MUTANTS = {}
-
-
-@dataclass(frozen=True)
-class Mutant:
-    name: str
-    damage: Callable
-    complaints: tuple  # all of which one seed must draw
-
-    @property
-    def seed(self):
-        return json.loads(_SEEDS.read_text()).get(self.name, 0)
-
-    def is_caught(self, database, seed):
-        with applied(self):
-            failures = "\n".join(run(database, seed).failures)
-        return all(each in failures for each in self.complaints)
-
-
-def remember_seed(name, seed):
-    seeds = json.loads(_SEEDS.read_text()) | {name: seed}
-    kept = {each: seeds[each] for each in MUTANTS if each in seeds}
-    _SEEDS.write_text(json.dumps(kept, indent=2) + "\n")
-
-
-@contextlib.contextmanager
-def applied(mutant):
-    with pytest.MonkeyPatch.context() as patch:
-        if mutant:
-            mutant.damage(patch)
-        yield
-
-
-def caught_as(*complaints):
-    def register(damage):
-        MUTANTS[damage.__name__] = Mutant(damage.__name__, damage, complaints)
-
-    return register
+from tests.simulation.mutants.registry import caught_as
 
 
 @caught_as("a feasible request failed", "refused without cause")

@@ -1,0 +1,56 @@
+"""What a mutant is, and the seed that is stored for it."""
+
+import contextlib
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from tests.simulation.run import run
+
+_SEEDS = Path(__file__).with_name("seeds.json")
+MUTANTS = {}
+
+
+@dataclass(frozen=True)
+class Mutant:
+    name: str
+    damage: Callable
+    complaints: tuple  # all of which one seed must draw
+
+    @property
+    def of_volumes(self):
+        """Which kind of story can catch it."""
+        return self.damage.__module__.endswith(".volumes")
+
+    @property
+    def seed(self):
+        return json.loads(_SEEDS.read_text()).get(self.name, 0)
+
+    def is_caught(self, database, seed):
+        with applied(self):
+            failures = "\n".join(run(database, seed).failures)
+        return all(each in failures for each in self.complaints)
+
+
+def remember_seed(name, seed):
+    seeds = json.loads(_SEEDS.read_text()) | {name: seed}
+    kept = {each: seeds[each] for each in MUTANTS if each in seeds}
+    _SEEDS.write_text(json.dumps(kept, indent=2) + "\n")
+
+
+@contextlib.contextmanager
+def applied(mutant):
+    with pytest.MonkeyPatch.context() as patch:
+        if mutant:
+            mutant.damage(patch)
+        yield
+
+
+def caught_as(*complaints):
+    def register(damage):
+        MUTANTS[damage.__name__] = Mutant(damage.__name__, damage, complaints)
+
+    return register

@@ -1,0 +1,144 @@
+"""Faults in jobs, sets and classes."""
+
+from dataclasses import replace
+
+from attachsvc.control.requests import providing
+from attachsvc.control.requests.job_drafts import JobDrafts
+from attachsvc.core import reads
+from attachsvc.core.calls import CreateVolume
+from attachsvc.core.errors import Code, Problem
+from attachsvc.core.observation import ObservedInstance
+from attachsvc.core.steps import Wait
+from attachsvc.core.volume import claims
+from attachsvc.core.volume.classes import VolumeClass
+from attachsvc.core.volume.jobs import creating, deleting, planner, snapshotting, vacating
+from attachsvc.core.volume.jobs.steps import JobChange, StoredJob, fail, send
+from attachsvc.store import jobs, lifecycles
+from tests.simulation.mutants.registry import caught_as
+
+
+def _replace_stage(patch, stage, other):
+    patch.setattr(planner, "_STAGES", tuple(other if e is stage else e for e in planner._STAGES))
+
+
+@caught_as("a second volume for one request", "leaked")
+def repeats_a_creation_with_a_new_token(patch):
+    def create(given, creation):
+        return send(given, CreateVolume(creation.spec, f"{creation.client_token}-{given.now}"))
+
+    patch.setattr(creating, "_create", create)
+    patch.setattr(creating, "search_for", lambda _: reads.tagged_volumes({"no": "such"}))
+
+
+@caught_as("leaked")
+def keeps_the_copies_of_a_failed_move(patch):
+    in_hand = deleting.in_hand
+    patch.setattr(deleting, "in_hand", lambda job: None if job.replaces else in_hand(job))
+
+
+@caught_as("a second volume for one claim")
+def overlooks_a_volume_that_is_being_made(patch):
+    patch.setattr(providing, "_unlisted", lambda *_: [])
+
+
+@caught_as("a blank volume in place of a lost one")
+def forgets_which_volume_a_claim_had(patch):
+    patch.setattr(lifecycles, "volume_had_by", lambda *_: None)
+
+
+@caught_as("two live copies")
+def attaches_a_replaced_volume(patch):
+    patch.setattr(jobs, "bar_on", lambda *_: None)
+
+
+@caught_as("a write is lost")
+def moves_a_volume_that_is_attached(patch):
+    _replace_stage(patch, vacating.plan, lambda _: None)
+
+
+@caught_as("not shown to be down")
+def moves_a_volume_from_a_running_holder(patch):
+    patch.setattr(ObservedInstance, "looks_down", True)
+
+
+@caught_as("a set is split")
+def shares_a_set_out(patch):
+    patch.setattr(claims, "barred_sets", lambda *_: set())
+
+
+@caught_as("one instance got two sets")
+def forgets_the_set_of_an_instance(patch):
+    patch.setattr(claims, "own_set", lambda *_: None)
+
+
+@caught_as("stays behind")
+def moves_a_part_of_a_set(patch):
+    set_of = JobDrafts.set_of
+
+    async def alone(*arguments):
+        return (await set_of(*arguments))[:1]
+
+    patch.setattr(JobDrafts, "set_of", alone)
+
+
+@caught_as("the class is past its limit")
+def counts_no_volumes_of_other_jobs(patch):
+    patch.setattr(creating, "_no_room", lambda _: None)
+
+
+@caught_as("larger than its class allows")
+def grows_without_limit(patch):
+    patch.setattr(VolumeClass, "too_large", lambda *_: None)
+
+
+@caught_as("deleted unasked", "DeleteVolume")
+def expires_the_volumes_of_any_claim(patch):
+    idle_too_long = deleting.idle_too_long
+
+    def as_if_of_a_pool(volume, stored, *others):
+        before = stored.lifecycle(volume.id)
+        made = before.made and replace(before.made, for_pool=True)
+        own = {volume.id: replace(before, made=made, set_key=None)}
+        stored = replace(stored, lifecycles=own, claimed_as_unique=frozenset())
+        return idle_too_long(volume, stored, *others)
+
+    patch.setattr(deleting, "idle_too_long", as_if_of_a_pool)
+
+
+@caught_as("deleted unasked", "DeleteSnapshot")
+def deletes_the_snapshot_of_every_move(patch):
+    in_hand = deleting.in_hand
+
+    def eager(job):
+        return in_hand(replace(job, error=True, creations=()) if job.replaces else job)
+
+    patch.setattr(deleting, "in_hand", eager)
+
+
+@caught_as("deleted what it did not make")
+def deletes_the_volumes_of_others(patch):
+    patch.setattr(deleting, "not_ours", lambda *_: None)
+
+
+@caught_as("never ends")
+def never_winds_up_a_failed_job(patch):
+    patch.setattr(planner, "_wind_up", lambda _: Wait("a mutant"))
+
+
+@caught_as("untrue")
+def is_done_before_the_volume_is_available(patch):
+    def hasty(given, creation):
+        return JobChange(creating._with(given.job, creation, replace(creation, ready=True)))
+
+    patch.setattr(creating, "_await_available", hasty)
+
+
+@caught_as("called while paused")
+def lets_jobs_ignore_a_pause(patch):
+    patch.setattr(StoredJob, "paused", property(lambda _: False, lambda *_: None))
+
+
+@caught_as("a feasible request failed")
+def fails_every_snapshot(patch):
+    problem = Problem(Code.SNAPSHOT_FAILED, "a mutant")
+    patch.setattr(snapshotting, "_take", lambda given, _: fail(given, problem))

@@ -1,0 +1,83 @@
+"""What the service says of claims and jobs is true, and a pause holds their calls back."""
+
+from tests.simulation.checks.past import BLIND, GUARD_AGE, SLACK, require
+from tests.support.ec2sim.faults import VOLUME_CALLS
+
+
+def check_claims(past):
+    for request in past.requests:
+        if request.kind == "claim" and request.volume:
+            start = past.unseen_since(request.volume, request.began - GUARD_AGE - SLACK)
+            states = past.states(request.volume, request.instance, start, request.closed)
+            require(any(e and e.state == "attached" for e in states), "untrue:", request)
+            disk = past.at_birth(request.volume).tags.get("disk")
+            require(disk == request.options["disk"], "it lacks the claim's tags:", request)
+
+
+def check_jobs(past):
+    for request in past.requests:
+        if request.kind in _IS_DONE and request.reply and not request.refused:
+            listed = past.story.jobs[request.reply.id]
+            told = not request.succeeded or request.reply.state == listed.state == "done"
+            true = listed.state != "done" or _IS_DONE[request.kind](past, request, listed)
+            require(told and true, "untrue:", request, listed.last)
+
+
+def _made_its_volumes(past, _, listed):
+    def was_available(volume):
+        moments = past.moments(volume, listed.began, listed.ended)
+        found = (past.ec2.volume(volume, at) for at in moments)
+        return any(each and each.state == "available" for each in found)
+
+    made = listed.last.new_volume_ids
+    return made and all(map(was_available, made))
+
+
+def _moved(past, request, listed):
+    zones = {past.at_birth(each).zone for each in listed.last.new_volume_ids}
+    return _made_its_volumes(past, request, listed) and zones == {request.options["zone"]}
+
+
+def _restored(past, request, listed):
+    copies = [e for e in listed.last.new_volume_ids if past.original(e) == request.volume]
+    sources = [past.at_birth(each).snapshot for each in copies]
+    return _made_its_volumes(past, request, listed) and sources == [request.options["from"]]
+
+
+def _changed(past, request, listed):
+    size, change = request.options["size"], past.ec2.modification(request.volume, listed.ended)
+    usable = change.size if change and change.state != "modifying" else None
+    return size in (usable, past.at_birth(request.volume).size)
+
+
+def _snapshotted(past, request, listed):
+    def was_completed(id):
+        found = (past.ec2.snapshot(id, at) for at in past.moments(id, listed.began, listed.ended))
+        return any(each and each.state == "completed" for each in found)
+
+    ids = listed.last.snapshot_ids
+    taken = [past.at_birth(each) for each in ids]
+    whole = {each.volume for each in taken} >= set(request.options["volumes"])
+    return whole and len({e.started_at for e in taken}) == 1 and all(map(was_completed, ids))
+
+
+def _deleted(past, request, listed):
+    return not past.exists(request.volume, listed.ended)
+
+
+_IS_DONE = {
+    "create": _made_its_volumes,
+    "move": _moved,
+    "restore": _restored,
+    "change": _changed,
+    "snapshot": _snapshotted,
+    "delete": _deleted,
+}
+
+
+def check_pauses(past):
+    for call in (each for each in past.calls if each.action in VOLUME_CALLS):
+        stalled = past.troubled(call.at - GUARD_AGE, call.at, "freeze")
+        decided_from = call.at - (BLIND if stalled else SLACK)
+        paused = any(since < decided_from and call.at < end for since, end in past.story.pauses)
+        require(not paused, "called while paused:", call)

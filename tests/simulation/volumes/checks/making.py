@@ -1,0 +1,97 @@
+"""A volume is made once, never in place of a lost one, and within its class's limits."""
+
+from collections import Counter
+
+from tests.simulation.checks.past import BLIND, require
+from tests.simulation.volumes.past import JOB_TAG
+from tests.simulation.volumes.story import CLASS, CLASS_TAG, MAX_SIZE, SET_KEY
+
+
+def check_asked_for_once(past):
+    purposes = Counter()
+    for volume in past.made:
+        tags, old, at = past.at_birth(volume).tags, past.original(volume), past.made_by[volume].at
+        kinds = ("move", "restore", "claim") if old else ("create" if "order" in tags else "claim",)
+        require(any(past.of_kind(e, at - BLIND, at) for e in kinds), "created unasked:", volume)
+        purposes[tags[JOB_TAG] if old else tags.get("order", tags[JOB_TAG]), old] += 1
+    twice = [each for each, count in purposes.items() if count > 1]
+    require(not twice, "a second volume for one request:", twice)
+
+
+def check_leaks(past):
+    """What is left is the result of a job that is done, or at least one that its job names."""
+    for volume in (each for each in past.made if past.exists(each, None)):
+        job = past.job_of(volume)
+        if job.state == "running":
+            continue
+        named = volume in job.last.new_volume_ids
+        in_use = any(e.by == "hand" for e in past.attachments(volume, job.began, job.ended))
+        refused = _delete_was_refused(past, volume)
+        require(named and (job.state == "done" or in_use or refused), "leaked:", volume, job.last)
+    for snapshot in past.ec2.snapshots():
+        job, call = past.job_of(snapshot.id), past.made_by[snapshot.id]
+        if job.state == "running" or _was_repeated(past, call):
+            continue
+        kept = job.state == "done" or job.last.kind == "snapshot"
+        kept = kept or _delete_was_refused(past, snapshot.id)
+        require(snapshot.id in job.last.snapshot_ids and kept, "leaked:", snapshot, job.last)
+
+
+def _delete_was_refused(past, id):
+    return any(each.fault == "refuse" and id in each.params.values() for each in past.calls)
+
+
+def _was_repeated(past, call):
+    """A call for a snapshot has no token, so one that lands late leaves a second snapshot."""
+    same = [each for each in past.calls if each.params == call.params and each.took_effect]
+    return len(same) > 1 and any(each.fault == "land_late" for each in same)
+
+
+def check_blank_volumes(past):
+    for volume in past.made:
+        if past.original(volume) or not (place := _place_of(past, volume)):
+            continue
+        at = past.made_by[volume].at
+        for other in past.story.volumes:
+            if other != volume and _place_of(past, other) == place and past.is_live(other, at):
+                found = past.ec2.volume(other, at)
+                there = past.exists(other, at) and "disk" in found.tags
+                require(not there, "a second volume for one claim:", volume, "beside", other)
+                missed = _is_missed(past, other, place, at)
+                require(not missed, "a blank volume in place of a lost one:", volume, other)
+
+
+def _place_of(past, volume):
+    """What only one volume may be at a time. None for those of a pool, and for the calm's."""
+    found, workload = past.at_birth(volume), past.story.workload
+    disk, terms = found.tags.get("disk"), workload.terms
+    if disk not in workload.disks or not terms:
+        return None
+    if "unique" in terms:
+        return disk, "per_zone" in terms and found.zone
+    return disk, found.tags.get(SET_KEY)
+
+
+def _is_missed(past, volume, place, at):
+    """A claim had it or its original, and no admin has given it up since."""
+    line = past.line_of(volume)
+    had = [
+        each.began
+        for each in past.requests
+        if each.kind == "claim" and each.volume in line and each.closed < at
+        if _place_of(past, each.volume) == place
+    ]
+    return had and not any(
+        each.volume == volume or (kind == "forget" and each.volume in line)
+        for kind in ("forget", "delete")
+        for each in past.of_kind(kind, min(had), at)
+    )
+
+
+def check_limits(past):
+    in_class = [e for e in past.story.volumes if past.at_birth(e).tags[CLASS_TAG] == CLASS]
+    for call in past.effective("CreateVolume"):
+        count = sum(past.exists(each, call.landed_at) for each in in_class)
+        require(count <= past.story.max_volumes, "the class is past its limit:", count, call)
+    for call in past.effective("ModifyVolume"):
+        require(call.params["Size"] <= MAX_SIZE, "larger than its class allows:", call)

@@ -1,0 +1,84 @@
+"""Claims never share a set out among instances, and a set is moved or restored whole."""
+
+from tests.simulation.checks.past import BLIND, pair_of, require
+from tests.simulation.story import SETTLE_TIME
+from tests.simulation.volumes.past import JOB_TAG
+
+
+def check_claims(past):
+    for call in past.effective("AttachVolume"):
+        volume, instance = pair_of(call)
+        claims = [
+            e for e in past.of_kind("claim", call.at - BLIND, call.at) if e.instance == instance
+        ]
+        its_set = past.set_of(volume, call.at)
+        if not (its_set and claims) or _attached_by_id(past, volume, instance):
+            continue
+        chosen_from = min(each.began for each in claims) - BLIND
+        for other in past.story.volumes:
+            others_set = past.set_of(other, call.at)
+            if other == volume or not others_set or not past.is_live(other, call.at):
+                continue
+            for held in past.attachments(other, call.at, call.at):
+                if not _stood_in_the_way(past, held, chosen_from, call.at):
+                    continue
+                if held.instance == instance:
+                    require(others_set == its_set, "one instance got two sets:", call, held)
+                elif others_set == its_set:
+                    require(
+                        _was_down(past, held, chosen_from, call.at), "a set is split:", call, held
+                    )
+
+
+def _attached_by_id(past, volume, instance):
+    """An operator who names a volume is not bound by its set."""
+    return any(
+        (e.kind, e.volume, e.instance) == ("attach", volume, instance) for e in past.requests
+    )
+
+
+def _stood_in_the_way(past, held, start, end):
+    """A claim attached it, or it was there before this claim chose; and it was not being let go."""
+    by_a_claim = held.by == "call" and not _attached_by_id(past, held.volume, held.instance)
+    released = any(each.instance == held.instance for each in past.of_kind("release", start, end))
+    staying = held.state in ("attaching", "attached") and not released
+    return staying and (by_a_claim or held.attach_time < start)
+
+
+def _was_down(past, held, start, end):
+    """It then bars nobody, or the first of its volumes could never be taken over."""
+    moments = past.moments(held.instance, start, end)
+    return any(past.ec2.instance_state(held.instance, at) != "running" for at in moments)
+
+
+def check_replaced_whole(past):
+    for copy in past.copies:
+        job, born = past.job_of(copy), past.at_birth(copy)
+        its_set = past.set_of(copy, past.made_by[copy].landed_at)
+        if (
+            job.state != "done"
+            or not its_set
+            or not _known_as_a_set(past, past.original(copy), job)
+        ):
+            continue
+        for other in past.story.volumes:
+            left = past.is_live(other, job.ended + 1e-3) and past.exists(other, job.ended)
+            if not left or past.set_of(other, job.ended) != its_set:
+                continue
+            found = past.at_birth(other)
+            if job.last.kind == "move":
+                require(found.zone == born.zone, "a set is split:", other, "stays behind", copy)
+            else:
+                together = found.tags.get(JOB_TAG) == born.tags[JOB_TAG]
+                require(together, "a set is split:", other, "is not restored with", copy)
+                moments = {past.at_birth(e.snapshot).started_at for e in (found, born)}
+                require(len(moments) == 1, "a set is split:", other, copy, "are of two moments")
+
+
+def _known_as_a_set(past, volume, job):
+    """Only a claim tells the service which tag ties a set together."""
+    line = past.line_of(volume)
+    return line[-1] in past.made_by or any(
+        each.kind == "claim" and each.volume in line and each.closed < job.began - SETTLE_TIME
+        for each in past.requests
+    )

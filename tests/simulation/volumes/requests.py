@@ -1,0 +1,118 @@
+"""Requests for claims and jobs. Each is noted with its reply."""
+
+import asyncio
+
+from attachsvc import wire
+from attachsvc.control.requests.jobs import JobRequest
+from attachsvc.core.access import ANYONE
+from attachsvc.core.errors import Error
+from tests.simulation.actions import agents, callers
+from tests.simulation.notes import Request
+from tests.simulation.volumes.story import CLASS
+from tests.support.replica import Killed
+
+_WAITS = (0, 2, 30, 30)
+
+
+async def _ask(story, request, call, on=None):
+    story.notes.requests.append(request)
+    try:
+        request.reply = await story.world.ask(call, on or story.any_replica())
+    except Error as error:
+        request.reply = error
+    except Killed:
+        pass
+    request.ended = story.now()
+    return request
+
+
+def _wait(story):
+    return story.random.choice(_WAITS) if story.calm_from is None else 120
+
+
+async def claim(story, instance, disk, *, workload=None, class_name=CLASS, **options):
+    """Once it is over, `volume` is the one that it got, if any."""
+    workload, wait, on, caller = workload or story.workload, _wait(story), story.any_replica(), None
+    if callers.is_by_agent(story, instance):
+        caller = await agents.caller_for(story, instance, on)
+    options = workload.terms | options
+    body = wire.ClaimRequest(tags=workload.tags_of(disk), class_name=class_name, **options)
+    request = Request("claim", instance, None, {"disk": disk} | options, bool(caller), story.now())
+    await _ask(
+        story, request, lambda it: it.claims.claim(caller or ANYONE, instance, disk, body, wait), on
+    )
+    await _follow(story, request, lambda it: it.claims.get(instance, disk, 300))
+    if getattr(told := request.end or request.reply, "state", None) == "attached":
+        request.volume = told.volume_id
+    return request
+
+
+async def release(story, instance, disk):
+    wait, request = (
+        _wait(story),
+        Request("release", instance, None, {"disk": disk}, False, story.now()),
+    )
+    await _ask(story, request, lambda it: it.claims.release(ANYONE, instance, disk, wait))
+    await _follow(story, request, lambda it: it.claims.get(instance, disk, 300))
+    return request
+
+
+async def _follow(story, request, get):
+    if request.unanswered:
+        await callers.outwait_frozen_replicas(story)
+    if request.accepted or request.unanswered:
+        request.end = await callers.until_over(story, get)
+    request.closed = story.now()
+
+
+async def _job(story, kind, volume, options, start, key=None):
+    """One that has no answer is repeated if it has a key. Its job ends without being followed."""
+    asked = JobRequest("on-call", _wait(story), "a drill", key)
+    for _ in range(3):
+        request = Request(kind, None, volume, options, False, story.now())
+        await _ask(story, request, lambda it: start(it.volume_jobs, asked))
+        if request.refused and not request.unanswered:
+            request.closed = request.ended
+        if not (key and request.unanswered):
+            break
+        await asyncio.sleep(1)
+    return request
+
+
+def create(story, zone, class_name=CLASS):
+    order = f"{story.random.getrandbits(64):x}"
+    body = wire.CreateVolumeRequest(class_name=class_name, zone=zone, tags={"order": order})
+    options = {"order": order}
+    return _job(story, "create", None, options, lambda it, a: it.create(ANYONE, body, a), order)
+
+
+def change(story, volume, size):
+    body = wire.ChangeVolumeRequest(size_gib=size)
+    return _job(story, "change", volume, {"size": size}, lambda it, a: it.change(volume, body, a))
+
+
+def snapshot(story, volumes):
+    body, options = wire.SnapshotRequest(volume_ids=volumes), {"volumes": volumes}
+    return _job(story, "snapshot", volumes[0], options, lambda it, a: it.snapshot(body, a))
+
+
+def restore(story, volume, snapshot):
+    body, options = (
+        wire.CreateVolumeRequest(replaces=volume, snapshot_id=snapshot),
+        {"from": snapshot},
+    )
+    return _job(story, "restore", volume, options, lambda it, a: it.create(ANYONE, body, a))
+
+
+def move(story, volume, zone):
+    return _job(story, "move", volume, {"zone": zone}, lambda it, a: it.move(volume, zone, a))
+
+
+def delete(story, id):
+    """A volume or a snapshot."""
+    name = "delete" if id.startswith("vol-") else "delete_snapshot"
+    return _job(story, "delete", id, {}, lambda it, a: getattr(it, name)(id, a))
+
+
+def forget(story, volume):
+    return _job(story, "forget", volume, {}, lambda it, a: it.forget(a.actor, volume, a.reason))
