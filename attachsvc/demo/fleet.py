@@ -47,7 +47,7 @@ def fake_ec2() -> Iterator[str]:
 
 
 def seed(ec2: "EC2Client") -> dict[str, str]:
-    """Create the instances and volumes. Returns their ids by name."""
+    """Create the instances, the volumes and a snapshot. Returns their ids by name."""
     linux = ec2.describe_images(Filters=[{"Name": "name", "Values": ["amzn2-ami-hvm-*"]}])
 
     def instance(name: str, zone: str, **tags: str) -> str:
@@ -70,6 +70,7 @@ def seed(ec2: "EC2Client") -> dict[str, str]:
 
     ids = {name: instance(name, zone) for name, zone in INSTANCES.items()}
     ids |= {name: volume(name, zone, 100) for name, zone in VOLUMES.items()}
+    ids["archive-backup"] = ec2.create_snapshot(VolumeId=ids["archive"])["SnapshotId"]
     for agent in AGENTS:
         ids[agent.instance] = instance(agent.instance, ZONE, agent="simulated")
         ids |= {each.volume: volume(each.volume, ZONE, each.size_gib) for each in agent.mounts}

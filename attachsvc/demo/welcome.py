@@ -4,7 +4,7 @@ import shlex
 from dataclasses import dataclass
 
 from attachsvc.demo.agents import AGENTS
-from attachsvc.demo.fleet import INSTANCES, VOLUMES
+from attachsvc.demo.fleet import CLASS, INSTANCES, VOLUMES, ZONE
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +29,12 @@ def welcome(url: str, ids: dict[str, str], paste: Paste) -> str:
             ("detach", volume),
         ],
         "See how the simulated mounts fare:": [("status",), ("mounts",)],
+        f"Create a volume of the class {CLASS}, grow the full one, take a backup, restore one:": [
+            ("volume", "create", "--class", CLASS, "--zone", ZONE, "--tag", "Name=reports"),
+            ("volume", "grow", "broker-log", "--size", "400GiB"),
+            ("snapshot", "create", "orders-data", "orders-wal"),
+            ("volume", "restore", "archive", ids["archive-backup"]),
+        ],
     }
     zones = INSTANCES | VOLUMES
     lines = [

@@ -103,13 +103,13 @@ def test_the_printed_commands_work_and_nothing_of_the_users_is_touched(tmp_path,
         welcome = demo.welcome()
         ids = {name: each for each, name in re.findall(r"(\S+) +us-east-1. +(\S+)", welcome)}
         lines = re.findall(r"^  (.*attachsvc'? .*)$", welcome, re.MULTILINE)
-        attach, devices, move, explain, detach = lines
+        attach, devices, move, explain, detach, status, mounts, *jobs = lines
 
         def holders():
             attachments = client.volume(ids["pg-data"]).attachments
             return [each.instance_id for each in attachments if each.state == "attached"]
 
-        eventually(lambda: len(list(client.instances())) == 3)
+        eventually(lambda: len(list(client.instances())) == 6)
         assert attach.startswith(f"{PROGRAM} attach {ids['pg-data']} {ids['db-1']}")
         attached = json.loads(demo.paste(f"{attach} --json"))
         assert (attached["state"], attached["device"][:8]) == ("attached", "/dev/xvd")
@@ -121,11 +121,44 @@ def test_the_printed_commands_work_and_nothing_of_the_users_is_touched(tmp_path,
         demo.paste(detach)
         assert holders() == []
 
+        for line in (status, mounts):
+            shown = demo.paste(line)
+            assert "simulated-runner" in shown and "simulated-broker" in shown
+        assert mount_states(client) == {
+            "orders-data": ("mounted", 42),
+            "orders-wal": ("mounted", 12),
+            "broker-log": ("mounted", 95),
+            "build-cache": ("failed", None),
+        }
+        assert_jobs_work(demo, client, ids["archive"], *jobs)
+
         assert f"{demo.url}/ui/" in welcome
         assert_page_is_whole(httpx2.URL(f"{demo.url}/ui/"))
         demo.assert_stops_cleanly_on(signal.SIGINT)
 
     assert {each.name for each in tmp_path.iterdir()} == {".aws", "live.toml", "tmp", "out", "err"}
+
+
+def mount_states(client):
+    mounts = list(client.mounts())
+    assert all(
+        "simulated" in each.workload and "simulated" in each.instance_name for each in mounts
+    )
+    return {each.volume_name: (each.state, each.used_percent) for each in mounts}
+
+
+def assert_jobs_work(demo, client, archive, create, grow, snapshot, restore):
+    demo.paste(create)
+    [made] = eventually(lambda: [each for each in client.volumes() if each.name == "reports"])
+    assert (made.class_name, made.size_gib) == ("db", 20)
+
+    demo.paste(grow)
+    eventually(lambda: mount_states(client)["broker-log"] == ("mounted", 47.5))
+
+    assert len(json.loads(demo.paste(f"{snapshot} --json"))["snapshot_ids"]) == 2
+
+    restored = json.loads(demo.paste(f"{restore} --yes --json"))["volume_id"]
+    assert client.volume(archive).replaced_by == restored
 
 
 def assert_page_is_whole(url):
