@@ -155,7 +155,8 @@ def assert_jobs_work(demo, client, archive, create, grow, snapshot, restore):
     demo.paste(grow)
     eventually(lambda: mount_states(client)["broker-log"] == ("mounted", 47.5))
 
-    assert len(json.loads(demo.paste(f"{snapshot} --json"))["snapshot_ids"]) == 2
+    [taken] = json.loads(demo.paste(f"{snapshot} --json"))["snapshot_ids"]
+    assert [(each.snapshot_id, each.size_gib) for each in client.snapshots()] == [(taken, 500)]
 
     restored = json.loads(demo.paste(f"{restore} --yes --json"))["volume_id"]
     assert client.volume(archive).replaced_by == restored

@@ -117,7 +117,7 @@ def test_a_panel_opens_in_view_and_closing_it_keeps_the_readers_place(page, site
         expect(link).to_be_focused()
         assert link.bounding_box()["y"] == pytest.approx(place, abs=2)
 
-    page.goto("about:blank")
+    page.goto(f"{site.service.url}/healthz")  # so that the link loads the page afresh
     page.goto(address)
     expect(page.locator(".holder")).to_be_in_viewport()
     expect(page.locator("#panel-title")).to_be_focused()

@@ -1,0 +1,32 @@
+"""The search's SQL, on both databases."""
+
+from attachsvc.core.attachment.instance import Instance
+from attachsvc.core.attachment.record import Phase, Record
+from attachsvc.core.attachment.steps import change
+from attachsvc.core.observation import ObservedInstance, ObservedVolume
+from attachsvc.core.volume.inventory import Entry
+from attachsvc.store import attachments, instances, inventory
+
+
+def test_exact_matches_come_first_from_any_cursor(do):
+    def store(tx):
+        for number, name in enumerate(("c:\\db-20", "C:\\DB-2", "c:\\db-21", "other")):
+            instance, volume = f"i-{number}", f"vol-{number}"
+            instances.save(
+                tx, [Instance(instance, ObservedInstance(instance, "z", "running", "t"))]
+            )
+            observed = ObservedVolume(id=volume, zone="z", state="in-use", tags={"Name": name})
+            inventory.save(tx, {volume: Entry(observed, 1)})
+            attachments.apply(tx, change(Record(instance, volume, phase=Phase.ATTACHED)))
+
+    def holders(after):
+        return do(lambda tx: instances.page(tx, "c:\\db-2", after, 10))
+
+    def volumes(after):
+        query = inventory.Query(10, after, search="c:\\db-2")
+        return [each.volume.id for each in do(lambda tx: inventory.page(tx, query))]
+
+    do(store)
+
+    for search, order in [(holders, ["i-1", "i-0", "i-2"]), (volumes, ["vol-1", "vol-0", "vol-2"])]:
+        assert [search(each) for each in ("", *order)] == [order, order[1:], order[2:], []]
