@@ -33,6 +33,7 @@ from tests.support.environment import ATTACHSVC, sealed_environment
 MEGABYTES_TARGET, CPU_TARGET, PASS_TARGET = 60, 0.9, 1
 ADDED_TARGET, DESCRIBES_TARGET = 0.6, 7
 PASSES, AFTERMATH = 100, 1.3
+SETTLING = 5  # seconds for what follows the last mount: the check for growth, and a report
 GROUP = {"attachsvc:group": "benchmark"}
 
 
@@ -116,6 +117,7 @@ def _daemon(host, url, token):
 def _idle(figures, host, daemon, seconds):
     _wait_for(lambda: daemon.poll() is not None or read_status(host.folders).as_asked, every=0.5)
     require(daemon.poll() is None, f"the agent exited with {daemon.returncode}")
+    time.sleep(SETTLING)
     before = processor_seconds(daemon.pid)
     time.sleep(seconds)
     require(daemon.poll() is None, f"the agent exited with {daemon.returncode}")
@@ -134,7 +136,7 @@ def _passes(figures, host, client):
         require(agent.status.as_asked, f"the mounts were not right: {agent.status}")
         agent.converge(60)
         for _ in range(PASSES):
-            skipped += 5  # so that a pass is due
+            skipped += 6  # so that a pass is due
             status, began = agent.status, time.perf_counter()
             agent.tick(0)
             times.append(time.perf_counter() - began)

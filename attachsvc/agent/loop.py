@@ -43,7 +43,7 @@ from attachsvc.client import Client
 from attachsvc.core.errors import SetupError
 
 # Seconds between passes without an event. Nothing announces a filesystem that fills or dies.
-_IDLE_INTERVAL, _BUSY_INTERVAL = 4, 1
+_IDLE_INTERVAL, _BUSY_INTERVAL = 5, 1
 # The least time from a pass to one that an event causes. Containers can mount all the time.
 _PAUSE_BEFORE = {Change.DISKS: 0.02, Change.MOUNTS: 0.5}
 _PAUSE_BETWEEN_READINGS = 0.01

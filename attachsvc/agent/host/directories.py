@@ -7,9 +7,7 @@ symbolic link between the check and the bind.
 import contextlib
 import errno
 import os
-import re
 from collections.abc import Collection, Iterator
-from pathlib import Path
 
 from attachsvc.agent.host import syscalls
 from attachsvc.agent.host.commands import HostError
@@ -113,5 +111,5 @@ def _fault(error: OSError) -> str:
 
 def _mount_id(descriptor: int) -> int:
     """Unlike stat, this tells binds apart, and works on a filesystem whose disk is gone."""
-    text = Path(f"/proc/self/fdinfo/{descriptor}").read_text()
-    return int(re.findall(r"^mnt_id:\s*(\d+)", text, re.MULTILINE)[0])
+    with closing(os.open(f"/proc/self/fdinfo/{descriptor}", os.O_RDONLY)) as info:
+        return int(os.read(info, 4096).partition(b"\nmnt_id:")[2].split()[0])

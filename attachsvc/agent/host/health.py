@@ -4,7 +4,6 @@ import contextlib
 import errno
 import os
 from collections.abc import Callable, Iterable
-from pathlib import Path
 
 from attachsvc.agent.host import syscalls
 from attachsvc.agent.host.commands import HostError
@@ -58,7 +57,8 @@ def _health(entry: MountEntry) -> Health:
 
 def _errors_count(number: str) -> int:
     try:
-        return int(Path("/sys/fs/ext4", kernel_name(number), "errors_count").read_text())
+        with open(f"/sys/fs/ext4/{kernel_name(number)}/errors_count", "rb", buffering=0) as file:
+            return int(file.read(32))
     except OSError:
         return 0
 

@@ -1,5 +1,6 @@
 """What is mounted, in the kernel's own words. Reading it touches no filesystem, so cannot hang."""
 
+import functools
 import os
 import re
 from pathlib import Path
@@ -11,6 +12,7 @@ def read_mount_table(process: str = "self") -> MountTable:
     return parse_mount_table(Path("/proc", process, "mountinfo").read_bytes())
 
 
+@functools.lru_cache(maxsize=1)  # from one pass to the next it is mostly the same
 def parse_mount_table(text: bytes) -> MountTable:
     return MountTable(_entry(line) for line in text.split(b"\n") if line)
 

@@ -2,16 +2,16 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 from attachsvc.agent.host import holders
 from attachsvc.agent.host.commands import HostError
 from attachsvc.agent.host.directories import mount_root
 from attachsvc.agent.host.hanging import answers
-from attachsvc.agent.model.disks import Disk
+from attachsvc.agent.model.disks import Disk, Health
 from attachsvc.agent.model.mounts import MountEntry
-from attachsvc.agent.plan.facts import HostFacts, volume_facts
+from attachsvc.agent.plan.facts import HostFacts
 from attachsvc.agent.plan.progress import StatusLine
 from attachsvc.wire import HeldDisk, ReportedMount
 
@@ -30,8 +30,18 @@ def with_usage(host: HostFacts, lines: Iterable[StatusLine]) -> tuple[StatusLine
 
 
 def reported_mounts(lines: Iterable[StatusLine]) -> tuple[ReportedMount, ...]:
-    told = (asdict(line) | {"state": line.state.value} for line in lines)
-    return tuple(ReportedMount(**{k: v for k, v in e.items() if k != "set_value"}) for e in told)
+    return tuple(
+        ReportedMount(
+            workload=line.workload,
+            path=line.path,
+            volume_id=line.volume_id or None,
+            state=line.state.value,
+            reason=line.reason,
+            size_bytes=line.size_bytes,
+            used_bytes=line.used_bytes,
+        )
+        for line in lines
+    )
 
 
 def present_volumes(host: HostFacts) -> tuple[str, ...] | None:
@@ -72,10 +82,11 @@ def _holders_here(host: HostFacts, disk: Disk, volume: str, swap: set[str]) -> I
 
 
 def _working_mount(host: HostFacts, line: StatusLine) -> MountEntry | None:
-    if line.volume_id is None or line.path is None:
+    record = host.ledger.volumes.get(line.volume_id or "")
+    entry = host.table.visible_at(line.path or "")
+    if not (record and entry and record.number == entry.number in host.disks.numbers):
         return None
-    facts = volume_facts(host, line.volume_id)
-    return None if facts.dead else facts.binds.get(line.path)
+    return None if host.health.get(entry.number, Health()).dead else entry
 
 
 def _usage(entry: MountEntry) -> tuple[int, int] | None:

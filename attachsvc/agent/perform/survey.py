@@ -49,9 +49,17 @@ def survey(
                     _rebuilt(host, str(folders.state), record or FOUND_WITHOUT_RECORD, entry),
                 )
         host = replace(host, ledger=ledger.now)
-    volumes = [volume_facts(host, volume) for volume in host.ledger.volumes]
-    ours = [each for facts in volumes for each in (facts.staging, *facts.binds.values()) if each]
+    ours = [each for volume in host.ledger.volumes for each in _to_check(host, volume)]
     return replace(host, health=check_health(ours))
+
+
+def _to_check(host: HostFacts, volume: str) -> list[MountEntry]:
+    """The staging mount speaks for its binds, but only root can reach it."""
+    facts = volume_facts(host, volume)
+    staging, binds = facts.staging, list(facts.binds.values())
+    if staging and os.geteuid() == 0 and host.table.visible_at(staging.path) == staging:
+        binds = [each for each in binds if each.number != staging.number]
+    return [staging, *binds] if staging else binds
 
 
 def _rebuilt(
