@@ -37,6 +37,12 @@ class Metrics:
             "silent_agents", "Running instances with mounts and no report for three minutes."
         )
         self.jobs_ended = counter("jobs_ended", "Jobs that were done or failed.", "kind", "state")
+        self.running_jobs = gauge("running_jobs", "Jobs that are running.", "kind")
+        self.oldest_job = gauge("oldest_job_seconds", "Age of the oldest running job.", "kind")
+        self.failed_jobs = gauge("failed_jobs", "Jobs that have failed in the last hour.")
+        self.blocked_volumes = gauge("blocked_volumes", "Volumes that should grow, and cannot.")
+        self.class_volumes = gauge("class_volumes", "Volumes that a class has.", "class")
+        self.class_max_volumes = gauge("class_max_volumes", "Volumes that it may have.", "class")
         self.failed_mounts = gauge("failed_mounts", "Mounts that their agents report as failed.")
         self.full_volumes = gauge("full_volumes", "Mounted volumes that are over 90% full.")
         self.volumes = gauge("volumes", "Volumes: free, held or set_aside.", "group", "state")

@@ -104,6 +104,42 @@ groups:
           summary: A volume is over 90% full. Run `attachsvc mounts --fuller-than 90`.
           runbook: docs/runbook.md#a-volume-is-nearly-full
 
+      - alert: AttachsvcVolumeCannotGrow
+        expr: max by (job) (attachsvc_blocked_volumes) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A volume is filling up, and its class cannot grow it. Run `attachsvc status`.
+          runbook: docs/runbook.md#a-volume-cannot-grow
+
+      # Rounding up gives a small class its warning too, while it has one place left.
+      - alert: AttachsvcClassNearlyFull
+        expr: >-
+          max by (job, class) (attachsvc_class_max_volumes - (attachsvc_class_volumes > 0))
+          <= max by (job, class) (ceil(attachsvc_class_max_volumes / 5))
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A class has at most a fifth of its max_volumes left.
+          runbook: docs/runbook.md#a-class-is-nearly-full
+
+      - alert: AttachsvcJobFailed
+        expr: max by (job) (attachsvc_failed_jobs) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A job has failed in the last hour. Run `attachsvc jobs --state failed`.
+          runbook: docs/runbook.md#a-job-has-failed
+
+      # A first snapshot can take hours, and a change may have to wait for the one before it.
+      - alert: AttachsvcJobSlow
+        expr: >-
+          max by (job, kind) (attachsvc_oldest_job_seconds{kind!~"snapshot|move|change"}) > 900
+          or max by (job, kind) (attachsvc_oldest_job_seconds) > 6 * 3600
+        labels: {severity: warning}
+        annotations:
+          summary: A job is not finishing. Run `attachsvc jobs --state running`.
+          runbook: docs/runbook.md#a-job-is-slow
+
       - alert: AttachsvcLettersQuarantined
         expr: delta(max by (job) (attachsvc_quarantined_letters)[1h:1m]) >= 3
         labels: {severity: warning}

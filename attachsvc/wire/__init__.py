@@ -7,6 +7,7 @@ strings, so that an older client keeps working against a newer service.
 from attachsvc.wire.access import Login, LoginRequest
 from attachsvc.wire.agents import FormatGrant, FormatRequest, Report, ReportReply, ReportRequest
 from attachsvc.wire.attachments import Attachment, AttachRequest, ClaimRequest, Mapping
+from attachsvc.wire.classes import BlockedGrowth, ClassUsage
 from attachsvc.wire.common import (
     CLAIM_NAME,
     DEFAULT_WAIT,
@@ -62,8 +63,10 @@ __all__ = [
     "VOLUME_STATES",
     "AttachRequest",
     "Attachment",
+    "BlockedGrowth",
     "ChangeVolumeRequest",
     "ClaimRequest",
+    "ClassUsage",
     "CreateVolumeRequest",
     "Drift",
     "Event",

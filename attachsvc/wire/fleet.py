@@ -5,7 +5,9 @@ from datetime import datetime
 from pydantic import Field
 
 from attachsvc.wire.attachments import Attachment
+from attachsvc.wire.classes import BlockedGrowth, ClassUsage
 from attachsvc.wire.common import Reason, Reply, Request
+from attachsvc.wire.jobs import Job
 from attachsvc.wire.mounts import Mount, SilentAgent
 
 
@@ -66,6 +68,13 @@ class Status(Reply):
     failed_mount_list: list[Mount] = Field([], description="The first 20 of those.")
     full_volumes: int = Field(0, description="How many mounted volumes are over 90% full.")
     full_volume_list: list[Mount] = Field([], description="A mount of each of the 20 fullest.")
+    running_jobs: int = 0
+    running_job_list: list[Job] = Field([], description="The 20 oldest of those.")
+    failed_jobs: int = Field(0, description="How many jobs have failed in the last hour.")
+    failed_job_list: list[Job] = Field([], description="The latest 20 of those.")
+    blocked_volumes: int = Field(0, description="How many volumes should grow, and cannot.")
+    blocked_volume_list: list[BlockedGrowth] = Field([], description="The 20 fullest of those.")
+    classes: list[ClassUsage] = Field([], description="How full each class is.")
     delete_on_termination: int = Field(
         0, description="How many data volumes would be deleted with their instances."
     )

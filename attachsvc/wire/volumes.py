@@ -5,8 +5,10 @@ from datetime import datetime
 from pydantic import ConfigDict, Field
 
 from attachsvc.wire.attachments import Attachment
+from attachsvc.wire.classes import BlockedGrowth
 from attachsvc.wire.common import EXAMPLE_VOLUME, Reply
 from attachsvc.wire.events import Event
+from attachsvc.wire.jobs import Job
 from attachsvc.wire.mounts import Mount
 
 VOLUME_STATES = ("creating", "available", "in-use", "deleting", "deleted", "error")
@@ -70,6 +72,9 @@ class Explanation(Reply):
     other_mounts: list[Mount] = Field(
         [], description="What agents say of it on other instances, such as one that was refused it."
     )
+    replaced_by: str | None = Field(None, description="The volume that has taken its place.")
+    jobs: list[Job] = Field([], description="Its latest five, oldest first.")
+    growth_blocked: BlockedGrowth | None = Field(None, description="It should grow, and cannot.")
     events: list[Event] = Field(description="The most recent, oldest first.")
     advice: str
     next_command: str | None

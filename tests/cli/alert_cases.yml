@@ -200,3 +200,62 @@ tests:
       - eval_time: 26m
         expr: 'count(ALERTS{alertname="AttachsvcVolumeNearlyFull", alertstate="firing"})'
         exp_samples: [{labels: '{}', value: 1}]
+
+  - name: a volume meets its ceiling
+    interval: 1m
+    input_series:
+      - series: 'attachsvc_blocked_volumes{job="attachsvc"}'
+        values: 0x9 1x20
+    promql_expr_test:
+      - {eval_time: 13m, expr: 'count(ALERTS{alertname="AttachsvcVolumeCannotGrow", alertstate="firing"})'}
+      - eval_time: 16m
+        expr: 'count(ALERTS{alertname="AttachsvcVolumeCannotGrow", alertstate="firing"})'
+        exp_samples: [{labels: '{}', value: 1}]
+
+  - name: a large and a small class fill up, and one of a single volume stays empty
+    interval: 1m
+    input_series:
+      - series: 'attachsvc_class_max_volumes{job="attachsvc", class="ci"}'
+        values: 200x40
+      - series: 'attachsvc_class_volumes{job="attachsvc", class="ci"}'
+        values: 159x19 160x20
+      - series: 'attachsvc_class_max_volumes{job="attachsvc", class="db"}'
+        values: 3x40
+      - series: 'attachsvc_class_volumes{job="attachsvc", class="db"}'
+        values: 1x19 2x20
+      - series: 'attachsvc_class_max_volumes{job="attachsvc", class="one"}'
+        values: 1x40
+      - series: 'attachsvc_class_volumes{job="attachsvc", class="one"}'
+        values: 0x40
+    promql_expr_test:
+      - {eval_time: 33m, expr: 'count(ALERTS{alertname="AttachsvcClassNearlyFull", alertstate="firing"})'}
+      - eval_time: 36m
+        expr: 'count(ALERTS{alertname="AttachsvcClassNearlyFull", alertstate="firing"})'
+        exp_samples: [{labels: '{}', value: 2}]
+
+  - name: a job fails
+    interval: 1m
+    input_series:
+      - series: 'attachsvc_failed_jobs{job="attachsvc"}'
+        values: 0x4 1x5
+    promql_expr_test:
+      - {eval_time: 4m, expr: 'count(ALERTS{alertname="AttachsvcJobFailed", alertstate="firing"})'}
+      - eval_time: 6m
+        expr: 'count(ALERTS{alertname="AttachsvcJobFailed", alertstate="firing"})'
+        exp_samples: [{labels: '{}', value: 1}]
+
+  - name: a creation hangs, and a snapshot takes all day
+    interval: 1m
+    input_series:
+      - series: 'attachsvc_oldest_job_seconds{job="attachsvc", kind="create"}'
+        values: 0+60x370
+      - series: 'attachsvc_oldest_job_seconds{job="attachsvc", kind="snapshot"}'
+        values: 0+60x370
+    promql_expr_test:
+      - {eval_time: 14m, expr: 'count(ALERTS{alertname="AttachsvcJobSlow", alertstate="firing"})'}
+      - eval_time: 5h
+        expr: 'count(ALERTS{alertname="AttachsvcJobSlow", alertstate="firing"})'
+        exp_samples: [{labels: '{}', value: 1}]
+      - eval_time: 365m
+        expr: 'count(ALERTS{alertname="AttachsvcJobSlow", alertstate="firing"})'
+        exp_samples: [{labels: '{}', value: 2}]

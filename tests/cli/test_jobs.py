@@ -40,6 +40,9 @@ def test_a_volume_is_created_grown_snapshotted_restored_and_moved_by_its_name(cl
     newest = cli("jobs", "--limit", "1").out.splitlines()[1:]
     assert [each.split()[1:4] for each in newest] == [["move", "done", second]]
     assert newest[0].endswith('reason: "a drill"') and "on-call" in newest[0]
+    told = cli("explain", first).out
+    assert f"REPLACED by {second}" in told and f"restore of {first}, by on-call" in told
+    assert told.endswith(f"attachsvc explain {third}\n")
     assert cli("snapshot", "delete", snapshot, "-y", *WHY).out == f"{snapshot} is deleted\n"
 
 
@@ -88,12 +91,14 @@ def test_a_job_that_outlasts_the_timeout_exits_3_and_can_be_taken_up(cli, client
     try:
         left = cli("volume", "grow", made, "--size", "11", "--timeout", "0", "--json")
         running = cli("jobs", "--state", "running", "--volume", made, "--json").json
+        status = cli("status").out
     finally:
         client.resume()
 
     job_id = left.json["job"]["id"]
     assert left.code == 3 and f"`attachsvc jobs {job_id} --wait`" in left.err
     assert [each["id"] for each in running] == [job_id]
+    assert f"1 job running\n  {job_id}, change of {made}" in status
     assert cli("jobs", job_id.upper(), "--wait").out == f"{made} is changed\n"
 
 
@@ -106,6 +111,7 @@ def test_a_failed_job_exits_1_with_its_cause_whenever_it_is_waited_for(cli, ec2,
     for done in (failed, cli("jobs", job.id, "--wait")):
         assert done.code == 1 and "VolumeLimitExceeded" in done.err and job.id in done.err
     assert cli("jobs", job.id).code == 0
+    assert f"FAILED in the last hour\n  {job.id}, create" in cli("status").out
 
 
 def test_a_key_makes_a_repeated_command_give_the_same_volume(cli):

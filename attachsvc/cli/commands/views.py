@@ -8,6 +8,7 @@ import typer
 from attachsvc import wire
 from attachsvc.cli.checks import is_root
 from attachsvc.cli.connection import AsJson, Instance, Volume, takes_client
+from attachsvc.cli.jobs import progress
 from attachsvc.cli.output import say, show_json, show_table
 from attachsvc.cli.text import (
     age,
@@ -16,6 +17,7 @@ from attachsvc.cli.text import (
     event_in_words,
     named,
     pause_in_words,
+    stamp,
     usage,
     waiting_for,
 )
@@ -70,11 +72,7 @@ def explain(client: Client, volume: Volume, as_json: AsJson = False) -> None:
     told = client.explain(volume)
     if as_json:
         return show_json(told)
-    seen = f"read from EC2 {ago(told.observed_at)}" if told.observed_at else "not read from EC2"
-    state = told.volume_state or ("not found" if told.observed_at else "state unknown")
-    say(f"{told.volume_id}: {state}, {seen}")
-    if told.ec2_problem:
-        say(told.ec2_problem)
+    _show_volume(told)
     for each in told.attachments:
         say()
         show_table(_facts(each, told))
@@ -82,6 +80,10 @@ def explain(client: Client, volume: Volume, as_json: AsJson = False) -> None:
         say()
         instance = named(mount.instance_id, mount.instance_name)
         say(f"The agent on {instance} says: {_mount_in_words(mount)}")
+    if told.jobs:
+        say()
+    for job in told.jobs:
+        say(_job_in_words(job))
     if told.events:
         say()
     for event in told.events:
@@ -93,6 +95,18 @@ def explain(client: Client, volume: Volume, as_json: AsJson = False) -> None:
     say(told.advice)
     if told.next_command:
         say(f"  {told.next_command}")
+
+
+def _show_volume(told: wire.Explanation) -> None:
+    seen = f"read from EC2 {ago(told.observed_at)}" if told.observed_at else "not read from EC2"
+    state = told.volume_state or ("not found" if told.observed_at else "state unknown")
+    say(f"{told.volume_id}: {state}, {seen}")
+    if told.ec2_problem:
+        say(told.ec2_problem)
+    if told.replaced_by:
+        say(f"REPLACED by {told.replaced_by}")
+    if told.growth_blocked:
+        say(f"CANNOT GROW: {_block_in_words(told.growth_blocked)}")
 
 
 def _facts(told: wire.ExplainedAttachment, whole: wire.Explanation) -> Iterator[tuple[str, str]]:
@@ -145,13 +159,17 @@ def status(client: Client, as_json: AsJson = False) -> None:
     fleet = client.status()
     if as_json:
         return show_json(fleet)
-    troubles = [*_mount_troubles(fleet), *_troubles(fleet)]
+    troubles = [*_mount_troubles(fleet), *_job_troubles(fleet), *_troubles(fleet)]
     for line in troubles:
         say(line)
     if fleet.unfinished:
         _show_unfinished(fleet)
-    elif not troubles:
+    elif not (troubles or fleet.running_jobs):
         say("Nothing is stuck or unfinished.")
+    running = [_job_in_words(each) for each in fleet.running_job_list]
+    heading = f"{counted(fleet.running_jobs, 'job')} running"
+    for line in _section(fleet.running_jobs, heading, running, "jobs --state running"):
+        say(line)
     if at_risk := fleet.delete_on_termination_volumes:
         volumes = counted(fleet.delete_on_termination, "data volume")
         say(
@@ -185,6 +203,42 @@ def _mount_troubles(fleet: wire.Status) -> Iterator[str]:
         ],
         "mounts",
     )
+
+
+def _job_troubles(fleet: wire.Status) -> Iterator[str]:
+    yield from _section(
+        fleet.blocked_volumes,
+        f"{counted(fleet.blocked_volumes, 'volume')} CANNOT GROW",
+        [
+            f"{named(each.volume_id, each.volume_name)}, {_block_in_words(each)}"
+            for each in fleet.blocked_volume_list
+        ],
+        "events --kind growth_blocked,job_failed",
+    )
+    yield from _section(
+        fleet.failed_jobs,
+        f"{counted(fleet.failed_jobs, 'job')} FAILED in the last hour",
+        [_job_in_words(each) for each in fleet.failed_job_list],
+        "jobs --state failed",
+    )
+    for each in fleet.classes:
+        if each.nearly_full:
+            how = "FULL" if each.volumes >= each.max_volumes else "nearly FULL"
+            yield (
+                f"The class {each.name} is {how}, with {each.volumes} of {each.max_volumes} "
+                f"volumes; see `attachsvc volume list --class {each.name}`"
+            )
+
+
+def _job_in_words(job: wire.Job) -> str:
+    volumes = ", ".join(job.volume_ids) or job.volume_id
+    what = f"{job.kind} of {volumes}" if volumes else job.kind
+    return f"{job.id}, {what}, by {job.actor} {ago(job.created_at)}; {job.state}: {progress(job)}"
+
+
+def _block_in_words(block: wire.BlockedGrowth) -> str:
+    again = f"; the service tries again from {stamp(block.until)}" if block.until else ""
+    return f"{block.used_percent:.0f}% full: {block.reason}{again}"
 
 
 def _section(count: int, heading: str, lines: list[str], command: str) -> Iterator[str]:

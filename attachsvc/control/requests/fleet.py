@@ -7,13 +7,14 @@ from attachsvc import wire
 from attachsvc.control import present
 from attachsvc.control.dependencies import Dependencies
 from attachsvc.control.leadership import Leadership
+from attachsvc.control.requests import job_health
 from attachsvc.control.requests.mount_health import MountHealth
 from attachsvc.core.attachment.instance import Instance
 from attachsvc.core.attachment.record import Asked, Pair
 from attachsvc.core.errors import Error
 from attachsvc.core.events import Event, Kind
 from attachsvc.core.letters import Letter
-from attachsvc.store import attachments, instances, inventory, meta
+from attachsvc.store import attachments, instances, inventory, jobs, meta
 from attachsvc.store.topics import instance_topic
 from attachsvc.store.transaction import Transaction
 
@@ -50,11 +51,12 @@ class Fleet:
         for action, pacer in self._deps.ec2.pacers.items():
             metrics.ec2_rate.labels(action).set(pacer.rate)
         try:
-            status, oldest, groups = await self._store.read(
+            status, oldest, groups, running = await self._store.read(
                 lambda tx: (
                     self._status(tx),
                     attachments.oldest_unfinished(tx),
                     inventory.count_by_group(tx),
+                    jobs.running(tx),
                 )
             )
         except Error:
@@ -69,6 +71,7 @@ class Fleet:
         metrics.silent_agents.set(status.silent_agents)
         metrics.failed_mounts.set(status.failed_mounts)
         metrics.full_volumes.set(status.full_volumes)
+        job_health.set_gauges(metrics, status, running, now)
         metrics.volumes.clear()
         for group in sorted(groups, key=lambda each: -sum(groups[each].values()))[:_MOST_GROUPS]:
             for state, count in groups[group].items():
@@ -139,6 +142,7 @@ class Fleet:
             unfinished=[present.attachment(each) for each in unfinished],
             quarantined_letters=quarantined,
             **self._health.troubles(tx)._asdict(),
+            **job_health.summary(tx, self._deps)._asdict(),
             delete_on_termination=at_risk,
             delete_on_termination_volumes=first_at_risk,
             swept_at=present.moment(swept_at) if swept_at else None,

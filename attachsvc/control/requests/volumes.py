@@ -7,6 +7,7 @@ from attachsvc import wire
 from attachsvc.control import present
 from attachsvc.control.dependencies import Dependencies
 from attachsvc.control.mapping.inventory import Inventory
+from attachsvc.control.requests import job_health
 from attachsvc.control.requests.mount_health import MountHealth
 from attachsvc.core.access import Caller
 from attachsvc.core.attachment import drift
@@ -17,12 +18,14 @@ from attachsvc.core.attachment.requests import unknown_problem
 from attachsvc.core.chunks import chunks
 from attachsvc.core.errors import Error, error_of
 from attachsvc.core.observation import CLASS_TAG, ObservedVolume, Read, attachment_in
+from attachsvc.core.volume import advice as volume_advice
 from attachsvc.core.volume.inventory import Entry, entry_of
 from attachsvc.store import (
     attachments,
     events,
     instances,
     inventory,
+    jobs,
     lifecycles,
     meta,
     mounts,
@@ -30,7 +33,7 @@ from attachsvc.store import (
 )
 from attachsvc.store.transaction import Transaction
 
-_EVENTS_TOLD = 10
+_EVENTS_TOLD, _JOBS_TOLD = 10, 5
 _EXPLAIN_TIMEOUT = 5.0
 
 
@@ -78,7 +81,14 @@ class Volumes:
             every = [self._with_agents_word(each, listed) for each in holdings]
             latest = max(every, key=lambda each: each.record.updated_at, default=None)
             told = [each for each in every if each.current or each.record.revoked or each is latest]
-            advice = advise(volume_id, told, read, tx.now, paused=meta.pause(tx) is not None)
+            lifecycle, paused = lifecycles.get(tx, volume_id), meta.pause(tx) is not None
+            blocks = job_health.still_blocked(tx, self._deps.classes, [lifecycle])
+            blocked = next(iter(blocks), None)
+            standing = _standing(tx, volume_id, read, blocked)
+            advice = volume_advice.advise(standing, told, paused=paused) or advise(
+                volume_id, told, read, tx.now, paused=paused
+            )
+            its_jobs = jobs.page(tx, jobs.Query(_JOBS_TOLD, volume_id=volume_id))
             recent = events.page(tx, events.Query(_EVENTS_TOLD, volume_id, newest_first=True))
             explained = {each.instance.id for each in told}
             return wire.Explanation(
@@ -88,6 +98,9 @@ class Volumes:
                 ec2_problem=trouble,
                 attachments=[_explained(each, shown, tx.now) for each in told],
                 other_mounts=[each for each in shown if each.instance_id not in explained],
+                replaced_by=lifecycle.replaced_by,
+                jobs=[present.job(each) for each in reversed(its_jobs)],
+                growth_blocked=blocked,
                 events=recent[::-1],
                 advice=advice.text,
                 next_command=advice.command,
@@ -145,6 +158,22 @@ class Volumes:
             record = correction.records[0]
         by_others = bool(read and shown and read.at >= record.settled_at)
         return Holding(record, instance, shown, by_others and not record.occupies_slot)
+
+
+def _standing(
+    tx: Transaction,
+    volume_id: str,
+    read: Read[ObservedVolume] | None,
+    blocked: wire.BlockedGrowth | None,
+) -> volume_advice.Standing:
+    missing = read is not None and read.value is None
+    return volume_advice.Standing(
+        volume_id,
+        lifecycles.live_copy_of(tx, volume_id),
+        jobs.holding(tx, [volume_id]).get(volume_id),
+        awaited=missing and bool(lifecycles.remembered_among(tx, [volume_id])),
+        cannot_grow=blocked.reason if blocked else None,
+    )
 
 
 def _volume(

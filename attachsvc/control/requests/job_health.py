@@ -1,0 +1,98 @@
+"""What the status and the gauges say of jobs, classes and volumes that cannot grow."""
+
+import math
+from typing import NamedTuple
+
+from attachsvc import wire
+from attachsvc.control import present
+from attachsvc.control.dependencies import Dependencies
+from attachsvc.core.chunks import chunks
+from attachsvc.core.observation import CLASS_TAG
+from attachsvc.core.volume.classes import Classes, VolumeClass
+from attachsvc.core.volume.jobs.job import Job, JobKind, JobState
+from attachsvc.core.volume.lifecycle import Lifecycle
+from attachsvc.metrics import Metrics
+from attachsvc.store import inventory, job_totals, lifecycles, mounts
+from attachsvc.store.transaction import Transaction
+
+_SHOWN = 20
+_FAILURES_LAST = 3600  # seconds for which a failed job counts as a trouble
+_USAGE_LAG = 1  # a stored usage can be this many points from the reported one
+
+
+class Summary(NamedTuple):
+    """These are fields of `wire.Status`."""
+
+    running_jobs: int
+    running_job_list: list[wire.Job]
+    failed_jobs: int
+    failed_job_list: list[wire.Job]
+    blocked_volumes: int
+    blocked_volume_list: list[wire.BlockedGrowth]
+    classes: list[wire.ClassUsage]
+
+
+def summary(tx: Transaction, deps: Dependencies) -> Summary:
+    running = job_totals.running(tx, _SHOWN)
+    failed = job_totals.failed_since(tx, tx.now - _FAILURES_LAST, _SHOWN)
+    blocked = still_blocked(tx, deps.classes, lifecycles.growth_blocked(tx))
+    return Summary(
+        running.total,
+        [present.job(each) for each in running.first],
+        failed.total,
+        [present.job(each) for each in failed.first],
+        len(blocked),
+        blocked[:_SHOWN],
+        [_usage(tx, each) for _, each in sorted(deps.classes.items())],
+    )
+
+
+def still_blocked(
+    tx: Transaction, classes: Classes, stored: list[Lifecycle]
+) -> list[wire.BlockedGrowth]:
+    """Fullest first. A block stays stored until the volume grows, but only a full one is news."""
+    blocks = {each.volume_id: each.growth_block for each in stored if each.growth_block}
+    used = {
+        each.mount.volume_id: each.mount.usage
+        for ids in chunks(list(blocks), 1000)
+        for each in mounts.find(tx, mounts.Query(volume_ids=ids))
+        if each.mount.usage
+    }
+    found = []
+    for volume_id, entry in inventory.get_many(tx, blocks).items():
+        block, tags, percent = blocks[volume_id], entry.volume.tags, used.get(volume_id, 0)
+        its_class = classes.get(tags.get(CLASS_TAG, ""))
+        if its_class and its_class.grow_at and percent >= its_class.grow_at - _USAGE_LAG:
+            found.append(
+                wire.BlockedGrowth(
+                    volume_id=volume_id,
+                    volume_name=tags.get("Name"),
+                    used_percent=round(percent, 1),
+                    reason=block.reason,
+                    until=present.moment(block.until) if block.until else None,
+                )
+            )
+    return sorted(found, key=lambda each: -each.used_percent)
+
+
+def set_gauges(metrics: Metrics, status: wire.Status, running: list[Job], now: float) -> None:
+    for kind in JobKind:
+        ages = [max(0, now - each.created_at) for each in running if each.kind is kind]
+        metrics.running_jobs.labels(kind).set(len(ages))
+        metrics.oldest_job.labels(kind).set(max(ages, default=0))
+        # Prometheus sees no increase in a series that first appears at 1.
+        for state in (JobState.DONE, JobState.FAILED):
+            metrics.jobs_ended.labels(kind, state)
+    metrics.failed_jobs.set(status.failed_jobs)
+    metrics.blocked_volumes.set(status.blocked_volumes)
+    for each in status.classes:
+        metrics.class_volumes.labels(each.name).set(each.volumes)
+        metrics.class_max_volumes.labels(each.name).set(each.max_volumes)
+
+
+def _usage(tx: Transaction, of: VolumeClass) -> wire.ClassUsage:
+    count = len(inventory.ids_in_class(tx, of.name))
+    nearly_full = count > 0 and of.max_volumes - count <= math.ceil(of.max_volumes / 5)
+    return wire.ClassUsage(
+        name=of.name, volumes=count, max_volumes=of.max_volumes, nearly_full=nearly_full
+    )

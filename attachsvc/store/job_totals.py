@@ -1,0 +1,35 @@
+"""Jobs in numbers, for the status and the gauges."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sqlalchemy import Row, func, select
+
+from attachsvc.core.volume.jobs.job import Job, JobState
+from attachsvc.store import jobs
+from attachsvc.store.schema import jobs as table
+from attachsvc.store.transaction import Transaction
+
+
+class Found(NamedTuple):
+    total: int
+    first: list[Job]
+
+
+def running(tx: Transaction, limit: int) -> Found:
+    """Oldest first."""
+    query = select(table.c.id, func.count().over()).where(table.c.state == JobState.RUNNING.value)
+    return _found(tx, tx.run(query.order_by(table.c.created_at).limit(limit)).all())
+
+
+def failed_since(tx: Transaction, moment: float, limit: int) -> Found:
+    """The latest failure first."""
+    query = select(table.c.id, func.count().over()).where(
+        table.c.state == JobState.FAILED.value, table.c.updated_at >= moment
+    )
+    return _found(tx, tx.run(query.order_by(table.c.updated_at.desc()).limit(limit)).all())
+
+
+def _found(tx: Transaction, rows: Sequence[Row[str, int]]) -> Found:
+    loaded = (jobs.get(tx, job_id) for job_id, _ in rows)
+    return Found(rows[0][1] if rows else 0, [each for each in loaded if each])
