@@ -1,6 +1,8 @@
 """`attachsvc agent …`. Commands import the agent's modules on use, to keep other commands quick."""
 
+import importlib
 import os
+import sys
 
 import typer
 
@@ -23,9 +25,20 @@ app = typer.Typer(
 
 
 @app.callback()
-def _set_umask() -> None:
+def _prepare() -> None:
     # Workloads must be able to enter what the agent creates, and only root to change it.
     os.umask(0o022)
+    _import_structlog_without_rich()
+
+
+def _import_structlog_without_rich() -> None:
+    """structlog loads rich if it can, for output that we do not use. That is 4 MB in each agent."""
+    if "rich" not in sys.modules:
+        sys.modules["rich"] = None  # type: ignore[assignment]
+        try:
+            importlib.import_module("structlog")
+        finally:
+            del sys.modules["rich"]
 
 
 for _command in (
