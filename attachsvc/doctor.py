@@ -1,7 +1,7 @@
 """Finds out whether the service could work with these settings, and changes nothing.
 
 It takes no lock, so it runs beside a service. It commits nothing to the database, and every call
-that it makes to EC2 goes through `_dry_run`.
+that it makes to EC2 goes through `dry_run`.
 """
 
 import asyncio
@@ -25,24 +25,24 @@ from attachsvc.core.calls import Outcome, Result
 from attachsvc.core.errors import Error, SetupError
 from attachsvc.core.findings import Finding, Verdict
 from attachsvc.core.observation import GROUP_TAG
-from attachsvc.ec2 import results, sts
+from attachsvc.ec2 import dry_runs, job_permissions, sts
 from attachsvc.ec2.boto import BotoTransport
+from attachsvc.ec2.dry_runs import dry_run
 from attachsvc.ec2.gateway import INSTANCES, TYPES, VOLUMES
-from attachsvc.ec2.transport import REFUSED_KEY, NoReply, Transport
+from attachsvc.ec2.transport import REFUSED_KEY, Transport
 from attachsvc.settings import Settings, unknown_variables
 from attachsvc.shared_folder import refuse_if_left_behind, warning_for_service
 from attachsvc.store import health, meta, timeline, tokens
 from attachsvc.store.database import Database
 from attachsvc.store.transaction import Transaction
 
-_ALLOWED, _DENIED = "DryRunOperation", "UnauthorizedOperation"
 _MUTATIONS = ("AttachVolume", "DetachVolume")
 _SKEW_TO_MENTION = 15
 _SKEW_THAT_AWS_REFUSES = 300  # AWS's documents say 5 minutes in some places and 15 in others
 
 
 def examine(settings: Settings, pair: Pair | None) -> list[Finding]:
-    """`pair` names what AttachVolume and DetachVolume are tried on."""
+    """`pair` names what the calls that need real ids are tried on."""
     region, of_aws = None, []
     try:
         transport = BotoTransport()
@@ -193,19 +193,23 @@ def _check_tokens(settings: Settings, *, any_token: bool) -> Finding:
 async def _check_ec2(
     transport: BotoTransport, settings: Settings, pair: Pair | None
 ) -> list[Finding]:
-    first, date = await _dry_run(transport, INSTANCES)
+    first, date = await dry_run(transport, INSTANCES)
     clock = _check_clock(date, settings)
     if problem := _unusable(first):
         return [problem, clock, Finding("permissions", Verdict.UNCHECKED, "EC2 must answer first")]
     reads = {INSTANCES: first}
-    reads |= {action: (await _dry_run(transport, action))[0] for action in (VOLUMES, TYPES)}
+    reads |= {action: (await dry_run(transport, action))[0] for action in (VOLUMES, TYPES)}
+    so_far, of_jobs = list(reads.values()), []
+    if classes := [each.named(name) for name, each in settings.classes.items()]:
+        of_jobs = await job_permissions.check(transport, transport.region, classes, pair, so_far)
     return [
         Finding(
             "credentials", Verdict.OK, f"EC2 accepts those from {transport.credentials_source}"
         ),
         clock,
         *(_permission(action, result) for action, result in reads.items()),
-        *await _check_mutations(transport, pair, list(reads.values())),
+        *await _check_mutations(transport, pair, so_far),
+        *of_jobs,
         Finding("KMS", Verdict.UNCHECKED, "run `attachsvc selftest` with an encrypted volume"),
     ]
 
@@ -214,26 +218,13 @@ async def _check_mutations(
     transport: Transport, pair: Pair | None, reads: list[Result]
 ) -> list[Finding]:
     if pair is None:
-        why = "a policy scoped by tag needs real ids; give --instance and --volume"
-        return [Finding(action, Verdict.UNCHECKED, why) for action in _MUTATIONS]
-    # An EC2-compatible cloud that ignored DryRun would really attach and detach.
-    ignored = any(each.outcome is Outcome.ACCEPTED for each in reads)
-    if ignored or not any(each.aws_code == _ALLOWED for each in reads):
-        why = "not tried, since the reads above did not show that this endpoint honours DryRun"
-        return [Finding(action, Verdict.UNCHECKED, why) for action in _MUTATIONS]
+        return [Finding(action, Verdict.UNCHECKED, dry_runs.NEEDS_IDS) for action in _MUTATIONS]
+    if not dry_runs.honoured(reads):
+        return [Finding(action, Verdict.UNCHECKED, dry_runs.NOT_HONOURED) for action in _MUTATIONS]
     ids = {"InstanceId": pair.instance_id, "VolumeId": pair.volume_id}
-    attach, _ = await _dry_run(transport, "AttachVolume", Device="/dev/xvdbz", **ids)
-    detach, _ = await _dry_run(transport, "DetachVolume", **ids)
+    attach, _ = await dry_run(transport, "AttachVolume", Device="/dev/xvdbz", **ids)
+    detach, _ = await dry_run(transport, "DetachVolume", **ids)
     return [_permission("AttachVolume", attach), _permission("DetachVolume", detach)]
-
-
-async def _dry_run(transport: Transport, action: str, **params: str) -> tuple[Result, str | None]:
-    """The result, and the reply's Date header."""
-    try:
-        reply = await transport.call(action, {**params, "DryRun": True})
-    except NoReply as error:
-        return Result(Outcome.UNSENT, str(error)), None
-    return results.result_of(action, reply), reply.date
 
 
 def _unusable(result: Result) -> Finding | None:
@@ -246,17 +237,12 @@ def _unusable(result: Result) -> Finding | None:
 
 
 def _permission(action: str, result: Result) -> Finding:
-    if result.aws_code == _ALLOWED:
-        return Finding(action, Verdict.OK, "allowed")
-    if result.outcome is Outcome.ACCEPTED:
-        return Finding(action, Verdict.OK, "allowed; the endpoint ignored DryRun")
-    if result.aws_code != _DENIED:
-        return Finding(action, Verdict.UNCHECKED, f"EC2 said neither yes nor no: {result.message}")
-    fix = f"denied; allow ec2:{action} in the service's IAM policy"
+    fix = f"allow ec2:{action} in the service's IAM policy"
     if action == TYPES:
-        return Finding(action, Verdict.WARNING, f"{fix}, or free slots and disk paths are unknown")
+        fix += ", or free slots and disk paths are unknown"
+        return dry_runs.finding(action, result, fix, Verdict.WARNING)
     hint = f", and tag both the instance and the volume {GROUP_TAG}" if action in _MUTATIONS else ""
-    return Finding(action, Verdict.FAILED, fix + hint)
+    return dry_runs.finding(action, result, fix + hint)
 
 
 def _check_clock(date: str | None, settings: Settings) -> Finding:

@@ -61,7 +61,8 @@ def test_beside_a_running_service(cli, ec2, paused):
     assert done.code == 0
     assert {"database", "tokens", "credentials", "clock", "AttachVolume"} <= set(verdicts)
     others = {check: verdict for check, verdict in verdicts.items() if verdict != "ok"}
-    assert others == {"address": "unchecked", "pause": "warning", "KMS": "unchecked"}
+    unchecked = dict.fromkeys(("address", "DeleteVolume", "DeleteSnapshot", "KMS"), "unchecked")
+    assert others == unchecked | {"pause": "warning"}
 
 
 def test_before_the_first_start_it_creates_nothing_and_says_what_is_left(doctor, tmp_path):
@@ -83,7 +84,37 @@ def test_each_denied_permission_is_named(doctor, cloud, pair):
     assert found["DetachVolume"].startswith("failed") and "attachsvc:group" in found["DetachVolume"]
 
 
-def test_a_cloud_that_ignores_dry_run_is_sent_no_mutation(doctor, cloud, pair, monkeypatch):
+@pytest.fixture
+def with_class(tmp_path):
+    path = tmp_path / "service.toml"
+    path.write_text('[classes.db]\nsize = 20\nmax_volumes = 2\nkms_key = "alias/db"')
+    return "--config", path
+
+
+def test_the_calls_of_jobs_are_tried_only_if_a_class_is_set(doctor, cloud, pair, with_class):
+    cloud.denied = {"CreateVolume", "CreateSnapshots", "DescribeSnapshots"}
+    without = doctor(*pair)
+    assert not cloud.denied & {each.action for each in cloud.calls}
+
+    found = doctor(*pair, *with_class)
+
+    assert {name: found[name].split(":")[0] for name in found.keys() - without.keys()} == {
+        "DescribeSnapshots": "failed",
+        "DescribeVolumesModifications": "ok",
+        "CreateVolume:db": "failed",
+        "ModifyVolume": "ok",
+        "CreateSnapshot": "ok",
+        "CreateSnapshots": "failed",
+        "DeleteVolume": "unchecked",
+        "DeleteSnapshot": "unchecked",
+    }
+    assert "iam-policy-volumes.json" in found["CreateVolume:db"]
+    [sent] = (each.params for each in cloud.calls if each.action == "CreateVolume")
+    assert sent["KmsKeyId"] == "alias/db" and "attachsvc:job" in str(sent["TagSpecifications"])
+    assert "--volume" in doctor(*with_class)["ModifyVolume"]
+
+
+def test_a_cloud_that_ignores_dry_run_is_sent_no_mutation(doctor, pair, with_class, monkeypatch):
     sent = []
 
     async def carry_out(_, action, params):
@@ -92,7 +123,7 @@ def test_a_cloud_that_ignores_dry_run_is_sent_no_mutation(doctor, cloud, pair, m
 
     monkeypatch.setattr(BotoTransport, "call", carry_out)
 
-    assert doctor(*pair)["DetachVolume"].startswith("unchecked")
+    assert doctor(*pair, *with_class)["DetachVolume"].startswith("unchecked")
     assert sent and all(each.startswith("Describe") for each in sent)
 
 

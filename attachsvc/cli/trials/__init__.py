@@ -1,0 +1,1 @@
+"""What `selftest` tries, step by step, and how it cleans up after a failure."""
