@@ -32,6 +32,7 @@ from attachsvc.shared_folder import warning_for_service
 from attachsvc.store import meta, tokens
 from attachsvc.store.database import Database
 from attachsvc.store.store import Store, transact
+from attachsvc.systemd import tell_ready
 
 log = structlog.get_logger()
 
@@ -139,7 +140,7 @@ async def _run(
     tasks = service.deps.tasks
     tasks.spawn(tasks.repeat("descriptors", descriptors.check, descriptors.CHECK_EVERY))
     limit_stalls(listener)
-    _tell_systemd()
+    tell_ready()
     try:
         await server.serve([listener])
     finally:
@@ -152,12 +153,6 @@ def _take_over_process(stop: Callable[[], None]) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop)
     _tune_process()
-
-
-def _tell_systemd() -> None:
-    if address := os.environ.get("NOTIFY_SOCKET"):
-        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as it:
-            it.sendto(b"READY=1", f"\0{address[1:]}" if address[0] == "@" else address)
 
 
 def _tune_process() -> None:

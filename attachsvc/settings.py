@@ -42,6 +42,16 @@ def _split_pairs(value: object) -> object:
     return {key.strip(): each.strip() for key, _, each in pairs}
 
 
+def _as_options(value: object) -> object:
+    """All in text, as Docker gives them. In TOML, tags.KEY is a table and true may be bare."""
+    if not isinstance(value := _split_pairs(value), dict):
+        return value
+    options = dict(value)
+    if isinstance(options.get("tags"), dict):
+        options |= {f"tags.{key}": each for key, each in options.pop("tags").items()}
+    return {k: str(each).lower() if isinstance(each, bool) else each for k, each in options.items()}
+
+
 def _on_or_off(value: object) -> object:
     spellings = {"true": "on", "false": "off"}
     return spellings.get(text := str(value).strip().lower(), text)
@@ -116,6 +126,12 @@ class ClientSettings(_Settings):
     nvme_model: str = Field(
         "Amazon Elastic Block Store",
         description="The model name of volumes' NVMe disks, for a cloud other than EC2.",
+    )
+    docker_socket: Path | None = Field(
+        None, description="Serve Docker's volumes here, as /run/docker/plugins/attachsvc.sock."
+    )
+    docker_defaults: Annotated[dict[str, str], NoDecode, BeforeValidator(_as_options)] = Field(
+        {}, max_length=50, description="Options for Docker volumes that do not give them."
     )
 
     def read_token(self) -> str | None:

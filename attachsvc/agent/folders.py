@@ -26,6 +26,14 @@ class Folders:
         return self.state / "records"
 
     @property
+    def docker_records(self) -> Path:
+        return self.state / "docker-records"
+
+    @property
+    def docker_mounts(self) -> Path:
+        return self.state / "docker-mounts"
+
+    @property
     def drain_marker(self) -> Path:
         return self.state / "drained"
 

@@ -7,7 +7,7 @@ import contextlib
 import math
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from typing import Any, Self
 
@@ -52,6 +52,9 @@ _LEFTOVER_INTERVAL = 60
 _STARTUP_WAIT = 3  # for the service's first answers, before mounting from the records alone
 log = structlog.get_logger()
 
+# It is given the lines of each pass, and the paths that a step is unmounting meanwhile.
+PassListener = Callable[[Collection[StatusLine], Collection[str]], None]
+
 
 class Agent:
     """It holds the state folder until it is closed. Closing it unmounts nothing."""
@@ -65,12 +68,13 @@ class Agent:
         xen: bool = False,
         nvme_model: str = EBS_MODEL,
         other_sources: Iterable[Source] = (),
+        after_pass: PassListener | None = None,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._folders, self._xen, self._clock = folders, xen, clock
         self._nvme_model = nvme_model
         self._files = WorkloadFolder(folders.workloads, clock)
-        self._other_sources = tuple(other_sources)
+        self._other_sources, self._after_pass = tuple(other_sources), after_pass
         self._lock = take_lock(folders)
         try:
             self._ledger = _recovered_ledger(folders, instance)
@@ -186,6 +190,10 @@ class Agent:
         self._publish(
             Status(self._plan.lines, self._leftovers, drained, problem, state_problem=full)
         )
+        if self._after_pass:
+            running = self._runner.running.values()
+            unmounting = {step.path for step in running if isinstance(step, steps.Unmount)}
+            self._after_pass(self._plan.lines, unmounting)
         self._pass_due = min(
             self._passed + (_BUSY_INTERVAL if self._is_waiting else _IDLE_INTERVAL),
             self._runner.next_retry(self._plan.steps, after=self._passed),

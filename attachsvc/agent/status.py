@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 from pydantic import TypeAdapter
 
+from attachsvc.agent.docker.records import DockerRecords
 from attachsvc.agent.folders import Folders
 from attachsvc.agent.host.commands import cause_of
 from attachsvc.agent.perform.leftovers import Leftover, find_leftovers
@@ -73,7 +74,8 @@ def why_state_is_full(folders: Folders) -> str | None:
 def read_status(folders: Folders) -> Status:
     """Nothing is written, and the service is not asked."""
     try:
-        wanted = gather_wanted(folders, WorkloadFolder(folders.workloads)())
+        files = WorkloadFolder(folders.workloads)()
+        wanted = gather_wanted(folders, files, [DockerRecords(folders).workloads])
         host = survey(folders, Ledger(folders, None), wanted, xen=False)
         leftovers = _leftovers(folders, host)
     except OSError as error:

@@ -41,6 +41,26 @@ def bind(
         syscalls.move_mount(mount, target)
 
 
+def require_data_in(staging: MountEntry, subpath: str) -> None:
+    """Raises if the directory is missing or empty, while the volume has files outside it."""
+    with mount_root(staging) as root:
+        with os.scandir(f"/proc/self/fd/{root}") as entries:
+            other = next((e.name for e in entries if e.name not in (subpath, "lost+found")), None)
+        if other is None:
+            return
+        if os.path.lexists(f"/proc/self/fd/{root}/{subpath}"):
+            with (
+                closing(open_subpath(root, subpath)) as directory,
+                os.scandir(f"/proc/self/fd/{directory}") as entries,
+            ):
+                if any(entries):
+                    return
+    raise HostError(
+        f"the volume has files, such as {quoted(other)}, but none in {quoted(subpath)}; "
+        "set subpath to the directory to use, or to . for the volume's root"
+    )
+
+
 def set_permissions(staging: MountEntry, subpath: str, owner: str | None, mode: int | None) -> None:
     """Of that one directory, and of nothing in it."""
     user, group = _ids_of(owner or "")
@@ -74,6 +94,14 @@ def seal(path: str, inner: Collection[str]) -> None:
     """Keep a workload from writing to the directory while nothing is mounted on it."""
     with bare_directory(path, inner) as directory:
         _set_immutable(directory, True)
+
+
+def remove_bare(path: str) -> None:
+    """Raises if something is mounted on the directory, or is in it."""
+    if os.path.lexists(path):
+        with bare_directory(path) as directory:
+            _set_immutable(directory, False)
+        os.rmdir(path)
 
 
 def unseal(path: str) -> None:

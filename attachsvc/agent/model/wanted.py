@@ -37,6 +37,7 @@ class WantedMount:
     volume: str | None = None
     claim: TagClaim | None = None
     subpath: str = ""
+    subpath_is_assumed: bool = False  # the user named none, so the data may be elsewhere
     filesystem: str | None = None
     may_format: bool = False
     takeover: bool = False

@@ -1,5 +1,6 @@
 """Carrying out the steps on this machine. Each checks again what the plan took for granted."""
 
+import contextlib
 from collections.abc import Callable
 
 from attachsvc.agent.folders import Folders
@@ -8,6 +9,7 @@ from attachsvc.agent.host.busy import users_of_disk
 from attachsvc.agent.host.commands import HostError
 from attachsvc.agent.host.health import is_frozen
 from attachsvc.agent.model.disks import Contents, Disk, Partition
+from attachsvc.agent.model.mounts import is_within
 from attachsvc.agent.model.records import Formatting, Probed, VolumeCache, VolumeRecord
 from attachsvc.agent.plan import steps
 from attachsvc.agent.plan.blankness import is_our_unfinished_format, objection_to_format, uuid_for
@@ -46,12 +48,16 @@ class HostSteps:
     def seal(self, step: steps.Seal) -> None:
         self._ledger.set_seal(step.path, step.workload)
         if step.bare:
-            binds.seal(step.path, step.inner)
+            if self._is_dockers(step.path):
+                binds.remove_bare(step.path)
+            else:
+                binds.seal(step.path, step.inner)
             self._ledger.cache_sealed(step.path, True)
 
     def unseal(self, step: steps.Unseal) -> None:
         self._ledger.cache_sealed(step.path, False)
         binds.unseal(step.path)
+        self._remove_if_dockers(step.path)
         self._ledger.set_seal(step.path, None)
 
     def probe(self, step: steps.Probe) -> None:
@@ -121,9 +127,15 @@ class HostSteps:
         with self._ledger.lock:
             adopted = tuple(each for each in self._record(step.volume).adopted if each != step.path)
             self._ledger.change(step.volume, adopted=adopted)
+        if step.mount.subpath_is_assumed:
+            binds.require_data_in(step.staging, step.mount.subpath)
         if step.mount.permissions:
             self.set_permissions(step)
-        binds.bind(step.staging, step.mount.subpath, step.path, step.mount.flags, step.inner)
+        try:
+            binds.bind(step.staging, step.mount.subpath, step.path, step.mount.flags, step.inner)
+        except BaseException:
+            self._remove_if_dockers(step.path)
+            raise
         self._ledger.cache_sealed(step.path, False)
 
     def set_permissions(self, step: steps.SetPermissions | steps.Bind) -> None:
@@ -151,6 +163,7 @@ class HostSteps:
             detail = f"its filesystem is frozen; `fsfreeze --unfreeze {step.path}` thaws it"
             raise HostError(detail, transient=True)
         binds.unmount(step.entry)
+        self._remove_if_dockers(step.path)
         if step.died and step.path == self._folders.staging(step.volume):
             cached, now = self._cached(step.volume), self._clock()
             earlier = cached.deaths if now - cached.died_at < _QUIET_SPELL else 0
@@ -168,6 +181,18 @@ class HostSteps:
             ours = self._record(step.volume).ours and not busy
             self._ledger.change(step.volume, in_use=False, mountable=None, number=None, ours=ours)
             self._ledger.cache(step.volume, attachment=None, probed=None)
+
+    def _is_dockers(self, path: str) -> bool:
+        """Such a mount point exists only while its volume is on it.
+
+        Docker would hand a container a sealed, empty directory. Without one, the start fails.
+        """
+        return is_within(path, str(self._folders.docker_mounts))
+
+    def _remove_if_dockers(self, path: str) -> None:
+        if self._is_dockers(path):
+            with contextlib.suppress(OSError, HostError):  # someone else has put something there
+                binds.remove_bare(path)
 
     def _probe(self, volume: str, disk: Disk, part: Disk | Partition, descriptor: int) -> Contents:
         contents = filesystems.probe(disks.node_of(self._folders, part), descriptor)

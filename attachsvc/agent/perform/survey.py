@@ -46,7 +46,7 @@ def survey(
             if volume_facts(host, volume).staging == entry:
                 ledger.recover(
                     volume,
-                    _rebuilt(host, str(folders.state), record or FOUND_WITHOUT_RECORD, entry),
+                    _rebuilt(host, folders, record or FOUND_WITHOUT_RECORD, entry),
                 )
         host = replace(host, ledger=ledger.now)
     ours = [each for volume in host.ledger.volumes for each in _to_check(host, volume)]
@@ -63,14 +63,15 @@ def _to_check(host: HostFacts, volume: str) -> list[MountEntry]:
 
 
 def _rebuilt(
-    host: HostFacts, state: str, record: VolumeRecord, staging: MountEntry
+    host: HostFacts, folders: Folders, record: VolumeRecord, staging: MountEntry
 ) -> VolumeRecord:
     """With the record lost, the agent assumes that it made every mount of that disk."""
+    state, dockers = str(folders.state), str(folders.docker_mounts)
     paths = {
         entry.path: UNKNOWN_WORKLOAD
         for entry in host.table.entries
         if entry.number == staging.number
-        and not is_within(entry.path, state)
+        and (is_within(entry.path, dockers) or not is_within(entry.path, state))
         and not is_within(state, entry.path)
     }
     name = next((disk.name for disk in host.disks.whole if staging.number in disk.numbers), None)

@@ -12,7 +12,13 @@ from os.path import basename
 
 from attachsvc.agent.host.hanging import answers
 from attachsvc.agent.model.mounts import is_within
-from attachsvc.agent.model.wanted import Mistake, WantedMount, WantedMounts, source_of
+from attachsvc.agent.model.wanted import (
+    WORKLOAD_FOLDER,
+    Mistake,
+    WantedMount,
+    WantedMounts,
+    source_of,
+)
 from attachsvc.core.errors import quoted
 
 
@@ -81,6 +87,8 @@ def _resolved(workload: Workload, real: dict[str, str]) -> Workload | Mistake:
 def _clashes(workloads: list[Workload], state: str) -> Iterator[tuple[str, str]]:
     mounts = [(workload.origin, mount) for workload in workloads for mount in workload.mounts]
     for origin, mount in mounts:
+        if source_of(mount.workload) != WORKLOAD_FOLDER:
+            continue  # the agent chose that path itself
         if is_within(mount.path, state) or is_within(state, mount.path):
             yield origin, f"path: {quoted(mount.path)} overlaps the state folder {state}"
     yield from _repeated_paths(mounts)

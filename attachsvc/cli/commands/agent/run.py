@@ -1,5 +1,7 @@
 """`attachsvc agent run`."""
 
+import contextlib
+import os
 import signal
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated
@@ -27,12 +29,13 @@ from attachsvc.cli.flags import takes_settings
 from attachsvc.core.ids import parse_instance_id
 from attachsvc.settings import ClientSettings
 from attachsvc.shared_folder import warning_for_agent
+from attachsvc.systemd import tell_ready
 
 if TYPE_CHECKING:
-    pass
+    from attachsvc.agent.docker.volumes import DockerVolumes
 
 
-@takes_settings(ClientSettings, SETTING_FLAGS)
+@takes_settings(ClientSettings, [*SETTING_FLAGS, "docker_socket", "docker_defaults"])
 def run(
     settings: ClientSettings,
     once: Annotated[
@@ -71,16 +74,47 @@ def run(
     warnings = warning_for_agent(folders.state), *missing_for(read_wanted(folders).mounts)
     for warning in filter(None, warnings):
         structlog.get_logger().warning(warning)
+    docker = _docker_volumes(settings, folders, instance)
     with Agent(
-        folders, instance, connect(settings), xen=xen, nvme_model=settings.nvme_model
+        folders,
+        instance,
+        connect(settings),
+        xen=xen,
+        nvme_model=settings.nvme_model,
+        other_sources=[docker.workloads] if docker else [],
+        after_pass=docker.take_lines if docker else None,
     ) as agent:
         on_signal.append(agent.wake)
         if not once:
-            return agent.run(stopped)
+            with _serving(settings, docker, agent.wake):
+                tell_ready()
+                return agent.run(stopped)
         result = agent.converge(timeout, stopped)
     show_status(result)
     if not result.as_asked:
         raise Stop(ExitCode.FAILED, "not everything is as asked")
+
+
+def _docker_volumes(
+    settings: ClientSettings, folders: Folders, instance: str
+) -> "DockerVolumes | None":
+    """Also with the plugin turned off again, since containers may still use its volumes."""
+    if not (settings.docker_socket or os.path.exists(folders.docker_records)):
+        return None
+    from attachsvc.agent.docker.volumes import DockerVolumes
+
+    return DockerVolumes(folders, instance, settings.docker_defaults)
+
+
+def _serving(
+    settings: ClientSettings, docker: "DockerVolumes | None", wake: Callable[[], None]
+) -> contextlib.AbstractContextManager[None]:
+    if not (settings.docker_socket and docker):
+        return contextlib.nullcontext()
+    from attachsvc.agent.docker.server import serving
+
+    docker.on_change = wake
+    return serving(settings.docker_socket, docker)
 
 
 def _stop_on_signal(then: list[Callable[[], None]]) -> Callable[[], bool]:

@@ -1,0 +1,280 @@
+"""What each of Docker's calls means, and when a volume is no longer wanted.
+
+Docker's calls cannot say when the last container has gone: an Unmount is lost when dockerd is
+killed, and `docker cp` sends one while the container runs. So the calls only set a time before
+which a volume is kept. After that time the kernel's mount tables decide.
+"""
+
+import contextlib
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from attachsvc.agent.docker.options import SOURCE, check_defaults, complete_options, mount_of
+from attachsvc.agent.docker.records import DamagedRecordError, DockerRecord, DockerRecords, key_of
+from attachsvc.agent.docker.users import find_users
+from attachsvc.agent.folders import Folders
+from attachsvc.agent.host.mount_table import read_mount_table
+from attachsvc.agent.model.mounts import MountEntry
+from attachsvc.agent.model.wanted import Mistake
+from attachsvc.agent.plan.progress import MountState, StatusLine
+from attachsvc.agent.sources.combine import Workload
+from attachsvc.agent.state.drain import is_drained
+
+# Seconds for which a volume is kept although no container is seen to use it.
+AFTER_UNMOUNT = 5  # `docker restart` is an Unmount and then a Mount
+AFTER_SIGHTING = 10  # and so the time between two looks at the mount tables
+AFTER_MOUNT = 30  # for the container to start, or for Docker to try again
+AFTER_BOOT = 60  # for Docker to start, and to restore its containers
+LONGEST_MOUNT = 105  # Docker gives up after 120 s, and would not show the reason
+MOST_VOLUMES, MOST_WAITING = 2000, 64
+_MOST_IDS = 1000
+_BETWEEN_MOUNTS = 2  # seconds, at most, from one of a container's Mounts to its next
+
+
+class RefusedError(Exception):
+    """The message is for Docker's user."""
+
+
+@dataclass(frozen=True, slots=True)
+class Described:
+    name: str
+    mount_point: str  # empty while it is not mounted
+    status: dict[str, object]
+
+
+@dataclass(slots=True)
+class _Use:
+    """Of one wanted volume."""
+
+    kept_until: float
+    waiting: int = 0  # Mounts that are not answered yet
+    unmatched: Counter[str] = field(default_factory=Counter)  # recent Mounts without an Unmount
+    answered_at: float = 0  # the last Mount of this volume, or of another for the same container
+    waiting_beside: int = 0  # such Mounts of other volumes that are not answered yet
+    bind: MountEntry | None = None  # as last seen; a container's copy outlasts it in a drain
+    is_read: bool = False  # by the agent's loop, whose lines may otherwise be of an earlier use
+    line: StatusLine | None = None
+
+
+class DockerVolumes:
+    """Safe for threads. `workloads` and `take_lines` are for the agent's loop."""
+
+    def __init__(
+        self,
+        folders: Folders,
+        instance: str,
+        defaults: Mapping[str, str],
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        check_defaults(defaults)
+        self._folders, self._instance, self._defaults = folders, instance, defaults
+        self._clock = clock
+        self.on_change: Callable[[], None] = lambda: None  # to have `workloads` called soon
+        self._records = DockerRecords(folders)
+        self._changed = threading.Condition()
+        self._uses: dict[str, _Use] = {}
+        self._own_paths: set[str] = set()
+        self._closed = False
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+
+    def create(self, name: str, given: Mapping[str, str]) -> None:
+        options, known = complete_options(name, given, self._defaults), None
+        with self._changed:
+            with contextlib.suppress(DamagedRecordError):
+                known = self._records.read(key_of(name))
+            if known and given and known.options != options:
+                raise RefusedError("it exists with other options; `docker volume rm` it first")
+            if known:
+                return
+            if len(self._records.listing()) >= MOST_VOLUMES:
+                raise RefusedError(
+                    f"this host has {MOST_VOLUMES} volumes; `docker volume rm` those not in use"
+                )
+            self._records.write(DockerRecord(self._instance, name, options))
+
+    def describe(self, name: str) -> Described:
+        """It fails only for an unknown name, since Docker takes any error to mean that."""
+        key = key_of(name)
+        with self._changed:
+            try:
+                return self._described(key, self._known(key))
+            except (DamagedRecordError, OSError) as error:
+                return Described(name, "", {"state": MountState.FAILED, "reason": str(error)})
+
+    def describe_all(self) -> list[Described]:
+        found = []
+        for key in self._records.listing():
+            with self._changed, contextlib.suppress(DamagedRecordError, RefusedError):
+                found.append(self._described(key, self._known(key)))
+        return found
+
+    def remove(self, name: str) -> None:
+        """Forget the name. The EBS volume is released if it is still here, and never deleted."""
+        key = key_of(name)
+        with self._changed:
+            if key in self._uses and self._uses[key].waiting:
+                raise RefusedError("a container is waiting for it")
+            if key in self._uses and (user := self._users([key]).get(key)):
+                raise RefusedError(f"it is in use by {user}")
+            self._records.remove(key)
+            self._uses.pop(key, None)
+        self.on_change()
+
+    def mount(self, name: str, caller: str) -> str:
+        """The mount point, once the volume is mounted on it."""
+        key = key_of(name)
+        with self._changed:
+            record = self._known(key)
+            mount_of(name, record.options, self._records.mount_point(key))
+            if sum(use.waiting for use in self._uses.values()) >= MOST_WAITING:
+                raise RefusedError(f"{MOST_WAITING} other Mounts are waiting; try again later")
+            self._refuse_if_unable()
+            self._folders.docker_mounts.mkdir(mode=0o700, exist_ok=True)
+            self._records.mark(key, wanted=True)
+            use = self._uses.setdefault(key, _Use(self._clock()))
+            with self._waiting(use):
+                self.on_change()
+                self._wait_until_mounted(key, use)
+            if len(use.unmatched) < _MOST_IDS:
+                use.unmatched[caller] += 1
+        return self._records.mount_point(key)
+
+    def unmount(self, name: str, caller: str) -> None:
+        """It cannot fail, since Docker would not repeat it."""
+        with self._changed:
+            if use := self._uses.get(key_of(name)):
+                use.unmatched -= Counter([caller])
+                use.kept_until = self._clock() + AFTER_UNMOUNT
+
+    def workloads(self) -> list[Workload | Mistake]:
+        with self._changed:
+            with contextlib.suppress(OSError):  # they stay wanted, and the next call tries again
+                self._take_up_records()
+                self._drop_unused()
+            for use in self._uses.values():
+                use.is_read = True
+            return self._records.workloads()
+
+    def take_lines(self, lines: Collection[StatusLine], unmounting: Collection[str]) -> None:
+        """The outcome of a pass, and the paths that are being unmounted meanwhile."""
+        with self._changed:
+            self._own_paths = {line.path for line in lines if line.path}
+            by_key = {
+                key_of(line.workload.removeprefix(f"{SOURCE}/")): line
+                for line in lines
+                if line.workload and line.workload.startswith(f"{SOURCE}/")
+                if line.path not in unmounting
+                if line.state not in (MountState.RELEASING, MountState.KEPT)
+            }
+            for key, use in self._uses.items():
+                use.line = by_key.get(key) if use.is_read else None
+            self._changed.notify_all()
+
+    def _known(self, key: str) -> DockerRecord:
+        if (record := self._records.read(key)) is None:
+            raise RefusedError("no such volume; `docker volume create -d attachsvc` makes it known")
+        return record
+
+    def _described(self, key: str, record: DockerRecord) -> Described:
+        status: dict[str, object] = {"options": record.options}
+        if line := self._uses[key].line if key in self._uses else None:
+            facts = {"state": line.state, "reason": line.reason, "volume_id": line.volume_id}
+            status |= {name: each for name, each in facts.items() if each}
+        is_mounted = line and line.state == MountState.MOUNTED
+        return Described(record.name, self._records.mount_point(key) if is_mounted else "", status)
+
+    def _refuse_if_unable(self) -> None:
+        if self._closed:
+            raise RefusedError("the agent is stopping; try again")
+        if is_drained(self._folders):
+            raise RefusedError("this instance is drained; see `attachsvc agent undrain`")
+
+    def _wait_until_mounted(self, key: str, use: _Use) -> None:
+        deadline, earlier = self._clock() + LONGEST_MOUNT, use.line
+        while True:
+            self._refuse_if_unable()
+            line = use.line
+            if line and line.state == MountState.MOUNTED and self._find_bind(key):
+                return
+            # The user may have mended the fault since the last pass.
+            if line and line.state == MountState.FAILED and line is not earlier:
+                raise RefusedError(line.reason)
+            if self._clock() >= deadline:
+                use.kept_until = self._clock() + AFTER_MOUNT
+                reason = (line and line.reason) or "see `attachsvc agent status`"
+                raise RefusedError(f"not mounted after {LONGEST_MOUNT} s; try again: {reason}")
+            self._changed.wait(1)
+
+    def _find_bind(self, key: str) -> MountEntry | None:
+        entry = read_mount_table().visible_at(self._records.mount_point(key))
+        self._uses[key].bind = entry or self._uses[key].bind
+        return entry
+
+    @contextlib.contextmanager
+    def _waiting(self, use: _Use) -> Iterator[None]:
+        """Docker mounts a container's volumes one after another, and only then starts it.
+
+        So the volumes that were handed over a moment ago are kept while this one is waited for.
+        """
+        since = self._clock() - _BETWEEN_MOUNTS
+        beside = [it for it in self._uses.values() if it.unmatched and it.answered_at >= since]
+        use.waiting += 1
+        for each in beside:
+            each.waiting_beside += 1
+        try:
+            yield
+        finally:
+            use.waiting -= 1
+            use.answered_at = self._clock()
+            for each in beside:
+                each.waiting_beside -= 1
+                each.answered_at = use.answered_at
+
+    def _take_up_records(self) -> None:
+        """Those that an earlier agent left wanted. Their Unmounts may have been lost meanwhile."""
+        wanted = {key for key, is_wanted in self._records.listing().items() if is_wanted}
+        for key in wanted - self._uses.keys():
+            with contextlib.suppress(DamagedRecordError):
+                if (record := self._records.read(key)) and record.instance != self._instance:
+                    # It came here inside a machine image.
+                    self._records.mark(key, wanted=False)
+                    self._records.write(replace(record, instance=self._instance))
+                    continue
+            use = self._uses[key] = _Use(self._clock())
+            use.kept_until += AFTER_MOUNT if self._find_bind(key) else AFTER_BOOT
+
+    def _drop_unused(self) -> None:
+        now = self._clock()
+        for use in self._uses.values():
+            if now >= use.answered_at + AFTER_MOUNT and not use.waiting_beside:
+                use.unmatched.clear()
+        due = [
+            key
+            for key, use in self._uses.items()
+            if not (use.waiting or use.unmatched) and now >= use.kept_until
+        ]
+        if not due:
+            return
+        # All are looked for at once, so that they fall due together from then on.
+        users = self._users(self._uses)
+        for key in users:
+            self._uses[key].kept_until = now + AFTER_SIGHTING
+        for key in (each for each in due if each not in users):
+            self._records.mark(key, wanted=False)
+            del self._uses[key]
+
+    def _users(self, keys: Collection[str]) -> dict[str, str]:
+        table, binds = read_mount_table(), {}
+        for key in keys:
+            use = self._uses[key]
+            use.bind = table.visible_at(self._records.mount_point(key)) or use.bind
+            if use.bind:
+                binds[key] = use.bind
+        return find_users(self._folders, binds, self._own_paths)
