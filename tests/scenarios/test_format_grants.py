@@ -11,6 +11,7 @@ from attachsvc.core.access import Caller, Role
 from attachsvc.core.errors import Error
 from attachsvc.core.observation import GROUP_TAG
 from attachsvc.store import meta, schema
+from tests.support.world import wipe
 
 pytestmark = pytest.mark.looptime(noop_cycles=0)
 
@@ -112,6 +113,19 @@ async def test_an_approval_does_not_outlast_a_later_use(begin, use):
     assert (await story.answer(story.second) == "granted") is (use == "none")
 
 
+async def test_an_approval_does_not_leave_an_instance_that_had_the_volume_by_hand(begin):
+    story = await begin(encrypted=False)
+    await story.approve(story.first)
+    story.world.ec2.attach_by_hand(story.volume, story.first)
+    await story.world.mapping(story.first, fresh=True)
+    story.world.ec2.detach_by_hand(story.volume)
+    await story.attach(story.second)
+
+    assert "allow-format" in await story.answer(story.second, noise=True)
+    await story.approve(story.second)
+    assert await story.answer(story.second, noise=True) == "granted"
+
+
 async def test_an_approval_holds_while_an_agent_adopts_the_attachment(begin):
     story = await begin()
     story.world.ec2.attach_by_hand(story.volume, story.first)
@@ -174,6 +188,33 @@ async def test_a_volume_from_before_an_upgrade_from_0_1_0_is_not_known_blank(beg
     await story.attach(story.second)
 
     assert "allow-format" in await story.answer(story.second)
+
+
+@pytest.mark.parametrize("encrypted", [True, False])
+async def test_an_approval_of_0_1_0_answers_only_for_an_encrypted_volume(begin, encrypted):
+    """That release stored one for every grant to an admin's token, which an agent may have."""
+    story = await begin(encrypted)
+    await story.attach(story.first)
+    await story.upgrade_from_0_1_0(approved=True)
+
+    answer = await story.answer(story.first, noise=True)
+
+    assert answer == "granted" if encrypted else "allow-format" in answer
+
+
+async def test_a_database_begun_on_a_slow_clock_knows_no_volume_that_is_older(start):
+    world = await start()
+    story = Story(world, encrypted=True)
+    await asyncio.sleep(60)
+    world.step_clock("host", -600)
+    world.replica.kill()
+    wipe(world.database)
+    await world.start()
+    await world.ask(lambda it: it.deps.store.write(meta.start_history))
+    world.step_clock("host", 600)
+    await story.attach(story.first)
+
+    assert "allow-format" in await story.answer(story.first, noise=True)
 
 
 @pytest.mark.parametrize("moved", [False, True])

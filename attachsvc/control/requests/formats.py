@@ -45,7 +45,8 @@ class Formats:
                 record = correction.records[0]
             if caller.is_agent and record.generation != stored.record.generation:
                 record = Record(*pair)  # the agent's rights were checked for an earlier attachment
-            since = meta.history_from(tx)
+            # CreateTime is by EC2's clock, and ours may have been behind it from the start.
+            since = meta.history_from(tx) + max(0, read.ec2_offset)
             after, problem = formatting.decide(request, before, record, volume, since)
             volumes.save(tx, [after] if after != before else [])
             if problem is None:

@@ -99,7 +99,7 @@ def _needs_admin(
     volume: ObservedVolume,
     history_from: float,
 ) -> str | None:
-    if history.approved:
+    if _approval_holds(history, record, volume):
         return None
     if not volume.encrypted:
         doubt = "its first or last MiB is not zeroes, so it may hold data or be damaged"
@@ -109,6 +109,16 @@ def _needs_admin(
     if is_known_blank(history, volume, history_from):
         return None
     return f"it is encrypted, and has a past that this service does not know; {_way_out(record)}"
+
+
+def _approval_holds(history: VolumeHistory, record: Record, volume: ObservedVolume) -> bool:
+    if history.approved_on is None:
+        # 0.1.0 stored it, also for any grant to an admin's token. It never let that cover noise on
+        # an unencrypted volume.
+        return history.approved and volume.encrypted
+    # The instance that the admin named may have had the volume by hand since, and written to it.
+    may_have_been_used = history.attached_by_others and history.approved_on != record.instance_id
+    return history.approved and not may_have_been_used
 
 
 def _is_attached(record: Record) -> bool:
