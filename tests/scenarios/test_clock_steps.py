@@ -88,6 +88,33 @@ async def test_a_late_attach_is_still_watched_for(start, how, by):
     await world.until(lambda: not world.truth(volume, instance), within=30)
 
 
+async def test_a_new_volume_is_still_waited_for_after_a_reboot_into_the_future(start):
+    world = await start()
+    instance = world.ec2.add_instance()
+    world.ec2.lag_reads(8, at_least=8)
+    volume = world.ec2.add_volume(new=True)
+    await world.attach(volume, instance, wait=1)
+
+    await step(world, "host, across a reboot", 60)
+
+    assert (await world.get(volume, instance, wait=60)).state == "attached"
+
+
+async def test_reads_that_disagree_prove_no_detach_after_a_reboot_into_the_future(start):
+    world = await start()
+    instance, volume = world.ec2.add_instance(), world.ec2.add_volume()
+    await asyncio.sleep(20)
+    world.ec2.attach_by_hand(volume, instance, "/dev/sdf")
+    await world.mapping(instance)
+    world.ec2.lag_reads(8, at_least=8, action="DescribeVolumes")
+    assert not (await world.detach(volume, instance, wait=1)).finished
+
+    await step(world, "host, across a reboot", 60)
+
+    assert (await world.get(volume, instance, wait=60)).state == "detached"
+    assert world.ec2.holders(volume) == []
+
+
 async def is_accepted(world, text):
     try:
         await world.ask(lambda it: it.authentication.look_up(text))

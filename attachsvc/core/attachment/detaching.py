@@ -71,7 +71,7 @@ def finish(given: PlanInput) -> Step:
     """A read made for the request shows the pair apart."""
     record, request = given.record, given.record.detach
     assert request is not None
-    until = request.at + given.rules.settle_time
+    until = request.at + request.postponed_by + given.rules.settle_time
     if given.read.at < until and _seen_elsewhere(given):
         return Wait("EC2's reads disagree on whether it is attached")
     detail = "EC2 shows it detached" + ("; the pair is revoked" if request.override else "")

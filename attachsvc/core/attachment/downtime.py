@@ -19,11 +19,15 @@ def with_waits_postponed(record: Record, since: float, gap: float, settle_time: 
     def later(moment: float, wait: float) -> float:
         return postponed(moment, wait, since, gap)
 
-    call, detach = record.call, record.detach
+    call, attach, detach = record.call, record.attach, record.detach
+    if detach:  # its deadline counts from `at`, whereas an attach's counts from `queued_at`
+        start = later(detach.at + detach.postponed_by, settle_time)
+        detach = replace(detach, postponed_by=start - detach.at)
     if detach and detach.down_since:
         detach = replace(detach, down_since=later(detach.down_since, settle_time))
     return replace(
         record,
+        attach=attach and replace(attach, at=later(attach.at, settle_time)),
         detach=detach,
         call=call and replace(call, ended_at=later(call.ended_at, settle_time)),
         unanswered=tuple(replace(it, until=later(it.until, 0)) for it in record.unanswered),

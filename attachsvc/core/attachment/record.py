@@ -85,6 +85,7 @@ class DetachRequest:
     taker: str | None = None  # the instance that a takeover is for
     number: int = 0
     at: float = 0
+    postponed_by: float = 0  # seconds since `at` that may have been a step of the clock
     down_since: float | None = None
     took_effect: bool = False
     withdraws: bool = False  # it was asked for while our attach was under way
