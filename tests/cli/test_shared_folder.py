@@ -107,3 +107,13 @@ def test_nothing_that_is_shipped_or_documented_recurses_into_the_agents_folder()
 
     assert recursive.search(OLD_UNIT)
     assert [path for path in files if recursive.search(path.read_text())] == []
+
+
+def test_the_warning_names_a_section_that_the_manual_has(tmp_path):
+    touch(tmp_path / "attachsvc/state.db")
+
+    heading, page = re.search(
+        r'see "(.+)" in (\S+)', warning_for_agent(tmp_path / "attachsvc")
+    ).groups()
+
+    assert f"\n## {heading}\n" in (ROOT / page).read_text()
