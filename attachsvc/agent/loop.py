@@ -296,6 +296,7 @@ def _performers(host: HostSteps, service: ServiceSteps) -> dict[type, Callable[[
         steps.Unseal: host.unseal,
         steps.ProveFree: host.prove_free,
         steps.Detach: service.detach,
+        steps.GiveUp: service.give_up,
         steps.EndClaim: service.end_claim,
     }
 

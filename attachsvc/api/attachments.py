@@ -130,6 +130,17 @@ async def release_claim(
     return done_or_going(await claims.release(request.who, instance_id, name, request.hold(wait)))
 
 
+@router.put(
+    _CLAIM + "/damage",
+    responses=refusals(Code.ATTACHMENT_NOT_FOUND, Code.VOLUME_NOT_FOUND, Code.CLAIM_MISMATCH),
+)
+async def report_damage(
+    request: ApiRequest, instance_id: InstanceId, name: ClaimName, body: wire.DamageRequest
+) -> wire.Attachment:
+    """Set the volume of a pool's claim aside as damaged, so that no claim gets it again."""
+    return await request.service.damage.set_aside(request.who, instance_id, name, body)
+
+
 @router.get(_CLAIM, responses=_READING)
 async def get_claim(
     request: ApiRequest, instance_id: InstanceId, name: ClaimName, wait: Wait = 0

@@ -117,6 +117,12 @@ class Client(JobCalls):
         """End a claim by detaching its volume."""
         return self._call(wire.Attachment, "DELETE", _claim(name, instance), wait=wait)
 
+    def report_damage(self, name: str, instance: str, volume: str, reason: str) -> wire.Attachment:
+        """Have the volume of a pool's claim set aside. A long reason is cut short."""
+        printable = "".join(each if each.isprintable() else " " for each in reason[:500])
+        body = {"volume_id": volume, "reason": printable}
+        return self._call(wire.Attachment, "PUT", f"{_claim(name, instance)}/damage", body)
+
     def mapping(self, instance: str, *, fresh: bool = False) -> wire.Mapping:
         path = f"{_instance(instance)}/devices"
         return self._call(wire.Mapping, "GET", path, fresh=fresh or None)

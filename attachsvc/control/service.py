@@ -24,6 +24,7 @@ from attachsvc.control.requests import authentication, history, moving_on
 from attachsvc.control.requests.attachments import Attachments
 from attachsvc.control.requests.authentication import Authentication, Identify
 from attachsvc.control.requests.claims import Claims
+from attachsvc.control.requests.damage import Damage
 from attachsvc.control.requests.expiry import Expiry
 from attachsvc.control.requests.fleet import Fleet
 from attachsvc.control.requests.formats import Formats
@@ -88,6 +89,7 @@ class Service:
         self.volume_jobs = VolumeJobs(deps, self.jobs, drafts)
         providing = Providing(deps, self.attachments, self.jobs, drafts)
         self.claims = Claims(deps, self.attachments, self.jobs, providing)
+        self.damage = Damage(deps)
         self._presence = Presence(deps)
         self.reports = Reports(deps, self.cache, self._presence)
         self.mounts = MountHealth(deps, self._presence)

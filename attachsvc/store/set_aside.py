@@ -16,13 +16,17 @@ def mark(
     actor: str = SERVICE,
     *,
     damaged: bool = False,
+    found_by: str | None = None,
 ) -> bool:
     """Whether that changed anything. Damage overrides another reason, and never the reverse."""
     entry = inventory.get(tx, volume.id) or entry_of(volume, tx.now)
     if entry.set_aside and entry.set_aside.damaged >= damaged:
         return False
-    inventory.save(tx, {volume.id: replace(entry, set_aside=SetAside(reason, tx.now, damaged))})
-    tx.events.append(Event(Kind.SET_ASIDE, reason, actor, volume_id=volume.id))
+    aside = SetAside(reason, tx.now, damaged, found_by)
+    inventory.save(tx, {volume.id: replace(entry, set_aside=aside)})
+    tx.events.append(
+        Event(Kind.SET_ASIDE, reason, actor, instance_id=found_by, volume_id=volume.id)
+    )
     return True
 
 

@@ -6,7 +6,13 @@ strings, so that an older client keeps working against a newer service.
 
 from attachsvc.wire.access import Login, LoginRequest
 from attachsvc.wire.agents import FormatGrant, FormatRequest, Report, ReportReply, ReportRequest
-from attachsvc.wire.attachments import Attachment, AttachRequest, ClaimRequest, Mapping
+from attachsvc.wire.attachments import (
+    Attachment,
+    AttachRequest,
+    ClaimRequest,
+    DamageRequest,
+    Mapping,
+)
 from attachsvc.wire.classes import BlockedGrowth, ClassUsage
 from attachsvc.wire.common import (
     CLAIM_NAME,
@@ -68,6 +74,7 @@ __all__ = [
     "ClaimRequest",
     "ClassUsage",
     "CreateVolumeRequest",
+    "DamageRequest",
     "Drift",
     "Event",
     "ExplainedAttachment",

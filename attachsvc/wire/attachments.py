@@ -9,6 +9,7 @@ from attachsvc.wire.common import (
     EXAMPLE_VOLUME,
     ClassName,
     Problem,
+    Reason,
     Reply,
     Request,
     TagKey,
@@ -43,6 +44,13 @@ class ClaimRequest(Request):
     )
     class_name: ClassName | None = Field(
         None, alias="class", description="Create a volume of this class if none can be had."
+    )
+
+
+class DamageRequest(Request):
+    volume_id: VolumeId = Field(description="The volume that the claim holds.")
+    reason: Reason = Field(
+        examples=["it has no filesystem"], description="Why it cannot be mounted."
     )
 
 

@@ -18,6 +18,7 @@ ALLOWED = {
     "PUT /v1/instances/{instance_id}/attachments/{volume_id}/format": {"admin"} | AGENT,
     "PUT /v1/instances/{instance_id}/claims/{name}": ACTORS | AGENT,
     "DELETE /v1/instances/{instance_id}/claims/{name}": ACTORS | AGENT,
+    "PUT /v1/instances/{instance_id}/claims/{name}/damage": ACTORS | AGENT,
     "GET /v1/instances/{instance_id}/claims/{name}": READERS | AGENT,
     "GET /v1/instances/{instance_id}/devices": READERS | AGENT,
     "GET /v1/instances/{instance_id}/devices/{name}": READERS | AGENT,

@@ -131,6 +131,8 @@ class Machines:
         self.hosts = {}
         ec2.on_attached = lambda volume, instance: self._tell(instance, Host.plug, volume)
         ec2.on_detached = lambda volume, instance: self._tell(instance, Host.unplug, volume)
+        ec2.on_created, ec2.on_resized = self._create_image, self._resize_image
+        ec2.on_snapshot = lambda snapshot: self._copy(ec2.snapshot(snapshot).volume, snapshot)
 
     def add_host(self, *, xen=False, **instance):
         host = Host(self, self.ec2.add_instance(**instance), xen)
@@ -167,6 +169,23 @@ class Machines:
         subprocess.run(["chattr", "-R", "-f", "-i", self.folder], capture_output=True)
         sh("umount", "--lazy", self.folder)
         sh("rm", "-r", self.folder)  # safe only because nothing is mounted below it
+
+    def _create_image(self, volume):
+        made = self.ec2.volume(volume)
+        if made.snapshot:
+            self._copy(made.snapshot, volume)
+        self.image(volume).touch()
+        self._resize_image(volume)
+
+    def _resize_image(self, volume):
+        size = self.ec2.volume(volume).size * 1024 * MIB
+        os.truncate(self.image(volume), size)
+        for host in self.hosts.values():
+            if volume in host.disks:
+                host.resize(volume, size)
+
+    def _copy(self, source, target):
+        sh("cp", "--sparse=always", self.image(source), self.image(target))
 
     def _tell(self, instance, what, volume):
         if instance in self.hosts and self.image(volume).exists():

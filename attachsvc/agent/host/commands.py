@@ -3,24 +3,33 @@
 import os
 import shutil
 import subprocess
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 _SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 class HostError(Exception):
-    """`transient` says that waiting may be enough, as with a disk that is busy."""
+    """`transient` says that waiting may be enough, as with a disk that is busy.
 
-    def __init__(self, detail: str, *, transient: bool = False) -> None:
+    `damaged` says that the fault is certainly in what the volume holds, so any host would meet it.
+    """
+
+    def __init__(self, detail: str, *, transient: bool = False, damaged: bool = False) -> None:
         super().__init__(detail)
-        self.transient = transient
+        self.transient, self.damaged = transient, damaged
 
 
 def find_tool(tool: str) -> str | None:
     return shutil.which(tool) or shutil.which(tool, path=_SYSTEM_PATH)
 
 
-def run(tool: str, *arguments: str, lock: int, accept: Collection[int] = (0,)) -> str:
+def run(
+    tool: str,
+    *arguments: str,
+    lock: int,
+    accept: Collection[int] = (0,),
+    means_damage: Callable[[int, str], bool] = lambda _code, _output: False,
+) -> str:
     """Run a tool on a disk, and return its output.
 
     The tool inherits `lock`, the disk's locked descriptor. If the agent dies, the next one then
@@ -41,7 +50,8 @@ def run(tool: str, *arguments: str, lock: int, accept: Collection[int] = (0,)) -
     if done.returncode not in accept:
         cause = (done.stderr or done.stdout).partition("\nUsage:")[0]
         said = " ".join(cause.split())[:400]
-        raise HostError(f"{tool} exited with {done.returncode}: {said}")
+        damaged = means_damage(done.returncode, done.stderr + done.stdout)
+        raise HostError(f"{tool} exited with {done.returncode}: {said}", damaged=damaged)
     return done.stdout
 
 

@@ -16,6 +16,9 @@ _MIB = 2**20
 _XFS_IN_PROGRESS = 126  # the superblock's byte that mkfs.xfs clears last
 _EXT_STATE, _EXT_ERROR_COUNT, _EXT_HAS_ERRORS = 1024 + 58, 1024 + 404, 0x2
 _GROWTH_WORTH_TRYING = 16 * _MIB  # both filesystems leave a smaller tail unused
+# How mount(8) words EUCLEAN and EBADMSG. A bad option or an unknown feature gives EINVAL.
+_CORRUPT = ("Structure needs cleaning", "Bad message", "probably corrupted filesystem")
+_E2FSCK_LEFT_ERRORS = 4
 
 
 def probe(node: str, descriptor: int) -> Contents:
@@ -70,15 +73,38 @@ def mount(node: str, descriptor: int, path: str, filesystem: str, options: tuple
     device = os.fstat(descriptor).st_rdev
     name = kernel_name(f"{os.major(device)}:{os.minor(device)}")
     with explained_by_kernel("the kernel refused", name, filesystem):
-        run("mount", *arguments, "--source", node, "--target", path, lock=descriptor)
+        where = ("--source", node, "--target", path)
+        run("mount", *arguments, *where, lock=descriptor, means_damage=_kernel_found_damage)
 
 
 def check(node: str, descriptor: int, *, force: bool) -> None:
     """Make those repairs to an ext filesystem that need no one's judgement."""
+    arguments = ("-p", *(["-f"] if force else []), node)
     try:
-        run("e2fsck", "-p", *(["-f"] if force else []), node, lock=descriptor, accept=(0, 1, 2, 3))
+        run("e2fsck", *arguments, lock=descriptor, accept=range(4), means_damage=_fsck_found_damage)
     except HostError as error:
-        raise HostError(f"it needs fsck by hand, on {node}: {error}") from None
+        detail = f"it needs fsck by hand, on {node}: {error}"
+        raise HostError(detail, damaged=error.damaged) from None
+
+
+def is_damaged(node: str, descriptor: int, filesystem: str) -> bool:
+    """After a mount has failed: ext4 refuses some damage just as it does a bad option."""
+    try:
+        if filesystem in EXT_FAMILY:
+            run("e2fsck", "-n", node, lock=descriptor, means_damage=_fsck_found_damage)
+    except HostError as error:
+        return error.damaged
+    return False
+
+
+def _kernel_found_damage(_code: int, output: str) -> bool:
+    return any(each in output for each in _CORRUPT)
+
+
+def _fsck_found_damage(code: int, output: str) -> bool:
+    """An e2fsck that is older than the filesystem gives the same code."""
+    too_old = "unsupported feature" in output or "newer version" in output
+    return code > 0 and bool(code & _E2FSCK_LEFT_ERRORS) and not too_old
 
 
 def grow(node: str, descriptor: int, path: str, filesystem: str) -> None:

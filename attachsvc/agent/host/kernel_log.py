@@ -21,14 +21,15 @@ def explained_by_kernel(what: str, device: str, filesystem: str) -> Iterator[Non
             os.lseek(log, 0, os.SEEK_END)
         try:
             yield
-        except HostError:
+        except HostError as error:
             # A complaint about an option names the driver and not the device.
             drivers = (f"{filesystem}: ", "XFS: " if filesystem == "xfs" else "EXT4-fs: ")
             messages = [] if log is None else list(_warnings(log))
             said = [each for each in messages if f"({device})" in each or each.startswith(drivers)]
             if not said:
                 raise
-            raise HostError(f"{what}: {'; '.join(said[:_MOST_QUOTED])[:400]}") from None
+            detail = f"{what}: {'; '.join(said[:_MOST_QUOTED])[:400]}"
+            raise HostError(detail, damaged=error.damaged) from None
 
 
 def _warnings(log: int) -> Iterator[str]:

@@ -41,10 +41,11 @@ class VolumeRecord:
     adopted: tuple[str, ...] = ()  # the paths whose present mount someone else made
     left: tuple[str, ...] = ()  # the paths of forgotten workloads, for which it stays attached
     permissions: dict[str, str] = field(default_factory=dict)  # as last set, by path
-    number: str | None = None  # this and the rest are as of our last mount
+    number: str | None = None  # this and the next three are as of our last mount
     uuid: str | None = None
     options: tuple[str, ...] | None = None
     needs_fsck: bool = False
+    given_up_by: str | None = None  # the claim that had it set aside as damaged
 
 
 @dataclass(frozen=True, slots=True)

@@ -120,7 +120,16 @@ class HostSteps:
             binds.require_bare(path)
             disks.check_identity(self._folders, step.disk)
             filesystem = beside.filesystem if beside else step.filesystem
-            filesystems.mount(node, descriptor, path, filesystem, step.options)
+            try:
+                filesystems.mount(node, descriptor, path, filesystem, step.options)
+            except HostError as error:
+                if (
+                    step.diagnose
+                    and not error.damaged
+                    and disks.is_unused(self._folders, step.part)
+                ):
+                    error.damaged = filesystems.is_damaged(node, descriptor, filesystem)
+                raise
         self._ledger.cache(step.volume, probed=None, grown_to=0)
 
     def bind(self, step: steps.Bind) -> None:

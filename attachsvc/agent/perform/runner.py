@@ -124,10 +124,12 @@ def _failure_of(step: AgentStep, error: Exception) -> Failure:
         case Error(code=Code.UNAUTHENTICATED):
             detail = f"check the agent's token_file or audience: {error.detail}"
             return Failure(detail, error.retryable)
+        case Error(code=Code.FORMAT_REFUSED):  # it has no filesystem, and is not blank either
+            return Failure(error.detail, error.retryable, damaged=True)
         case Error():
             return Failure(error.detail, error.retryable or error.code == Code.INTERNAL_ERROR)
         case HostError():
-            return Failure(str(error), error.transient)
+            return Failure(str(error), error.transient, error.damaged)
         case OSError():
             return Failure(cause_of(error), transient=False)
         case SetupError():

@@ -3,6 +3,8 @@
 import contextlib
 from collections.abc import Callable, Iterator
 
+import structlog
+
 from attachsvc.agent.folders import Folders
 from attachsvc.agent.host import disks
 from attachsvc.agent.model.records import FOUND_WITHOUT_RECORD, Reported, VolumeCache
@@ -19,6 +21,7 @@ _NO_ANSWER = (Code.UNAVAILABLE, Code.TOO_MANY_REQUESTS, Code.UNAUTHENTICATED, Co
 _ABSENT = (Code.ATTACHMENT_NOT_FOUND, Code.VOLUME_NOT_FOUND, Code.INSTANCE_NOT_FOUND)
 # An agent may always release what it attached, so a refusal means that someone else did.
 _NOT_OURS = (*_ABSENT, Code.GENERATION_MISMATCH, Code.ROOT_VOLUME, Code.FORBIDDEN)
+log = structlog.get_logger()
 
 
 class ServiceSteps:
@@ -84,7 +87,15 @@ class ServiceSteps:
             if attachment and not attachment.finished:
                 self._ledger.cache(step.volume, attachment=attachment)
             elif not self._ledger.now.volumes[step.volume].in_use:  # or it is to be proven free
+                name = self._ledger.now.volumes[step.volume].given_up_by
+                if name and self._ledger.now.claims.get(name) == step.volume:
+                    self._ledger.set_claim(name, None)
                 self._ledger.forget(step.volume)
+
+    def give_up(self, step: steps.GiveUp) -> None:
+        self._client.report_damage(step.claim_name, self._instance, step.volume, step.reason)
+        self._ledger.change(step.volume, given_up_by=step.claim_name)
+        log.warning("set aside as damaged", volume_id=step.volume, reason=step.reason)
 
     def end_claim(self, step: steps.EndClaim) -> None:
         """A claim ends with its attachment, but the reply that named the volume may be lost."""

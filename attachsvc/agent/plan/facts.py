@@ -20,6 +20,7 @@ from attachsvc.core.letters import letter_of
 class Failure:
     cause: str
     transient: bool
+    damaged: bool = False  # the fault is in what the volume holds
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,18 @@ class HostFacts:
         return f"{self.staging_folder}/{volume}"
 
     def volume_of(self, mount: WantedMount) -> str | None:
-        return self.ledger.claims.get(mount.claim.name) if mount.claim else mount.volume
+        if mount.claim is None:
+            return mount.volume
+        return (
+            None
+            if self.is_giving_up(mount.claim.name)
+            else self.ledger.claims.get(mount.claim.name)
+        )
+
+    def is_giving_up(self, claim_name: str) -> bool:
+        """The claim's volume is damaged, and has to go before the claim can have another."""
+        record = self.ledger.volumes.get(self.ledger.claims.get(claim_name) or "")
+        return record is not None and record.given_up_by == claim_name
 
     def doubt_about(self, workload: str, *names: str) -> Mistake | None:
         """A mistake that may hide a request for this workload's volume or path, in `names`."""
@@ -106,6 +118,10 @@ class VolumeFacts:
     @property
     def partition(self) -> int | None:
         return self.mounts[0].partition if self.mounts else None
+
+    @property
+    def may_be_skipped(self) -> bool:
+        return not self.record.shared and all(mount.skip_damaged for mount in self.mounts)
 
     @property
     def attached(self) -> bool:

@@ -33,7 +33,11 @@ def plan_wanted(host: HostFacts, facts: VolumeFacts) -> Iterator[StepAndLine]:
     obstacle = waiting("recording it", record_paths) if record_paths else _obstacle(host, facts)
     if not record_paths:
         yield from ((step, None) for step in _background_steps(host, facts))
-    yield (obstacle.step if obstacle else None), None
+    next_step = obstacle.step if obstacle else None
+    if obstacle and (giving_up := _giving_up(host, facts, obstacle)):
+        obstacle = giving_up
+        yield obstacle.step, None
+    yield next_step, None  # also while the service refuses to set it aside: it may get repaired
     for mount in facts.mounts:
         progress = path_progress(host, facts, mount, obstacle)
         step = None if record_paths else progress.step
@@ -41,6 +45,20 @@ def plan_wanted(host: HostFacts, facts: VolumeFacts) -> Iterator[StepAndLine]:
     if not obstacle and (grow := _growth(facts)):
         line = waiting("growing the filesystem", grow).line(host, None, None, facts.volume)
         yield grow, line if grow.key in host.failures else None
+
+
+def _giving_up(
+    host: HostFacts, facts: VolumeFacts, obstacle: MountProgress
+) -> MountProgress | None:
+    claim = facts.mounts[0].claim
+    if not (claim and facts.attached and facts.may_be_skipped) or facts.staging or facts.binds:
+        return None
+    failure = host.failures.get(obstacle.step.key) if obstacle.step else None
+    if not (failure.damaged if failure else obstacle.damaged):
+        return None
+    reason = failure.cause if failure else obstacle.reason
+    step = steps.GiveUp(facts.volume, claim.name, reason)
+    return waiting(f"{reason}; having it set aside", step)
 
 
 def _background_steps(host: HostFacts, facts: VolumeFacts) -> Iterator[steps.AgentStep]:
@@ -138,7 +156,15 @@ def _disk_progress(
         return failed(f"it is mounted read-only at {beside.path}, so the agent cannot mount it too")
     fsck = any(mount.fsck for mount in facts.mounts) and contents.filesystem != "xfs" and not beside
     step = steps.Stage(
-        facts.volume, disk, part, contents.filesystem, contents.uuid, facts.options, fsck, beside
+        facts.volume,
+        disk,
+        part,
+        contents.filesystem,
+        contents.uuid,
+        facts.options,
+        fsck,
+        beside,
+        facts.may_be_skipped,
     )
     return waiting(f"{'checking and ' if fsck else ''}mounting {part.name}", step)
 
@@ -150,10 +176,13 @@ def _format_progress(facts: VolumeFacts, disk: Disk, contents: Contents) -> Moun
     if objection := objection_to_format(contents, facts.record, attachment):
         reason = f"it has no ext4 or XFS to mount, and is not formatted because {objection}"
         has_table = _PARTITION_TABLES.intersection(contents.signatures)
-        return failed(reason + ("; to mount a partition, set partition" if has_table else ""))
+        hint = "; to mount a partition, set partition" if has_table else ""
+        # With a whole signature of another kind, it may be the workload that has the wrong pool.
+        return failed(reason + hint, damaged=contents.half_made or not contents.signatures)
     if not any(mount.may_format for mount in facts.mounts):
         if not contents.zeroes and not attachment.encrypted:
-            return failed("it has no filesystem, and is not zeroes either, so it may be damaged")
+            reason = "it has no filesystem, and is not zeroes either, so it may be damaged"
+            return failed(reason, damaged=True)
         return failed('it has no filesystem; format = "if-blank" would allow making one')
     kinds = {mount.filesystem for mount in facts.mounts if mount.filesystem} or {"ext4"}
     if len(kinds) > 1:

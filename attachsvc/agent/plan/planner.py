@@ -90,6 +90,8 @@ def _claims(host: HostFacts) -> Iterator[StepAndLine]:
     for name, mounts in without_volume.items():
         step = steps.Attach(None, joint_claim(mounts), any(each.takeover for each in mounts))
         progress = waiting(host.ledger.awaited.get(name, "claiming a volume"), step)
+        if host.is_giving_up(name):
+            progress = waiting(f"{host.ledger.claims[name]} is damaged, and has to leave first")
         for mount in mounts:
             yield progress.step, progress.line(host, mount.workload, mount.path, None)
     wanted = {mount.claim.name for mount in host.to_mount if mount.claim}

@@ -38,6 +38,7 @@ class MountProgress:
     reason: str = ""
     step: AgentStep | None = None
     needs_report: bool = False
+    damaged: bool = False  # the reason is in what the volume holds
 
     def line(
         self, host: HostFacts, workload: str | None, path: str | None, volume: str | None
@@ -64,8 +65,8 @@ def releasing(reason: str, step: AgentStep | None = None) -> MountProgress:
     return MountProgress(MountState.RELEASING, reason, step)
 
 
-def failed(reason: str) -> MountProgress:
-    return MountProgress(MountState.FAILED, reason)
+def failed(reason: str, *, damaged: bool = False) -> MountProgress:
+    return MountProgress(MountState.FAILED, reason, damaged=damaged)
 
 
 def attaching(facts: VolumeFacts) -> tuple[str, Attach]:

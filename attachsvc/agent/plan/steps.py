@@ -79,6 +79,7 @@ class Stage(_DiskStep):
     options: tuple[str, ...]
     fsck: bool = False
     beside: MountEntry | None = None  # a mount of that filesystem that is there already
+    diagnose: bool = False  # if it fails, find out whether the filesystem is to blame
 
 
 @dataclass(frozen=True)
@@ -169,6 +170,19 @@ class Detach(AgentStep):
     @property
     def resources(self) -> tuple[str, ...]:
         return (f"service:{self.volume}",)
+
+
+@dataclass(frozen=True)
+class GiveUp(AgentStep):
+    """Have the service set a pool's volume aside as damaged. It is then released."""
+
+    volume: str
+    claim_name: str
+    reason: str
+
+    @property
+    def resources(self) -> tuple[str, ...]:
+        return (f"disk:{self.volume}", f"service:{self.volume}", f"service:{self.claim_name}")
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ class SetAside:
     reason: str
     since: float
     damaged: bool = False
+    found_by: str | None = None  # the instance that could not mount it
 
 
 @dataclass(frozen=True, slots=True)
