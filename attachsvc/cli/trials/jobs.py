@@ -67,11 +67,12 @@ class JobTrial:
 
     def _create(self, snapshot: str | None = None) -> str:
         create = partial(self._client.create_volume, self._zone, tags=self._tags, reason=_WHY)
-        job = self._run(lambda wait: create(size_gib=1, snapshot=snapshot, wait=wait))
+        size = None if snapshot else 1
+        job = self._run(lambda wait: create(size_gib=size, snapshot=snapshot, wait=wait))
         assert job.volume_id is not None
         self.volume = self.volume or job.volume_id
         self._volumes.append(AttachTrial(self._client, job.volume_id, self.instance, self._timeout))
-        return f"{job.volume_id}, 1 GiB, encrypted" + (f", from {snapshot}" if snapshot else "")
+        return f"{job.volume_id}, " + (f"from {snapshot}" if snapshot else "1 GiB, encrypted")
 
     def _attach_latest(self) -> str:
         where = self._volumes[-1].attach()
