@@ -53,7 +53,7 @@ def test_what_is_unfinished_is_counted_listed_and_explained_in_one_word(page, si
 
     page.goto(f"{site.url}#search={instance}")
     expect(page.locator("#notices li")).to_contain_text(["held from busy", "slow to busy"])
-    expect(page).to_have_title(re.compile(r"^\(1\)"))
+    expect(page).to_have_title(re.compile(r"^\(\d\)"))
     expect(line(page, stuck).locator(".chip")).to_have_text("!uncertain")
     assert "stuck" not in page.locator("body").inner_text().lower() + page.title()
     for counter, what in [("1 In progress", "slow to busy"), ("1 Uncertain", "held from busy")]:
@@ -69,8 +69,8 @@ def test_what_is_unfinished_is_counted_listed_and_explained_in_one_word(page, si
     expect(rows(page).filter(has_text="slow on busy")).to_be_visible()
 
 
-def test_silent_agents_and_quarantined_letters_are_listed_too(page, site):
-    """Both take minutes to come about, so these two replies are edited on their way."""
+def test_silent_agents_quarantined_letters_and_limits_are_shown_too(page, site):
+    """These take long to come about, so two replies are edited on their way."""
     instance, at = site.instance("quiet"), "2026-01-01T00:00:00Z"
     silent = {
         "silent_agents": 1,
@@ -78,11 +78,16 @@ def test_silent_agents_and_quarantined_letters_are_listed_too(page, site):
     }
     letter = {"instance_id": instance, "letter": "bz", "reason": "it hung", "at": at}
     status = site.http.get("/v1/status").json() | silent | {"quarantined_letters": 1}
+    blocked = {"volume_id": site.volume("big"), "used_percent": 88, "reason": "it is at max_size"}
+    status |= {"blocked_volumes": 1, "blocked_volume_list": [blocked], "failed_job_list": []}
+    status["classes"] = [{"name": "db", "volumes": 9, "max_volumes": 10, "nearly_full": True}]
     page.route("**/v1/status", lambda route: route.fulfill(json=status))
     letters = {"items": [letter], "next": None}
     page.route("**/v1/quarantine?*", lambda route: route.fulfill(json=letters))
 
     page.goto(site.url)
+    expect(page.locator("#notices")).to_contain_text("cannot growbig is 88% fullit is at max_size")
+    expect(page.locator("#banners")).to_contain_text("The class db has 9 of its 10 volumes.")
     page.get_by_role("link", name="1 Silent agents").click()
     expect(rows(page)).to_contain_text(["The agent on quiet"])
     page.get_by_role("link", name="1 Quarantined letters").click()

@@ -11,7 +11,7 @@ import { readList, showList } from "./lists.js";
 import { lookUp, volumes } from "./names.js";
 import { Panel } from "./panel.js";
 import { prose } from "./parts.js";
-import { readSummary, showSummary } from "./summary.js";
+import { showSummary } from "./summary.js";
 
 // In seconds. An agent's report is no event, so the wait for one is also how far the page can lag.
 const WAIT = 2;
@@ -23,7 +23,7 @@ const main = document.querySelector("main");
 const narrow = matchMedia("(max-width: 1150px)"); // as in style.css: the panel covers the page
 const fleetEvents = { limit: FIRST_EVENTS, items: [] };
 let view = chosen();
-let summary, page, panel, opener;
+let status, page, panel, opener;
 let unfolded = false;
 let admitted = false;
 let loop = new AbortController();
@@ -64,17 +64,17 @@ const sleep = (seconds) => new Promise((resolve) => setTimeout(resolve, seconds 
 async function refresh(signal) {
   // First, so that whatever happens during the other reads ends the wait that follows.
   const { items } = await get("events", { newest_first: true, limit: fleetEvents.limit + 1 }, signal);
-  const read = await Promise.all([readSummary(signal), readList(view, signal), panel?.read(signal)]);
+  const read = await Promise.all([get("status", {}, signal), readList(view, signal), panel?.read(signal)]);
   signal.throwIfAborted();
   const seen = fleetEvents.items[0]?.id ?? 0;
   for (const event of items) if (event.id > seen) volumes.outdate(event.volume_id);
   fleetEvents.items = items;
-  [summary, page] = read;
+  [status, page] = read;
   const first = main.hidden;
   showConnection(null);
   show();
   if (first && panel) $("panel-title").focus({ preventScroll: true });
-  panel?.explainIfChanged(summary.status);
+  panel?.explainIfChanged(status);
 }
 
 function show() {
@@ -83,8 +83,8 @@ function show() {
   $("latest").hidden = Boolean(panel) && !narrow.matches;
   $("fleet").inert = $("latest").inert = Boolean(panel) && narrow.matches;
   panel?.show();
-  showSummary(summary, unfolded);
-  showList(view, page, summary.status);
+  showSummary(status, unfolded);
+  showList(view, page, status);
   showEvents($("latest-events"), fleetEvents.items, fleetEvents.limit, null);
   lookUp(show);
 }

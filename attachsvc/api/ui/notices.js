@@ -10,7 +10,7 @@ function notice(key, state, what, at, why) {
     { "data-key": key },
     chip(state),
     element("p.what", {}, what),
-    ago(at),
+    at && ago(at),
     why && element("p.why", {}, why),
   );
 }
@@ -35,6 +35,10 @@ export function mountNotice(mount) {
 export function silentNotice({ instance_id: instance, reported_at: at }) {
   const why = "It has stopped reporting. What it had mounted may still be in use.";
   return notice(instance, "silent", ["The agent on ", instanceWithId(instance)], at, why);
+}
+
+export function blockedNotice({ volume_id: volume, used_percent: percent, reason }) {
+  return notice(volume, "cannot grow", [volumeLink(volume), ` is ${Math.round(percent)}% full`], null, prose(reason));
 }
 
 export function quarantineNotice({ instance_id: instance, letter, reason, at }) {

@@ -44,6 +44,7 @@ export class Panel {
     const news = JSON.stringify([
       this.events[0]?.id,
       status.pause.paused,
+      status.blocked_volume_list.find((each) => each.volume_id === this.id)?.reason,
       status.unfinished.filter((each) => each.volume_id === this.id),
       this.mounts.map((each) => [each.state, each.reason]),
       [...this.reports.values()].map((each) => each.revision),
@@ -86,6 +87,7 @@ export class Panel {
         const mounts = this.mounts.filter((mount) => mount.instance_id === id);
         return holder(each, mounts, this.reports.get(id), at ? "absent" : "unknown");
       }),
+      explanation.growth_blocked && element("p", {}, chip("cannot grow"), " ", prose(explanation.growth_blocked.reason)),
       element("p.advice", {}, prose(explanation.advice)),
       command && element("pre", {}, command.split(/( )/).map(unbroken)),
       at && element("small.muted", {}, `EC2 showed ${explanation.volume_state ?? "no such volume"}, `, ago(at)),

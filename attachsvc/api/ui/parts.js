@@ -17,6 +17,7 @@ const LOOKS = new Map([
   ["running", ["busy", "…"]],
   ["creating", ["busy", "…"]],
   ["nearly full", ["warning", "▲"]],
+  ["cannot grow", ["warning", "!"]],
   ["silent", ["warning", "?"]],
   ["unknown", ["plain", "?"]],
   ["set aside", ["warning", "!"]],

@@ -1,25 +1,17 @@
 // The fleet at a glance: what holds it back, its counters, and what needs attention, worst first.
 
-import { get } from "./api.js";
 import { $, draw, element, say } from "./dom.js";
 import { titleOf } from "./lists.js";
-import { attachmentNotice, jobNotice, mountNotice, silentNotice } from "./notices.js";
+import { attachmentNotice, blockedNotice, jobNotice, mountNotice, silentNotice } from "./notices.js";
 import { count, joined, link, prose, volumeLink } from "./parts.js";
 import { ago } from "./times.js";
 
 const FOLDED = 4;
-const JOBS_SHOWN = 20;
-const FAILURE_SHOWN_FOR = 3600_000; // milliseconds; the list of jobs keeps it after that
 
-export async function readSummary(signal) {
-  const jobs = async (state) => (await get("jobs", { state, limit: JOBS_SHOWN }, signal)).items;
-  const [status, running, failed] = await Promise.all([get("status", {}, signal), jobs("running"), jobs("failed")]);
-  return { status, running, failed: failed.filter((job) => Date.now() - Date.parse(job.updated_at) < FAILURE_SHOWN_FOR) };
-}
-
-export function showSummary({ status, running, failed }, unfolded) {
+export function showSummary(status, unfolded) {
   const inState = (state) => status.attachments[state] ?? 0;
-  const troubles = status.failed_mounts + inState("uncertain") + status.full_volumes + status.silent_agents + failed.length;
+  const ofMounts = status.failed_mounts + status.full_volumes + status.blocked_volumes + status.silent_agents;
+  const troubles = ofMounts + inState("uncertain") + status.failed_jobs;
   document.title = `${troubles ? `(${troubles}) ` : ""}attachsvc ${status.region}`;
   say($("deployment"), status.region, element("span.wide", {}, ` · v${status.version}`));
   say($("banners"), banners(status));
@@ -37,10 +29,11 @@ export function showSummary({ status, running, failed }, unfolded) {
   const notices = [
     ...status.failed_mount_list.map(mountNotice),
     ...unfinished(true).map(attachmentNotice),
-    ...failed.map(jobNotice),
+    ...status.failed_job_list.map(jobNotice),
     ...status.full_volume_list.map(mountNotice),
+    ...status.blocked_volume_list.map(blockedNotice),
     ...status.silent_agent_list.map(silentNotice),
-    ...running.map(jobNotice),
+    ...status.running_job_list.map(jobNotice),
     ...unfinished(false).map(attachmentNotice),
   ];
   const inTheDark = status.ec2_problem || status.unheard_agents > 0 || !status.swept_at;
@@ -60,6 +53,9 @@ function banners({ pause, ec2_problem: problem, ...status }) {
     problem && banner("bad", "This may be out of date. ", prose(problem)),
     status.unheard_agents && banner("plain", `The service has just started. Agents that it has yet to hear from: ${count(status.unheard_agents)}.`),
     pause.paused && banner("warning", `Paused${by}: nothing is attached, detached or changed.${why}`),
+    status.classes
+      .filter((each) => each.nearly_full)
+      .map((each) => banner("warning", `The class ${each.name} has ${count(each.volumes)} of its ${count(each.max_volumes)} volumes.`)),
     status.delete_on_termination &&
       banner("warning", `Data volumes that a termination would delete: ${count(status.delete_on_termination)}, such as `, joined(doomed, ", "), "."),
   ];
