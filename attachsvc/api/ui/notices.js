@@ -2,7 +2,7 @@
 
 import { element } from "./dom.js";
 import { bytes, chip, instanceWithId, joined, mountState, percentUsed, prose, volumeLink } from "./parts.js";
-import { ago } from "./times.js";
+import { ago, inUtc } from "./times.js";
 
 function notice(key, state, what, at, why) {
   return element(
@@ -37,8 +37,9 @@ export function silentNotice({ instance_id: instance, reported_at: at }) {
   return notice(instance, "silent", ["The agent on ", instanceWithId(instance)], at, why);
 }
 
-export function blockedNotice({ volume_id: volume, used_percent: percent, reason }) {
-  return notice(volume, "cannot grow", [volumeLink(volume), ` is ${Math.round(percent)}% full`], null, prose(reason));
+export function blockedNotice({ volume_id: volume, used_percent: percent, reason, until }) {
+  const why = joined([prose(reason), until && `next try at ${inUtc(until)}`]);
+  return notice(volume, "cannot grow", [volumeLink(volume), ` is ${Math.round(percent)}% full`], null, why);
 }
 
 export function quarantineNotice({ instance_id: instance, letter, reason, at }) {

@@ -4,7 +4,7 @@ import { Refusal, get } from "./api.js";
 import { $, element, say } from "./dom.js";
 import { FIRST_EVENTS, showEvents } from "./events.js";
 import { volumes } from "./names.js";
-import { jobNotice, mountNotice } from "./notices.js";
+import { blockedNotice, jobNotice, mountNotice } from "./notices.js";
 import { bytes, chip, instanceWithId, joined, mountState, prose, size, tagList, usage, volumeLink } from "./parts.js";
 import { ago, since } from "./times.js";
 
@@ -69,7 +69,13 @@ export class Panel {
     say($("about"), volume && about(volume));
     say($("explanation"), this.explanation ? this.#story() : element("p.muted", {}, "Asking EC2…"));
     const elsewhere = this.explanation ? this.mounts.filter((each) => !this.#holders().includes(each.instance_id)) : [];
-    say($("panel-notices"), notices("Wanted elsewhere", elsewhere.map(mountNotice)), notices("Jobs", this.jobs.map(jobNotice)));
+    const blocked = this.explanation?.growth_blocked;
+    say(
+      $("panel-notices"),
+      notices("Growth", blocked ? [blockedNotice(blocked)] : []),
+      notices("Wanted elsewhere", elsewhere.map(mountNotice)),
+      notices("Jobs", this.jobs.map(jobNotice)),
+    );
     showEvents($("panel-events"), this.events, this.limit, this.id);
   }
 
@@ -87,7 +93,6 @@ export class Panel {
         const mounts = this.mounts.filter((mount) => mount.instance_id === id);
         return holder(each, mounts, this.reports.get(id), at ? "absent" : "unknown");
       }),
-      explanation.growth_blocked && element("p", {}, chip("cannot grow"), " ", prose(explanation.growth_blocked.reason)),
       element("p.advice", {}, prose(explanation.advice)),
       command && element("pre", {}, command.split(/( )/).map(unbroken)),
       at && element("small.muted", {}, `EC2 showed ${explanation.volume_state ?? "no such volume"}, `, ago(at)),

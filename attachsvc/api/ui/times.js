@@ -10,7 +10,7 @@ export const ago = (at) => element("time", { datetime: at, title: inUtc(at) }, w
 /** "for 3 min", or "since" the exact time. */
 export const since = (at) => element("time.lasting", { datetime: at, title: inUtc(at) }, worded(at, true));
 
-const inUtc = (at) => `${new Date(at).toISOString().slice(0, 19).replace("T", " ")} UTC`;
+export const inUtc = (at) => `${new Date(at).toISOString().slice(0, 19).replace("T", " ")} UTC`;
 
 function worded(at, lasting) {
   if (exact) return `${lasting ? "since " : ""}${inUtc(at)}`;
