@@ -4,11 +4,12 @@ import asyncio
 
 from tests.simulation.actions import agents, callers, fleet, mishaps, play_steps
 from tests.simulation.notes import ByHand
+from tests.simulation.story import SETTINGS
 from tests.simulation.volumes import requests
-from tests.simulation.volumes.story import MAX_SIZE, SET_KEY, ZONES
+from tests.simulation.volumes.story import KEPT_FOR, MAX_SIZE, SET_KEY, ZONES
 from tests.support.ec2sim.faults import VOLUME_CALLS
 
-STEPS = 9
+STEPS = 7
 _COPYING_CALLS = ("CreateVolume", "CreateSnapshot")
 
 
@@ -41,6 +42,7 @@ async def fail_over(story, instance, volume):
         fleet.stop_somehow(story, holder)
         story.spawn(fleet.start_later(story, holder, story.random.choice((3, 8, 15))))
         await asyncio.sleep(2)
+    _disturb(story, holder, volume)
     await claim(story, other, takeover=True)
 
 
@@ -87,17 +89,25 @@ async def delete(story, instance, volume):
 
 
 async def _make_way(story, instance, volume):
-    """Mostly it is released first. Soon after, someone may reach for it or meddle with it."""
-
-    async def intrude(action, seconds):
-        await asyncio.sleep(seconds)
-        await action(story, instance, volume)
-
+    """Mostly it is released first."""
     if story.ec2.holders(volume) and story.random.random() < 0.85:
         await release(story, instance, volume)
-    if story.random.random() < 0.5:
-        action = story.random.choice((attach, claim, meddle))
-        story.spawn(intrude(action, story.random.uniform(0, 8)))
+    _disturb(story, instance, volume)
+
+
+def _disturb(story, instance, volume):
+    """Left to chance, few faults and rivals would fall within the seconds that a job takes."""
+
+    async def later(action, seconds):
+        await asyncio.sleep(seconds)
+        await action(story, instance, story.random.choice((volume, volume, story.volumes[-1])))
+
+    random = story.random
+    if random.random() < 0.4:
+        story.spawn(later(spoil_next_call, 0))
+    if random.random() < 0.7:
+        action = random.choice((attach, claim, meddle, meddle, mishaps.break_service))
+        story.spawn(later(action, random.uniform(0, 8)))
 
 
 async def meddle(story, _, volume):
@@ -141,19 +151,19 @@ def _beside(story, volume):
 
 
 WEIGHTS = {
-    claim: (10,),
+    claim: (6,),
     rush: (0, 5),
-    release: (8,),
+    release: (4,),
     fail_over: (3, 15),
     attach: (0, 4),
     create: (0, 5),
     change: (0, 5),
     snapshot: (0, 2),
-    restore: (0, 10),
-    move: (0, 12),
+    restore: (2, 10),
+    move: (3, 15),
     delete: (0, 6),
     meddle: (0, 0, 6),
-    lose: (0, 0, 8),
+    lose: (0, 8),
     spoil_next_call: (0, 10, 20),
     agents.report: (0, 0, 5),
     fleet.switch_power: (0, 0, 5),
@@ -173,6 +183,8 @@ async def play(story):
     await asyncio.sleep(random.choice((1, 5, 5)))
     weights = {action: random.choice(each) for action, each in WEIGHTS.items()}
     await play_steps(story, weights, STEPS, random.choice((0.5, 2, 4)), _start)
+    if story.rules.keys() - {"follow_zone"} and random.random() < 0.6:
+        await asyncio.sleep(KEPT_FOR + 2 * SETTINGS["reconcile_interval"])  # for volumes to expire
 
 
 async def _start(story, action):

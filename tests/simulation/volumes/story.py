@@ -60,7 +60,7 @@ class VolumeStory(Story):
     def _more_settings(self):
         random = self.random
         self.workload = random.choices(WORKLOADS, (3, 2, 3, 1, 1, 2))[0]
-        self.max_volumes = random.choice((2, 3, 8)) * len(self.workload.disks)
+        self.max_volumes = random.choice((1, 2, 3, 8, 8)) * len(self.workload.disks)
         self.rules = self.some(follow_zone=0.85, delete_after_idle=0.6, delete_replaced_after=0.5)
         rules = {name: name == "follow_zone" or f"{KEPT_FOR}s" for name in self.rules}
         usual = {"groups": [GROUPS[0]], "size": f"{SIZE}GiB", "max_size": f"{MAX_SIZE}GiB"}
@@ -72,7 +72,7 @@ class VolumeStory(Story):
         }
 
     def _arrange_fleet(self):
-        for zone in (ZONE, *self.random.choices(ZONES, k=self.random.randint(1, 2))):
+        for zone in (*ZONES, *self.random.choices(ZONES, k=self.random.randint(0, 1))):
             self.add_instance(GROUPS[0], zone)
         if self.random.random() < 0.3:  # someone else made them, and tagged them for the class
             in_set = {SET_KEY: "0"} if "same" in self.workload.terms else {}
