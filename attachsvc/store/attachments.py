@@ -43,6 +43,7 @@ def stored_state(tx: Transaction, pair: Pair) -> StoredState:
         siblings=tuple(each for each in around if each.instance_id != pair.instance_id),
         paused=meta.pause(tx) is not None,
         bar=jobs.bar_on(tx, pair.volume_id) if may_call else None,
+        running_jobs=jobs.running_ids(tx) if may_call else frozenset(),
     )
 
 

@@ -36,6 +36,8 @@ _HOLDING = (
     .join(table, table.c.id == job_volumes.c.job_id)
     .where(job_volumes.c.held_volume.in_(bindparam("ids", expanding=True)))
 )
+_RUNNING_IDS = select(table.c.id).where(_RUNNING)
+_OLDEST_FIRST = _BODIES.where(_RUNNING).order_by(table.c.created_at)
 _RESERVING = _BODIES.where(_RUNNING, table.c.reserves_places)
 # Every attach asks this, so it is one statement.
 _BARS = (
@@ -73,7 +75,11 @@ def latest_of_claim(tx: Transaction, instance_id: str, claim_name: str) -> Job |
 
 def running(tx: Transaction) -> list[Job]:
     """Oldest first."""
-    return _load(tx, _BODIES.where(_RUNNING).order_by(table.c.created_at))
+    return _load(tx, _OLDEST_FIRST)
+
+
+def running_ids(tx: Transaction) -> frozenset[str]:
+    return frozenset(tx.run(_RUNNING_IDS).scalars())
 
 
 def count_running(tx: Transaction, group: str) -> tuple[int, int]:
@@ -116,8 +122,8 @@ def busy_among(tx: Transaction, volumes: Collection[ObservedVolume]) -> dict[str
     """Those that a job needs left alone, even a new one whose id that job has yet to learn."""
     holders = holding(tx, [each.id for each in volumes])
     if tagged := {each.id: each.tags[JOB_TAG] for each in volumes if JOB_TAG in each.tags}:
-        running_ids = set(tx.run(select(table.c.id).where(_RUNNING)).scalars())
-        makers = {id: get(tx, job_id) for id, job_id in tagged.items() if job_id in running_ids}
+        at_work = running_ids(tx)
+        makers = {id: get(tx, job_id) for id, job_id in tagged.items() if job_id in at_work}
         holders |= {id: job for id, job in makers.items() if job}
     return {id: busy_problem(id, e.id, e.kind) for id, e in holders.items() if e.bars_attaching}
 

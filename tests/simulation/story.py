@@ -115,6 +115,7 @@ class Story:
 
     def spawn(self, work):
         self._running.append(asyncio.ensure_future(work))
+        return self._running[-1]
 
     async def let_all_finish(self):
         while self._running:

@@ -20,7 +20,7 @@ from attachsvc.core.volume.classes import VolumeClass
 from attachsvc.core.volume.jobs import specs
 from attachsvc.core.volume.jobs.job import Capture, Job, JobKind
 from attachsvc.core.volume.lifecycle import busy_problem, replaced_problem
-from attachsvc.core.volume.tags import JOB_TAG, SET_TAG
+from attachsvc.core.volume.tags import JOB_TAG, SET_TAG, still_being_made
 from attachsvc.ec2 import listings
 from attachsvc.ec2.gateway import SNAPSHOTS
 from attachsvc.store import attachments, jobs, lifecycles, meta
@@ -83,9 +83,12 @@ class JobDrafts:
             made = (await self._store.read(lambda tx: lifecycles.get(tx, volume_id))).made
             if made and read.at < made.at + settle_time:
                 read = await volumes.read_at(volume_id, made.at + settle_time)
-        return (
-            read.value if read.value and read.value.state not in ("deleting", "deleted") else None
-        )
+        if (found := read.value) is None or found.state in ("deleting", "deleted"):
+            return None
+        running = await self._store.read(jobs.running_ids) if JOB_TAG in found.tags else ()
+        if problem := still_being_made(found, running):
+            raise error_of(problem)
+        return found
 
     async def snapshot(self, snapshot_id: str) -> ObservedSnapshot:
         deps = self._deps

@@ -77,6 +77,8 @@ class Providing:
             its_set = providing.set_to_join(search, stored, unlisted)
             if not providing.may_create(search, stored, its_set, unlisted):
                 raise refusal
+            if its_set:
+                providing.check_joinable(search, stored, its_set, volume_class.follow_zone)
         key = providing.memory_key(search, its_set)
         if key and (had := lifecycles.volume_had_by(tx, key)):
             raise providing.lost(had, its_set)
@@ -133,9 +135,10 @@ class Providing:
 
     def _move(self, tx: Transaction, search: Search, members: list[ObservedVolume]) -> Job:
         stored = stored_claims.stored_for(tx, search)
-        for each in members:
+        for each in (each for each in members if each.zone != search.instance.zone):
             if refusal := claims.why_not_free(search, each, stored):
                 raise refusal
+        providing.check_movable(search, stored, members[0])
         claimant = self._claimant(search, search.set_of(members[0]))
         job = self._drafts.move(search.terms.actor, members, search.instance.zone)
         reason = f"to follow the claim {search.name}"

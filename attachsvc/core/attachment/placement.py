@@ -16,6 +16,7 @@ from attachsvc.core.errors import Code, Problem
 from attachsvc.core.letters import Letter, letter_of, parse_letter
 from attachsvc.core.observation import GROUP_TAG, ObservedInstance, ObservedVolume, Read
 from attachsvc.core.steps import Look, Send, Wait
+from attachsvc.core.volume.tags import still_being_made
 
 
 def plan(given: PlanInput) -> Step:
@@ -32,6 +33,8 @@ def plan(given: PlanInput) -> Step:
         return _unknown(given, record.instance_id, read.at)
     if volume is None:
         return _unknown(given, record.volume_id, given.read.at)
+    if problem := still_being_made(volume, given.stored.running_jobs):
+        return fail_attach(record, problem)
     if obstacle := _unfit(request, volume, read.value) or _not_ready(volume, read.value):
         return _stopped_by(record, obstacle)
     held = takeover.check(given, request, volume)

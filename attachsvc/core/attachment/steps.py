@@ -43,6 +43,7 @@ class StoredState:
     paused: bool = False
     # Why the volume may not be attached. It is looked up only while an attach is asked for.
     bar: Problem | None = None
+    running_jobs: frozenset[str] = frozenset()  # their ids, and likewise only then
 
     @property
     def mounted(self) -> bool:

@@ -111,6 +111,33 @@ def may_create(
     return True
 
 
+def check_joinable(search: Search, stored: Stored, its_set: VolumeSet, follow_zone: bool) -> None:
+    """A new volume must not end up apart from the rest of its set."""
+    name, terms = quoted(f"{its_set.key}={its_set.value}"), search.terms
+    coming_here = (search.instance.id, its_set) in stored.promised_sets
+    for each in claims.members_of(search, stored):
+        if search.set_of(each) != its_set or coming_here:
+            continue
+        if busy := stored.busy.get(each.id):
+            raise Error(Code.NO_VOLUME_FREE, f"of the set {name}, {busy.detail}")
+        may_be_apart = terms.unique and (follow_zone or terms.per_zone)
+        if each.zone != search.instance.zone and not may_be_apart:
+            detail = f"the set {name} has {each.id} in {each.zone}, and it would not follow here"
+            raise Error(Code.NO_VOLUME_FREE, detail)
+
+
+def check_movable(search: Search, stored: Stored, volume: ObservedVolume) -> None:
+    """The rules of sets hold for a volume that follows its claim, as for one that is here."""
+    members, its_set = claims.members_of(search, stored), search.set_of(volume)
+    if its_set not in claims.barred_sets(search, stored, members):
+        return
+    detail = f"another instance holds or is getting a part of the set of {volume.id}"
+    if (own := claims.own_set(search, stored, members)) and own != its_set:
+        name = quoted(f"{own.key}={own.value}")
+        detail = f"this instance has the set {name}, and {volume.id} is of another"
+    raise Error(Code.NO_VOLUME_FREE, detail)
+
+
 def lost(volume_id: str, its_set: VolumeSet | None) -> Error:
     where = f" in the set {quoted(f'{its_set.key}={its_set.value}')}" if its_set else ""
     detail = (

@@ -1,8 +1,8 @@
 """The tags that the service puts on what it makes. It never changes the tags of what exists."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
-from attachsvc.core.errors import Code, Error, quoted
+from attachsvc.core.errors import Code, Error, Problem, quoted
 from attachsvc.core.observation import GROUP_TAG, ObservedVolume
 
 JOB_TAG = "attachsvc:job"  # the job that made it, by which a lost reply is made up for
@@ -21,6 +21,13 @@ def check_given(tags: Mapping[str, str]) -> None:
         if key != GROUP_TAG and key.lower().startswith(("attachsvc:", "aws:")):
             detail = f"the tag {quoted(key)} cannot be given: its prefix is reserved"
             raise Error(Code.INVALID_REQUEST, detail)
+
+
+def still_being_made(volume: ObservedVolume, running_jobs: Collection[str]) -> Problem | None:
+    """After a lost reply, only this tag tells that the volume is a job's."""
+    if (job_id := volume.tags.get(JOB_TAG)) not in running_jobs:
+        return None
+    return Problem(Code.VOLUME_BUSY, f"{volume.id} is busy with the job {job_id}, which makes it")
 
 
 def inherited_from(old: ObservedVolume) -> dict[str, str]:

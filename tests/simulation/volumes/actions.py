@@ -9,7 +9,7 @@ from tests.simulation.volumes import requests
 from tests.simulation.volumes.story import KEPT_FOR, MAX_SIZE, SET_KEY, ZONES
 from tests.support.ec2sim.faults import VOLUME_CALLS
 
-STEPS = 7
+STEPS = 6
 _COPYING_CALLS = ("CreateVolume", "CreateSnapshot")
 
 
@@ -35,12 +35,16 @@ async def release(story, instance, volume):
 async def fail_over(story, instance, volume):
     """The holder lets go, stops or hibernates, and another claims. The holder may come back."""
     holder = next(iter(story.ec2.holders(volume)), instance)
-    other = story.random.choice([each for each in story.instances if each != holder])
-    if story.random.random() < 0.3:
+    zone = story.ec2.instance(holder).zone
+    others = [each for each in story.instances if each != holder]
+    other = story.random.choice(
+        [*others, *(e for e in others if story.ec2.instance(e).zone != zone)]
+    )
+    if story.random.random() < 0.4:
         await release(story, holder, volume)
     elif story.ec2.instance_state(holder) == "running":
         fleet.stop_somehow(story, holder)
-        story.spawn(fleet.start_later(story, holder, story.random.choice((3, 8, 15))))
+        story.spawn(fleet.start_later(story, holder, story.random.choice((4, 15, 15))))
         await asyncio.sleep(2)
     _disturb(story, holder, volume)
     await claim(story, other, takeover=True)
@@ -68,7 +72,8 @@ async def snapshot(story, _, volume):
 
 
 async def restore(story, instance, volume):
-    await snapshot(story, instance, volume)
+    if (await snapshot(story, instance, volume)).accepted:
+        await asyncio.sleep(6)
     if taken := [each.id for each in story.ec2.snapshots() if each.volume == volume]:
         await _make_way(story, instance, volume)
         await requests.restore(story, volume, taken[-1])
@@ -89,9 +94,11 @@ async def delete(story, instance, volume):
 
 
 async def _make_way(story, instance, volume):
-    """Mostly it is released first."""
-    if story.ec2.holders(volume) and story.random.random() < 0.85:
+    """Mostly it is released first, or detached if no claim has it."""
+    if story.ec2.holders(volume) and story.random.random() < 0.9:
         await release(story, instance, volume)
+        for holder in story.ec2.holders(volume):
+            await callers.send(story, "detach", holder, volume, {})
     _disturb(story, instance, volume)
 
 
@@ -105,7 +112,7 @@ def _disturb(story, instance, volume):
     random = story.random
     if random.random() < 0.4:
         story.spawn(later(spoil_next_call, 0))
-    if random.random() < 0.7:
+    if random.random() < 0.6:
         action = random.choice((attach, claim, meddle, meddle, mishaps.break_service))
         story.spawn(later(action, random.uniform(0, 8)))
 
@@ -179,10 +186,10 @@ async def play(story):
     random = story.random
     if random.random() < 0.3:
         await spoil_next_call(story)
-    story.spawn(random.choice((claim, claim, rush))(story, story.instances[0]))
-    await asyncio.sleep(random.choice((1, 5, 5)))
+    first = story.spawn(random.choice((claim, claim, rush))(story, story.instances[0]))
+    await asyncio.wait([first], timeout=random.choice((2, 15, 15, 15)))
     weights = {action: random.choice(each) for action, each in WEIGHTS.items()}
-    await play_steps(story, weights, STEPS, random.choice((0.5, 2, 4)), _start)
+    await play_steps(story, weights, STEPS, random.choice((1, 4, 8)), _start)
     if story.rules.keys() - {"follow_zone"} and random.random() < 0.6:
         await asyncio.sleep(KEPT_FOR + 2 * SETTINGS["reconcile_interval"])  # for volumes to expire
 

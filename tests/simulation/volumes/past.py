@@ -69,6 +69,11 @@ class VolumePast(Past):
         """The requests that may have been open, and so may have been acted on."""
         return [e for e in self.requests if e.kind == kind and self._open(e, start, end)]
 
+    def was_let_go(self, instance, start, end):
+        """Someone was asking for the instance to give up a volume."""
+        asked = self.of_kind("release", start, end) + self.of_kind("detach", start, end)
+        return any(each.instance == instance for each in asked)
+
     def _open(self, request, start, end):
         closed = request.closed
         if listed := self.story.jobs.get(getattr(request.reply, "id", None)):
@@ -79,7 +84,7 @@ class VolumePast(Past):
         return request.began <= end and closed >= start
 
     def volumes_of(self, request):
-        return [request.volume] if request.kind in ("attach", "claim") else []
+        return [request.volume] if request.kind in ("attach", "claim", "detach") else []
 
 
 def _claimant(listed):

@@ -60,7 +60,8 @@ class VolumeStory(Story):
     def _more_settings(self):
         random = self.random
         self.workload = random.choices(WORKLOADS, (3, 2, 3, 1, 1, 2))[0]
-        self.max_volumes = random.choice((1, 2, 3, 8, 8)) * len(self.workload.disks)
+        limits = (1, 2, 3, 8) if self.workload is POOL else (2, 3, 8, 8, 8)
+        self.max_volumes = random.choice(limits) * len(self.workload.disks)
         self.rules = self.some(follow_zone=0.85, delete_after_idle=0.6, delete_replaced_after=0.5)
         rules = {name: name == "follow_zone" or f"{KEPT_FOR}s" for name in self.rules}
         usual = {"groups": [GROUPS[0]], "size": f"{SIZE}GiB", "max_size": f"{MAX_SIZE}GiB"}

@@ -41,7 +41,7 @@ def check_detaches(past):
     for call in past.effective("DetachVolume"):
         target, (_, holder) = calls.target_of(past, call), pair_of(call)
         since = call.at - BLIND
-        if any(each.instance == holder for each in past.of_kind("release", since, call.at)):
+        if past.was_let_go(holder, since, call.at):
             continue
         if calls.unseen_replacement(call, target) or calls.undoes_own_attach(past, call, target):
             continue

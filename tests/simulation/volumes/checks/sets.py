@@ -40,7 +40,7 @@ def _attached_by_id(past, volume, instance):
 def _stood_in_the_way(past, held, start, end):
     """A claim attached it, or it was there before this claim chose; and it was not being let go."""
     by_a_claim = held.by == "call" and not _attached_by_id(past, held.volume, held.instance)
-    released = any(each.instance == held.instance for each in past.of_kind("release", start, end))
+    released = past.was_let_go(held.instance, start, end)
     staying = held.state in ("attaching", "attached") and not released
     return staying and (by_a_claim or held.attach_time < start)
 

@@ -1,0 +1,77 @@
+"""Requests that come while a job is at work on the same volume or set."""
+
+import asyncio
+
+import pytest
+
+from tests.support.jobs import IN_DB, OTHER_ZONE
+from tests.support.world import refusal
+
+pytestmark = pytest.mark.looptime(noop_cycles=0)
+OF_CLASS = IN_DB | {"attachsvc:class": "db", "attachsvc:set": "cluster"}
+
+
+def claim(world, instance, disk, *, unique=True, **tags):
+    options = {"same": "cluster", "class_name": "db", "unique": unique}
+    return world.claim(disk, instance, {"disk": disk} | tags, **options)
+
+
+@pytest.mark.parametrize("rival", ["attach", "snapshot", "change", "move"])
+async def test_a_copy_is_its_jobs_even_before_the_job_has_learned_its_id(begin, rival):
+    world, jobs = await begin()
+    old, instance = world.ec2.add_volume(), world.ec2.add_instance(zone=OTHER_ZONE)
+    world.ec2.create_seconds = world.ec2.snapshot_seconds = 0
+    world.ec2.lose_reply("CreateVolume")
+    job = await jobs.move(old, wait=0)
+    [copy] = await world.until(world.ec2.made_volumes)
+    ask = {
+        "attach": lambda: world.attach(copy, instance),
+        "snapshot": lambda: jobs.snapshot(copy),
+        "change": lambda: jobs.change(copy, size_gib=20),
+        "move": lambda: jobs.move(copy, "us-east-1c"),
+    }[rival]
+
+    assert (await refusal(ask())).code == "volume_busy"
+
+    assert (await jobs.ended(job)).state == "done"
+    await ask()
+
+
+async def test_a_volume_does_not_follow_its_claim_to_an_instance_that_has_another_set(begin):
+    world, jobs = await begin(follow_zone=True)
+    world.ec2.add_volume(tags=OF_CLASS | {"disk": "data", "cluster": "a"})
+    world.ec2.add_volume(tags=OF_CLASS | {"disk": "log", "cluster": "b"}, zone=OTHER_ZONE)
+    instance = world.ec2.add_instance(tags=IN_DB, zone=OTHER_ZONE)
+    await claim(world, instance, "log")
+
+    error = await refusal(claim(world, instance, "data"))
+
+    assert "cluster=b" in error.detail and jobs.all() == []
+
+
+async def test_no_volume_joins_a_set_that_is_being_moved_away(begin):
+    world, jobs = await begin()
+    data = world.ec2.add_volume(tags=OF_CLASS | {"disk": "data", "cluster": "a"})
+    instance = world.ec2.add_instance(tags=IN_DB)
+    await jobs.move(data, wait=0)
+
+    error = await refusal(claim(world, instance, "log", cluster="a"))
+
+    assert "busy" in error.detail and len(jobs.all()) == 1
+
+
+@pytest.mark.parametrize(("follow_zone", "unique"), [(False, True), (True, False), (True, True)])
+async def test_a_volume_joins_a_set_of_another_zone_only_if_the_set_can_follow(
+    begin, follow_zone, unique
+):
+    world, jobs = await begin(follow_zone=follow_zone)
+    world.ec2.add_volume(tags=OF_CLASS | {"disk": "data", "cluster": "a"})
+    instance = world.ec2.add_instance(tags=IN_DB, zone=OTHER_ZONE)
+    log = claim(world, instance, "log", unique=unique, cluster="a")
+
+    if follow_zone and unique:
+        await log
+        await asyncio.sleep(15)
+        assert (await claim(world, instance, "data", cluster="a")).state == "attached"
+    else:
+        assert "us-east-1a" in (await refusal(log)).detail and jobs.all() == []
