@@ -20,7 +20,7 @@ from attachsvc.core.volume.classes import VolumeClass
 from attachsvc.core.volume.jobs import specs
 from attachsvc.core.volume.jobs.job import Capture, Job, JobKind
 from attachsvc.core.volume.lifecycle import busy_problem, replaced_problem
-from attachsvc.core.volume.tags import JOB_TAG, SET_TAG, still_being_made
+from attachsvc.core.volume.tags import JOB_TAG, LINEAGE_TAG, SET_TAG, still_being_made
 from attachsvc.ec2 import listings
 from attachsvc.ec2.gateway import SNAPSHOTS
 from attachsvc.store import attachments, jobs, lifecycles, meta
@@ -187,11 +187,10 @@ class JobDrafts:
     async def _one_for_each(
         self, members: list[ObservedVolume], given: ObservedSnapshot
     ) -> list[ObservedSnapshot]:
-        """A set is restored from snapshots that one job took of all its volumes at one moment."""
+        """A set is restored from snapshots that were taken of all its volumes at one moment."""
         if len(members) == 1:
             return [given]
-        job_id = given.tags.get(JOB_TAG)
-        together = await self._tagged_snapshots({JOB_TAG: job_id}) if job_id else ()
+        together = await self._taken_with(given, members)
         # If a lost reply made the job take them twice, those of the same call are the nearest.
         nearest_last = sorted(together, key=lambda each: -abs(each.started_at - given.started_at))
         by_volume = await self._store.read(
@@ -206,6 +205,18 @@ class JobDrafts:
             )
             raise Error(Code.SET_INCOMPLETE, detail)
         return [by_volume[each.id] for each in members]
+
+    async def _taken_with(
+        self, given: ObservedSnapshot, members: list[ObservedVolume]
+    ) -> list[ObservedSnapshot]:
+        """By one of our jobs, or by someone else's one call, whose snapshots start together."""
+        # DLM and AWS Backup copy a volume's tags, and a set's volumes may all be of one job.
+        if JOB_TAG in given.tags and not given.tags.keys() & {LINEAGE_TAG, CLASS_TAG}:
+            return list(await self._tagged_snapshots({JOB_TAG: given.tags[JOB_TAG]}))
+        await self._deps.ec2.take_share(SNAPSHOTS)
+        filters = {"volume-id": [each.id for each in members]}
+        found = await listings.own_snapshots(self._deps.ec2, filters)
+        return [each for each in found if each.started_at == given.started_at]
 
 
 def _live(

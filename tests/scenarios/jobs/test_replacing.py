@@ -153,6 +153,24 @@ async def test_a_set_is_restored_whole_or_not_at_all(begin):
     assert [(each.snapshot, each.zone) for each in restored] == [(e, OTHER_ZONE) for e in together]
 
 
+async def test_scheduled_snapshots_restore_a_set_only_if_they_were_taken_at_one_moment(begin):
+    world, jobs = await begin()
+    ec2, now = world.ec2, world.now()
+    volumes = list((await jobs.move(broker(ec2)[0])).replacements.values())
+
+    def scheduled(*moments):
+        """With the tags of their volumes, which name the one job that moved both."""
+        pairs = zip(volumes, moments, strict=True)
+        return [ec2.add_snapshot(e, tags=ec2.volume(e).tags, started_at=at) for e, at in pairs]
+
+    apart, together = scheduled(now - 90, now - 80), scheduled(now - 70, now - 70)
+    error = await refusal(jobs.create(replaces=volumes[0], snapshot_id=apart[0]))
+    job = await jobs.create(replaces=volumes[0], snapshot_id=together[0])
+
+    assert error.code == "set_incomplete"
+    assert [ec2.volume(job.replacements[each]).snapshot for each in volumes] == together
+
+
 async def test_a_lost_volume_of_its_own_is_restored_with_its_tags(begin):
     world, jobs = await begin()
     lost = await jobs.settled_volume(tags={"role": "primary"})
