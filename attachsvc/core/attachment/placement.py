@@ -14,9 +14,8 @@ from attachsvc.core.attachment.steps import Change, PlanInput, Step, change, fai
 from attachsvc.core.calls import Action, AttachVolume
 from attachsvc.core.errors import Code, Problem
 from attachsvc.core.letters import Letter, letter_of, parse_letter
-from attachsvc.core.observation import GROUP_TAG, ObservedInstance, ObservedVolume, Read
+from attachsvc.core.observation import GROUP_TAG, JOB_TAG, ObservedInstance, ObservedVolume, Read
 from attachsvc.core.steps import Look, Send, Wait
-from attachsvc.core.volume.tags import still_being_made
 
 
 def plan(given: PlanInput) -> Step:
@@ -33,8 +32,10 @@ def plan(given: PlanInput) -> Step:
         return _unknown(given, record.instance_id, read.at)
     if volume is None:
         return _unknown(given, record.volume_id, given.read.at)
-    if problem := still_being_made(volume, given.stored.running_jobs):
-        return fail_attach(record, problem)
+    # After a lost reply, only its tag tells that a job is still making the volume.
+    if (job_id := volume.tags.get(JOB_TAG)) in given.stored.running_jobs:
+        detail = f"{volume.id} is being made by the job {job_id}"
+        return fail_attach(record, Problem(Code.VOLUME_BUSY, detail))
     if obstacle := _unfit(request, volume, read.value) or _not_ready(volume, read.value):
         return _stopped_by(record, obstacle)
     held = takeover.check(given, request, volume)

@@ -2,10 +2,11 @@
 
 from collections.abc import Collection, Iterable, Mapping
 
+from attachsvc.core import observation
 from attachsvc.core.errors import Code, Error, Problem, quoted
 from attachsvc.core.observation import GROUP_TAG, ObservedVolume
 
-JOB_TAG = "attachsvc:job"  # the job that made it, by which a lost reply is made up for
+JOB_TAG = observation.JOB_TAG  # an attach heeds it too
 REPLACES_TAG = "attachsvc:replaces"
 # FIRST_VOLUME/N on the Nth replacement. It still orders the copies once one between is deleted.
 LINEAGE_TAG = "attachsvc:lineage"

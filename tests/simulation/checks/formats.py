@@ -106,8 +106,16 @@ def _has_cause(past, note):
     ever = [past.states(volume.id, each, 0, note.ended) for each in past.story.instances]
     used_before = sum(len(_serials(each)) for each in ever) > 1
     by_hand = any(each.volume == volume.id and each.at <= note.ended for each in past.notes.by_hand)
-    unknown = volume.encrypted and (volume.created_at < past.story.began or used_before or by_hand)
+    old = volume.created_at < past.story.began or _may_seem_old(past, volume, note.ended)
+    unknown = volume.encrypted and (old or used_before or by_hand)
     return note.reply.code == Code.FORMAT_REFUSED and (never or not_now or (note.uuid and unknown))
+
+
+def _may_seem_old(past, volume, at):
+    """A step back and a reboot look just like a clock that was slow when the database was made."""
+    stepped_back = any(by < 0 and when <= at for when, by in past.notes.clock_steps)
+    rebooted = any(when <= at for when in past.notes.reboots)
+    return stepped_back and rebooted and volume.created_at < past.story.began + 1
 
 
 def _settled_here(past, note):
