@@ -99,8 +99,8 @@ def _exports():
         for member, value in vars(exported).items():
             if isinstance(value, property):
                 yield f"{name}.{member}", {}
-    for name, method in vars(attachsvc.Client).items():
-        if inspect.isfunction(method) and (name.endswith("__") or not name.startswith("_")):
+    for name, method in inspect.getmembers(attachsvc.Client, inspect.isfunction):
+        if name.endswith("__") or not name.startswith("_"):
             yield from _signature(f"Client.{name}", method)
     yield from _signature("Error", attachsvc.Error.__init__)
     yield from ((f"Error.{name}", {}) for name in vars(attachsvc.Error("code", "detail")))
