@@ -30,7 +30,7 @@ def test_the_manual_names_everything_that_is_public():
     in_table = re.findall(r"`(\w+)`", "".join(re.findall(r"^\|.*", section, re.MULTILINE)))
     exported = re.findall(r"`(\w+)`", re.search("exports (.*?);", section)[1])
 
-    assert {*in_table, "close"} == {name for name in vars(Client) if not name.startswith("_")}
+    assert {*in_table, "close"} == {name for name in dir(Client) if not name.startswith("_")}
     assert sorted(exported) == attachsvc.__all__
 
 
