@@ -6,7 +6,8 @@ from tests.support.ec2sim.faults import VOLUME_CALLS
 
 def check_claims(past):
     for request in past.requests:
-        if request.kind == "claim" and request.volume:
+        # Without an answer it may not have been stored, and a GET then tells of an earlier one.
+        if request.kind == "claim" and request.volume and not request.unanswered:
             start = past.unseen_since(request.volume, request.began - GUARD_AGE - SLACK)
             states = past.states(request.volume, request.instance, start, request.closed)
             require(any(e and e.state == "attached" for e in states), "untrue:", request)

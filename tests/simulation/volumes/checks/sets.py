@@ -1,6 +1,6 @@
 """Claims never share a set out among instances, and a set is moved or restored whole."""
 
-from tests.simulation.checks.past import BLIND, pair_of, require
+from tests.simulation.checks.past import BLIND, landed_late, pair_of, require
 from tests.simulation.story import SETTLE_TIME
 from tests.simulation.volumes.past import JOB_TAG
 
@@ -23,7 +23,8 @@ def check_claims(past):
                 if not _stood_in_the_way(past, held, chosen_from, call.at):
                     continue
                 if held.instance == instance:
-                    require(others_set == its_set, "one instance got two sets:", call, held)
+                    alike = others_set == its_set or not _by_a_claim(past, held)
+                    require(alike, "one instance got two sets:", call, held)
                 elif others_set == its_set:
                     require(
                         _was_down(past, held, chosen_from, call.at), "a set is split:", call, held
@@ -37,12 +38,17 @@ def _attached_by_id(past, volume, instance):
     )
 
 
+def _by_a_claim(past, held):
+    """A call that lands late may outlive its claim, and is then undone."""
+    late = any(landed_late(e) and e.landed_at == held.attach_time for e in past.attaches)
+    return held.by == "call" and not (late or _attached_by_id(past, held.volume, held.instance))
+
+
 def _stood_in_the_way(past, held, start, end):
     """A claim attached it, or it was there before this claim chose; and it was not being let go."""
-    by_a_claim = held.by == "call" and not _attached_by_id(past, held.volume, held.instance)
     released = past.was_let_go(held.instance, start, end)
     staying = held.state in ("attaching", "attached") and not released
-    return staying and (by_a_claim or held.attach_time < start)
+    return staying and (_by_a_claim(past, held) or held.attach_time < start)
 
 
 def _was_down(past, held, start, end):
