@@ -1,4 +1,4 @@
-"""Requests that come while a job is at work on the same volume or set."""
+"""Requests that compete with a job, or with another claim, for one volume or set."""
 
 import asyncio
 
@@ -75,3 +75,17 @@ async def test_a_volume_joins_a_set_of_another_zone_only_if_the_set_can_follow(
         assert (await claim(world, instance, "data", cluster="a")).state == "attached"
     else:
         assert "us-east-1a" in (await refusal(log)).detail and jobs.all() == []
+
+
+async def test_a_repeated_claim_does_not_take_back_a_part_of_a_set_that_has_gone_to_another(begin):
+    world, _ = await begin({"reconcile_interval": 3600})
+    tags = IN_DB | {"cluster": "a"}
+    data, _ = (world.ec2.add_volume(tags=tags | {"disk": disk}) for disk in ("data", "log"))
+    first, second = (world.ec2.add_instance(tags=IN_DB) for _ in range(2))
+    await claim(world, first, "data")
+    await asyncio.sleep(15)
+    world.ec2.detach_by_hand(data)
+    await claim(world, second, "log")
+
+    assert (await refusal(claim(world, first, "data"))).code == "no_volume_free"
+    assert world.ec2.holders(data) == []
