@@ -13,11 +13,13 @@ from attachsvc.control.requests.choosing import Chooser, NoneFree, Request
 from attachsvc.control.requests.jobs import Jobs
 from attachsvc.control.requests.providing import Providing, Settled
 from attachsvc.core.access import Caller
+from attachsvc.core.attachment.drift import correct
 from attachsvc.core.attachment.record import (
     Claim,
     ClaimTerms,
     DetachRequest,
     Pair,
+    Phase,
     Record,
     VolumeSet,
 )
@@ -62,6 +64,8 @@ class Claims:
         records, job = await self._records_and_job(instance_id, name)
         held = _standing(job) or claims.existing(name, records) or self._moving_on(name, records)
         _check_repeat(held, body.tags, body.same)
+        if isinstance(held, Record) and body.same and held.phase is Phase.ATTACHED:
+            held = await self._unless_detached(held, deadline)
         try:
             if isinstance(held, Record) and not held.live_claim:
                 return await self._followed(held.instance_id, name, deadline)
@@ -161,6 +165,20 @@ class Claims:
             check_given(body.tags | ({body.same: ""} if body.same else {}))
         may_create = bool(body.class_name) and not (body.unique or body.same)
         return Search(name, body.tags, terms, instance, body.prefer, may_create=may_create)
+
+    async def _unless_detached(self, held: Record, deadline: float) -> Record | None:
+        """If it was detached by hand, its set may be another's by now, and must be chosen anew."""
+        deps, reading = self._deps, self._deps.observer.volumes.read(held.volume_id)
+        read = await deps.observer.within_wait(deadline - self._clock.now(), reading)
+
+        def corrected(tx: Transaction) -> Record | None:
+            if correction := correct(attachments.get(tx, held.pair), read, tx.now, deps.rules):
+                attachments.apply(tx, correction)
+            latest = attachments.get(tx, held.pair)
+            return latest if latest.live_claim else None
+
+        shown = read.value and read.value.attachment_to(held.instance_id)
+        return held if shown else await self._store.write(corrected)
 
     async def _again(
         self, caller: Caller, held: Record, body: wire.ClaimRequest, wait: float

@@ -30,7 +30,8 @@ async def check_mappings(story):
             require(told == true, "the mapping of", instance, "is", told, "but EC2 has", true)
         pacers = replica.service.deps.ec2.pacers
         held = {name: each._held for name, each in pacers.items() if "Describe" not in name}
-        require(not any(held.values()), "tokens leaked:", held)
+        busy = story.unfinished_jobs()  # a class may start one at any time
+        require(busy or not any(held.values()), "tokens leaked:", held)
 
 
 def check_leaks(past):
