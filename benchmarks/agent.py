@@ -1,6 +1,7 @@
 """What the agent costs an instance, and how soon it mounts. It needs root.
 
   steady  the daemon's memory and CPU while idle, and the time of one pass
+  docker  its memory and CPU while idle, when the mounts are Docker's and each has a container
   mount   from writing a workload file to a usable mount, and from removing it to detached
 
 Each mount is a volume of its own, ext4 on a loop device. The daemon is the installed command, with
@@ -19,6 +20,7 @@ import subprocess
 import time
 from pathlib import Path
 
+import httpx2
 import structlog
 
 from attachsvc import Client
@@ -31,6 +33,7 @@ from tests.support.ec2sim import Ec2Sim
 from tests.support.environment import ATTACHSVC, sealed_environment
 
 MEGABYTES_TARGET, CPU_TARGET, PASS_TARGET = 60, 0.9, 1
+DOCKER_MEGABYTES_TARGET = 70
 ADDED_TARGET, DESCRIBES_TARGET = 0.6, 7
 PASSES, AFTERMATH = 100, 1.3
 SETTLING = 5  # seconds for what follows the last mount: the check for growth, and a report
@@ -43,9 +46,37 @@ async def steady(figures, options, folder):
             host.want(f"workload-{place}", host.machines.add_volume({}, tags=GROUP))
         figures.heading(f"{options.mounts} mounts that are already right")
         with _daemon(host, url, token) as daemon:
-            _idle(figures, host, daemon, options.idle)
+            _idle(figures, host, daemon, options.idle, MEGABYTES_TARGET)
         with Client(url, token=token) as client:
             _passes(figures, host, client)
+
+
+async def docker(figures, options, folder):
+    with contextlib.ExitStack() as stack:
+        host, url, token = stack.enter_context(_instance(Ec2Sim(attach_seconds=0.1), folder))
+        socket = host.machines.folder / "plugin.sock"
+        daemon = stack.enter_context(_daemon(host, url, token, f"--docker-socket={socket}"))
+        _wait_for(socket.exists, every=0.5)
+        transport = httpx2.HTTPTransport(uds=str(socket), retries=3)
+        plugin = stack.enter_context(httpx2.Client(transport=transport, timeout=120))
+        for name in (f"volume-{place}" for place in range(options.mounts)):
+            host.machines.add_volume({}, tags=GROUP | {"Name": name})
+            for method in ("Create", "Mount"):
+                reply = plugin.post(f"http://plugin/VolumeDriver.{method}", json={"Name": name})
+                require(reply.is_success, reply.text)
+            _start_container(stack, reply.json()["Mountpoint"], host.root / name)
+        figures.heading(f"{options.mounts} volumes that Docker has mounted")
+        _idle(figures, host, daemon, options.idle, DOCKER_MEGABYTES_TARGET)
+        lines = read_status(host.folders).mounts
+        require([it.state for it in lines] == ["mounted"] * options.mounts, "some were released")
+
+
+def _start_container(stack, source, target):
+    """All that the agent sees of one: a process with a bind in a mount namespace of its own."""
+    target.mkdir()
+    script = 'mount --bind "$0" "$1" && exec sleep infinity'
+    command = ["unshare", "--mount", "--propagation=slave", "sh", "-c", script, source, target]
+    stack.callback(stack.enter_context(subprocess.Popen(command)).kill)
 
 
 async def mount(figures, options, folder):
@@ -103,8 +134,8 @@ def _instance(ec2, folder):
 
 
 @contextlib.contextmanager
-def _daemon(host, url, token):
-    command = [ATTACHSVC, "agent", "run", "--instance-id", host.instance, *host.flags]
+def _daemon(host, url, token, *flags):
+    command = [ATTACHSVC, "agent", "run", "--instance-id", host.instance, *host.flags, *flags]
     environment = sealed_environment(url=url, token=token)
     with subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL) as daemon:
         try:
@@ -114,7 +145,7 @@ def _daemon(host, url, token):
             daemon.terminate()
 
 
-def _idle(figures, host, daemon, seconds):
+def _idle(figures, host, daemon, seconds, megabytes):
     _wait_for(lambda: daemon.poll() is not None or read_status(host.folders).as_asked, every=0.5)
     require(daemon.poll() is None, f"the agent exited with {daemon.returncode}")
     time.sleep(SETTLING)
@@ -123,7 +154,7 @@ def _idle(figures, host, daemon, seconds):
     require(daemon.poll() is None, f"the agent exited with {daemon.returncode}")
     share = (processor_seconds(daemon.pid) - before) / seconds
     idle, peak = (_megabytes(daemon.pid, name) for name in ("VmRSS", "VmHWM"))
-    figures.show("Resident memory while idle, MB", idle, at_most=MEGABYTES_TARGET)
+    figures.show("Resident memory while idle, MB", idle, at_most=megabytes)
     figures.show("At its peak, while mounting them all, MB", peak)
     figures.show("CPU while idle, percent of a core", share * 100, at_most=CPU_TARGET)
 
@@ -152,7 +183,7 @@ def _megabytes(pid, name):
 
 
 if __name__ == "__main__":
-    parts = {"steady": steady, "mount": mount}
+    parts = {"steady": steady, "docker": docker, "mount": mount}
     parser = parser_for(__doc__, parts)
     parser.add_argument("--mounts", type=between(1, 25), default=25, help="default 25")
     parser.add_argument("--rounds", type=between(1, 100), default=8, help="of mount; default 8")

@@ -1,0 +1,204 @@
+"""When Docker's volumes are mounted and released. A container is a process with a bind."""
+
+import contextlib
+import os
+import socket
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from attachsvc.agent.docker import volumes as plugin
+from attachsvc.agent.docker.volumes import DockerVolumes, RefusedError
+from attachsvc.agent.state.drain import set_drained
+from attachsvc.agent.status import read_status
+from tests.support.environment import ATTACHSVC
+from tests.support.host import reasons, run_until
+
+LONG = 1000
+
+
+class Plugin:
+    """An agent that the test drives, and its Docker source, whose clock the test can skip."""
+
+    def __init__(self, host, client):
+        self.skipped = 0
+        self.volumes = DockerVolumes(
+            host.folders, host.instance, {}, lambda: time.monotonic() + self.skipped
+        )
+        self.agent = host.agent(
+            client, other_sources=[self.volumes.workloads], after_pass=self.volumes.take_lines
+        )
+        self.volumes.on_change = self.agent.wake
+        self._calls = ThreadPoolExecutor()
+
+    def close(self):
+        self.volumes.close()
+        self._calls.shutdown()
+        self.agent.close()
+
+    def begin_mount(self, name, caller="a", **options):
+        self.volumes.create(name, options)
+        return self._calls.submit(self.volumes.mount, name, caller)
+
+    def finish(self, call):
+        run_until(self.agent, call.done)
+        return Path(call.result())
+
+    def mount(self, name, caller="a", **options):
+        return self.finish(self.begin_mount(name, caller, **options))
+
+    def wanted_after(self, seconds):
+        self.skipped += seconds
+        wanted = [each.name.removeprefix("docker/") for each in self.volumes.workloads()]
+        self.agent.wake()
+        return wanted
+
+
+@pytest.fixture
+def docker(host, client):
+    with contextlib.closing(Plugin(host, client)) as started:
+        yield started
+
+
+@pytest.fixture
+def name(host):
+    return f"db-{host.instance}"
+
+
+@pytest.fixture
+def volume(machines, name):
+    return machines.add_volume({"data/canary": "alive"}, tags={"Name": name})
+
+
+@contextlib.contextmanager
+def container(host, source, target="container", bind="--bind"):
+    (folder := host.root / target).mkdir(parents=True, exist_ok=True)
+    script = f'mount {bind} "$0" "$1" && echo up && exec sleep 120'
+    command = ["unshare", "-m", "--propagation=slave", "sh", "-c", script, source, folder]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        try:
+            assert process.stdout.readline() == b"up\n"
+            yield
+        finally:
+            process.kill()
+
+
+def test_the_last_unmount_releases_after_a_pause_and_leaves_no_directory(
+    docker, ec2, host, name, volume
+):
+    path = docker.mount(name)
+    assert (path / "canary").read_text() == "alive" and name not in str(path)
+    assert [line.workload for line in read_status(host.folders).mounts] == [f"docker/{name}"]
+    assert docker.mount(name, "b") == path
+
+    docker.volumes.unmount(name, "a")
+    assert docker.wanted_after(plugin.AFTER_UNMOUNT + 1) == [name]  # b may be about to start
+    docker.volumes.unmount(name, "b")
+    assert docker.wanted_after(0) == [name]
+    assert docker.wanted_after(plugin.AFTER_UNMOUNT) == []
+
+    run_until(docker.agent, lambda: not ec2.holders(volume))
+    assert not path.exists()
+
+
+def test_the_kernel_decides_whatever_docker_said(docker, host, name, volume):
+    path = docker.mount(name)
+    with container(host, path):
+        docker.volumes.unmount(name, "a")  # as after `docker cp`
+        assert docker.wanted_after(LONG) == [name]
+        with pytest.raises(RefusedError, match="in use by the mount at"):
+            docker.volumes.remove(name)
+        docker.mount(name, "whose Unmount is lost")
+
+    # A monitor that is given the host's files has copies of the mounts, and is no user.
+    with container(host, host.folders.state, "host/state", "--rbind"):
+        assert docker.wanted_after(LONG) == []
+
+
+@pytest.mark.slow
+def test_a_first_volume_is_kept_while_its_container_waits_for_a_second(docker, name, volume):
+    docker.mount(name)
+    slow = docker.begin_mount("missing")
+    run_until(docker.agent, lambda: "no volume has these tags" in reasons(docker.agent.status))
+
+    assert name in docker.wanted_after(plugin.AFTER_MOUNT + 1)
+
+    docker.skipped += plugin.LONGEST_MOUNT
+    with pytest.raises(RefusedError, match=r"not mounted after .* no volume has these tags"):
+        docker.finish(slow)
+    assert docker.wanted_after(plugin.AFTER_MOUNT) == []
+
+
+@pytest.mark.parametrize("has_empty_data", [False, True])
+def test_an_empty_data_directory_never_passes_for_the_files(
+    docker, machines, host, name, has_empty_data
+):
+    volume = machines.add_volume({"PG_VERSION": "15"}, tags={"Name": name})
+    root = docker.mount("root", **{"tags.Name": name, "subpath": "."})
+    if has_empty_data:
+        (root / "data").mkdir()
+
+    with pytest.raises(RefusedError, match=r"such as 'PG_VERSION'.*set subpath"):
+        docker.mount(name)
+
+    assert (host.staging(volume) / "data").exists() == has_empty_data
+    assert os.listdir(host.folders.docker_mounts) == [root.name]
+
+
+@pytest.mark.slow
+def test_a_drain_refuses_mounts_and_waits_for_the_container(docker, ec2, host, name, volume):
+    path = docker.mount(name)
+    with container(host, path):
+        set_drained(host.folders, True)
+        with pytest.raises(RefusedError, match="drained"):
+            docker.mount(name, "b")
+        run_until(docker.agent, lambda: "is in use by" in reasons(docker.agent.status))
+        assert ec2.holders(volume) and not path.exists()
+        assert docker.wanted_after(LONG) == [name]
+
+    run_until(docker.agent, lambda: not ec2.holders(volume))
+
+
+@pytest.mark.slow
+def test_a_reboot_without_the_service_mounts_it_again(host, client, away, name, volume):
+    with contextlib.closing(Plugin(host, client)) as before:
+        before.mount(name)
+    host.reboot()
+
+    with contextlib.closing(Plugin(host, away)) as after:
+        assert after.wanted_after(plugin.AFTER_BOOT - 10) == [name]
+        assert (after.mount(name) / "canary").read_text() == "alive"
+        assert after.wanted_after(LONG) == []  # the container never started
+
+
+@pytest.mark.slow
+def test_with_the_volumes_record_lost_its_bind_is_still_released(host, client, ec2, name, volume):
+    with contextlib.closing(Plugin(host, client)) as before:
+        path = before.mount(name)
+        before.volumes.remove(name)
+    (host.folders.records / f"{volume}.json").unlink()
+
+    with contextlib.closing(Plugin(host, client)) as after:
+        run_until(after.agent, lambda: not ec2.holders(volume))
+    assert not path.exists()
+
+
+@pytest.mark.slow
+def test_systemd_hears_that_the_agent_is_ready_once_the_socket_listens(host, service):
+    path, notices = host.machines.folder / "a.sock", host.machines.folder / "notify"
+    command = [ATTACHSVC, "agent", "run", f"--instance-id={host.instance}", *host.flags]
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+        systemd.bind(str(notices))
+        systemd.settimeout(60)
+        environment = service.env | {"NOTIFY_SOCKET": str(notices)}
+        with subprocess.Popen([*command, f"--docker-socket={path}"], env=environment) as agent:
+            try:
+                assert systemd.recv(100) == b"READY=1"
+                with socket.socket(socket.AF_UNIX) as docker:
+                    docker.connect(str(path))
+            finally:
+                agent.terminate()
+    assert agent.returncode == 0

@@ -1,0 +1,188 @@
+"""The installed agent as the volume plugin of a real dockerd, with Compose."""
+
+import contextlib
+import json
+import re
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from attachsvc.agent.docker import volumes as plugin
+from attachsvc.agent.status import read_status
+from tests.docker import engine as engines
+from tests.docker.engine import IMAGE
+from tests.support import host as hosts
+from tests.support.ec2sim import Ec2Sim, SimServer
+from tests.support.environment import ATTACHSVC, eventually
+from tests.support.service_thread import ServiceThread
+
+pytestmark = pytest.mark.slow
+RUN = ("run", "--network=none", "--stop-timeout=0")
+GUIDE = Path(__file__).parents[2] / "docs/guides/docker.md"
+
+
+class Agent:
+    """A process on a simulated host. Docker knows it as the driver of that name."""
+
+    def __init__(self, stack, host, service, socket):
+        self.host, self._service, self._socket = host, service, socket
+        self.start()
+        stack.callback(self.kill)
+
+    def start(self):
+        self._socket.unlink(missing_ok=True)
+        command = [ATTACHSVC, "agent", "run", f"--instance-id={self.host.instance}"]
+        command += [f"--docker-socket={self._socket}", *self.host.flags]
+        self._process = subprocess.Popen(command, env=self._service.env)
+        eventually(self._socket.exists, within=60)
+
+    def kill(self):
+        self._process.kill()
+        self._process.wait()
+
+
+@pytest.fixture(scope="module")
+def stack():
+    if not hosts.available():
+        pytest.skip(hosts.SKIP_REASON)
+    if not engines.is_installed():
+        pytest.skip(engines.MISSING)
+    hosts.enter_private_mount_namespace()
+    with contextlib.ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture(scope="module")
+def server(stack):
+    server = stack.enter_context(SimServer(Ec2Sim(attach_seconds=0.01, detach_seconds=0.01)))
+    server.sim.buckets.clear()
+    return server
+
+
+@pytest.fixture(scope="module")
+def machines(stack, server):
+    return stack.enter_context(contextlib.closing(hosts.Machines(server.sim)))
+
+
+@pytest.fixture(scope="module")
+def service(stack, server, quick_polling, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("service")
+    classes = json.dumps({"db": {"size": "1GiB", "max_volumes": 5}})
+    return stack.enter_context(ServiceThread(server.url, folder, settle_time=0.2, classes=classes))
+
+
+@pytest.fixture(scope="module")
+def docker(stack, machines):
+    return engines.Engine(stack)
+
+
+@pytest.fixture(scope="module")
+def agent(stack, machines, service, docker):
+    return Agent(stack, machines.add_host(), service, docker.plugins / "attachsvc.sock")
+
+
+@pytest.fixture
+def ec2(server, machines, agent):
+    yield server.sim
+    assert server.sim.violations == [] and agent.host.pulled_in_use == []
+
+
+def sent(ec2, action, volume):
+    return sum(it.action == action and it.params.get("VolumeId") == volume for it in ec2.calls)
+
+
+def use(name, driver="attachsvc", at="/data"):
+    return f"--mount=source={name},target={at},volume-driver={driver}"
+
+
+def start(docker, container, name):
+    docker(*RUN, "--detach", f"--name={container}", use(name), IMAGE, "sleep", "600")
+
+
+def wait_until_released(ec2, volume, within=30):
+    eventually(lambda: not ec2.holders(volume), within)
+
+
+def test_two_containers_share_a_volume_through_cp_and_restart(
+    ec2, machines, docker, agent, tmp_path
+):
+    volume = machines.add_volume({"data/canary": "alive"}, tags={"Name": "shared"})
+    start(docker, "one", "shared")
+    start(docker, "two", "shared")
+    docker("exec", "one", "sh", "-c", "echo hello >/data/note")
+    assert docker("exec", "two", "ls", "/data").split() == ["canary", "note"]
+
+    docker("rm", "--force", "two")
+    docker("cp", "one:/data/note", tmp_path / "note")
+    assert (tmp_path / "note").read_text() == "hello\n"
+    docker("restart", "--time=0", "one")
+    time.sleep(plugin.AFTER_UNMOUNT + 5)
+
+    assert docker("exec", "one", "cat", "/data/canary") == "alive"
+    (line,) = read_status(agent.host.folders).mounts
+    assert (line.workload, line.state, line.volume_id) == ("docker/shared", "mounted", volume)
+    assert volume in docker("volume", "inspect", "shared")
+    assert (sent(ec2, "AttachVolume", volume), sent(ec2, "DetachVolume", volume)) == (1, 0)
+    docker("rm", "--force", "one")
+    wait_until_released(ec2, volume)
+
+
+def test_compose_down_with_volumes_releases_and_deletes_nothing(ec2, machines, docker, tmp_path):
+    volume = machines.add_volume({}, tags={"Name": "pgdata"})
+    volumes = re.search(r"^volumes:\n.*?(?=```)", GUIDE.read_text(), re.DOTALL | re.MULTILINE)[0]
+    file = tmp_path / "compose.yaml"
+    file.write_text(
+        f"services:\n  db:\n    image: {IMAGE}\n    command: sleep 600\n    network_mode: none\n"
+        f"    stop_grace_period: 0s\n    volumes: [pgdata:/seeded]\n{volumes}"
+    )
+
+    docker.compose(file, "up", "--detach")
+    docker.compose(file, "exec", "-T", "db", "sh", "-c", "echo rows >/seeded/table")
+    docker.compose(file, "down", "--volumes")
+
+    wait_until_released(ec2, volume)
+    assert "pgdata" not in docker("volume", "ls") and sent(ec2, "DeleteVolume", volume) == 0
+    listing = hosts.sh("debugfs", "-R", "ls /data", machines.image(volume))
+    assert "table" in listing and "from-image" in listing
+
+
+def test_a_containers_data_follows_it_to_a_second_host(stack, ec2, machines, service, docker):
+    volume = machines.add_volume({}, tags={"Name": "moving"})
+    second = Agent(stack, machines.add_host(), service, docker.plugins / "second.sock")
+    write = ("sh", "-c", "echo mine >/data/note")
+    docker(*RUN, "--rm", "--volume-driver=attachsvc", "-v", "moving:/data", IMAGE, *write)
+
+    # One dockerd stands in for both hosts' here, and cannot know a name under two drivers.
+    there = use("moved", "second") + ",volume-opt=tags.Name=moving"
+    assert docker(*RUN, "--rm", there, IMAGE, "cat", "/data/note") == "mine"
+
+    assert list(ec2.holders(volume)) == [second.host.instance]
+
+
+def test_a_container_without_its_volume_does_not_start(ec2, machines, docker):
+    machines.add_volume({"PG_VERSION": "15"}, tags={"Name": "at-root"})
+
+    done = docker.attempt(*RUN, "--rm", use("at-root"), IMAGE, "ls", "/data")
+
+    assert done.returncode != 0 and "set subpath" in done.stderr, done.stderr
+
+
+def test_a_volume_outlasts_kills_and_is_released_without_an_unmount(ec2, machines, docker, agent):
+    volume = machines.add_volume({"data/canary": "alive"}, tags={"Name": "killed"})
+    start(docker, "survivor", "killed")
+
+    agent.kill()
+    assert docker("exec", "survivor", "cat", "/data/canary") == "alive"
+    agent.start()
+    docker.kill()
+    time.sleep(plugin.AFTER_MOUNT + 6)  # the container runs on, and only the kernel shows it
+    states = {line.workload: line.state for line in read_status(agent.host.folders).mounts}
+    assert states["docker/killed"] == "mounted" and sent(ec2, "DetachVolume", volume) == 0
+
+    docker.start()  # which ends the container, and sends no Unmount
+    wait_until_released(ec2, volume, within=60)
+    docker("start", "survivor")
+    assert docker("exec", "survivor", "cat", "/data/canary") == "alive"
+    docker("rm", "--force", "survivor")
