@@ -1,12 +1,14 @@
 """What blkid finds in noise bars no blank volume for good, and never costs data."""
 
 import json
+import os
 import random
 import struct
 
 import pytest
 
-from tests.support.host import MIB, make_image, sh
+from attachsvc.agent.host.directories import closing
+from tests.support.host import MIB, make_image, reasons, sh
 
 NOISE = random.Random(2).randbytes(2 * MIB)
 
@@ -111,3 +113,16 @@ def test_a_filesystem_beside_a_false_signature_is_mounted(machines, host, conver
     converge()
 
     assert (path / "canary").read_text() == "alive"
+
+
+def test_noise_that_a_program_holds_is_left_as_it_is(machines, host, converge, client):
+    """As plain dm-crypt does. Unlike mkfs, wipefs would not refuse such a disk."""
+    volume = noisy(machines, "atari", encrypted=True, new=True)
+    before = machines.digest(volume)
+    client.attach(volume, host.instance)
+    host.want("db", volume, format="if-blank")
+
+    with closing(os.open(host.node(volume), os.O_RDONLY | os.O_EXCL)):
+        status = converge(expect=False, until="in use by")
+
+    assert f"(pid {os.getpid()})" in reasons(status) and machines.digest(volume) == before

@@ -67,6 +67,8 @@ class HostSteps:
     def format(self, step: steps.Format) -> None:
         volume, uuid = step.volume, uuid_for(step.volume)
         resuming = is_our_unfinished_format(step.contents, self._record(volume), step.attachment)
+        with disks.held(self._folders, step.disk):  # or the grant would be spent for nothing
+            self._require_unused(step.disk)
         self._client.grant_format(
             volume,
             step.attachment.instance_id,
@@ -80,6 +82,7 @@ class HostSteps:
                 raise HostError(f"it changed meanwhile: {objection}", transient=True)
             if contents != step.contents:
                 raise HostError("it changed while the grant was on its way", transient=True)
+            self._require_unused(step.disk)
             formatting = Formatting(str(uuid), step.attachment.generation)
             self._ledger.change(volume, formatting=formatting, touched=True)
             disks.check_identity(self._folders, step.disk)
@@ -190,6 +193,12 @@ class HostSteps:
             ours = self._record(step.volume).ours and not busy
             self._ledger.change(step.volume, in_use=False, mountable=None, number=None, ours=ours)
             self._ledger.cache(step.volume, attachment=None, probed=None)
+
+    def _require_unused(self, disk: Disk) -> None:
+        """A disk without a signature can still be in use, as under plain dm-crypt."""
+        if not disks.is_unused(self._folders, disk):
+            users = users_of_disk(disk, self._folders.sysfs)
+            raise HostError(f"{disk.name} is in use by {users}", transient=True)
 
     def _is_dockers(self, path: str) -> bool:
         """Such a mount point exists only while its volume is on it.
