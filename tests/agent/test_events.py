@@ -64,7 +64,8 @@ def test_a_folder_that_is_replaced_is_watched_again(folders, events, tmp_path):
     ("files", "being_written", "pause"),
     [
         ({"db": TEXT, "new": TEXT}, False, 0.03),
-        ({"db": TEXT, "new": TEXT}, True, 0.5),
+        ({"db": TEXT, "new": TEXT}, True, 30),
+        ({"db": TEXT + "read_only = true\n"}, True, 30),
         ({"db": TEXT, "new": ""}, False, 0.5),
         ({"db": TEXT + "read_only = true\n"}, False, 0.5),
         ({"renamed": TEXT}, False, 0.5),

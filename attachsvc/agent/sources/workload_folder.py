@@ -20,6 +20,7 @@ from attachsvc.settings import parse_toml, read_text
 
 MAX_MOUNTS = 512
 _SURE_OF_NEW_FILES, _SURE_OF_CHANGES = 0.03, 0.5  # seconds between the two reads
+_LONGEST_WRITE = 30  # seconds for which a file that is still open counts as unfinished
 _MOST_KEY_PARTS, _MOST_MARKS = 16, 30_000
 _STRINGS_AND_COMMENTS = re.compile(
     r'"""(?:[^"\\]++|\\[\s\S]|"(?!""))*+"{0,5}'
@@ -34,6 +35,7 @@ class WorkloadFolder:
     """A change counts once two reads agree: an editor's save can remove a file for a moment.
 
     New files that are whole take nothing away, so for them the two reads can be close together.
+    A file that is still being written may be valid TOML and yet lack half of its mounts.
     """
 
     def __init__(self, folder: Path, clock: Callable[[], float] = time.monotonic) -> None:
@@ -48,8 +50,9 @@ class WorkloadFolder:
         now = self._clock()
         if before not in (None, self._newest):
             self._changed_at = now
-        quick = self._newest != self._agreed and not being_written and self._only_adds(self._newest)
-        self.confirm_at = self._changed_at + (_SURE_OF_NEW_FILES if quick else _SURE_OF_CHANGES)
+        quick = self._newest != self._agreed and self._only_adds(self._newest)
+        pause = _SURE_OF_NEW_FILES if quick else _SURE_OF_CHANGES
+        self.confirm_at = self._changed_at + (_LONGEST_WRITE if being_written else pause)
         if now >= self.confirm_at or self._newest == self._agreed:
             self._agreed, self.confirm_at = self._newest, math.inf
         return self._agreed
