@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 from attachsvc import Attachment
+from attachsvc.agent.host import health
 from attachsvc.agent.host.disks import scan_disks
 from attachsvc.agent.host.mount_table import parse_mount_table
 from attachsvc.agent.model.disks import Contents, Disk, Disks
@@ -296,3 +297,25 @@ def test_a_disk_is_a_volume_only_with_both_the_serial_and_the_model(tmp_path):
 
     assert found == [("nvme1n1", 2**20, VOLUME), ("nvme2n1", 2**20, None)]
     assert [disk.volume for disk in scan_disks(tmp_path, "Another disk").whole] == [None, VOLUME]
+
+
+@pytest.mark.parametrize("table", [STAGED, STAGED + BOUND])
+def test_a_filesystem_that_gives_no_answer_is_neither_ready_nor_changed(table, monkeypatch):
+    host = facts(MOUNT, table=table)
+    monkeypatch.setattr(health, "answers", lambda _look, _entries: {})
+
+    silent = replace(host, health=health.check_health(host.table.entries[1:]))
+
+    assert (kinds(silent), why(silent)) == ([], "waiting: its filesystem does not answer")
+
+
+@pytest.mark.parametrize(
+    ("inner", "state"),
+    [("", "failed"), ("4 3 259:2 / /srv/db/wal rw - ext4 /dev/nvme2n1 rw\n", "mounted")],
+)
+def test_a_faulty_file_that_names_an_inner_path_holds_back_the_outer_one(inner, state):
+    mistake = Mistake("logs", "a misspelt key", 'path = "/srv/db/wal/"')
+    host = facts(MOUNT, table=STAGED + BOUND + inner, mistakes=(mistake,))
+    known = replace(host.ledger, seals=host.ledger.seals | {"/srv/logs": "logs"})
+
+    assert plan(replace(host, ledger=known)).lines[0].state == state

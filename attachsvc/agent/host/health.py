@@ -20,7 +20,9 @@ _REFUSES_WRITES = "its filesystem refuses writes after an error"
 
 def check_health(entries: Iterable[MountEntry]) -> dict[str, Health]:
     """By device number, for the filesystems that have something wrong. Nothing is written."""
-    found = [(e.number, h) for e, h in answers(_health, entries).items() if h != Health()]
+    asked = list(entries)
+    health = dict.fromkeys(asked, Health(known=False)) | answers(_health, asked)
+    found = [(entry.number, each) for entry, each in health.items() if each != Health()]
     return dict(sorted(found, key=lambda each: each[1].dead is not None))
 
 

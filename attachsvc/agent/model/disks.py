@@ -58,3 +58,4 @@ class Health:
 
     dead: str | None = None  # what is wrong, if only mounting it again can bring it back
     has_errors: bool = False
+    known: bool = True  # False if it did not answer in time, and so may be dead

@@ -20,6 +20,8 @@ def path_progress(
         return obstacle
     if (present := entry or facts.staging) and (mismatch := _mismatch(facts, mount, present)):
         return failed(mismatch)
+    if present and not host.health.get(present.number, Health()).known:
+        return waiting("its filesystem does not answer")
     if entry and obstacle and mount.path not in facts.record.paths:
         return obstacle
     if entry:

@@ -4,7 +4,9 @@ An inner path's directory lives on the outer volume. So it is made and mounted o
 one is in place, and it is cleared away before the outer one is mounted or unmounted.
 """
 
+import re
 from dataclasses import replace
+from posixpath import normpath
 
 from attachsvc.agent.model.disks import Health
 from attachsvc.agent.model.mounts import MountEntry, folders_above
@@ -79,8 +81,8 @@ def not_ready_without_inner(host: HostFacts, lines: list[StatusLine]) -> list[St
             )
             return replace(line, state=state, reason=f"{inner}, inside it, is not ready")
         for mistake in (each for each in host.wanted.mistakes if each.workload):
-            is_new = mistake.workload not in host.ledger.seals.values()
-            if is_new and any(f"{quote}{line.path}/" in mistake.text for quote in "\"'"):
+            named = re.findall(rf"""["']({re.escape(line.path)}/[^"'\n]*)""", mistake.text)
+            if not all(host.table.all_at(normpath(each)) for each in named):
                 reason = f"{mistake.workload} names a path inside it, and has to be mended first"
                 return replace(line, state=MountState.FAILED, reason=reason)
         return line
