@@ -145,6 +145,35 @@ def test_a_bind_from_a_volume_becomes_a_subpath(run):
     assert bind == {"volume": DATA, "path": "/srv/log", "subpath": "pg/log", "options": "ro"}
 
 
+def test_a_bind_keeps_the_flags_that_it_gets_from_its_source(run):
+    volume = "UUID=ab-cd /srv/a ext4 nosuid,noatime,discard\n"
+
+    _, bind = mounts(run(volume + "/srv/a/www /srv/www none defaults,bind"))
+
+    assert bind["options"] == "defaults,noatime,nosuid"
+
+
+def test_a_bind_from_another_filesystem_inside_the_volume_is_not_taken_for_a_subpath(run):
+    done = run("UUID=ab-cd /srv/a ext4\nnas:/x /srv/a/nas nfs\n/srv/a/nas/www /srv/www none bind")
+
+    assert "/srv/www: it binds a directory that is on none of the imported" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "tmpfs /srv/a/cache tmpfs",
+        "/srv/a/swapfile none swap sw",
+        "/srv/a/log /var/log none bind",
+    ],
+)
+def test_a_volume_stays_in_fstab_if_a_line_that_stays_needs_it(run, line):
+    done = run(f"UUID=ab-cd /srv/a ext4\nUUID=0003 /srv/b ext3\n{line}")
+
+    assert [each["path"] for each in mounts(done)] == ["/srv/b"]
+    assert "line 3 stays in the fstab, and needs /srv/a" in done.stderr
+
+
 def test_writing_replaces_no_file_and_can_be_repeated(run, tmp_path):
     (folder := tmp_path / "workloads").mkdir()
     (folder / "srv-a.toml").write_text("# mine")

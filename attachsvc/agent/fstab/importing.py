@@ -12,7 +12,8 @@ from attachsvc.agent.fstab.devices import Device, Devices
 from attachsvc.agent.fstab.lines import FstabLine
 from attachsvc.agent.host.hanging import answers
 from attachsvc.agent.model.disks import EXT_FAMILY, FILESYSTEMS, Disk
-from attachsvc.agent.model.mounts import is_within
+from attachsvc.agent.model.mounts import MOUNT_FLAGS, is_within
+from attachsvc.agent.sources.options import parse_options
 from attachsvc.agent.sources.workload_file import WorkloadError, parse_mount
 from attachsvc.agent.sources.workload_folder import read_wanted
 from attachsvc.agent.state.record_files import sync_folder, write_atomically
@@ -50,11 +51,15 @@ def import_fstab(lines: list[FstabLine], devices: Devices, folders: Folders) -> 
             by_volume[mount.device.disk].append(mount)
         except _LeftOut as reason:
             result.left_out[line] = str(reason)
-    for disk, mounts in by_volume.items():
-        if len({each.device for each in mounts}) > 1:
-            fault = f"several partitions of {disk.volume} are mounted, and the agent takes one"
-            result.left_out |= {each.line: fault for each in mounts}
-            continue
+    volumes = list(by_volume.values())
+    staying = [line for line in result.left_out if not importer.is_managed(line)]
+    # Leaving one volume out can be the reason to leave out another.
+    while faulty := [(it, why) for it in volumes if (why := _objection(it, staying))]:
+        for mounts, why in faulty:
+            volumes.remove(mounts)
+            staying += [each.line for each in mounts]
+            result.left_out |= {each.line: why for each in mounts}
+    for mounts in volumes:
         file = _free_name(folders.workloads, mounts[0].line.path, result.files)
         result.files[file] = "\n".join(map(_table, mounts))
         result.cautions += [(it.line, why) for it in mounts if (why := _caution(it, devices))]
@@ -87,13 +92,14 @@ class _Importer:
             raise _LeftOut("its path does not answer; is it on a hung mount?")
         self._check_path(line, path)
         keys: dict[str, str | int | bool]
+        options = ",".join(each for each in line.options.split(",") if each != "bind")
         if line.has_option("bind"):
-            device, subpath = _bound_from(line, earlier)
-            keys = {"subpath": subpath}
+            outer, subpath = _bound_from(line, self._lines, earlier)
+            device, keys = outer.device, {"subpath": subpath}
+            options = _with_inherited_flags(options, str(outer.keys.get("options", "")))
         else:
             device = self._device_of(line, path)
             keys = self._filesystem_keys(line, device)
-        options = ",".join(each for each in line.options.split(",") if each != "bind")
         keys = {"volume": device.disk.volume or "", "path": line.path} | keys
         keys |= {"partition": device.partition or 0, "options": options}
         keys = {key: value for key, value in keys.items() if value}
@@ -102,6 +108,9 @@ class _Importer:
         except WorkloadError as error:
             raise _LeftOut(str(error)) from None
         return _Mount(line, device, keys)
+
+    def is_managed(self, line: FstabLine) -> bool:
+        return line.path in self._managed
 
     def _check_kind(self, line: FstabLine) -> None:
         if line.fault:
@@ -162,14 +171,40 @@ class _Importer:
         return {"filesystem": kind, "fsck": line.checked and found in EXT_FAMILY}
 
 
-def _bound_from(line: FstabLine, earlier: list[_Mount]) -> tuple[Device, str]:
+def _objection(mounts: list[_Mount], staying: list[FstabLine]) -> str | None:
+    """To importing the volume of these mounts, given the lines that stay in the fstab."""
+    if len({each.device for each in mounts}) > 1:
+        volume = mounts[0].device.disk.volume
+        return f"several partitions of {volume} are mounted, and the agent takes one"
+    for path in (each.line.path for each in mounts):
+        for line in (each for each in staying if not each.has_option("noauto")):
+            if is_within(line.path, path) or is_within(line.source, path):
+                return f"line {line.number} stays in the fstab, and needs {path} at boot"
+    return None
+
+
+def _bound_from(
+    line: FstabLine, lines: list[FstabLine], earlier: list[_Mount]
+) -> tuple[_Mount, str]:
+    """The mount on which the bind's source lies, and the source's subpath in that volume."""
     source = os.path.normpath(line.source)
-    above = [each for each in earlier if is_within(source, each.line.path)]
-    if not above:
+    above = [each for each in lines if each != line and is_within(source, each.path)]
+    nearest = max(above, key=lambda each: len(each.path), default=None)
+    outer = next((each for each in earlier if each.line == nearest), None)
+    if outer is None:
         raise _LeftOut("it binds a directory that is on none of the imported volumes")
-    outer = max(above, key=lambda each: len(each.line.path))
     subpath = f"{outer.keys.get('subpath', '')}{source.removeprefix(outer.line.path)}"
-    return outer.device, subpath.strip("/")
+    return outer, subpath.strip("/")
+
+
+def _with_inherited_flags(options: str, of_source: str) -> str:
+    """A bind that names no flag, such as nosuid, has those of the mount that it is made from."""
+    flags = MOUNT_FLAGS | {"ro"}
+    if flags.intersection(options.split(",")):
+        return options
+    source = parse_options([of_source])
+    inherited = sorted(source.flags - {"relatime"}) + ["ro"] * bool(source.read_only)
+    return ",".join(filter(None, [options, *inherited]))
 
 
 def _why_no_volume(disk: Disk) -> str:
