@@ -33,7 +33,7 @@ EFFECTS = [
     (syscalls, "umount", lambda path: path),
     (Client, "attach", lambda *_, **__: None),
     (Client, "claim", lambda *_, **__: None),
-    (Client, "grant_format", lambda *_: None),
+    (Client, "grant_format", lambda *_, **__: None),
     (Client, "report", lambda _, __, mounted, filesystems, **___: (mounted, filesystems)),
     (Client, "detach", lambda *_, **__: None),
 ]

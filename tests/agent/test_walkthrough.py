@@ -123,6 +123,8 @@ class Instance:
     def _spawn(self, command, **account):
         path = f"{os.environ['PATH']}:/usr/sbin:/sbin"
         env = sealed_environment() | {"PATH": path, "LC_ALL": "C"}
+        # A process that outlived an interrupted test would keep its mounts, and so its disks.
+        command = ["setpriv", "--pdeathsig=KILL", *command]
         with self.log.open("a") as log:
             return subprocess.Popen(command, cwd="/", env=env, stdout=log, stderr=log, **account)
 

@@ -26,6 +26,9 @@ from attachsvc.agent.loop import Agent
 MIB = 2**20
 XFS_SIZE = 320 * MIB  # mkfs.xfs refuses less than 300 MB
 SKIP_REASON = "needs root, loop devices and mounts, with e2fsprogs and xfsprogs"
+# Loop devices outlive a test that is killed. This waits for its input to end, as it then does.
+_DETACH_ORPHANS = """read -r _; PATH=$PATH:/usr/sbin:/sbin
+for image in "$0"/*.img; do losetup -nO NAME -j "$image" | xargs -r losetup --detach; done"""
 
 
 def sh(*command, **options):
@@ -129,6 +132,11 @@ class Machines:
         sh("mount", "--bind", self.folder, self.folder)
         sh("mount", "--make-shared", self.folder)
         self.hosts = {}
+        self._janitor = subprocess.Popen(
+            ["sh", "-c", _DETACH_ORPHANS, self.folder],
+            stdin=subprocess.PIPE,
+            start_new_session=True,
+        )
         ec2.on_attached = lambda volume, instance: self._tell(instance, Host.plug, volume)
         ec2.on_detached = lambda volume, instance: self._tell(instance, Host.unplug, volume)
         ec2.on_created, ec2.on_resized = self._create_image, self._resize_image
@@ -166,6 +174,8 @@ class Machines:
         for host in self.hosts.values():
             host.close()
         assert not read_mount_table().below(str(self.folder)), "something is still mounted"
+        with self._janitor:
+            self._janitor.kill()
         subprocess.run(["chattr", "-R", "-f", "-i", self.folder], capture_output=True)
         sh("umount", "--lazy", self.folder)
         sh("rm", "-r", self.folder)  # safe only because nothing is mounted below it
