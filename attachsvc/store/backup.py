@@ -13,10 +13,11 @@ from attachsvc.core.attachment.record import Asked
 from attachsvc.core.attachment.requests import dropped
 from attachsvc.core.errors import Code, Problem, SetupError
 from attachsvc.core.events import Event, Kind
-from attachsvc.core.volume.jobs.job import JobState
-from attachsvc.core.volume.jobs.steps import event_on_job
+from attachsvc.core.volume.jobs.ending import discarded_copies
+from attachsvc.core.volume.jobs.job import Job, JobState
+from attachsvc.core.volume.jobs.steps import StoredJob, event_on_job
 from attachsvc.settings import sqlite_url
-from attachsvc.store import attachments, jobs, meta, schema
+from attachsvc.store import attachments, inventory, jobs, lifecycles, meta, schema
 from attachsvc.store.database import Database
 from attachsvc.store.store import transact
 from attachsvc.store.transaction import Transaction
@@ -90,12 +91,21 @@ def _load(tx: Transaction, source: Connection, name: str, actor: str) -> None:
     for pair in attachments.active(tx):
         attachments.apply(tx, dropped(attachments.get(tx, pair), _DROPPED))
     for job in jobs.running(tx):
-        error = Problem(Code.EXPIRED, _DROPPED)
-        jobs.save(tx, replace(job, state=JobState.FAILED, error=error, waiting_for=None), job)
-        tx.events.append(event_on_job(job, Kind.JOB_FAILED, _DROPPED))
+        _drop_job(tx, job)
+    inventory.start_over(tx)
     meta.start_history(tx)
     meta.set_pause(tx, Asked(actor, tx.now, _REASON))
     tx.events.append(Event(Kind.PAUSED, "paused", actor, reason=_REASON))
+
+
+def _drop_job(tx: Transaction, job: Job) -> None:
+    """It may have succeeded after the backup, as tags will tell, unless it was failing by then."""
+    if job.error:
+        stored = StoredJob(job, lifecycles.get_many(tx, job.new_volume_ids))
+        lifecycles.save(tx, discarded_copies(stored, tx.now))
+    error = Problem(Code.EXPIRED, _DROPPED)
+    jobs.save(tx, replace(job, state=JobState.FAILED, error=error, waiting_for=None), job)
+    tx.events.append(event_on_job(job, Kind.JOB_FAILED, _DROPPED))
 
 
 def _copy_table(tx: Transaction, source: Connection, table: Table) -> None:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sqlalchemy import ColumnElement, Executable, Select, bindparam, delete, func, select
@@ -114,6 +114,16 @@ def save(tx: Transaction, entries: Mapping[str, Entry | None]) -> None:
     _ENTRY.upsert(tx, table, [_row(each) for each in entries.values() if each])
     if gone := [volume_id for volume_id, each in entries.items() if each is None]:
         tx.run(delete(table).where(_THESE), ids=gone)
+
+
+def start_over(tx: Transaction) -> None:
+    """Keep only what a sweep cannot tell, so that the next one treats every volume as news.
+
+    What was idle in a backup may have been used since, and a copy may have become the live one.
+    """
+    tx.run(delete(table).where(~table.c.set_aside))
+    kept = [_ENTRY.parse(body) for body in tx.run(_BODIES).scalars().all()]
+    save(tx, {e.volume.id: replace(e, idle_since=e.idle_since and tx.now) for e in kept})
 
 
 def _load(tx: Transaction, query: Executable, volume_ids: Collection[str]) -> list[Entry]:

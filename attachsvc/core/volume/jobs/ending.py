@@ -7,7 +7,7 @@ from attachsvc.core.attachment.requests import accept_attach
 from attachsvc.core.attachment.steps import Change
 from attachsvc.core.events import Kind
 from attachsvc.core.volume.jobs.job import Job, JobState
-from attachsvc.core.volume.jobs.steps import JobChange, JobInput, event_on_job
+from attachsvc.core.volume.jobs.steps import JobChange, JobInput, StoredJob, event_on_job
 from attachsvc.core.volume.lifecycle import Lifecycle
 
 
@@ -37,20 +37,22 @@ def done(given: JobInput) -> JobChange:
 
 
 def failed(given: JobInput) -> JobChange:
-    """A copy that could not be deleted counts as replaced by its original, which stays live."""
     job = replace(given.job, state=JobState.FAILED, waiting_for=None, attempt=None)
     assert job.error is not None
     event = event_on_job(job, Kind.JOB_FAILED, job.error.detail)
     event = replace(event, code=job.error.code, aws_request_id=job.error.aws_request_id)
+    return JobChange(job, (event,), discarded_copies(given.stored, given.now))
+
+
+def discarded_copies(stored: StoredJob, now: float) -> tuple[Lifecycle, ...]:
+    """A copy that could not be deleted counts as replaced by its original, which stays live."""
     discarded = []
-    for each in job.creations:
+    for each in stored.job.creations:
         if each.replaces and each.volume_id:
-            copy = given.stored.lifecycle(each.volume_id)
+            copy = stored.lifecycle(each.volume_id)
             made = copy.made and replace(copy.made, discarded=True)
-            discarded.append(
-                replace(copy, made=made, replaced_by=each.replaces, replaced_at=given.now)
-            )
-    return JobChange(job, (event,), tuple(discarded))
+            discarded.append(replace(copy, made=made, replaced_by=each.replaces, replaced_at=now))
+    return tuple(discarded)
 
 
 def _handed_over(job: Job, now: float) -> Change:
