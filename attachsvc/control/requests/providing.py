@@ -77,6 +77,7 @@ class Providing:
             its_set = providing.set_to_join(search, stored, unlisted)
             if not providing.may_create(search, stored, its_set, unlisted):
                 raise refusal
+            providing.check_not_untagged(search, stored)
             if its_set:
                 providing.check_joinable(search, stored, its_set, volume_class.follow_zone)
         key = providing.memory_key(search, its_set)

@@ -138,6 +138,19 @@ def check_movable(search: Search, stored: Stored, volume: ObservedVolume) -> Non
     raise Error(Code.NO_VOLUME_FREE, detail)
 
 
+def check_not_untagged(search: Search, stored: Stored) -> None:
+    """After a lost database only the caller remembers its volume, which it names as `prefer`."""
+    had = search.prefer
+    if not any(each.volume_id == had for each in search.instance.attachments):
+        return
+    if not any(each.volume_id == had and each.claim for each in stored.own):
+        detail = (
+            f"this claim had {had}, which is still attached here but lacks the claim's tags, and a "
+            "blank volume must not take its place; put the tags back, or detach it to give it up"
+        )
+        raise Error(Code.NO_VOLUME_FREE, detail)
+
+
 def lost(volume_id: str, its_set: VolumeSet | None) -> Error:
     where = f" in the set {quoted(f'{its_set.key}={its_set.value}')}" if its_set else ""
     detail = (

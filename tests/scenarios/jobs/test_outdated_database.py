@@ -1,0 +1,105 @@
+"""The promises hold when the database is lost, or comes back from a backup."""
+
+import asyncio
+from contextlib import closing
+
+import pytest
+
+from attachsvc.core.access import ANYONE
+from attachsvc.settings import sqlite_url
+from attachsvc.store import backup
+from attachsvc.store.database import Database
+from tests.support.jobs import IN_DB, OTHER_ZONE
+from tests.support.world import refusal, wipe
+
+pytestmark = pytest.mark.looptime(noop_cycles=0)
+
+
+async def restore(world, copy):
+    world.replica.kill()
+    wipe(world.database)
+    with closing(Database(sqlite_url(world.database.path))) as database:  # which unlocks it
+        backup.restore(copy, database, world.now(), "on-call")
+    await world.start()
+    await world.ask(lambda it: it.fleet.resume("on-call"))
+
+
+def release(world, instance):
+    return world.ask(lambda it: it.claims.release(ANYONE, instance, "db", 300))
+
+
+async def test_a_volume_that_was_idle_in_the_backup_may_have_been_used_since(begin, tmp_path):
+    world, _ = await begin(delete_after_idle="10m")
+    instance = world.ec2.add_instance(tags=IN_DB)
+    volume = (await world.claim("db", instance, {"pool": "cache"}, class_name="db")).volume_id
+    await release(world, instance)
+    await asyncio.sleep(130)
+    backup.backup(world.database, tmp_path / "copy")
+    await world.claim("db", instance, {"pool": "cache"})
+    await asyncio.sleep(600)
+    await release(world, instance)
+
+    await restore(world, tmp_path / "copy")
+
+    await asyncio.sleep(590)
+    assert world.ec2.made_volumes() == [volume]
+    await asyncio.sleep(200)
+    assert world.ec2.made_volumes() == []
+
+
+async def test_a_move_that_ended_after_the_backup_leaves_one_live_copy(begin, tmp_path):
+    world, jobs = await begin()
+    tags = IN_DB | {"broker": "0", "attachsvc:set": "broker"}
+    old, _ = (world.ec2.add_volume(tags=tags | {"disk": each}) for each in ("data", "log"))
+    job = await jobs.move(old, wait=0)
+    await world.until(lambda: world.sent("CreateVolume"))
+    await world.ask(lambda it: it.fleet.pause("on-call", None))
+    await asyncio.sleep(130)
+    backup.backup(world.database, tmp_path / "copy")
+    await world.ask(lambda it: it.fleet.resume("on-call"))
+    assert (await jobs.ended(job)).state == "done"
+
+    await restore(world, tmp_path / "copy")
+    await asyncio.sleep(5)
+
+    assert (await refusal(world.attach(old, world.ec2.add_instance()))).code == "replaced"
+
+
+async def test_the_copy_of_a_move_that_was_being_undone_never_goes_live(begin, tmp_path):
+    world, jobs = await begin()
+    old, instance = world.ec2.add_volume(tags=IN_DB), world.ec2.add_instance()
+    world.ec2.lose_reply("CreateVolume")
+    world.ec2.lose_call("DeleteVolume")
+    await jobs.move(old, wait=0)
+    await world.until(lambda: world.sent("CreateVolume"))
+    world.ec2.attach_by_hand(old, instance)
+    await world.until(lambda: world.sent("DeleteVolume"))
+    backup.backup(world.database, tmp_path / "copy")
+
+    await restore(world, tmp_path / "copy")
+    await asyncio.sleep(130)
+
+    [copy], there = world.ec2.made_volumes(), world.ec2.add_instance(zone=OTHER_ZONE)
+    assert (await refusal(world.attach(copy, there))).code == "replaced"
+    assert (await world.ask(lambda it: it.volumes.get(old))).replaced_by is None
+
+
+@pytest.mark.parametrize("terms", [{"unique": True}, {"same": "broker"}])
+async def test_no_blank_volume_is_made_while_the_instance_has_its_untagged_one(begin, terms):
+    world, _ = await begin()
+    instance = world.ec2.add_instance(tags=IN_DB)
+
+    def claim(**more):
+        return world.claim("db", instance, {"role": "primary"}, class_name="db", **terms, **more)
+
+    volume = (await claim()).volume_id
+    world.ec2.set_tags(volume, {})
+    await world.lose_database()
+    await asyncio.sleep(30)
+
+    error = await refusal(claim(prefer=volume))
+    assert error.code == "no_volume_free" and volume in error.detail
+    assert world.ec2.made_volumes() == [volume]
+    await world.detach(volume, instance)
+    await asyncio.sleep(30)
+    assert (await claim(prefer=volume)).volume_id != volume
