@@ -8,6 +8,7 @@ from sqlalchemy import bindparam, delete, func, select, update
 
 from attachsvc.core.chunks import chunks
 from attachsvc.core.volume.lifecycle import Lifecycle
+from attachsvc.core.volume.tags import REPLACES_TAG
 from attachsvc.store.bodies import Body
 from attachsvc.store.schema import claimed_volumes, made_snapshots
 from attachsvc.store.schema import lifecycles as table
@@ -41,6 +42,14 @@ def live_copy_of(tx: Transaction, volume_id: str) -> str:
     while (later := get(tx, volume_id).replaced_by) and later not in seen:
         seen.add(volume_id := later)
     return volume_id
+
+
+def line_of(tx: Transaction, volume_id: str, most: int) -> list[str]:
+    """The volume, the one that it was made to replace, and so on back."""
+    line = [volume_id]
+    while len(line) < most and (made := get(tx, line[-1]).made) and REPLACES_TAG in made.tags:
+        line.append(made.tags[REPLACES_TAG])
+    return line
 
 
 def made_since(tx: Transaction, since: float) -> list[Lifecycle]:

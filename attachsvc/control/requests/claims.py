@@ -163,6 +163,8 @@ class Claims:
         if body.class_name:
             find_class(self._deps.classes, body.class_name, group)
             check_given(body.tags | ({body.same: ""} if body.same else {}))
+            if body.same == GROUP_TAG:  # a new set's number would become the new volume's group
+                raise Error(Code.INVALID_REQUEST, f"with a class, `same` cannot be {GROUP_TAG}")
         may_create = bool(body.class_name) and not (body.unique or body.same)
         return Search(name, body.tags, terms, instance, body.prefer, may_create=may_create)
 

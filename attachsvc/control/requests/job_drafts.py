@@ -22,7 +22,7 @@ from attachsvc.core.volume.jobs.job import Capture, Job, JobKind
 from attachsvc.core.volume.lifecycle import busy_problem, replaced_problem
 from attachsvc.core.volume.tags import JOB_TAG, LINEAGE_TAG, SET_TAG, still_being_made
 from attachsvc.ec2 import listings
-from attachsvc.ec2.gateway import SNAPSHOTS
+from attachsvc.ec2.gateway import MOST_IDS, SNAPSHOTS
 from attachsvc.store import attachments, jobs, lifecycles, meta
 from attachsvc.store.transaction import Transaction
 
@@ -114,13 +114,17 @@ class JobDrafts:
         if isinstance(volume_class.snapshot, str):
             return await self.snapshot(volume_class.snapshot)
         found = await self._tagged_snapshots(volume_class.snapshot)
-        if completed := [each for each in found if each.state == "completed"]:
+        trusted = filter(volume_class.may_start_from, found)
+        if completed := [each for each in trusted if each.state == "completed"]:
             return max(completed, key=lambda each: (each.started_at, each.id))
         tags = ", ".join(f"{key}={value}" for key, value in volume_class.snapshot.items())
         detail = (
             f"the class {volume_class.name} starts from a snapshot with the tags {quoted(tags)}"
         )
-        raise Error(Code.SNAPSHOT_NOT_FOUND, f"{detail}, and this account has no completed one")
+        detail += ", and this account has no completed one"
+        if not all(map(volume_class.may_start_from, found)):
+            detail += f" but of other groups' volumes; to trust a group, add its {GROUP_TAG} there"
+        raise Error(Code.SNAPSHOT_NOT_FOUND, detail)
 
     async def set_of(self, volume: ObservedVolume, key: str | None = None) -> list[ObservedVolume]:
         """The volume, and after it the others of its set."""
@@ -213,8 +217,12 @@ class JobDrafts:
         # DLM and AWS Backup copy a volume's tags, and a set's volumes may all be of one job.
         if JOB_TAG in given.tags and not given.tags.keys() & {LINEAGE_TAG, CLASS_TAG}:
             return list(await self._tagged_snapshots({JOB_TAG: given.tags[JOB_TAG]}))
+        most = MOST_IDS // len(members)  # they may be from before an earlier restore or move
+        ids = await self._store.read(
+            lambda tx: [id for each in members for id in lifecycles.line_of(tx, each.id, most)]
+        )
         await self._deps.ec2.take_share(SNAPSHOTS)
-        filters = {"volume-id": [each.id for each in members]}
+        filters = {"volume-id": ids}
         found = await listings.own_snapshots(self._deps.ec2, filters)
         return [each for each in found if each.started_at == given.started_at]
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from attachsvc.core.errors import Code, Error, Problem, quoted
-from attachsvc.core.observation import GROUP_TAG
+from attachsvc.core.observation import CLASS_TAG, GROUP_TAG, ObservedSnapshot
 
 CLASS_NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
 _GROWTH = 1.5
@@ -34,6 +34,15 @@ class VolumeClass:
     def grown(self, size_gib: int) -> int:
         """The size after one step of growth. EC2 allows four a day, so the steps are large."""
         return max(size_gib, min(math.ceil(size_gib * _GROWTH), self.max_size_gib or size_gib))
+
+    def may_start_from(self, snapshot: ObservedSnapshot) -> bool:
+        """Not from one whose tags another group's agent may have chosen, unless it names the group.
+
+        A claim gives a new volume its tags, and DLM or AWS Backup copies them to its snapshots.
+        """
+        names_group = isinstance(self.snapshot, dict) and GROUP_TAG in self.snapshot
+        copied = CLASS_TAG in snapshot.tags and GROUP_TAG in snapshot.tags
+        return names_group or not copied or snapshot.tags[GROUP_TAG] in self.groups
 
     def too_large(self, size_gib: int) -> Problem | None:
         if self.max_size_gib is None or size_gib <= self.max_size_gib:

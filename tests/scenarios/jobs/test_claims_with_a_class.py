@@ -139,6 +139,7 @@ async def test_a_new_volume_comes_before_one_that_is_set_aside(begin):
         ("db", {"class_name": "other"}, "class_not_found"),
         ("db", {"tags": {"attachsvc:replaces": "vol-01234567"}}, "invalid_request"),
         ("db", {"tags": POOL, "same": "attachsvc:class"}, "invalid_request"),
+        ("db", {"tags": POOL, "same": GROUP}, "invalid_request"),
     ],
 )
 async def test_an_agent_creates_only_what_its_class_allows(begin, group, options, code):

@@ -179,6 +179,22 @@ async def test_a_class_starts_from_its_own_accounts_newest_completed_snapshot(be
     assert world.sent("CreateVolume")[0].params["VolumeInitializationRate"] == 300
 
 
+@pytest.mark.parametrize(
+    ("group", "named", "trusted"), [("db", False, True), ("ci", False, False), ("ci", True, True)]
+)
+async def test_another_groups_agent_cannot_choose_what_a_class_starts_from(
+    begin, group, named, trusted
+):
+    """DLM copies a volume's tags to its snapshots, and a claim chose those tags."""
+    copied = {"cache": "main", "attachsvc:group": group}
+    world, jobs = await begin(snapshot=copied if named else {"cache": "main"})
+    ec2, source, now = world.ec2, world.ec2.add_volume(), world.now()
+    honest = ec2.add_snapshot(source, tags={"cache": "main"}, started_at=now - 900)
+    newer = ec2.add_snapshot(source, tags=copied | {"attachsvc:class": "x"}, started_at=now - 800)
+
+    assert ec2.volume((await jobs.create()).volume_id).snapshot == (newer if trusted else honest)
+
+
 async def test_a_pause_holds_a_job_back_until_it_expires(begin):
     world, jobs = await begin()
     await world.ask(lambda it: it.fleet.pause("on-call", None))

@@ -169,10 +169,12 @@ async def test_scheduled_snapshots_restore_a_set_only_if_they_were_taken_at_one_
 
     assert error.code == "set_incomplete"
     assert [ec2.volume(job.replacements[each]).snapshot for each in volumes] == together
+    again = await jobs.create(replaces=job.volume_id, snapshot_id=together[0])
+    assert [ec2.volume(each).snapshot for each in again.replacements.values()] == together
 
 
 async def test_a_lost_volume_of_its_own_is_restored_with_its_tags(begin):
-    world, jobs = await begin()
+    world, jobs = await begin(type="io2", iops=4000)
     lost = await jobs.settled_volume(tags={"role": "primary"})
     [snapshot] = (await jobs.snapshot(lost)).snapshot_ids
     world.ec2.delete_volume(lost)
@@ -180,6 +182,7 @@ async def test_a_lost_volume_of_its_own_is_restored_with_its_tags(begin):
     new = world.ec2.volume((await jobs.create(replaces=lost, snapshot_id=snapshot)).volume_id)
 
     assert (new.snapshot, new.tags["role"], new.size) == (snapshot, "primary", 10)
+    assert world.sent("CreateVolume")[-1].params["Iops"] == 4000
 
 
 async def test_the_tags_tell_the_live_copy_after_a_lost_database_and_a_deleted_link(begin):

@@ -48,14 +48,16 @@ def new_volume(
 
 def successor_of(old: ObservedVolume, zone: str, volume_class: VolumeClass | None) -> VolumeSpec:
     """As the old volume is now, which may be larger or faster than its class makes them."""
-    kind = old.type or (volume_class.type if volume_class else "gp3")
+    # Of a lost volume, only the class still tells the type and the speed.
+    like = volume_class if volume_class and old.type is None else old
+    kind = like.type or "gp3"
     return VolumeSpec(
         zone,
         old.size_gib or 1,
         kind,
         own_tags.inherited_from(old) | own_tags.for_replacing(old.id, old.tags),
-        iops=old.iops if kind in TYPES_WITH_IOPS else None,
-        throughput=old.throughput if kind == "gp3" else None,
+        iops=like.iops if kind in TYPES_WITH_IOPS else None,
+        throughput=like.throughput if kind == "gp3" else None,
         encrypted=old.encrypted,
         # Without one, the new volume has the key of its snapshot.
         kms_key=volume_class.kms_key if volume_class and old.encrypted else None,
