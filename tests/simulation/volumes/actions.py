@@ -4,7 +4,7 @@ import asyncio
 
 from tests.simulation.actions import agents, callers, fleet, mishaps, play_steps
 from tests.simulation.notes import ByHand
-from tests.simulation.story import SETTINGS
+from tests.simulation.story import GROUPS, SETTINGS
 from tests.simulation.volumes import requests
 from tests.simulation.volumes.story import KEPT_FOR, MAX_SIZE, SET_KEY, ZONES
 from tests.support.ec2sim.faults import VOLUME_CALLS
@@ -40,7 +40,11 @@ async def fail_over(story, instance, volume):
     other = story.random.choice(
         [*others, *(e for e in others if story.ec2.instance(e).zone != zone)]
     )
-    if story.random.random() < 0.4:
+    luck, disks = story.random.random(), story.workload.disks
+    if luck < 0.25 and len(disks) > 1:  # of only a part of its set, which tempts a neighbour
+        await requests.release(story, holder, story.random.choice(disks))
+        other = story.add_instance(GROUPS[0], zone)
+    elif luck < 0.4:
         await release(story, holder, volume)
     elif story.ec2.instance_state(holder) == "running":
         fleet.stop_somehow(story, holder)
