@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
 from attachsvc.core.calls import Call, Outcome, Result
-from attachsvc.core.reads import Target
+from attachsvc.core.reads import Observation, Target
 
 State = TypeVar("State")
 Change = TypeVar("Change")
@@ -57,6 +57,15 @@ class Decision(Generic[State, Change]):
     change: Change | None
     stored: State
     step: Look | Wait | Send[Change] | Done
+
+
+def reason_for(step: Look | Wait | Send[Change] | Done, seen: Observation) -> str | None:
+    """What unfinished work is waiting for, if the step or a failed read tells."""
+    if seen.trouble:
+        return seen.trouble
+    if isinstance(step, Send):
+        return f"its turn at EC2's rate limit for {step.call.action}"
+    return step.reason if isinstance(step, Wait) else None
 
 
 class EndedCall(NamedTuple):

@@ -27,7 +27,17 @@ from attachsvc.core.errors import Code, Problem
 from attachsvc.core.events import SERVICE, Kind
 from attachsvc.core.letters import letter_of
 from attachsvc.core.observation import ObservedAttachment
-from attachsvc.core.steps import CUT_SHORT, GUARD_AGE, Decision, Done, EndedCall, Look, Send, Wait
+from attachsvc.core.steps import (
+    CUT_SHORT,
+    GUARD_AGE,
+    Decision,
+    Done,
+    EndedCall,
+    Look,
+    Send,
+    Wait,
+    reason_for,
+)
 
 _MOST_CHANGES = 50
 
@@ -223,12 +233,8 @@ def _waiting_for(given: PlanInput, step: Look | Wait | Send[Change] | Done) -> s
     record = given.record
     if not record.unfinished:
         return None
-    if given.seen.trouble:
-        return given.seen.trouble
-    if isinstance(step, Wait):
-        return step.reason
-    if isinstance(step, Send):
-        return f"its turn at EC2's rate limit for {step.call.action}"
+    if reason := reason_for(step, given.seen):
+        return reason
     if record.call and record.call.result and record.call.ended_at == given.now:
         return attaching.progress(record)
     return record.waiting_for or "reading the volume from EC2"

@@ -155,7 +155,7 @@ def lost(volume_id: str, its_set: VolumeSet | None) -> Error:
     where = f" in the set {quoted(f'{its_set.key}={its_set.value}')}" if its_set else ""
     detail = (
         f"this claim had {volume_id}{where}, which is now missing or lacks the claim's tags, and a "
-        "blank volume must not take its place; put the tags back, restore it, or have an admin "
-        f"give it up with `attachsvc volume forget {volume_id}`"
+        "blank volume must not take its place; put the tags back, create a volume with them from "
+        f"a snapshot, or have an admin give it up with `attachsvc volume forget {volume_id}`"
     )
     return Error(Code.NO_VOLUME_FREE, detail)

@@ -37,6 +37,16 @@ async def test_an_unanswered_call_makes_one_volume(begin, fault):
     assert world.ec2.made_volumes() == [job.volume_id]
 
 
+async def test_a_call_that_keeps_failing_is_repeated_ever_more_slowly(begin):
+    world, jobs = await begin()
+    world.ec2.fail_before("CreateVolume", times=8)
+
+    assert (await jobs.create()).state == "done"
+
+    gaps = [b.at - a.at for a, b in itertools.pairwise(world.sent("CreateVolume"))]
+    assert [int(each) for each in gaps] == [1, 2, 4, 8, 16, 30, 30, 30]
+
+
 async def test_a_call_that_lands_late_makes_no_second_volume(begin):
     world, jobs = await begin()
     world.ec2.land_late("CreateVolume", 60)

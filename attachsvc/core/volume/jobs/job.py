@@ -44,6 +44,7 @@ class Attempt:
     ended_at: float = 0
     may_land_until: float = 0  # of this call or an earlier one for the task, if one got no answer
     conflicts: int = 0
+    unanswered: int = 0
 
 
 @dataclass(frozen=True, slots=True)

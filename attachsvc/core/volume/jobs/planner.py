@@ -18,6 +18,7 @@ from attachsvc.core.steps import (
     Look,
     Send,
     Wait,
+    reason_for,
 )
 from attachsvc.core.volume.jobs import (
     creating,
@@ -163,10 +164,6 @@ def _waiting_for(given: JobInput, step: Look | Wait | Send[JobChange] | Done) ->
     job = given.job
     if not job.running:
         return None
-    if given.seen.trouble:
-        return given.seen.trouble
-    if isinstance(step, Wait):
-        return step.reason
-    if isinstance(step, Send):
-        return f"its turn at EC2's rate limit for {step.call.action}"
+    if reason := reason_for(step, given.seen):
+        return reason
     return "reading from EC2" if job.fresh_after == given.now else job.waiting_for

@@ -20,8 +20,8 @@ from attachsvc.core.volume.lifecycle import Lifecycle
 
 # Seconds before each new try after a conflict. They outlast EC2's 15 s between two snapshots.
 _CONFLICT_DELAYS = (1, 2, 4, 9, 15)
-_DELAYS = {Outcome.THROTTLED: 0, Outcome.UNSENT: 1, Outcome.UNKNOWN: 1}
-_AFTER_REFUSAL = 30
+_DELAYS = {Outcome.THROTTLED: 0, Outcome.UNSENT: 1, Outcome.UNKNOWN: 1}  # the last doubles
+_AFTER_REFUSAL = _LONGEST_DELAY = 30
 
 
 @dataclass(frozen=True, slots=True)
@@ -162,6 +162,8 @@ def retry_at(attempt: Attempt) -> float:
     outcome = attempt.result.outcome
     if outcome is Outcome.CONFLICT and attempt.conflicts <= len(_CONFLICT_DELAYS):
         return attempt.ended_at + _CONFLICT_DELAYS[attempt.conflicts - 1]
+    if outcome is Outcome.UNKNOWN:
+        return attempt.ended_at + min(_DELAYS[outcome] << (attempt.unanswered - 1), _LONGEST_DELAY)
     return attempt.ended_at + _DELAYS.get(outcome, _AFTER_REFUSAL)
 
 
@@ -170,7 +172,8 @@ def end_call(given: JobInput, result: Result) -> JobChange:
     assert attempt is not None
     attempt = replace(attempt, result=result, ended_at=given.now)
     if result.outcome is Outcome.UNKNOWN:
-        attempt = replace(attempt, may_land_until=attempt.sent_at + given.rules.watch_time)
+        until = attempt.sent_at + given.rules.watch_time
+        attempt = replace(attempt, may_land_until=until, unanswered=attempt.unanswered + 1)
     if result.outcome is Outcome.CONFLICT:
         attempt = replace(attempt, conflicts=attempt.conflicts + 1)
     detail = f"{attempt.action}: {result.outcome}"
