@@ -147,7 +147,8 @@ class Machine(Guest):
 
     def _add_disk(self, volume):
         file = f"{volume}-file"
-        errors = [{"event": event, "errno": 5} for event in ("read_aio", "write_aio")]
+        # Flushes must still work, or QEMU could not switch back to the sound node.
+        errors = [{"event": f"{io}_aio", "iotype": io, "errno": 5} for io in ("read", "write")]
         nodes = {
             file: {"driver": "file", "filename": str(self.image(volume))},
             f"{volume}-failing": {"driver": "blkdebug", "image": file, "inject-error": errors},
