@@ -25,11 +25,12 @@ def test_nothing_is_broken_in_more_seeds(database, first):
     assert [each for each in verdicts if each.failures] == []
 
 
-def test_a_seed_replays_exactly_and_the_quick_database_changes_nothing(database):
-    first = run(database, 3, narrated=True)
+@pytest.mark.parametrize("seed", [3, 26])  # one of each kind
+def test_a_seed_replays_exactly_and_the_quick_database_changes_nothing(database, seed):
+    first = run(database, seed, narrated=True)
     with scratch_database() as ordinary:
         run(ordinary, 4)
-        again = run(ordinary, 3, narrated=True)
+        again = run(ordinary, seed, narrated=True)
 
     assert first == again and len(first.lines) > 50
 
