@@ -84,3 +84,17 @@ def test_a_name_that_is_not_a_workload_is_refused(converge, forget):
     assert "no agent has ever run" in forget("db")
     converge()
     assert "has no workload" in forget("../db")
+
+
+def test_a_new_name_that_the_agent_has_not_seen_is_refused(machines, host, converge, forget):
+    """The agent would take the old name for removed, and release the volume."""
+    path = host.want("db", machines.add_volume({}))
+    converge()
+    host.file("db").rename(host.file("pg"))
+
+    assert "let the agent run" in forget("pg")
+    converge()
+    assert "when it next runs" in forget("pg")
+    converge()
+
+    assert host.mounts() == [path]

@@ -54,6 +54,7 @@ def forget(
     name = workload if workload in known else workload.removesuffix(".toml")
     if name not in known or source_of(name) != WORKLOAD_FOLDER:
         raise Stop(ExitCode.FAILED, f"{workloads} has no workload {quoted(workload)}")
+    _require_on_record_as(name, before, folders)
     files = (each for each in WorkloadFolder(workloads)() if isinstance(each, Workload))
     mark_forgotten(folders, name, next((it.modified for it in files if it.name == name), None))
     if not before.running:
@@ -71,3 +72,17 @@ def forget(
 
     wait_until_none(remaining, folders, timeout, "not forgotten")
     say(f"Forgot {name}. Its volumes stay mounted and attached, and its file can be removed.")
+
+
+def _require_on_record_as(name: str, status: "Status", folders: Folders) -> None:
+    """The agent forgets by the name in its records, and would release a path that has another."""
+    from attachsvc.agent.state.ledger import Ledger
+
+    records = Ledger(folders, None).now.volumes
+    for line in (each for each in status.mounts if each.workload == name and each.path):
+        record = records.get(line.volume_id or "")
+        if record and record.paths.get(line.path or "", name) != name:
+            raise Stop(
+                ExitCode.FAILED,
+                f"{line.path} is not on record as {name}'s yet; let the agent run, and try again",
+            )
