@@ -106,6 +106,34 @@ async def test_a_volume_at_its_ceiling_shows_for_as_long_as_it_is_full(begin):
     assert (await explain(world, volume)).growth_blocked is None
 
 
+async def test_another_instances_agent_cannot_hide_or_invent_a_blocked_volume(begin):
+    world = await begin()
+    instance, volume = attached(world, 1024)
+    strangers = [world.ec2.add_instance(tags=IN_DB) for _ in range(2)]
+
+    async def blocked(holder_says, others_say):
+        await report(world, instance, volume, holder_says)
+        for each in strangers:
+            await report(world, each, volume, others_say)
+        return (await status(world)).blocked_volumes
+
+    assert [await blocked(85, 10), await blocked(10, 85)] == [1, 0]
+
+
+async def test_a_full_volume_that_is_not_on_the_instance_costs_no_read_of_ec2(begin):
+    world = await begin()
+    instance, elsewhere = world.ec2.add_instance(tags=IN_DB), world.ec2.add_volume()
+    await report(world, instance, elsewhere, 10)
+    before = len(world.sent("DescribeVolumes"))
+
+    line = wire.ReportedMount(volume_id=elsewhere, state="mounted", size_bytes=100, used_bytes=99)
+    for _ in range(5):
+        await world.report(instance, elsewhere, mounts=[line])
+        await asyncio.sleep(2)
+
+    assert len(world.sent("DescribeVolumes")) == before
+
+
 async def test_after_four_changes_in_a_day_it_says_when_the_next_can_be(begin):
     world = await begin()
     world.ec2.optimize_seconds = 0

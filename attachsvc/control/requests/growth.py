@@ -15,7 +15,7 @@ from attachsvc.core.volume import growth
 from attachsvc.core.volume.growth import Grow, Usage
 from attachsvc.core.volume.jobs.job import ClassRule, JobKind
 from attachsvc.core.volume.lifecycle import GrowthBlock
-from attachsvc.store import inventory, jobs, lifecycles, meta
+from attachsvc.store import attachments, inventory, jobs, lifecycles, meta
 from attachsvc.store.transaction import Transaction
 
 
@@ -41,9 +41,19 @@ class Growth:
 
     async def _consider(self, instance_id: str, usages: dict[str, Usage]) -> None:
         observer, classes = self._deps.observer, self._deps.classes
-        listed = await self._store.read(lambda tx: inventory.get_many(tx, usages))
-        classless = {id for id, e in listed.items() if e.volume.tags.get(CLASS_TAG) not in classes}
-        if not (ids := usages.keys() - classless):
+
+        def worth_reading(tx: Transaction) -> set[str]:
+            """An agent must not spend the fleet's reads of EC2 on volumes that it does not have."""
+            stored, records = attachments.with_instances(tx, [instance_id])[instance_id]
+            here = {each.volume_id for each in records if each.holds_volume}
+            here |= {each.volume_id for each in stored.foreign(records)}
+            listed = inventory.get_many(tx, usages).items()
+            classless = {
+                id for id, each in listed if each.volume.tags.get(CLASS_TAG) not in classes
+            }
+            return (usages.keys() & here) - classless
+
+        if not (ids := await self._store.read(worth_reading)):
             return
         volumes = await observer.volumes.read_all(ids)
         instance = (await observer.instances.read(instance_id)).value

@@ -53,14 +53,17 @@ def still_blocked(
     """Fullest first. A block stays stored until the volume grows, but only a full one is news."""
     blocks = {each.volume_id: each.growth_block for each in stored if each.growth_block}
     used = {
-        each.mount.volume_id: each.mount.usage
+        (each.mount.volume_id, each.instance_id): each.mount.usage
         for ids in chunks(list(blocks), 1000)
         for each in mounts.find(tx, mounts.Query(volume_ids=ids))
         if each.mount.usage
     }
     found = []
     for volume_id, entry in inventory.get_many(tx, blocks).items():
-        block, tags, percent = blocks[volume_id], entry.volume.tags, used.get(volume_id, 0)
+        block, tags = blocks[volume_id], entry.volume.tags
+        # Any agent can name the volume, but only its holder's has seen it.
+        holders = (each.instance_id or "" for each in entry.volume.attachments)
+        percent = max((used.get((volume_id, each), 0) for each in holders), default=0)
         its_class = classes.get(tags.get(CLASS_TAG, ""))
         if its_class and its_class.grow_at and percent >= its_class.grow_at - _USAGE_LAG:
             found.append(
