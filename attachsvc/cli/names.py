@@ -13,7 +13,10 @@ _LONGEST_TAG = 256
 _SHOWN = 5
 
 
-def resolve(client: Client, kind: Literal["volume", "instance"], text: str) -> str:
+def resolve(
+    client: Client, kind: Literal["volume", "instance"], text: str, *, only_copy: bool = False
+) -> str:
+    """A name that copies of a volume share means the live one, or with `only_copy`, none."""
     try:
         return _PARSERS[kind](text)
     except Error as error:
@@ -34,5 +37,11 @@ def resolve(client: Client, kind: Literal["volume", "instance"], text: str) -> s
         some = ", ".join(f"{each.id} ({each.state}, {each.zone})" for each in found[:_SHOWN])
         more = " and more" if len(found) > _SHOWN else ""
         detail = f"several {kind}s are named {quoted(name)}, so give an id: {some}{more}"
+        raise Error(Code.INVALID_REQUEST, detail)
+    if only_copy and (others := found[0].other_copies):
+        detail = (
+            f"several copies of a volume are named {quoted(name)}, so give an id: "
+            f"{found[0].id} is the live one, beside {', '.join(others[:_SHOWN])}"
+        )
         raise Error(Code.INVALID_REQUEST, detail)
     return found[0].id

@@ -45,6 +45,9 @@ class Named(Reply):
     id: str = Field(description="Of a volume or an instance.")
     state: str
     zone: str
+    other_copies: list[str] = Field(
+        [], description="Volumes that have this name too, but are replaced or are not yet live."
+    )
 
 
 class Probe(Reply):

@@ -50,10 +50,22 @@ def test_a_name_never_falls_back_to_a_replaced_volume(cli, ec2, client, made):
     name = client.volume(made).name
     copy = client.move_volume(made, "us-east-1b").volume_id
 
-    once, twice = (cli("volume", "delete", name, "--yes", *WHY) for _ in range(2))
+    assert cli("volume", "delete", copy, "--yes", *WHY).out == f"{copy} is deleted\n"
 
-    assert once.out == f"{copy} is deleted\n"
-    assert twice.code in (0, 2) and ec2.volume(made).state == "available"
+    by_name = cli("volume", "delete", name, "--yes", *WHY)
+    assert by_name.code == 2 and ec2.volume(made).state == "available"
+
+
+def test_a_name_that_an_old_copy_shares_does_not_delete_the_live_one(cli, ec2, client, made):
+    name = client.volume(made).name
+    copy = client.move_volume(made, "us-east-1b").volume_id
+
+    refused = cli("volume", "delete", name, "--yes", *WHY)
+
+    assert refused.code == 2 and f"{copy} is the live one, beside {made}" in refused.err
+    assert ec2.volume(copy).state == ec2.volume(made).state == "available"
+    cli("volume", "delete", made, "--yes", *WHY)
+    assert cli("volume", "delete", name, "--yes", *WHY).out == f"{copy} is deleted\n"
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from attachsvc import wire
 from attachsvc.cli.commands.snapshot import Snapshot
 from attachsvc.cli.connection import DEFAULT_TIMEOUT, AsJson, Volume, Yes, takes_client
 from attachsvc.cli.jobs import JobTimeout, Key, Reason, run_job, show_done
+from attachsvc.cli.names import resolve
 from attachsvc.cli.output import require_consent, say, show_json
 from attachsvc.cli.text import named
 from attachsvc.cli.values import NewTags, parse_size, parse_tags
@@ -159,13 +160,15 @@ def restore(
 @takes_client
 def delete(
     client: Client,
-    volume: Volume,
+    id_or_name: Volume,
     reason: Reason,
     yes: Yes = False,
     timeout: JobTimeout = DEFAULT_TIMEOUT,
     as_json: AsJson = False,
 ) -> None:
     """Delete a detached volume that this service made. For admins."""
+    # Whoever clears up after a move or a restore means the old copy, not the live one.
+    volume = resolve(client, "volume", id_or_name, only_copy=True)
     cost = f"{_described(client, volume)} and all that it holds cannot be brought back."
     require_consent(cost, f"Delete {volume}?", yes=yes)
 

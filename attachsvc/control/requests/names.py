@@ -13,9 +13,15 @@ _GONE = ("terminated", "deleting", "deleted")  # EC2 lists these for a while
 
 
 async def find(deps: Dependencies, kind: str, name: str) -> list[wire.Named]:
-    found = await deps.observer.timeout.within(READ_TIMEOUT, _search(deps, kind, name))
+    every = await deps.observer.timeout.within(READ_TIMEOUT, _search(deps, kind, name))
+    outdated = await _not_live(deps, [each for each in every if isinstance(each, ObservedVolume)])
+    copies = sorted({e.id for e in every if e.id in outdated and e.state not in _GONE})[:_MOST]
+    found = [each for each in every if each.id not in outdated]
     found = [each for each in found if each.state not in _GONE] or found
-    by_id = {each.id: wire.Named(id=each.id, state=each.state, zone=each.zone) for each in found}
+    by_id = {
+        each.id: wire.Named(id=each.id, state=each.state, zone=each.zone, other_copies=copies)
+        for each in found
+    }
     return [by_id[each] for each in sorted(by_id)[:_MOST]]
 
 
@@ -28,12 +34,12 @@ async def _search(
         return [each async for page, _ in ec2.tagged_instances(tags) for each in page]
     await ec2.take_share(VOLUMES)
     pages = ec2.volume_pages(tag_filters(tags))
-    found = [each async for page in pages for each in page.items if each.tags.get("Name") == name]
-    return [*await _live_copies(deps, found)]
+    return [each async for page in pages for each in page.items if each.tags.get("Name") == name]
 
 
-async def _live_copies(deps: Dependencies, volumes: list[ObservedVolume]) -> list[ObservedVolume]:
+async def _not_live(deps: Dependencies, volumes: list[ObservedVolume]) -> set[str]:
     """A copy inherits the name, which passes to it when its job is done, and never passes back."""
     replaced = await deps.store.read(lambda tx: jobs.replacements_among(tx, volumes))
-    live = {each.id: each for each in volumes if each.id not in replaced}
-    return [each for each in live.values() if each.tags.get(REPLACES_TAG) not in live]
+    standing = {each.id for each in volumes if each.id not in replaced}
+    unfinished = {each.id for each in volumes if each.tags.get(REPLACES_TAG) in standing}
+    return replaced.keys() | unfinished
