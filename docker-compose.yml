@@ -1,4 +1,5 @@
-# The whole stack on one machine, with LocalStack in place of EC2. See docs/deployment.md.
+# The whole stack on one machine, with LocalStack in place of EC2.
+# See docs/guides/install-service.md.
 #
 #   docker compose up --build --wait
 #   docker compose exec attachsvc attachsvc token create --role admin

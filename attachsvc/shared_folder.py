@@ -17,7 +17,7 @@ SERVICE_FOLDER = Path("/var/lib/attachsvc-server")
 SERVICE_UNIT = Path("/etc/systemd/system/attachsvc.service")
 # Where the manual puts the database, and where it is by default if the folder is the user's home.
 _DATABASES = ("state.db", ".local/state/attachsvc/state.db")
-_HOW = 'see "A folder of its own" in docs/deployment.md'
+_HOW = 'see "A folder of its own" in docs/guides/upgrade.md'
 
 
 def warning_for_agent(state: Path) -> str | None:

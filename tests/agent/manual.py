@@ -1,17 +1,18 @@
-"""What docs/agent.md and the units in deploy/systemd say, for the tests that follow them."""
+"""What the agent's pages and the units in deploy/systemd say, for the tests that follow them."""
 
 import configparser
 import re
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-PAGE = (ROOT / "docs/agent.md").read_text()
+NAMES = ("guides/install-agent", "guides/database", "reference/workloads", "reference/agent")
+PAGE = "\n".join((ROOT / f"docs/{name}.md").read_text() for name in NAMES)
 UNITS = ROOT / "deploy/systemd"
 PROGRAM = "/usr/local/bin/attachsvc"
 
 
 def files():
-    """The text of each TOML file on the page, by the path in its first line."""
+    """The text of each TOML file on the pages, by the path in its first line."""
     return dict(re.findall(r"```toml\n# (\S+)\n(.*?)```", PAGE, re.DOTALL))
 
 

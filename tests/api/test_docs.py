@@ -1,4 +1,4 @@
-"""docs/api.md says what the service does."""
+"""The API's reference pages say what the service does."""
 
 import json
 import re
@@ -12,12 +12,13 @@ from attachsvc.settings import Settings
 from tests.api.deployment import pair
 
 ROOT = Path(__file__).parents[2]
-PAGE = (ROOT / "docs/api.md").read_text()
+NAMES = ("api", "events", "python-client")
+PAGE = "\n".join((ROOT / f"docs/reference/{name}.md").read_text() for name in NAMES)
 SPEC = json.loads((ROOT / "openapi/openapi.json").read_text())
 
 
 def table(heading):
-    section = PAGE.split(f"\n## {heading}\n")[1].split("\n## ")[0].replace("`", "")
+    section = PAGE.split(f"# {heading}\n")[1].split("\n#")[0].replace("`", "")
     rows = [line[1:-1].split("|") for line in section.splitlines() if line.startswith("|")]
     return [[cell.strip() for cell in row] for row in rows[2:]]
 

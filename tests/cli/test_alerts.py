@@ -13,7 +13,8 @@ from attachsvc import Error
 
 ROOT = Path(__file__).parents[2]
 RULES, CASES = ROOT / "deploy/alerts.yml", Path(__file__).with_name("alert_cases.yml")
-RUNBOOK = (ROOT / "docs/runbook.md").read_text()
+RUNBOOK = (ROOT / "docs/guides/runbook.md").read_text()
+METRICS = (ROOT / "docs/reference/metrics.md").read_text()
 ALERTS = dict(re.findall(r"- alert: (\w+)(.*?)(?=- alert:|\Z)", RULES.read_text(), re.DOTALL))
 
 
@@ -54,13 +55,14 @@ def test_every_alert_has_a_case():
 def test_every_alert_and_link_points_at_a_section_of_the_runbook():
     anchors = {each.lower().replace(" ", "-") for each in re.findall("\n## (.+)", RUNBOOK)}
 
-    targets = [re.search(r"runbook: docs/runbook.md#(\S+)", rule)[1] for rule in ALERTS.values()]
+    link = re.compile(r"runbook: docs/guides/runbook.md#(\S+)")
+    targets = [link.search(rule)[1] for rule in ALERTS.values()]
 
     assert targets and {*targets, *re.findall(r"\]\(#(.+?)\)", RUNBOOK)} <= anchors
 
 
-def test_the_runbook_lists_exactly_the_metrics_that_are_served(served):
-    rows = re.findall(r"\n\| `(attachsvc_\w+)` \| (\w+) \|(.*?)\|", RUNBOOK)
+def test_the_reference_lists_exactly_the_metrics_that_are_served(served):
+    rows = re.findall(r"\n\| `(attachsvc_\w+)` \| (\w+) \|(.*?)\|", METRICS)
 
     documented = {name: (kind, set(re.findall(r"\w+", labels))) for name, kind, labels in rows}
 

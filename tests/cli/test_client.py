@@ -25,8 +25,8 @@ def refusal(call, *arguments, **options):
 
 
 def test_the_manual_names_everything_that_is_public():
-    page = (Path(__file__).parents[2] / "docs/api.md").read_text()
-    section = page.partition("## The Python client")[2]
+    page = (Path(__file__).parents[2] / "docs/reference/python-client.md").read_text()
+    section = page.partition("# The Python client")[2]
     in_table = re.findall(r"`(\w+)`", "".join(re.findall(r"^\|.*", section, re.MULTILINE)))
     exported = re.findall(r"`(\w+)`", re.search("exports (.*?);", section)[1])
 

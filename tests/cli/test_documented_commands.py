@@ -58,7 +58,7 @@ def test_the_check_finds_mistakes():
 
 
 def test_the_reference_names_every_command():
-    reference = (ROOT / "docs/cli.md").read_text()
+    reference = (ROOT / "docs/reference/cli.md").read_text()
 
     assert [
         n for n in ATTACHSVC.commands if not re.search(rf"(`|attachsvc ){n}\b", reference)

@@ -1,4 +1,4 @@
-"""Follows docs/deployment.md in a temporary folder, as one user and with no systemd."""
+"""Follows the service's guides in a temporary folder, as one user and with no systemd."""
 
 import json
 import re
@@ -17,7 +17,8 @@ from tests.support.process import ServiceProcess, run_here
 pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[2]
-PAGE = (ROOT / "docs/deployment.md").read_text()
+GUIDES = ("install-service", "backup", "replicas")
+PAGE = "\n".join((ROOT / f"docs/guides/{name}.md").read_text() for name in GUIDES)
 UNIT = (ROOT / "deploy/systemd/attachsvc.service").read_text()
 PROGRAM = "/usr/local/bin/attachsvc"
 
@@ -125,5 +126,4 @@ def test_the_page_from_install_to_postgresql(ec2, endpoint, postgres, tmp_path):
         ("attach", spare),
         ("detach", spare),
     ]
-    # tests/packages follows the first of these under systemd.
-    assert list(reader.unvisited) == ["A folder of its own", "Containers"]
+    assert list(reader.unvisited) == ["Containers"]

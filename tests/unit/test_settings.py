@@ -7,7 +7,7 @@ from attachsvc.core.errors import SetupError
 from attachsvc.settings import ClientSettings, Settings, load_settings
 from attachsvc.store.database import Database
 
-DOCS = Path(__file__).parents[2] / "docs" / "settings.md"
+DOCS = Path(__file__).parents[2] / "docs/reference/settings.md"
 
 
 @pytest.fixture
