@@ -9,7 +9,7 @@ from attachsvc import Attachment
 from attachsvc.agent.host import health
 from attachsvc.agent.host.disks import scan_disks
 from attachsvc.agent.host.mount_table import parse_mount_table
-from attachsvc.agent.model.disks import Contents, Disk, Disks
+from attachsvc.agent.model.disks import Contents, Disk, Disks, Partition
 from attachsvc.agent.model.records import (
     Formatting,
     LedgerContents,
@@ -319,3 +319,11 @@ def test_a_faulty_file_that_names_an_inner_path_holds_back_the_outer_one(inner, 
     known = replace(host.ledger, seals=host.ledger.seals | {"/srv/logs": "logs"})
 
     assert plan(replace(host, ledger=known)).lines[0].state == state
+
+
+def test_a_partition_of_the_root_volume_is_never_mounted():
+    """Its owner and mode would be those of /."""
+    root = replace(DISK, partitions=(Partition("nvme1n1p1", "259:0", 2**29, 1),))
+    host = facts(replace(MOUNT, partition=1, mode=0o700), disks=(root,))
+
+    assert (kinds(host), why(host)) == ([], "failed: it is this instance's root volume")

@@ -117,6 +117,8 @@ def _staging_progress(host: HostFacts, facts: VolumeFacts) -> MountProgress:
     if (part := disk.part(facts.partition)) is None:
         found = ", ".join(str(each.index) for each in disk.partitions) or "none"
         return failed(f"{disk.name} has no partition {facts.partition}; it has {found}")
+    if part != disk and any(entry.number in disk.numbers for entry in host.table.all_at("/")):
+        return failed("it is this instance's root volume")
     return _disk_progress(host, facts, disk, part)
 
 
