@@ -4,6 +4,7 @@ A name is the user's text, so files and mount points are called by a digest of i
 Marking a record is a rename, which works on a full disk too.
 """
 
+import functools
 import hashlib
 import json
 import os
@@ -44,6 +45,12 @@ _ADAPTER = TypeAdapter(DockerRecord)
 
 def key_of(name: str) -> str:
     return hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:32]
+
+
+@functools.lru_cache(maxsize=256)
+def _as_workload(name: str, options: tuple[tuple[str, str], ...], path: str) -> Workload:
+    mount = mount_of(name, dict(options), path)
+    return Workload(mount.workload, f"Docker's volume {name}", (mount,))
 
 
 class DockerRecords:
@@ -108,12 +115,11 @@ class DockerRecords:
         try:
             if (record := self.read(key)) is None:
                 return None
-            mount = mount_of(record.name, record.options, path)
+            return _as_workload(record.name, tuple(record.options.items()), path)
         except (DamagedRecordError, WorkloadError):
             # The path in its text keeps whatever is mounted there.
             detail = str(DamagedRecordError(self._file(key, True)))
             return Mistake(f"{SOURCE}/{key}", detail, path, source=SOURCE)
-        return Workload(mount.workload, f"Docker's volume {record.name}", (mount,))
 
     def _file(self, key: str, wanted: bool) -> Path:
         return self._folders.docker_records / f"{key}{'.wanted' if wanted else ''}.json"
