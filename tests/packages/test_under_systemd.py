@@ -237,3 +237,17 @@ def test_the_tarball_installs_as_the_guide_says(guest):
     with undisturbed(guest):
         guest.run(f"cd /mnt/dist\n{commands}\nsystemctl enable --now attachsvc-agent")
         wait_for_the_agent(guest)
+
+
+def test_at_boot_the_plugin_answers_before_docker_starts(guest):
+    socket = "/run/docker/plugins/attachsvc.sock"
+    guest.run(f"echo 'docker_socket = \"{socket}\"' >>/etc/attachsvc/agent.toml")
+    ask = f"curl -fsS --unix-socket {socket} -d {{}} -o /run/answer http://plugin/Plugin.Activate"
+    stand_in = f"[Service]\nType=oneshot\nExecStart={ask}\n[Install]\nWantedBy=multi-user.target\n"
+    guest.write("/etc/systemd/system/docker.service", stand_in)
+    guest.run("systemctl enable docker")
+
+    guest.shut_down()
+    guest.boot()
+
+    assert "VolumeDriver" in guest.run("cat /run/answer")
