@@ -1,6 +1,7 @@
 """Signing in, and being true to the word Live."""
 
 import signal
+import time
 
 import pytest
 from playwright.sync_api import expect
@@ -30,6 +31,22 @@ def test_an_open_panel_follows_the_agents_reports(page, site):
     expect(agent).to_contain_text("the journal is broken", **SOON)
     expect(advice).not_to_contain_text("attached and mounted", **SOON)
     site.report(instance)
+
+
+def test_a_service_that_is_slow_to_answer_is_asked_less_often(page, site):
+    asked_at = []
+
+    def slowly(route):
+        asked_at.append(time.monotonic())
+        time.sleep(1.5)
+        route.continue_()
+
+    page.route("**/v1/status", slowly)
+    page.goto(site.url)
+    while len(asked_at) < 2:
+        page.wait_for_event("response")
+
+    assert asked_at[1] - asked_at[0] > 5.5
 
 
 def test_a_frozen_service_is_soon_not_live_and_the_warning_stays_in_view(page, site):

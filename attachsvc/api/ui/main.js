@@ -17,6 +17,8 @@ import { showSummary } from "./summary.js";
 const WAIT = 2;
 const LEAST_PAUSE = 1;
 const LONGEST_PAUSE = 4;
+const REST_FACTOR = 3; // a large or busy service is left alone for this many times as long as it took
+const LONGEST_REST = 6;
 const OVERDUE_AFTER = 4; // a reply that is this late ends "Live"
 
 const main = document.querySelector("main");
@@ -39,9 +41,11 @@ async function watch() {
       if (!admitted && !token.get() && (await within(OVERDUE_AFTER, needsToken(signal)))) return askForToken();
       admitted = true;
       await within(OVERDUE_AFTER, refresh(signal));
+      const took = secondsSince(started);
+      const round = Math.max(LEAST_PAUSE, took + Math.min(took * REST_FACTOR, LONGEST_REST));
       pause = LEAST_PAUSE;
       await within(WAIT + OVERDUE_AFTER, get("events", { cursor: fleetEvents.items[0]?.id, wait: WAIT, limit: 1 }, signal));
-      await sleep(LEAST_PAUSE - (performance.now() - started) / 1000);
+      await sleep(round - secondsSince(started));
     } catch (error) {
       if (signal.aborted) return;
       if (error.needsToken && token.get()) return askForToken(error.message);
@@ -59,6 +63,7 @@ function within(seconds, reply) {
   return reply.finally(() => clearTimeout(timer));
 }
 
+const secondsSince = (moment) => (performance.now() - moment) / 1000;
 const sleep = (seconds) => new Promise((resolve) => setTimeout(resolve, seconds * 1000));
 
 async function refresh(signal) {
