@@ -1,6 +1,6 @@
 """The records of attachments, and the stored state that the planner works on."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -28,13 +28,15 @@ _UNFINISHED = table.c.active & table.c.unfinished_since.is_not(None)
 
 def get(tx: Transaction, pair: Pair) -> Record:
     """A pair that was never mentioned has an empty record."""
-    found = _load(tx, _ONE, i=pair.instance_id, v=pair.volume_id)
-    return found[0] if found else Record(*pair)
+    if (key := (table.name, *pair)) not in tx.bodies:
+        tx.bodies[key] = tx.run(_ONE, i=pair.instance_id, v=pair.volume_id).scalar()
+    return bodies.RECORD.parse(body) if (body := tx.bodies[key]) else Record(*pair)
 
 
 def stored_state(tx: Transaction, pair: Pair) -> StoredState:
     around = _load(tx, _AROUND, i=pair.instance_id, v=pair.volume_id)
-    record = next((each for each in around if each.pair == pair), Record(*pair))
+    tx.bodies.setdefault((table.name, *pair), None)
+    record = get(tx, pair)
     may_call = record.attach is not None and (record.leaving or not record.landed)
     return StoredState(
         record=record,
@@ -134,10 +136,12 @@ def prune(tx: Transaction, before: float, limit: int) -> int:
     key = (table.c.instance_id, table.c.volume_id)
     done = ~table.c.listed & ~table.c.active & ~table.c.revoked & (table.c.updated_at < before)
     ended = select(*key).where(table.c.state.in_(("detached", "failed")), done).limit(limit)
+    tx.bodies.clear()
     return tx.run(delete(table).where(tuple_(*key).in_(ended))).rowcount
 
 
 def forget_instance(tx: Transaction, instance_id: str) -> None:
+    tx.bodies.clear()
     tx.run(delete(table).where(_HERE), i=instance_id)
     instances.remove(tx, instance_id)
 
@@ -147,8 +151,10 @@ def _load(tx: Transaction, query: Executable, **parameters: Any) -> list[Record]
 
 
 def _in_order(tx: Transaction, query: Executable, **parameters: Any) -> list[Record]:
-    texts: Iterable[str] = tx.run(query, **parameters).scalars().all()
-    return [bodies.RECORD.parse(body) for body in texts]
+    texts: Sequence[str] = tx.run(query, **parameters).scalars().all()
+    records = [bodies.RECORD.parse(body) for body in texts]
+    tx.bodies |= {(table.name, *each.pair): body for each, body in zip(records, texts, strict=True)}
+    return records
 
 
 def _row(record: Record) -> dict[str, Any]:

@@ -58,13 +58,14 @@ class Body(Generic[T]):
         """Insert or replace rows, each of which has a value of this kind as its `body`."""
         names = [each.name for each in table.primary_key]
         for some in chunks(rows, _ROWS_AT_ONCE):
-            keys = {name: list({row[name] for row in some}) for name in names}
-            stored = {tuple(key): body for body, *key in tx.run(_bodies_of(table), **keys)}
-            texts = (
-                self.dump(row["body"], stored.get(tuple(row[name] for name in names)))
-                for row in some
-            )
-            tx.upsert(table, [row | {"body": text} for row, text in zip(some, texts, strict=True)])
+            keyed = [((table.name, *(row[name] for name in names)), row) for row in some]
+            if unread := [row for key, row in keyed if key not in tx.bodies]:
+                among = {name: list({row[name] for row in unread}) for name in names}
+                found = tx.run(_bodies_of(table), **among)
+                tx.bodies |= {(table.name, *key): body for body, *key in found}
+            for key, row in keyed:
+                tx.bodies[key] = self.dump(row["body"], tx.bodies.get(key))
+            tx.upsert(table, [row | {"body": tx.bodies[key]} for key, row in keyed])
 
     def _parse(self, text: str) -> T:
         try:

@@ -15,7 +15,8 @@ from attachsvc.store.transaction import Transaction
 
 _BODIES = select(table.c.body)
 _ONE = _BODIES.where(table.c.instance_id == bindparam("id"))
-_MANY = _BODIES.where(table.c.instance_id.in_(bindparam("ids", expanding=True)))
+_THESE = table.c.instance_id.in_(bindparam("ids", expanding=True))
+_MANY = select(table.c.instance_id, table.c.body).where(_THESE)
 _IDS = select(table.c.instance_id).order_by(table.c.instance_id)
 
 
@@ -30,14 +31,15 @@ class Reporter(NamedTuple):
 
 def get(tx: Transaction, instance_id: str) -> Instance:
     """An instance that is not tracked is an empty one."""
-    body = tx.run(_ONE, id=instance_id).scalar()
-    return INSTANCE.parse(body) if body else Instance(instance_id)
+    if (key := (table.name, instance_id)) not in tx.bodies:
+        tx.bodies[key] = tx.run(_ONE, id=instance_id).scalar()
+    return INSTANCE.parse(body) if (body := tx.bodies[key]) else Instance(instance_id)
 
 
 def get_many(tx: Transaction, instance_ids: Collection[str]) -> list[Instance]:
-    stored = map(INSTANCE.parse, tx.run(_MANY, ids=list(instance_ids)).scalars().all())
-    by_id = {each.id: each for each in stored}
-    return [by_id.get(each) or Instance(each) for each in instance_ids]
+    stored = {row.instance_id: row.body for row in tx.run(_MANY, ids=list(instance_ids))}
+    tx.bodies |= {(table.name, each): stored.get(each) for each in instance_ids}
+    return [get(tx, each) for each in instance_ids]
 
 
 def save(tx: Transaction, instances: list[Instance]) -> None:
@@ -46,6 +48,7 @@ def save(tx: Transaction, instances: list[Instance]) -> None:
 
 
 def remove(tx: Transaction, instance_id: str) -> None:
+    tx.bodies.clear()
     tx.run(delete(table).where(table.c.instance_id == instance_id))
     tx.run(delete(mounts).where(mounts.c.instance_id == instance_id))
     tx.announce(instance_topic(instance_id))

@@ -19,6 +19,9 @@ class Transaction:
     wall_offset: float = 0  # see clock.py
     topics: dict[Topic, None] = field(default_factory=dict)  # a set, in a repeatable order
     events: list[Event] = field(default_factory=list)
+    # The bodies that it has read or written, by table and key, so that none is selected twice.
+    # None is a row that does not exist. Whoever reads from this must clear it on a delete.
+    bodies: dict[tuple[str, ...], str | None] = field(default_factory=dict)
 
     @property
     def on_postgres(self) -> bool:

@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
-from sqlalchemy import func
+from sqlalchemy import event, func
 from sqlalchemy.exc import IntegrityError
 
 from attachsvc.clock import Clock
@@ -31,7 +31,7 @@ from attachsvc.core.observation import ObservedInstance
 from attachsvc.metrics import Metrics
 from attachsvc.store import attachments, events, instances, lease, meta, schema, tokens, volumes
 from attachsvc.store.database import Database
-from attachsvc.store.store import Store
+from attachsvc.store.store import Store, transact
 from attachsvc.store.topics import ANYTHING, attachment_topic, instance_topic
 
 HELD = Record("i-1", "vol-1", phase=Phase.ATTACHED, device="/dev/sdf", in_unique_indexes=True)
@@ -39,6 +39,25 @@ HELD = Record("i-1", "vol-1", phase=Phase.ATTACHED, device="/dev/sdf", in_unique
 
 def save(*records):
     return lambda tx: [attachments.apply(tx, change(each)) for each in records]
+
+
+def test_a_transaction_selects_no_body_twice_and_still_sees_its_own_changes(database):
+    selects = []
+
+    def work(tx):
+        stored = attachments.stored_state(tx, HELD.pair)
+        event.listen(tx.connection, "before_cursor_execute", lambda *a: selects.append(a[2]))
+        attachments.apply(tx, change(HELD))
+        instances.save(tx, [replace(stored.instance, report=Report(revision=7))])
+        assert attachments.get(tx, HELD.pair).device == "/dev/sdf"
+        assert instances.get(tx, "i-1").report.revision == 7
+        assert not [it for it in selects if "FROM attachments" in it or "FROM instances" in it]
+
+        attachments.forget_instance(tx, "i-1")
+        assert attachments.get(tx, HELD.pair) == Record(*HELD.pair)
+        assert instances.get(tx, "i-1") == Instance("i-1")
+
+    transact(database, 1, work)
 
 
 def test_the_migrations_make_the_schema_and_can_be_run_again(database):
