@@ -83,7 +83,7 @@ class Service:
         self.leadership = Leadership(deps)
         self.reconciler = Reconciler(deps, self.leadership)
         self.cache = MappingCache(deps, self.reconciler)
-        self.attachments = Attachments(deps, self.cache)
+        self.attachments = Attachments(deps, self.cache, self.leadership)
         self.jobs = Jobs(deps)
         drafts = JobDrafts(deps, self.jobs)
         self.volume_jobs = VolumeJobs(deps, self.jobs, drafts)

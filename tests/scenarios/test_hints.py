@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from attachsvc.control.requests import groups
 from attachsvc.core.access import Caller, Role
 
 pytestmark = pytest.mark.looptime(noop_cycles=0)
@@ -118,3 +119,32 @@ async def test_an_agent_that_cries_wolf_changes_nothing_and_costs_few_reads(star
     await asyncio.sleep(600)
 
     assert describes(world) - before <= 12 and await world.entry(volume, instance) is None
+
+
+async def test_the_reads_that_check_an_agents_group_serve_its_attach_too(start):
+    world, instance, volume = await with_agent(start)
+    agent = Caller("agent", Role.AGENT, instance_id=instance, token_id="t")
+    before = len(world.ec2.calls)
+
+    await world.attach(volume, instance, caller=agent)
+
+    first = [each.action for each in world.ec2.calls[before : before + 3]]
+    assert sorted(first[:2]) + first[2:] == ["DescribeInstances", "DescribeVolumes", "AttachVolume"]
+
+
+async def test_they_do_not_if_the_volume_has_changed_since_they_began(start, monkeypatch):
+    world, instance, volume = await with_agent(start)
+    agent = Caller("agent", Role.AGENT, instance_id=instance, token_id="t")
+    other, check = world.ec2.add_instance(), groups.check
+
+    async def overtaken(*arguments, **options):
+        membership = await check(*arguments, **options)
+        await world.attach(volume, other, wait=0)
+        return membership
+
+    monkeypatch.setattr(groups, "check", overtaken)
+
+    await world.attach(volume, instance, caller=agent, wait=0)
+
+    (record,) = (each for each in world.records() if each.instance_id == instance)
+    assert record.fresh_after == record.attach.at

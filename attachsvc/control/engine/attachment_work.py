@@ -49,6 +49,9 @@ class AttachmentWork:
         """The instance's other volumes do not bear on a call that has been made."""
         return stored.record.phase not in (Phase.ATTACHING, Phase.DETACHING)
 
+    def first_reads(self) -> Observation:
+        return self._deps.observer.handed_on.pop(self._pair, Observation())
+
     def load(self, tx: Transaction) -> StoredState:
         return attachments.stored_state(tx, self._pair)
 

@@ -52,7 +52,7 @@ class Driver(Generic[State, Change]):
         self._work, self._deps = work, deps
         self._leadership, self._polling, self._turn = leadership, polling, Turn(deps)
         self._stored: State | None = None
-        self._seen = Observation()
+        self._seen = work.first_reads()
         self._group = fairness.NO_GROUP
         self._failed_at = 0.0
         self._recorded: _RecordedCall | None = None  # until its result is stored too

@@ -65,6 +65,9 @@ class JobWork:
     def nearby_matters(self, stored: StoredJob) -> bool:
         return False
 
+    def first_reads(self) -> Observation:
+        return Observation()
+
     def group(self, stored: StoredJob, seen: Observation) -> str:
         return stored.job.group
 

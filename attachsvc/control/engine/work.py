@@ -40,6 +40,9 @@ class Work(Protocol[State, Change]):
 
     def nearby_matters(self, stored: State) -> bool: ...
 
+    def first_reads(self) -> Observation:
+        """Any that were made before the work was stored. The planner judges whether they count."""
+
     def load(self, tx: Transaction) -> State: ...
 
     def plan(

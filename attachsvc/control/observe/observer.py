@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Awaitable
 from typing import Any, TypeVar
 
+from cachetools import TTLCache
+
 from attachsvc.clock import Clock
 from attachsvc.control.observe import job_reads
 from attachsvc.control.observe.batcher import Batcher, in_one_part
@@ -11,14 +13,17 @@ from attachsvc.control.observe.directory import InstanceDirectory
 from attachsvc.control.observe.read_timeout import ReadTimeout
 from attachsvc.control.observe.zones import InstanceReader
 from attachsvc.control.tasks import Tasks
+from attachsvc.core.attachment.record import Pair
 from attachsvc.core.observation import Read
-from attachsvc.core.reads import Resource, Target
+from attachsvc.core.reads import Observation, Resource, Target
+from attachsvc.core.steps import GUARD_AGE
 from attachsvc.ec2.gateway import INSTANCES, VOLUMES, Ec2
 from attachsvc.store.store import Store
 
 T = TypeVar("T")
 
 _LEAST_WAIT = 2.0  # a request that cannot be accepted without a read has that long for it
+_MOST_HANDED_ON = 1000
 
 
 class Observer:
@@ -35,6 +40,10 @@ class Observer:
             **job_reads.batchers(ec2, clock, tasks, timeout),
         }
         self._ec2 = ec2
+        # Reads that a request made before it was accepted, for its driver to start from.
+        self.handed_on: TTLCache[Pair, Observation] = TTLCache(
+            _MOST_HANDED_ON, GUARD_AGE, clock.now
+        )
 
     @property
     def trouble(self) -> str | None:

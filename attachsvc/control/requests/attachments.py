@@ -9,6 +9,7 @@ from attachsvc import wire
 from attachsvc.control import present
 from attachsvc.control.dependencies import Dependencies
 from attachsvc.control.engine.answers import wait_for_end
+from attachsvc.control.leadership import Leadership
 from attachsvc.control.mapping.cache import MappingCache
 from attachsvc.control.observe.read_timeout import READ_TIMEOUT
 from attachsvc.control.requests import groups
@@ -47,7 +48,8 @@ class Failed(Error):
 
 
 class Attachments:
-    def __init__(self, deps: Dependencies, cache: MappingCache) -> None:
+    def __init__(self, deps: Dependencies, cache: MappingCache, leadership: Leadership) -> None:
+        self._leadership = leadership
         self._deps, self._store, self._clock, self._cache = deps, deps.store, deps.clock, cache
         self._observer, self._directory = deps.observer, deps.observer.directory
         self._backlog = Backlog(deps.settings.max_unfinished, self._directory)
@@ -60,7 +62,8 @@ class Attachments:
         wait: float,
         claim: Claim | None = None,
     ) -> wire.Attachment:
-        deadline = self._clock.now() + wait
+        arrived_at = self._clock.now()
+        deadline = arrived_at + wait
         if body.restore:
             require_admin(caller, "attach with restore")
         device = None if body.device is None else self._deps.rules.names.check(body.device)
@@ -68,8 +71,12 @@ class Attachments:
             instance, record = await self._stored(pair)
             group = read = None
             if caller.is_agent:
-                membership = groups.check(self._deps, instance, pair.volume_id)
-                group, read = await self._in_time(deadline, membership)
+                # Only a driver that starts in this process can use what the check reads.
+                hand_on = self._leadership.held and not (record.active or record.holds_volume)
+                membership = groups.check(self._deps, instance, pair.volume_id, for_planner=hand_on)
+                group, read, seen = await self._in_time(deadline, membership)
+                if hand_on:
+                    self._observer.handed_on[pair] = seen
             if record.phase is Phase.ATTACHED and requests.device_mismatch(record, device):
                 # It may have been detached by hand since the last sweep, and this corrects that.
                 await self._in_time(deadline, self._cache.get(pair.instance_id, fresh=True))
@@ -83,7 +90,7 @@ class Attachments:
             if repeat and await self._confirms(record, read, wait) and not news.fired.done():
                 return present.attachment(record)
         record = await self._accept(
-            pair, deadline, lambda tx: self.accept_attach(tx, pair, request, claim)
+            pair, deadline, lambda tx: self.accept_attach(tx, pair, request, claim, arrived_at)
         )
         return await self.outcome(record, "attached", deadline)
 
@@ -139,13 +146,20 @@ class Attachments:
         return AttachRequest(actor, generation, takeover=takeover, group=group)
 
     def accept_attach(
-        self, tx: Transaction, pair: Pair, request: AttachRequest, claim: Claim | None
+        self,
+        tx: Transaction,
+        pair: Pair,
+        request: AttachRequest,
+        claim: Claim | None,
+        arrived_at: float | None = None,
     ) -> Record:
         stored = attachments.stored_state(tx, pair)
         stays = stored.record.managed and stored.record.holds_volume and not stored.record.leaving
         if not stays and (problem := requests.barred(jobs.bar_on(tx, pair.volume_id), request)):
             raise error_of(problem)
         change = requests.accept_attach(stored.record, request, tx.now, claim)
+        if arrived_at is not None:
+            change = requests.counting_reads_from(arrived_at, stored, change)
         return self._record(tx, stored, change, limited=True)
 
     async def outcome(

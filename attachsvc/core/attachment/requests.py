@@ -52,6 +52,14 @@ def accept_attach(
     return change(record, event_on(record, Kind.ATTACH_REQUESTED, detail, request.actor))
 
 
+def counting_reads_from(arrived_at: float, before: StoredState, accepted: Change) -> Change:
+    """If nothing has happened to the volume since a request arrived, reads from then on count."""
+    of_volume = (before.record, *before.siblings)
+    if any(each.active or each.updated_at >= arrived_at for each in of_volume):
+        return accepted
+    return replace(accepted, records=(replace(accepted.records[0], fresh_after=arrived_at),))
+
+
 def accept_detach(
     stored: StoredState, request: DetachRequest, now: float, *, looks_down: bool
 ) -> Change:

@@ -11,6 +11,7 @@ from attachsvc.core.attachment.record import Phase, Record
 from attachsvc.core.attachment.steps import StoredState, change, fail_attach
 from attachsvc.core.errors import Code, Problem
 from attachsvc.core.observation import ObservedInstance
+from attachsvc.core.reads import Observation
 from attachsvc.core.steps import Wait
 from attachsvc.core.volume import formatting
 from attachsvc.store import timeline
@@ -64,8 +65,8 @@ def takes_a_spot_hibernation_for_a_stop(patch):
 def lets_agents_attach_any_volume(patch):
     new_request = Attachments.new_request
 
-    async def any_group(deps, _, volume_id):
-        return groups.Membership("any", await deps.observer.volumes.read(volume_id))
+    async def any_group(deps, _, volume_id, **__):
+        return groups.Membership("any", await deps.observer.volumes.read(volume_id), Observation())
 
     patch.setattr(groups, "check", any_group)
     patch.setattr(
