@@ -27,12 +27,16 @@ _AfterInstance = Annotated[InstanceId | None, Query(description=_NEXT)]
 async def list_instances(
     request: ApiRequest,
     search: shapes.Search = "",
+    broad: Annotated[
+        bool, Query(description="`search` also looks at volumes' tags, and exact matches lead.")
+    ] = False,
     instance_id: Annotated[list[InstanceId] | None, _ANY_OF] = None,
     cursor: _AfterInstance = None,
     limit: Limit = DEFAULT_PAGE,
 ) -> Page[wire.Mapping]:
-    """The mappings of the tracked instances. `search` looks at their volumes too."""
-    items = await request.service.cache.page(search, cursor or "", limit, instance_id or ())
+    """The mappings of the tracked instances, by id."""
+    cache = request.service.cache
+    items = await cache.page(search, cursor or "", limit, instance_id or (), broad=broad)
     last = items[-1].instance_id if len(items) == limit else None
     return Page[wire.Mapping](items=items, next=last)
 

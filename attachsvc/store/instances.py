@@ -59,21 +59,27 @@ def tracked(tx: Transaction) -> list[str]:
 
 
 def page(
-    tx: Transaction, search: str, after: str, limit: int, among: Collection[str] = ()
+    tx: Transaction,
+    search: str,
+    after: str,
+    limit: int,
+    among: Collection[str] = (),
+    *,
+    broad: bool = False,
 ) -> list[str]:
-    """A search also finds the instances that hold a volume which it matches."""
+    """By id. A `broad` search also heeds volumes' tags, and puts exact matches first."""
     key = table.c.instance_id
     query = select(key).where(table.c.state.is_not(None)).limit(limit)
     query = query.where(key.in_(among)) if among else query
-    if not (text := search.strip()):
-        return list(tx.run(query.where(key > after).order_by(key)).scalars())
+    text, in_order = search.strip(), query.where(key > after).order_by(key)
+    if not text:
+        return list(tx.run(in_order).scalars())
     holders = select(attachments.c.instance_id).where(attachments.c.listed)
     by_id = attachments.c.volume_id.contains(text.lower(), autoescape=True)
-    found = (
-        text_search.instance_has(text)
-        | key.in_(holders.where(by_id))
-        | _holds(tx, text_search.volume_has(text))
-    )
+    found = text_search.instance_has(text) | key.in_(holders.where(by_id))
+    if not broad:
+        return list(tx.run(in_order.where(found)).scalars())
+    found |= _holds(tx, text_search.volume_has(text))
     exact = text_search.instance_is(text) | _holds(tx, text_search.volume_is(text))
     return list(tx.run(text_search.exact_first(query.where(found), key, exact, after)).scalars())
 

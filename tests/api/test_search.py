@@ -2,6 +2,8 @@
 
 from tests.api.deployment import GROUP, problem
 
+BROAD = {"instance": {"broad": True}, "volume": {}}
+
 
 def found(admin, kind, **query):
     """The ids, fetched one to a page so that the cursor is tried at every rank."""
@@ -28,7 +30,7 @@ def test_an_exact_match_is_first_and_paging_loses_none(admin, ec2):
 
     for kind, (a, b, exact, c) in made.items():
         for text in (f"{kind}-2", f"name={kind.upper()}-2"):
-            assert found(admin, kind, search=text) == [exact, a, b, c]
+            assert found(admin, kind, search=text, **BROAD[kind]) == [exact, a, b, c]
         assert found(admin, kind, **{f"{kind}_id": [c, a]}) == [a, c]
 
 
@@ -40,11 +42,24 @@ def test_an_instance_is_found_by_its_volumes_name_and_tags(admin, ec2):
     admin.get(f"/v1/instances/{theirs}/devices")
     admin.post("/v1/reconcile")
 
-    assert found(admin, "instance", search="role=ledger") == [theirs, ours]
+    assert found(admin, "instance", search="role=ledger", broad=True) == [theirs, ours]
     for text in ('über "100%"', "Über"):
-        assert found(admin, "instance", search=text) == [ours]
+        assert found(admin, "instance", search=text, broad=True) == [ours]
         assert found(admin, "volume", search=text) == [volume]
     assert found(admin, "volume", search="l_dger") == []
+
+
+def test_a_plain_search_of_instances_is_by_id_and_heeds_no_volumes_tags_as_in_0_1_0(admin, ec2):
+    similar, exact, holder = sorted(ec2.add_instance(tags=GROUP) for _ in range(3))
+    ec2.set_tags(similar, GROUP | {"env": "staging-2"})
+    ec2.set_tags(exact, GROUP | {"env": "staging"})
+    ec2.add_volume(tags=GROUP | {"env": "staging"}, on=holder)
+    for each in (similar, exact, holder):
+        admin.get(f"/v1/instances/{each}/devices")
+    admin.post("/v1/reconcile")
+
+    assert found(admin, "instance", search="env=staging") == [similar, exact]
+    assert found(admin, "instance", search="env=staging", broad=True) == [exact, holder, similar]
 
 
 def test_volumes_outside_the_inventory_are_read_only_on_request(admin, ec2):

@@ -20,7 +20,7 @@ def test_exact_matches_come_first_from_any_cursor(do):
             attachments.apply(tx, change(Record(instance, volume, phase=Phase.ATTACHED)))
 
     def holders(after):
-        return do(lambda tx: instances.page(tx, "c:\\db-2", after, 10))
+        return do(lambda tx: instances.page(tx, "c:\\db-2", after, 10, broad=True))
 
     def volumes(after):
         query = inventory.Query(10, after, search="c:\\db-2")

@@ -18,7 +18,7 @@ const inventory = { row: volumeRow, directory: volumes };
 /** `read` fetches a page. A list with a `directory` can be searched, and its rows show mounts. */
 const LISTS = new Map(Object.entries({
   "": {
-    title: "Instances", read: from("instances"), row: instanceRow, directory: instances,
+    title: "Instances", read: from("instances", { broad: true }), row: instanceRow, directory: instances,
     none: "No instance is tracked yet. One appears when it is first mentioned, or matches `instance_tags`.",
   },
   volumes: { title: "Volumes", read: from("volumes"), ...inventory, none: "No volume has an `attachsvc:group` tag." },

@@ -90,10 +90,10 @@ class MappingCache:
         return latest
 
     async def page(
-        self, search: str, after: str, limit: int, among: Collection[str] = ()
+        self, search: str, after: str, limit: int, among: Collection[str] = (), *, broad: bool
     ) -> list[wire.Mapping]:
         def read(tx: Transaction) -> list[wire.Mapping | None]:
-            ids = instances.page(tx, search, after, limit, among)
+            ids = instances.page(tx, search, after, limit, among, broad=broad)
             found = attachments.with_instances(tx, ids)
             return [present.mapping(*each) for each in found.values()]
 
