@@ -8,7 +8,7 @@ from attachsvc import wire
 from attachsvc.api import shapes
 from attachsvc.api.request import ApiRequest
 from attachsvc.api.shapes import DEFAULT_PAGE, Limit, Responses, Wait, refusals
-from attachsvc.control.requests.jobs import JobRequest
+from attachsvc.control.requests.jobs.accepting import JobRequest
 from attachsvc.core.errors import Code, Error
 from attachsvc.store import jobs
 from attachsvc.wire import DEFAULT_WAIT, SnapshotId, VolumeId

@@ -20,23 +20,24 @@ from attachsvc.control.mapping.inventory import Inventory
 from attachsvc.control.mapping.presence import Presence
 from attachsvc.control.mapping.reconciler import Reconciler
 from attachsvc.control.observe.observer import Observer
-from attachsvc.control.requests import authentication, history, moving_on
+from attachsvc.control.requests import authentication, history
 from attachsvc.control.requests.attachments import Attachments
 from attachsvc.control.requests.authentication import Authentication, Identify
-from attachsvc.control.requests.claims import Claims
-from attachsvc.control.requests.damage import Damage
-from attachsvc.control.requests.expiry import Expiry
+from attachsvc.control.requests.claims import moving_on
+from attachsvc.control.requests.claims.damage import Damage
+from attachsvc.control.requests.claims.moving_on import MovingOn
+from attachsvc.control.requests.claims.providing import Providing
+from attachsvc.control.requests.claims.taking import Claims
 from attachsvc.control.requests.fleet import Fleet
 from attachsvc.control.requests.formats import Formats
-from attachsvc.control.requests.growth import Growth
 from attachsvc.control.requests.history import History
-from attachsvc.control.requests.job_drafts import JobDrafts
-from attachsvc.control.requests.jobs import Jobs
+from attachsvc.control.requests.jobs.accepting import Jobs
+from attachsvc.control.requests.jobs.drafts import JobDrafts
+from attachsvc.control.requests.jobs.expiry import Expiry
+from attachsvc.control.requests.jobs.growth import Growth
+from attachsvc.control.requests.jobs.volume_jobs import VolumeJobs
 from attachsvc.control.requests.mount_health import MountHealth
-from attachsvc.control.requests.moving_on import MovingOn
-from attachsvc.control.requests.providing import Providing
 from attachsvc.control.requests.reports import Reports
-from attachsvc.control.requests.volume_jobs import VolumeJobs
 from attachsvc.control.requests.volumes import Volumes
 from attachsvc.control.tasks import Tasks
 from attachsvc.core.attachment.steps import Rules

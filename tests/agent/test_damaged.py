@@ -5,7 +5,7 @@ import os
 import pytest
 
 from attachsvc.agent.host import commands
-from attachsvc.control.requests.damage import MOST_PER_INSTANCE
+from attachsvc.control.requests.claims.damage import MOST_PER_INSTANCE
 from attachsvc.core.errors import Code, Error
 from tests.support.host import reasons, sh
 

@@ -3,7 +3,7 @@
 import asyncio
 
 from attachsvc import wire
-from attachsvc.control.requests.jobs import JobRequest
+from attachsvc.control.requests.jobs.accepting import JobRequest
 from attachsvc.core.access import ANYONE
 from attachsvc.store import jobs
 from tests.support.ec2sim import ZONE

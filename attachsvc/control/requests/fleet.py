@@ -7,7 +7,7 @@ from attachsvc import wire
 from attachsvc.control import present
 from attachsvc.control.dependencies import Dependencies
 from attachsvc.control.leadership import Leadership
-from attachsvc.control.requests import job_health
+from attachsvc.control.requests.jobs import health as job_health
 from attachsvc.control.requests.mount_health import MountHealth
 from attachsvc.core.attachment.instance import Instance
 from attachsvc.core.attachment.record import Asked, Pair

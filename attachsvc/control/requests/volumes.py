@@ -7,7 +7,7 @@ from attachsvc import wire
 from attachsvc.control import present
 from attachsvc.control.dependencies import Dependencies
 from attachsvc.control.mapping.inventory import Inventory
-from attachsvc.control.requests import job_health
+from attachsvc.control.requests.jobs import health as job_health
 from attachsvc.control.requests.mount_health import MountHealth
 from attachsvc.core.access import Caller
 from attachsvc.core.attachment import drift

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from attachsvc.control.requests import providing
-from attachsvc.control.requests.job_drafts import JobDrafts
+from attachsvc.control.requests.claims import providing
+from attachsvc.control.requests.jobs.drafts import JobDrafts
 from attachsvc.core import reads
 from attachsvc.core.calls import CreateVolume
 from attachsvc.core.errors import Code, Problem

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from attachsvc import wire
 from attachsvc.control.dependencies import Dependencies
-from attachsvc.control.requests.jobs import Jobs
+from attachsvc.control.requests.jobs.accepting import Jobs
 from attachsvc.core.calls import ModifyVolume
 from attachsvc.core.errors import Error
 from attachsvc.core.events import SERVICE, Event, Kind

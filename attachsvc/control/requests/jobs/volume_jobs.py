@@ -8,8 +8,8 @@ from attachsvc import wire
 from attachsvc.control import present
 from attachsvc.control.dependencies import Dependencies
 from attachsvc.control.requests.attachments import require_admin
-from attachsvc.control.requests.job_drafts import JobDrafts
-from attachsvc.control.requests.jobs import JobRequest, Jobs
+from attachsvc.control.requests.jobs.accepting import JobRequest, Jobs
+from attachsvc.control.requests.jobs.drafts import JobDrafts
 from attachsvc.core.access import Caller
 from attachsvc.core.attachment.requests import unknown_problem
 from attachsvc.core.calls import ModifyVolume

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from attachsvc.control.dependencies import Dependencies
 from attachsvc.control.engine.job_work import stored_job
-from attachsvc.control.requests.jobs import Jobs
+from attachsvc.control.requests.jobs.accepting import Jobs
 from attachsvc.core.errors import Error
 from attachsvc.core.events import SERVICE
 from attachsvc.core.volume.classes import VolumeClass

@@ -10,8 +10,8 @@ from dataclasses import replace
 
 from attachsvc.control.dependencies import Dependencies
 from attachsvc.control.observe.read_timeout import READ_TIMEOUT
-from attachsvc.control.requests.choosing import Request
-from attachsvc.control.requests.claims import Claims
+from attachsvc.control.requests.claims.choosing import Request
+from attachsvc.control.requests.claims.taking import Claims
 from attachsvc.core.attachment.record import Claim, ClaimTerms, Pair, Record, VolumeSet
 from attachsvc.core.attachment.steps import change
 from attachsvc.core.errors import Code, Error, problem_of

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from attachsvc.control.dependencies import Dependencies
 from attachsvc.control.requests.attachments import Attachments
-from attachsvc.control.requests.choosing import NoneFree
-from attachsvc.control.requests.job_drafts import JobDrafts
-from attachsvc.control.requests.jobs import Jobs
+from attachsvc.control.requests.claims.choosing import NoneFree
+from attachsvc.control.requests.jobs.accepting import Jobs
+from attachsvc.control.requests.jobs.drafts import JobDrafts
 from attachsvc.core.attachment.record import Claim, Record, VolumeSet
 from attachsvc.core.errors import Code, Error, error_of
 from attachsvc.core.observation import CLASS_TAG, ObservedSnapshot, ObservedVolume

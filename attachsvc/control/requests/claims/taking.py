@@ -9,9 +9,9 @@ from attachsvc.control import present
 from attachsvc.control.dependencies import Dependencies
 from attachsvc.control.requests import groups
 from attachsvc.control.requests.attachments import Attachments, Failed
-from attachsvc.control.requests.choosing import Chooser, NoneFree, Request
-from attachsvc.control.requests.jobs import Jobs
-from attachsvc.control.requests.providing import Providing, Settled
+from attachsvc.control.requests.claims.choosing import Chooser, NoneFree, Request
+from attachsvc.control.requests.claims.providing import Providing, Settled
+from attachsvc.control.requests.jobs.accepting import Jobs
 from attachsvc.core.access import Caller
 from attachsvc.core.attachment.drift import correct
 from attachsvc.core.attachment.record import (

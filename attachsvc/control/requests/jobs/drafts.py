@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from attachsvc import wire
 from attachsvc.control.dependencies import Dependencies
-from attachsvc.control.requests.jobs import Jobs
+from attachsvc.control.requests.jobs.accepting import Jobs
 from attachsvc.core import reads
 from attachsvc.core.attachment.requests import unknown_problem
 from attachsvc.core.attachment.takeover import in_use
