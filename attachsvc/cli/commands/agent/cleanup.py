@@ -1,6 +1,6 @@
 """`attachsvc agent cleanup`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -17,9 +17,6 @@ from attachsvc.cli.commands.agent.options import (
     Workloads,
 )
 from attachsvc.cli.output import say
-
-if TYPE_CHECKING:
-    pass
 
 
 def cleanup(

@@ -1,14 +1,11 @@
 """The flags that the agent's commands share."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from attachsvc.cli.connection import parse_seconds
-
-if TYPE_CHECKING:
-    pass
 
 WORKLOADS = Path("/etc/attachsvc/workloads.d")
 STATE = Path("/var/lib/attachsvc")

@@ -1,6 +1,6 @@
 """`attachsvc agent status`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -18,9 +18,6 @@ from attachsvc.cli.commands.agent.options import (
 )
 from attachsvc.cli.output import note
 from attachsvc.shared_folder import warning_for_agent
-
-if TYPE_CHECKING:
-    pass
 
 
 def status(
