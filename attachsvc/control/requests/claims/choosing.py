@@ -44,7 +44,7 @@ class NoneFree(Error):
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
+class OpenClaim:
     """One claim that is looking for a volume."""
 
     ticket: int
@@ -78,7 +78,7 @@ class Chooser:
         """These failed but were not set aside, so that the next request tries others first."""
         self._doubted.update(dict.fromkeys(volume_ids, True))
 
-    async def choose(self, request: Request, search: Search) -> Record:
+    async def choose(self, request: OpenClaim, search: Search) -> Record:
         """The record that `request.take` or `request.settled` returned."""
         filters, terms = tag_filters(search.wanted_tags), search.terms
         if terms.same:  # a set's other volumes have other tags
@@ -98,7 +98,7 @@ class Chooser:
         return await self._from_large(request, search)
 
     async def _from_whole(
-        self, request: Request, search: Search, listing: Listing[ObservedVolume]
+        self, request: OpenClaim, search: Search, listing: Listing[ObservedVolume]
     ) -> Record:
         volumes = {e.id: e for e in listing.items if search.terms.same or search.matches(e)}
         search = replace(search, volumes=list(volumes.values()), read_at=listing.at, complete=True)
@@ -110,7 +110,7 @@ class Chooser:
             holders = (await self.searches.read_all(found, request.deadline)).items
         return await self._last_try(request, search, holders)
 
-    async def _from_large(self, request: Request, search: Search) -> Record:
+    async def _from_large(self, request: OpenClaim, search: Search) -> Record:
         own, waiting = await self._store.read(
             lambda tx: (
                 stored_claims.of_instance(tx, search.instance.id),
@@ -139,7 +139,7 @@ class Chooser:
         return await self._from_holders(request, search)
 
     async def _deal(
-        self, request: Request, listing: Listing[ObservedVolume], deck: _Deck
+        self, request: OpenClaim, listing: Listing[ObservedVolume], deck: _Deck
     ) -> ObservedVolume | None:
         while True:
             while deck.free:
@@ -171,7 +171,7 @@ class Chooser:
                 )
                 (deck.last_resorts if late else deck.free).append(volume)
 
-    async def _from_holders(self, request: Request, search: Search) -> Record:
+    async def _from_holders(self, request: OpenClaim, search: Search) -> Record:
         """Nothing of a large pool is free. Few of its holders are down, so ask EC2 for those."""
         if self._deps.ec2.instance_filter_fails:  # a zone is disrupted, and only ids get through
             listing = self.searches.volumes(request.ticket, tag_filters(search.wanted_tags))
@@ -192,7 +192,9 @@ class Chooser:
         search = await self._with(request, search, ids[: 5 * MOST_IDS])
         return await self._last_try(request, search, holders)
 
-    async def _with(self, request: Request, search: Search, volume_ids: Collection[str]) -> Search:
+    async def _with(
+        self, request: OpenClaim, search: Search, volume_ids: Collection[str]
+    ) -> Search:
         """With those of these volumes that match, read now."""
         if not volume_ids:
             return search
@@ -204,7 +206,7 @@ class Chooser:
         return replace(search, volumes=list(volumes.values()), read_at=search.read_at or now)
 
     async def _last_try(
-        self, request: Request, search: Search, holders: list[ObservedInstance]
+        self, request: OpenClaim, search: Search, holders: list[ObservedInstance]
     ) -> Record:
         search = replace(search, holders={each.id: each for each in holders})
         if record := await self.best(request, search):
@@ -218,7 +220,7 @@ class Chooser:
 
         return await self._store.read(refuse)
 
-    async def best(self, request: Request, search: Search) -> Record | None:
+    async def best(self, request: OpenClaim, search: Search) -> Record | None:
         """Of the volumes that the search has found already."""
         lost: set[str] = set()
         while len(lost) < len(search.volumes):
@@ -235,7 +237,7 @@ class Chooser:
         return None
 
     async def _take(
-        self, request: Request, search: Search, volume: ObservedVolume
+        self, request: OpenClaim, search: Search, volume: ObservedVolume
     ) -> Record | None:
         def take(tx: Transaction) -> Record | None:
             if record := request.settled(tx):

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from attachsvc.control.dependencies import Dependencies
 from attachsvc.control.observe.read_timeout import READ_TIMEOUT
-from attachsvc.control.requests.claims.choosing import Request
+from attachsvc.control.requests.claims.choosing import OpenClaim
 from attachsvc.control.requests.claims.taking import Claims
 from attachsvc.core.attachment.record import Claim, ClaimTerms, Pair, Record, VolumeSet
 from attachsvc.core.attachment.steps import change
@@ -121,7 +121,7 @@ class _Move:
             going_on = replace(search, terms=self._set_aside(tx))
             return self._claims.take(tx, going_on, volume, its_set)
 
-        record = await chooser.choose(Request(ticket, deadline, self._overtaken, take), search)
+        record = await chooser.choose(OpenClaim(ticket, deadline, self._overtaken, take), search)
         terms = record.claim.terms if record.claim else None
         return terms is not None and terms.tried == self._terms.tried
 

@@ -1,4 +1,4 @@
-"""Attaching by tags: taking a claim, following it from volume to volume, and ending it."""
+"""Attaching by tags: taking a claim, and releasing it."""
 
 import asyncio
 from dataclasses import replace
@@ -9,7 +9,13 @@ from attachsvc.control import present
 from attachsvc.control.dependencies import Dependencies
 from attachsvc.control.requests import groups
 from attachsvc.control.requests.attachments import Attachments, Failed
-from attachsvc.control.requests.claims.choosing import Chooser, NoneFree, Request
+from attachsvc.control.requests.claims.choosing import Chooser, NoneFree, OpenClaim
+from attachsvc.control.requests.claims.following import (
+    Following,
+    claimant_of,
+    is_the_latest,
+    standing,
+)
 from attachsvc.control.requests.claims.providing import Providing, Settled
 from attachsvc.control.requests.jobs.accepting import Jobs
 from attachsvc.core.access import Caller
@@ -24,17 +30,16 @@ from attachsvc.core.attachment.record import (
     VolumeSet,
 )
 from attachsvc.core.attachment.requests import unknown_problem
-from attachsvc.core.errors import Code, Error, Problem, error_of
+from attachsvc.core.errors import Code, Error, error_of
 from attachsvc.core.observation import GROUP_TAG, ObservedInstance, ObservedVolume
-from attachsvc.core.volume import claims, refusals
+from attachsvc.core.volume import claims
 from attachsvc.core.volume.claims import Search
 from attachsvc.core.volume.classes import find_class
-from attachsvc.core.volume.jobs.job import Claimant, Job, JobState
+from attachsvc.core.volume.jobs.job import Job, JobState
 from attachsvc.core.volume.providing import memory_key
 from attachsvc.core.volume.tags import check_given
 from attachsvc.store import attachments, instances, jobs, lifecycles
 from attachsvc.store import claims as stored_claims
-from attachsvc.store.topics import instance_topic
 from attachsvc.store.transaction import Transaction
 
 _NO_GENERATION = "none"  # which no attachment has
@@ -52,7 +57,7 @@ class Claims:
     def __init__(
         self, deps: Dependencies, requests: Attachments, job_requests: Jobs, providing: Providing
     ) -> None:
-        self._jobs, self._providing = job_requests, providing
+        self._following, self._providing = Following(deps, requests, job_requests), providing
         self._deps, self._store, self._clock = deps, deps.store, deps.clock
         self._requests, self.chooser = requests, Chooser(deps)
         self._choosing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -61,14 +66,15 @@ class Claims:
         self, caller: Caller, instance_id: str, name: str, body: wire.ClaimRequest, wait: float
     ) -> wire.Attachment:
         deadline, ticket = self._clock.now() + wait, self.chooser.searches.ticket()
-        records, job = await self._records_and_job(instance_id, name)
-        held = _standing(job) or claims.existing(name, records) or self._moving_on(name, records)
+        records, job = await self._following.records_and_job(instance_id, name)
+        held = standing(job) or claims.existing(name, records)
+        held = held or self._following.moving_on(name, records)
         _check_repeat(held, body.tags, body.same)
         if isinstance(held, Record) and body.same and held.phase is Phase.ATTACHED:
             held = await self._unless_detached(held, deadline)
         try:
             if isinstance(held, Record) and not held.live_claim:
-                return await self._followed(held.instance_id, name, deadline)
+                return await self._following.outcome(held.instance_id, name, deadline)
             if isinstance(held, Record):
                 return await self._again(caller, held, body, wait)
             if held is None:
@@ -79,45 +85,21 @@ class Claims:
         except Failed as failure:
             if held is None or failure.code not in _MAY_MOVE_ON:
                 raise
-        return await self._followed(instance_id, name, deadline)
+        return await self._following.outcome(instance_id, name, deadline)
 
     async def get(self, instance_id: str, name: str, wait: float) -> wire.Attachment:
-        deadline = self._clock.now() + wait
-        records, job = await self._records_and_job(instance_id, name)
-        if job and _is_the_latest(job, name, records):
-            job = await self._jobs.until_ended(job, deadline)
-            if job.state is not JobState.DONE or not _claimant(job):
-                return present.claim_with_job(job)
-        return await self._attachment(instance_id, name, deadline)
-
-    async def _attachment(self, instance_id: str, name: str, deadline: float) -> wire.Attachment:
-        changes = self._store.changes
-        with changes.watch(instance_topic(instance_id)) as watch:
-            record = await self._find(instance_id, name)
-            while True:
-                if not self._is_moving_on(record):
-                    left = max(0, deadline - self._clock.now())
-                    found = await self._requests.get(record.pair, left)
-                    if found.error is None:
-                        return found
-                elif changes.closing or not await watch.wait(deadline - self._clock.now()):
-                    return _looking_for_another(record)
-                else:
-                    found = None
-                before, record = record, await self._find(instance_id, name)
-                if found and record == before:
-                    return found
+        return await self._following.get(instance_id, name, wait)
 
     async def release(
         self, caller: Caller, instance_id: str, name: str, wait: float
     ) -> wire.Attachment:
         deadline = self._clock.now() + wait
-        records, job = await self._records_and_job(instance_id, name)
-        if job and _is_the_latest(job, name, records):
+        records, job = await self._following.records_and_job(instance_id, name)
+        if job and is_the_latest(job, name, records):
             job = await self._store.write(lambda tx: _withdraw(tx, instance_id, name))
-            if not _claimant(job):
+            if not claimant_of(job):
                 return present.claim_with_job(job)
-        record = await self._find(instance_id, name)
+        record = await self._following.find(instance_id, name)
         while True:
             # A claim that never had its volume must not detach what others have attached since.
             generation = record.current_generation or _NO_GENERATION
@@ -125,7 +107,7 @@ class Claims:
             left = max(0, deadline - self._clock.now())
             answer = await self._requests.detach(caller, record.pair, request, left)
             # The claim may have moved on to another volume just before that detach was taken.
-            later = claims.existing(name, await self._records(instance_id))
+            later = claims.existing(name, await self._following.records(instance_id))
             terms = later and later.claim and later.claim.terms
             if not (later and terms and record.volume_id in terms.tried):
                 return answer
@@ -212,7 +194,7 @@ class Claims:
             return held
 
         def its_job(tx: Transaction) -> Job | None:
-            job = _standing(jobs.latest_of_claim(tx, instance_id, search.name))
+            job = standing(jobs.latest_of_claim(tx, instance_id, search.name))
             _check_repeat(job, search.tags, terms.same)
             return job
 
@@ -231,7 +213,7 @@ class Claims:
                     refusal, class_name, request, lambda tx: same_claim(tx) or its_job(tx)
                 )
 
-        request = Request(ticket, deadline, same_claim, take)
+        request = OpenClaim(ticket, deadline, same_claim, take)
         # One at a time, so that no instance can crowd out another's failover.
         turn = self._choosing.setdefault(instance_id, asyncio.Lock())
         await self._deps.observer.within_wait(deadline - self._clock.now(), turn.acquire())
@@ -247,7 +229,7 @@ class Claims:
         )
 
     async def _provide(
-        self, refusal: NoneFree, class_name: str, request: Request, settled: Settled
+        self, refusal: NoneFree, class_name: str, request: OpenClaim, settled: Settled
     ) -> Record | Job:
         volume_class = find_class(self._deps.classes, class_name)
         try:
@@ -261,70 +243,12 @@ class Claims:
                 return record
             raise
 
-    async def _followed(self, instance_id: str, name: str, deadline: float) -> wire.Attachment:
-        """The answer to a request that waits for a job, or that may go on to other volumes."""
-        found = await self.get(instance_id, name, max(0, deadline - self._clock.now()))
-        if found.error:
-            fields = found.error.model_dump(include={"holder", "aws_code", "aws_request_id"})
-            raise Failed(Problem(found.error.code, found.error.detail, **fields))
-        if found.desired != "attached":
-            raise Failed(Problem(Code.SUPERSEDED, f"the claim {name} was released"))
-        return found
-
-    async def _find(self, instance_id: str, name: str) -> Record:
-        """The claim's record, or the last one that it had."""
-        records = await self._records(instance_id)
-        if named := [each for each in records if each.claim and each.claim.name == name]:
-            return max(named, key=lambda each: (each.live_claim is not None, each.updated_at))
-        raise Error(Code.ATTACHMENT_NOT_FOUND, f"{instance_id} has no claim named {name}")
-
-    async def _records(self, instance_id: str) -> list[Record]:
-        """Every request starts here, and from then on takes its turns in its instance's group."""
-        self._deps.observer.directory.work_for(instance_id)
-        return await self._store.read(lambda tx: stored_claims.of_instance(tx, instance_id))
-
-    async def _records_and_job(
-        self, instance_id: str, name: str
-    ) -> tuple[list[Record], Job | None]:
-        """In one transaction, since a job ends in the write that gives the claim its record."""
-        self._deps.observer.directory.work_for(instance_id)
-        return await self._store.read(
-            lambda tx: (
-                stored_claims.of_instance(tx, instance_id),
-                jobs.latest_of_claim(tx, instance_id, name),
-            )
-        )
-
-    def _moving_on(self, name: str, records: list[Record]) -> Record | None:
-        named = (each for each in records if each.claim and each.claim.name == name)
-        return next(filter(self._is_moving_on, named), None)
-
-    def _is_moving_on(self, record: Record) -> bool:
-        return refusals.is_moving_on(record, self._clock.now(), self._deps.rules.queue_timeout)
-
-
-def _claimant(job: Job) -> Claimant | None:
-    return job.claimant if job.claimant and not job.claimant.withdrawn else None
-
-
-def _standing(job: Job | None) -> Job | None:
-    return job if job and job.running and _claimant(job) else None
-
-
-def _is_the_latest(job: Job, name: str, records: list[Record]) -> bool:
-    """Whether the job, and no record, is the last word on the claim."""
-    if _standing(job):
-        return True
-    named = (each for each in records if each.claim and each.claim.name == name)
-    later = any(each.live_claim or each.updated_at >= job.updated_at for each in named)
-    return not later and (job.state is not JobState.DONE or _claimant(job) is None)
-
 
 def _withdraw(tx: Transaction, instance_id: str, name: str) -> Job:
     """The job goes on if it has begun, and its volume is then free for any claim."""
     job = jobs.latest_of_claim(tx, instance_id, name)
     assert job is not None
-    claimant = _claimant(job)
+    claimant = claimant_of(job)
     if claimant is None or job.state is JobState.DONE:
         return job
     return jobs.save(tx, replace(job, claimant=replace(claimant, withdrawn=True)), job)
@@ -334,9 +258,3 @@ def _check_repeat(held: Record | Job | None, tags: dict[str, str], same: str | N
     asked = held.claimant if isinstance(held, Job) else held
     if asked and asked.claim:
         claims.check_repeat(asked.claim, tags, same)
-
-
-def _looking_for_another(failed: Record) -> wire.Attachment:
-    reason = f"another volume, since this one failed: {failed.error and failed.error.detail}"
-    unfinished = {"state": "attaching", "desired": "attached", "waiting_for": reason, "error": None}
-    return present.attachment(failed).model_copy(update=unfinished)
