@@ -15,7 +15,7 @@ import structlog
 
 from attachsvc.agent.folders import Folders
 from attachsvc.agent.host.commands import cause_of
-from attachsvc.agent.host.events import Change, HostEvents
+from attachsvc.agent.host.events import HostChange, HostEvents
 from attachsvc.agent.host.mount_table import read_mount_table
 from attachsvc.agent.model.disks import EBS_MODEL
 from attachsvc.agent.model.records import FOUND_WITHOUT_RECORD, LedgerContents
@@ -45,7 +45,7 @@ from attachsvc.core.errors import SetupError
 # Seconds between passes without an event. Nothing announces a filesystem that fills or dies.
 _IDLE_INTERVAL, _BUSY_INTERVAL = 5, 1
 # The least time from a pass to one that an event causes. Containers can mount all the time.
-_PAUSE_BEFORE = {Change.DISKS: 0.02, Change.MOUNTS: 0.5}
+_PAUSE_BEFORE = {HostChange.DISKS: 0.02, HostChange.MOUNTS: 0.5}
 _PAUSE_BETWEEN_READINGS = 0.01
 _LAST_REPORT_WAIT = 3
 _LEFTOVER_INTERVAL = 60
@@ -121,7 +121,7 @@ class Agent:
 
     def wake(self) -> None:
         """Have the sources read now. For any thread, and for a signal handler."""
-        self._events.wake(Change.WANTED)
+        self._events.wake(HostChange.WANTED)
 
     def converge(self, timeout: float, stopped: Callable[[], bool] = lambda: False) -> Status:
         """Run until all is as asked, or waiting cannot help, or the time is up."""
@@ -151,7 +151,7 @@ class Agent:
         """Sleep for at most this long, then make a pass if there can be a use for one."""
         due = min(self._pass_due, self._read_due)
         for change in self._events.wait(min(wait, due - self._clock())):
-            if change == Change.WANTED:
+            if change == HostChange.WANTED:
                 self._read_due = min(self._read_due, self._read_at + _PAUSE_BETWEEN_READINGS)
             else:
                 self._pass_due = min(self._pass_due, self._passed + _PAUSE_BEFORE[change])

@@ -53,7 +53,7 @@ class Proof:
 
 
 @dataclass(frozen=True, slots=True)
-class Target:
+class ProofTarget:
     """What a proof is made for. Both sides must arrive at the same one."""
 
     host: str
@@ -73,13 +73,13 @@ def host_of(endpoint: str) -> str:
     raise SetupError("the STS endpoint must look like https://HOST[:PORT], with no user or path")
 
 
-def target_of(endpoint: str, region: str, audience: str) -> Target:
+def target_of(endpoint: str, region: str, audience: str) -> ProofTarget:
     host = host_of(endpoint)
     # The global endpoint takes only signatures that are scoped to us-east-1.
-    return Target(host, "us-east-1" if host == "sts.amazonaws.com" else region, audience)
+    return ProofTarget(host, "us-east-1" if host == "sts.amazonaws.com" else region, audience)
 
 
-def sign(credentials: Credentials, target: Target, now: float) -> Proof:
+def sign(credentials: Credentials, target: ProofTarget, now: float) -> Proof:
     """SigV4 for this one request. botocore's signer would cost the agent 7 MB."""
     date = datetime.fromtimestamp(now, UTC).strftime(_DATE)
     scope = f"{date[:8]}/{target.region}/sts/aws4_request"
@@ -94,7 +94,7 @@ def sign(credentials: Credentials, target: Target, now: float) -> Proof:
     return Proof(f"{credentials.key_id}/{scope}", date, credentials.session_token, signature)
 
 
-def check(proof: Proof, target: Target, now: float) -> None:
+def check(proof: Proof, target: ProofTarget, now: float) -> None:
     """Refuse what can be refused without asking STS. No refusal repeats a credential."""
     for name, pattern in _FORMATS.items():
         if not re.fullmatch(pattern, getattr(proof, name)):
@@ -115,7 +115,7 @@ def check(proof: Proof, target: Target, now: float) -> None:
         raise refusal(f"it was signed for another region than {target.region}")
 
 
-def headers_for(proof: Proof, target: Target) -> dict[str, str]:
+def headers_for(proof: Proof, target: ProofTarget) -> dict[str, str]:
     """Every header of the request to STS, for a proof that has passed `check`."""
     headers = _signed_headers(target, proof.date, proof.session_token)
     deps = f"Credential={proof.credential}, SignedHeaders={';'.join(headers)}"
@@ -139,7 +139,7 @@ def refusal(why: str) -> Error:
     return Error(Code.UNAUTHENTICATED, f"the login is refused: {why}")
 
 
-def _signed_headers(target: Target, date: str, session_token: str) -> dict[str, str]:
+def _signed_headers(target: ProofTarget, date: str, session_token: str) -> dict[str, str]:
     return {  # sorted, as SigV4 requires
         "content-type": "application/x-www-form-urlencoded; charset=utf-8",
         "host": target.host,

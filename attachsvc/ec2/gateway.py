@@ -19,7 +19,7 @@ from attachsvc.core.observation import ObservedInstance, ObservedVolume
 from attachsvc.ec2 import replies, results
 from attachsvc.ec2.pacer import Pacer
 from attachsvc.ec2.parameters import parameters_of
-from attachsvc.ec2.read_health import Failure, ReadHealth
+from attachsvc.ec2.read_health import ReadFailure, ReadHealth
 from attachsvc.ec2.results import InstanceType
 from attachsvc.ec2.transport import REFUSED_KEY, NoReply, Reply, Transport
 from attachsvc.fairness import FairSemaphore
@@ -319,7 +319,7 @@ class Ec2:
             return reply
         failure = ReadFailed(action, result)
         if failure.passing or action != TYPES:  # we can do without instance types
-            failures[action] = Failure(failure.detail, failure.may_be_a_zone, self._clock.now())
+            failures[action] = ReadFailure(failure.detail, failure.may_be_a_zone, self._clock.now())
             self.health.last_failure = failures[action]
         else:
             failures.pop(action, None)

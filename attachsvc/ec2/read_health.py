@@ -8,7 +8,7 @@ from attachsvc.clock import Clock
 
 
 @dataclass(frozen=True, slots=True)
-class Failure:
+class ReadFailure:
     detail: str
     may_be_a_zone: bool
     at: float
@@ -18,8 +18,8 @@ class ReadHealth:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._under_way: dict[object, float] = {}  # when each call began, oldest first
-        self.failures: dict[str, Failure] = {}  # of the actions whose latest call failed
-        self.last_failure: Failure | None = None  # kept even if other reads have worked since
+        self.failures: dict[str, ReadFailure] = {}  # of the actions whose latest call failed
+        self.last_failure: ReadFailure | None = None  # kept even if other reads have worked since
 
     @property
     def trouble(self) -> str | None:

@@ -40,7 +40,7 @@ _HINTS = {
 @dataclass(frozen=True, slots=True)
 class _Endpoint:
     url: str
-    target: rules.Target
+    target: rules.ProofTarget
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,7 @@
 import pytest
 
 from attachsvc.agent.folders import Folders
-from attachsvc.agent.host.events import Change, HostEvents
+from attachsvc.agent.host.events import HostChange, HostEvents
 from attachsvc.agent.sources.workload_folder import WorkloadFolder
 from attachsvc.agent.state.drain import set_drained
 from attachsvc.agent.status import Status, save_status
@@ -28,7 +28,7 @@ def events(folders):
 
 
 def changes(events):
-    return events.wait(0) - {Change.MOUNTS}  # the machine's own mounts can change at any time
+    return events.wait(0) - {HostChange.MOUNTS}  # the machine's own mounts can change at any time
 
 
 def test_a_drain_wakes_it_and_its_own_status_file_does_not(folders, events):
@@ -36,7 +36,7 @@ def test_a_drain_wakes_it_and_its_own_status_file_does_not(folders, events):
     assert changes(events) == set()
 
     set_drained(folders, True)
-    assert changes(events) == {Change.WANTED}
+    assert changes(events) == {HostChange.WANTED}
 
 
 def test_it_knows_of_a_file_that_is_still_open(folders, events):
@@ -45,19 +45,19 @@ def test_it_knows_of_a_file_that_is_still_open(folders, events):
         changes(events)
         assert events.is_file_being_written
 
-    assert changes(events) == {Change.WANTED} and not events.is_file_being_written
+    assert changes(events) == {HostChange.WANTED} and not events.is_file_being_written
 
 
 def test_a_folder_that_is_replaced_is_watched_again(folders, events, tmp_path):
     folders.workloads.rename(tmp_path / "old")
-    assert Change.WANTED in changes(events) and not events.watch_folders()
+    assert HostChange.WANTED in changes(events) and not events.watch_folders()
     folders.workloads.mkdir()
     assert events.watch_folders()
     changes(events)
 
     (folders.workloads / "db.toml").touch()
 
-    assert changes(events) == {Change.WANTED}
+    assert changes(events) == {HostChange.WANTED}
 
 
 @pytest.mark.parametrize(

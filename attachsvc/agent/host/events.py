@@ -30,7 +30,7 @@ _MOST_AT_ONCE = 256  # reads, so that a storm of events cannot keep the loop fro
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
-class Change(enum.Enum):
+class HostChange(enum.Enum):
     WANTED = enum.auto()  # a workload file, a marker in the state folder, or another source
     DISKS = enum.auto()
     MOUNTS = enum.auto()
@@ -53,7 +53,7 @@ class HostEvents:
             self._poll.register(self._inotify, select.POLLIN)
         self._watches: dict[int, Path] = {}
         self._being_written: set[bytes] = set()
-        self._told: set[Change] = set()
+        self._told: set[HostChange] = set()
         # The real sysfs gives no inotify events, and a folder that stands in for it no uevents.
         self._uevents = None
         self._watched = [folders.workloads, folders.state]
@@ -81,23 +81,23 @@ class HostEvents:
         self._watches = watches
         return len(watches) == len(self._watched)
 
-    def wake(self, change: Change | None = None) -> None:
+    def wake(self, change: HostChange | None = None) -> None:
         if change:
             self._told.add(change)
         with contextlib.suppress(OSError):  # it is closed, or has been woken many times already
             self._waker.send(b"!")
 
-    def wait(self, seconds: float) -> set[Change]:
-        changes: set[Change] = set()
+    def wait(self, seconds: float) -> set[HostChange]:
+        changes: set[HostChange] = set()
         for descriptor, _ in self._poll.poll(math.ceil(max(seconds, 0) * 1000)):
             if descriptor == self._mounts:
-                changes.add(Change.MOUNTS)
+                changes.add(HostChange.MOUNTS)
             elif descriptor == self._inotify:
                 changes.update(self._folder_changes())
             elif descriptor == self._woken.fileno():
                 self._woken.recv(4096)
             elif self._uevents and _tells_of_a_disk(self._uevents):
-                changes.add(Change.DISKS)
+                changes.add(HostChange.DISKS)
         while self._told:
             changes.add(self._told.pop())
         return changes
@@ -113,7 +113,7 @@ class HostEvents:
         self._poll.register(uevents, select.POLLIN)
         return uevents
 
-    def _folder_changes(self) -> Iterator[Change]:
+    def _folder_changes(self) -> Iterator[HostChange]:
         data, at = os.read(self._inotify, 65536), 0
         while at < len(data):
             watch, mask, _, length = _INOTIFY_EVENT.unpack_from(data, at)
@@ -121,7 +121,7 @@ class HostEvents:
             name, folder = data[at - length : at].rstrip(b"\0"), self._watches.get(watch)
             if folder is None or not name:  # the queue overflowed, or a folder itself changed
                 self._being_written.clear()
-                yield from (Change.WANTED, Change.DISKS)
+                yield from (HostChange.WANTED, HostChange.DISKS)
             elif folder == self._folders.workloads:
                 if mask & _IN_MODIFY and name.lower().endswith(b".toml"):
                     self._being_written.add(name)
@@ -129,11 +129,11 @@ class HostEvents:
                 if mask & _WRITER_DONE:
                     self._being_written.discard(name)
                 if not mask & _IN_MODIFY:
-                    yield Change.WANTED
+                    yield HostChange.WANTED
             elif folder != self._folders.state:
-                yield Change.DISKS
+                yield HostChange.DISKS
             elif self._folders.status_file.name not in os.fsdecode(name):
-                yield Change.WANTED
+                yield HostChange.WANTED
 
 
 def _tells_of_a_disk(uevents: socket.socket) -> bool:

@@ -13,7 +13,7 @@ from attachsvc.cli.waiting import Goal, carry_out
 from attachsvc.client import Client
 from attachsvc.core.errors import Code, Error
 
-Step = tuple[str, Callable[[], str]]  # its name, and what does it and describes the outcome
+TrialStep = tuple[str, Callable[[], str]]  # its name, and what does it and describes the outcome
 _LONGEST_LAG = 30  # seconds for which a check gives EC2's reads to catch up
 _SETTLING = "confirmed no sooner than settle_time after the attach; a lone detach can be quicker"
 
@@ -27,7 +27,7 @@ class AttachTrial:
     attachment: wire.Attachment | None = None  # ours, as last seen
     refused: bool = False
 
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[TrialStep]:
         return [
             ("attach", self.attach),
             ("check attached", self.check_attached),

@@ -7,7 +7,7 @@ from attachsvc import wire
 from attachsvc.cli.exits import ExitCode, Stop
 from attachsvc.cli.jobs import run_job
 from attachsvc.cli.text import pause_in_words
-from attachsvc.cli.trials.attaching import AttachTrial, Step
+from attachsvc.cli.trials.attaching import AttachTrial, TrialStep
 from attachsvc.client import Client
 from attachsvc.core.errors import Code, Error
 from attachsvc.core.observation import GROUP_TAG
@@ -41,7 +41,7 @@ class JobTrial:
         self._zone = mapping.zone
         self._tags |= {key: value for key, value in mapping.tags.items() if key == GROUP_TAG}
 
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[TrialStep]:
         return [
             ("create", self._create),
             ("attach", self._attach_latest),

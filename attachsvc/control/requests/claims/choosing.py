@@ -1,7 +1,7 @@
 """Finding a volume for a claim, at a cost that does not grow with its pool.
 
 A pool that fits on one page is listed whole. Of a larger one, EC2 is asked only for what is
-available in the zone, a page at a time, and the claims that share that search deal its volumes out
+available in the zone, a page at a time, and the claims that share that search divide its volumes
 among themselves. Holders are read only once nothing is free.
 
 All of that only proposes a volume. The transaction that records the choice checks that one volume
@@ -55,8 +55,8 @@ class OpenClaim:
 
 
 @dataclass(slots=True)
-class _Deck:
-    """The volumes of one listing that have yet to be dealt out."""
+class _Unassigned:
+    """The volumes of one listing that no claim has been given yet."""
 
     free: deque[ObservedVolume] = field(default_factory=deque)
     last_resorts: list[ObservedVolume] = field(default_factory=list)
@@ -72,7 +72,9 @@ class Chooser:
         self._large_pools: TTLCache[frozenset[object], bool] = TTLCache(_REMEMBERED, 600, now)
         self._taken_at: TTLCache[str, float] = TTLCache(_REMEMBERED, 60, now)
         self._doubted: TTLCache[str, bool] = TTLCache(_REMEMBERED, 3600, now)
-        self._decks: WeakKeyDictionary[Listing[ObservedVolume], _Deck] = WeakKeyDictionary()
+        self._unassigned: WeakKeyDictionary[Listing[ObservedVolume], _Unassigned] = (
+            WeakKeyDictionary()
+        )
 
     def doubt(self, volume_ids: Collection[str]) -> None:
         """These failed but were not set aside, so that the next request tries others first."""
@@ -128,39 +130,39 @@ class Chooser:
         # A volume whose attach is queued is still available to EC2, and has to be paged past.
         page_size = SMALL_POOL if waiting < SMALL_POOL / 2 else None
         listing = self.searches.volumes(request.ticket, filters, page_size)
-        deck = self._decks.setdefault(listing, _Deck())
-        while volume := await self._deal(request, listing, deck):
+        unassigned = self._unassigned.setdefault(listing, _Unassigned())
+        while volume := await self._next_free(request, listing, unassigned):
             one = replace(search, volumes=[volume], read_at=listing.at)
             if search.matches(volume) and (record := await self._take(request, one, volume)):
                 return record
-        known = {each.id: each for each in (*search.volumes, *deck.last_resorts)}
+        known = {each.id: each for each in (*search.volumes, *unassigned.last_resorts)}
         read_at = min(listing.at, search.read_at or math.inf)
         search = replace(search, volumes=list(known.values()), read_at=read_at)
         return await self._from_holders(request, search)
 
-    async def _deal(
-        self, request: OpenClaim, listing: Listing[ObservedVolume], deck: _Deck
+    async def _next_free(
+        self, request: OpenClaim, listing: Listing[ObservedVolume], unassigned: _Unassigned
     ) -> ObservedVolume | None:
         while True:
-            while deck.free:
-                if self._taken_at.get((volume := deck.free.popleft()).id, 0) < listing.at:
+            while unassigned.free:
+                if self._taken_at.get((volume := unassigned.free.popleft()).id, 0) < listing.at:
                     return volume
-            if deck.sorted_out < len(listing.items):
-                await self._sort_out(listing, deck)
+            if unassigned.sorted_out < len(listing.items):
+                await self._sort_out(listing, unassigned)
             elif listing.complete:
                 return None
             else:
                 await self.searches.read_more(listing, request.deadline)
 
-    async def _sort_out(self, listing: Listing[ObservedVolume], deck: _Deck) -> None:
-        async with deck.sorting:
-            if not (new := listing.items[deck.sorted_out :]):
+    async def _sort_out(self, listing: Listing[ObservedVolume], unassigned: _Unassigned) -> None:
+        async with unassigned.sorting:
+            if not (new := listing.items[unassigned.sorted_out :]):
                 return
             ids = [each.id for each in new]
             records, aside = await self._store.read(
                 lambda tx: (attachments.by_volume(tx, ids), inventory.set_aside_among(tx, ids))
             )
-            deck.sorted_out += len(new)
+            unassigned.sorted_out += len(new)
             for volume in sorted(new, key=lambda each: each.id):
                 if not claims.is_free(volume, records[volume.id], listing.at):
                     continue
@@ -169,7 +171,7 @@ class Chooser:
                 late = (
                     volume.id in aside or volume.id in self._doubted or volume.state == "creating"
                 )
-                (deck.last_resorts if late else deck.free).append(volume)
+                (unassigned.last_resorts if late else unassigned.free).append(volume)
 
     async def _from_holders(self, request: OpenClaim, search: Search) -> Record:
         """Nothing of a large pool is free. Few of its holders are down, so ask EC2 for those."""
