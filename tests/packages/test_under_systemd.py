@@ -16,7 +16,8 @@ from tests.support.host import sh
 
 pytestmark = pytest.mark.timeout(1200)
 
-DEPLOYMENT = (ROOT / "docs/deployment.md").read_text().replace("\\\n", "")
+GUIDES = [ROOT / f"docs/guides/{name}.md" for name in ("install-service", "upgrade")]
+DEPLOYMENT = "\n".join(guide.read_text() for guide in GUIDES).replace("\\\n", "")
 DEB, RPM = (f"/mnt/dist/{package(each).name}" for each in (".deb", ".rpm"))
 SERVER_PROGRAM = """#!/opt/python/bin/python
 import sys; sys.path.insert(0, "/opt/attachsvc")
