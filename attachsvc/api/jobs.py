@@ -42,7 +42,7 @@ async def create_volume(
     request: ApiRequest, body: wire.CreateVolumeRequest, wait: Wait = DEFAULT_WAIT, key: _Key = None
 ) -> Response:
     """Create a volume. With `replaces`, restore a snapshot in another volume's place."""
-    asked = _job_request(request, wait, body.reason, key)
+    asked = JobRequest(request.who.name, request.hold(wait), body.reason, key)
     return _done_or_going(await request.service.volume_jobs.create(request.who, body, asked))
 
 
@@ -59,7 +59,7 @@ async def change_volume(
     key: _Key = None,
 ) -> Response:
     """Done once the change is usable. EC2 allows four changes in 24 hours."""
-    asked = _job_request(request, wait, body.reason, key)
+    asked = JobRequest(request.who.name, request.hold(wait), body.reason, key)
     return _done_or_going(await request.service.volume_jobs.change(volume_id, body, asked))
 
 
@@ -72,7 +72,7 @@ async def move_volume(
     key: _Key = None,
 ) -> Response:
     """Snapshot a detached volume and the rest of its set, and replace them in another zone."""
-    asked = _job_request(request, wait, body.reason, key)
+    asked = JobRequest(request.who.name, request.hold(wait), body.reason, key)
     return _done_or_going(await request.service.volume_jobs.move(volume_id, body.zone, asked))
 
 
@@ -85,7 +85,7 @@ async def delete_volume(
     request: ApiRequest, volume_id: VolumeId, reason: _Why, wait: Wait = DEFAULT_WAIT
 ) -> Response:
     """Delete a detached volume that this service made. There is no undo."""
-    asked = _job_request(request, wait, _required(reason))
+    asked = JobRequest(request.who.name, request.hold(wait), _required(reason))
     return _done_or_going(await request.service.volume_jobs.delete(volume_id, asked))
 
 
@@ -102,7 +102,7 @@ async def create_snapshots(
     request: ApiRequest, body: wire.SnapshotRequest, wait: Wait = DEFAULT_WAIT, key: _Key = None
 ) -> Response:
     """Crash-consistent, and of all the volumes at one moment. Done once they are complete."""
-    asked = _job_request(request, wait, body.reason, key)
+    asked = JobRequest(request.who.name, request.hold(wait), body.reason, key)
     return _done_or_going(await request.service.volume_jobs.snapshot(body, asked))
 
 
@@ -126,7 +126,7 @@ async def delete_snapshot(
     request: ApiRequest, snapshot_id: SnapshotId, reason: _Why, wait: Wait = DEFAULT_WAIT
 ) -> Response:
     """Delete a snapshot that this service took. There is no undo."""
-    asked = _job_request(request, wait, _required(reason))
+    asked = JobRequest(request.who.name, request.hold(wait), _required(reason))
     return _done_or_going(await request.service.volume_jobs.delete_snapshot(snapshot_id, asked))
 
 
@@ -150,12 +150,6 @@ async def get_job(
 ) -> wire.Job:
     """The job in any state. `wait` holds on while it is running."""
     return await request.service.jobs.get(job_id, request.hold(wait))
-
-
-def _job_request(
-    request: ApiRequest, wait: float, reason: str, key: str | None = None
-) -> JobRequest:
-    return JobRequest(request.who.name, request.hold(wait), reason, key)
 
 
 def _required(reason: str) -> str:

@@ -7,6 +7,7 @@ import pytest
 
 from attachsvc.api.app import create_app
 from attachsvc.clock import Clock
+from attachsvc.control.observe.directory import InstanceDirectory
 from attachsvc.metrics import Metrics
 from attachsvc.settings import Settings
 from attachsvc.store.database import Database
@@ -21,6 +22,7 @@ def deps():
         clock=Clock(),
         metrics=Metrics(),
         tasks=SimpleNamespace(stalled=list),
+        observer=SimpleNamespace(directory=InstanceDirectory()),
         store=Store(Database("sqlite:///never-opened.db"), Clock(), Metrics()),
     )
 
