@@ -12,6 +12,7 @@ from tests.api.deployment import pair
 
 FOLDER = Path(__file__).parents[2] / "openapi"
 RELEASED = (FOLDER / "released.json").read_text()
+EARLIER = [Path(__file__).parents[1] / "fixtures/openapi-0.1.0.json"]
 PAIR = ("paths", "/v1/instances/{instance_id}/attachments/{volume_id}")
 PUT, SCHEMAS = (*PAIR, "put"), ("components", "schemas")
 WAIT = (*PUT, "parameters", 2)
@@ -48,8 +49,9 @@ def test_every_code_has_an_example_and_stands_under_its_status(spec):
     assert listed == {(each["code"], each["status"]) for each in examples.values()}
 
 
-def test_nothing_that_was_released_has_changed_incompatibly(spec):
-    assert breaking_changes(json.loads(RELEASED), spec) == []
+@pytest.mark.parametrize("file", [*EARLIER, FOLDER / "released.json"], ids=lambda file: file.stem)
+def test_nothing_that_was_released_has_changed_incompatibly(spec, file):
+    assert breaking_changes(json.loads(file.read_text()), spec) == []
 
 
 def test_it_avoids_what_client_generators_get_wrong(spec):

@@ -10,7 +10,7 @@ from attachsvc.agent.sources.workload_file import parse_workload
 from tests.release.surface import breaking_changes, surface
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
-RELEASES = ["0.1.0"]
+RELEASES = ["0.1.0", "0.2.0"]
 GONE = object()
 
 
