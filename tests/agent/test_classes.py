@@ -9,6 +9,7 @@ import subprocess
 import pytest
 
 from attachsvc.agent.status import read_status
+from tests.agent.test_docker_mounts import Plugin
 from tests.support import postgres
 from tests.support.environment import eventually, free_port
 from tests.support.host import MIB, reasons, run_until
@@ -61,6 +62,20 @@ def test_a_claim_waits_for_its_job_across_a_restart(host, converge, ec2, db):
     converge()
 
     assert path in host.mounts() and ec2.count("CreateVolume") == made + 1
+
+
+def test_a_docker_volume_is_created_by_its_class_and_reported(host, client, ec2):
+    name, made = f"db-{host.instance}", ec2.count("CreateVolume")
+
+    def reported():
+        return [(e.workload, e.state) for e in client.mounts(instance=host.instance)]
+
+    with contextlib.closing(Plugin(host, client)) as docker:
+        path = docker.mount(name, **{"class": "db", "owner": "999:999"})
+
+        assert path in host.mounts() and os.listdir(path) == [] and path.stat().st_uid == 999
+        assert ec2.count("CreateVolume") == made + 1
+        run_until(docker.agent, lambda: reported() == [(f"docker/{name}", "mounted")])
 
 
 def test_a_claim_that_waits_for_its_job_ends_with_its_workload(host, converge, client, ec2, db):

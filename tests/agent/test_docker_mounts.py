@@ -119,15 +119,63 @@ def test_the_kernel_decides_whatever_docker_said(docker, host, name, volume):
 
 
 @pytest.mark.slow
-def test_a_first_volume_is_kept_while_its_container_waits_for_a_second(docker, name, volume):
-    docker.mount(name)
-    slow = docker.begin_mount("missing")
+def test_a_container_may_use_the_same_path_as_a_workload(docker, machines, host, name, volume):
+    taken = host.want("other", machines.add_volume({}))
+    run_until(docker.agent, lambda: taken in host.mounts())
+
+    with container(host, docker.mount(name), taken):
+        assert docker.wanted_after(LONG) == [name]
+
+
+@pytest.mark.slow
+def test_a_name_from_a_machine_image_stays_mounted_across_a_restart(host, client, name, volume):
+    DockerVolumes(host.folders, "i-0fffffffffffffff0", {}).create(name, {})
+    with contextlib.closing(Plugin(host, client)) as before:
+        path = before.mount(name)
+
+    with container(host, path), contextlib.closing(Plugin(host, client)) as after:
+        assert after.wanted_after(LONG) == [name]
+
+
+@pytest.mark.slow
+def test_a_misspelt_name_fails_soon(docker):
+    call = docker.begin_mount("misspelt")
     run_until(docker.agent, lambda: "no volume has these tags" in reasons(docker.agent.status))
+    assert not call.done()  # EC2 may be slow to show a new tag
+
+    docker.skipped += plugin.LONGEST_WITHOUT_MATCH
+    with pytest.raises(RefusedError, match=r"no volume has these tags.*Name=misspelt"):
+        docker.finish(call)
+
+
+@pytest.mark.slow
+def test_a_volume_given_by_id_is_waited_for_while_another_instance_has_it(
+    docker, machines, client, name, volume
+):
+    other = machines.add_host().instance
+    client.attach(volume, other)
+    call = docker.begin_mount(name, volume=volume)
+    run_until(docker.agent, lambda: other in reasons(docker.agent.status))
+    assert [line.state for line in docker.agent.status.mounts] == ["waiting"]
+
+    client.detach(volume, other)
+
+    assert (docker.finish(call) / "data/canary").read_text() == "alive"
+
+
+@pytest.mark.slow
+def test_a_first_volume_is_kept_while_its_container_waits_for_a_second(
+    docker, machines, client, name, volume
+):
+    client.attach(machines.add_volume({}, tags={"Name": "held"}), machines.add_host().instance)
+    docker.mount(name)
+    slow = docker.begin_mount("held")
+    run_until(docker.agent, lambda: "is held by" in reasons(docker.agent.status))
 
     assert name in docker.wanted_after(plugin.AFTER_MOUNT + 1)
 
     docker.skipped += plugin.LONGEST_MOUNT
-    with pytest.raises(RefusedError, match=r"not mounted after .* no volume has these tags"):
+    with pytest.raises(RefusedError, match=r"not mounted after .* is held by"):
         docker.finish(slow)
     assert docker.wanted_after(plugin.AFTER_MOUNT) == []
 

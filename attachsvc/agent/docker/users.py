@@ -11,19 +11,21 @@ from attachsvc.agent.model.mounts import MountEntry, is_within
 
 
 def find_users(
-    folders: Folders, binds: Mapping[str, MountEntry], own_paths: Collection[str]
+    folders: Folders, binds: Mapping[str, MountEntry], own_mounts: Collection[MountEntry]
 ) -> dict[str, str]:
     """For the keys of those binds that are mounted somewhere else too, one such place.
 
-    `own_paths` are where the agent itself has mounts, which are no use of a volume.
+    `own_mounts` are the agent's, which are no use of a volume. Their paths alone do not identify
+    them, since a container may have its volume at /data while a workload has another there.
     """
     # A container that is given the host's / has copies of the agent's mounts, under any prefix.
     copies = tuple(
         f"/{folders.state.name}/{it.name}/" for it in (folders.volumes, folders.docker_mounts)
     )
+    own = {(each.path, each.number) for each in own_mounts}
     users: dict[str, str] = {}
     for pid, entry in _mounts_of({bind.number for bind in binds.values()}) if binds else ():
-        if entry.path in own_paths or any(each in entry.path for each in copies):
+        if (entry.path, entry.number) in own or any(each in entry.path for each in copies):
             continue
         for key, bind in binds.items():
             if entry.number == bind.number and is_within(entry.root, bind.root):

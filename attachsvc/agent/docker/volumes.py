@@ -6,6 +6,7 @@ which a volume is kept. After that time the kernel's mount tables decide.
 """
 
 import contextlib
+import re
 import threading
 import time
 from collections import Counter
@@ -18,7 +19,7 @@ from attachsvc.agent.docker.users import find_users
 from attachsvc.agent.folders import Folders
 from attachsvc.agent.host.mount_table import read_mount_table
 from attachsvc.agent.model.mounts import MountEntry
-from attachsvc.agent.model.wanted import Mistake
+from attachsvc.agent.model.wanted import Mistake, WantedMount
 from attachsvc.agent.plan.progress import MountState, StatusLine
 from attachsvc.agent.sources.combine import Workload
 from attachsvc.agent.state.drain import is_drained
@@ -29,6 +30,9 @@ AFTER_SIGHTING = 10  # and so the time between two looks at the mount tables
 AFTER_MOUNT = 30  # for the container to start, or for Docker to try again
 AFTER_BOOT = 60  # for Docker to start, and to restore its containers
 LONGEST_MOUNT = 105  # Docker gives up after 120 s, and would not show the reason
+LONGEST_WITHOUT_MATCH = 15  # the name is probably misspelt, but EC2 is slow to show a new tag
+# The service's words for that. Its code is the same as for a volume that another instance holds.
+_NO_MATCH = re.compile(r"no volume .*has these tags")
 MOST_VOLUMES, MOST_WAITING = 2000, 64
 _MOST_IDS = 1000
 _BETWEEN_MOUNTS = 2  # seconds, at most, from one of a container's Mounts to its next
@@ -132,16 +136,18 @@ class DockerVolumes:
         key = key_of(name)
         with self._changed:
             record = self._known(key)
-            mount_of(name, record.options, self._records.mount_point(key))
+            mount = mount_of(name, record.options, self._records.mount_point(key))
             if sum(use.waiting for use in self._uses.values()) >= MOST_WAITING:
                 raise RefusedError(f"{MOST_WAITING} other Mounts are waiting; try again later")
             self._refuse_if_unable()
             self._folders.docker_mounts.mkdir(mode=0o700, exist_ok=True)
+            if record.instance != self._instance:  # or a restart would take it for an image's
+                self._records.write(replace(record, instance=self._instance))
             self._records.mark(key, wanted=True)
             use = self._uses.setdefault(key, _Use(self._clock()))
             with self._waiting(use):
                 self.on_change()
-                self._wait_until_mounted(key, use)
+                self._wait_until_mounted(key, use, mount)
             if len(use.unmatched) < _MOST_IDS:
                 use.unmatched[caller] += 1
         return self._records.mount_point(key)
@@ -196,8 +202,8 @@ class DockerVolumes:
         if is_drained(self._folders):
             raise RefusedError("this instance is drained; see `attachsvc agent undrain`")
 
-    def _wait_until_mounted(self, key: str, use: _Use) -> None:
-        deadline, earlier = self._clock() + LONGEST_MOUNT, use.line
+    def _wait_until_mounted(self, key: str, use: _Use, mount: WantedMount) -> None:
+        began, earlier = self._clock(), use.line
         while True:
             self._refuse_if_unable()
             line = use.line
@@ -206,7 +212,11 @@ class DockerVolumes:
             # The user may have mended the fault since the last pass.
             if line and line.state == MountState.FAILED and line is not earlier:
                 raise RefusedError(line.reason)
-            if self._clock() >= deadline:
+            waited, no_match = self._clock() - began, line and _NO_MATCH.search(line.reason)
+            if line and no_match and mount.claim and waited >= LONGEST_WITHOUT_MATCH:
+                tags = ", ".join(f"{tag}={value}" for tag, value in mount.claim.tags)
+                raise RefusedError(f"{line.reason} (looked for {tags})")
+            if waited >= LONGEST_MOUNT:
                 use.kept_until = self._clock() + AFTER_MOUNT
                 reason = (line and line.reason) or "see `attachsvc agent status`"
                 raise RefusedError(f"not mounted after {LONGEST_MOUNT} s; try again: {reason}")
@@ -277,4 +287,5 @@ class DockerVolumes:
             use.bind = table.visible_at(self._records.mount_point(key)) or use.bind
             if use.bind:
                 binds[key] = use.bind
-        return find_users(self._folders, binds, self._own_paths)
+        own = [entry for entry in table.entries if entry.path in self._own_paths]
+        return find_users(self._folders, binds, own)

@@ -126,6 +126,8 @@ def _failure_of(step: AgentStep, error: Exception) -> Failure:
             return Failure(detail, error.retryable)
         case Error(code=Code.FORMAT_REFUSED):  # it has no filesystem, and is not blank either
             return Failure(error.detail, error.retryable, damaged=True)
+        case Error(code=Code.VOLUME_IN_USE):
+            return Failure(error.detail, error.retryable, held_elsewhere=True)
         case Error():
             return Failure(error.detail, error.retryable or error.code == Code.INTERNAL_ERROR)
         case HostError():

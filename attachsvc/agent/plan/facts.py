@@ -21,6 +21,7 @@ class Failure:
     cause: str
     transient: bool
     damaged: bool = False  # the fault is in what the volume holds
+    held_elsewhere: bool = False  # another instance has the volume that was asked for by its id
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from attachsvc.agent.model.wanted import joint_claim
+from attachsvc.agent.model.wanted import WORKLOAD_FOLDER, joint_claim, source_of
 from attachsvc.agent.plan.facts import HostFacts, VolumeFacts
 from attachsvc.agent.plan.steps import AgentStep, Attach, Report
 
@@ -46,7 +46,9 @@ class MountProgress:
         key = self.step.key if self.step else REPORT_KEY if self.needs_report else ""
         state, reason = self.state, self.reason
         if failure := host.failures.get(key):
-            state = state if failure.transient else MountState.FAILED
+            # A container that moves here starts while its last host is still letting go.
+            waits = failure.held_elsewhere and source_of(workload or "") != WORKLOAD_FOLDER
+            state = state if failure.transient or waits else MountState.FAILED
             reason = f"{reason}: {failure.cause}"
         record = host.ledger.volumes.get(volume or "")
         return StatusLine(
