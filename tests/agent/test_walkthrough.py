@@ -1,4 +1,4 @@
-"""The walk-through of docs/agent.md, with real agents, auth on, and a real PostgreSQL.
+"""The walk-through of docs/guides/database.md, with real agents, auth on, and a real PostgreSQL.
 
 The commands come from the page and the units. This file plays systemd, and moves their paths into
 each simulated instance's folder.
