@@ -1,7 +1,8 @@
-"""Every release has to open the state folder that the first one wrote. Never regenerate it.
+"""Every release has to open the state folder that each earlier one wrote. Never regenerate one.
 
-It is that of an instance with three volumes mounted and a fourth whose mkfs was killed, just after
-`attachsvc agent drain`.
+That of 0.1.0 is of an instance with three volumes mounted and a fourth whose mkfs was killed, just
+after `attachsvc agent drain`. That of 0.2.0 has a member of a set, a cache, an adopted mount, two
+forgotten workloads, and two volumes of Docker's, one of which is in use.
 """
 
 import dataclasses
@@ -11,22 +12,27 @@ from pathlib import Path
 
 import pytest
 
+from attachsvc.agent.docker.records import DockerRecords
 from attachsvc.agent.folders import Folders
 from attachsvc.agent.plan.blankness import uuid_for
 from attachsvc.agent.sources.workload_folder import read_wanted
+from attachsvc.agent.state.forgotten import read_forgotten
 from attachsvc.agent.state.ledger import Ledger
 from attachsvc.agent.state.record_files import FORMAT
 from attachsvc.agent.status import read_status
 from attachsvc.core.errors import SetupError
 
 FIXTURE = Path(__file__).parents[1] / "fixtures/agent-state-v1"
+FIXTURE_0_2_0 = FIXTURE.with_name("agent-state-0.2.0")
 INSTANCE = "i-0123456789abcdef0"
 REPORTS, POSTGRES, CACHE, NEW = (f"vol-0aaaaaaaaaaaaaaa{each}" for each in "1234")
+KAFKA, POOLED, ADOPTED, DOCKERS = (f"vol-0ccccccccccccccc{each}" for each in "1235")
+of_0_2_0 = pytest.mark.parametrize("folders", [FIXTURE_0_2_0], indirect=True, ids=["0.2.0"])
 
 
 @pytest.fixture
-def folders(tmp_path):
-    shutil.copytree(FIXTURE, tmp_path, dirs_exist_ok=True)
+def folders(request, tmp_path):
+    shutil.copytree(getattr(request, "param", FIXTURE), tmp_path, dirs_exist_ok=True)
     (tmp_path / "block").mkdir()
     return Folders(tmp_path / "workloads.d", tmp_path / "state", tmp_path, tmp_path)
 
@@ -35,11 +41,39 @@ def test_every_field_of_every_volumes_record_is_read(folders):
     volumes = Ledger(folders, INSTANCE).now.volumes
 
     assert list(volumes) == [REPORTS, POSTGRES, CACHE, NEW]
+    check_every_field(FIXTURE, volumes)
+    assert volumes[NEW].formatting.uuid == str(uuid_for(NEW))
+
+
+def check_every_field(fixture, volumes):
     for volume, record in volumes.items():
-        written = json.loads((FIXTURE / f"state/records/{volume}.json").read_text())
+        written = json.loads((fixture / f"state/records/{volume}.json").read_text())
         read = json.loads(json.dumps(dataclasses.asdict(record)))
         assert written.items() <= (read | {"format": 1, "instance": INSTANCE}).items()
-    assert volumes[NEW].formatting.uuid == str(uuid_for(NEW))
+
+
+@of_0_2_0
+def test_the_fields_and_markers_of_0_2_0_are_read(folders):
+    volumes = Ledger(folders, INSTANCE).now.volumes
+
+    assert list(volumes) == [KAFKA, POOLED, ADOPTED, DOCKERS]
+    check_every_field(FIXTURE_0_2_0, volumes)
+    assert (volumes[KAFKA].set_value, volumes[ADOPTED].adopted) == ("1", ("/srv/legacy",))
+    assert set(read_forgotten(folders)) == {"old", "retired"}
+    assert not read_status(folders).drained
+
+
+@of_0_2_0
+def test_the_claims_of_0_2_0_still_belong_to_its_workloads_and_to_docker(folders):
+    known, docker = Ledger(folders, INSTANCE).now, DockerRecords(folders)
+    [in_use] = docker.workloads()
+    mounts = [*read_wanted(folders).mounts, *in_use.mounts]
+
+    claimed = {mount.workload: known.claims[mount.claim.name] for mount in mounts if mount.claim}
+    assert claimed == {"cache": POOLED, "kafka": KAFKA, "docker/pgdata": DOCKERS}
+    assert {docker.read(key).name for key in docker.listing()} == {"pgdata", "unused"}
+    path = in_use.mounts[0].path.replace(str(folders.state), "/var/lib/attachsvc")
+    assert known.volumes[DOCKERS].paths == {path: "docker/pgdata"}
 
 
 def test_its_claims_and_seals_still_belong_to_its_workloads(folders):

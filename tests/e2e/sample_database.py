@@ -1,6 +1,6 @@
 """Writes a database with something of everything in it, for later releases to open.
 
-python -m tests.e2e.sample_database > tests/fixtures/database-vN.sql
+python -m tests.e2e.sample_database > tests/fixtures/database-VERSION.sql
 """
 
 import asyncio
@@ -12,6 +12,7 @@ import looptime
 
 from attachsvc.core.access import Role
 from attachsvc.store import tokens
+from tests.support.jobs import IN_DB, JobClient, db_class
 from tests.support.world import World, logged_crashes, refusal, scratch_database
 
 DB_1, DB_2 = "i-0aaaaaaaaaaaaaaa1", "i-0aaaaaaaaaaaaaaa2"
@@ -19,11 +20,14 @@ VOLUMES = [f"vol-0bbbbbbbbbbbbbbb{each}" for each in "123456789a"]
 MOUNTED, FORMATTING, CLAIMED, DETACHED, FAILED, REVOKED, BUSY, QUEUED, UNANSWERED, THEIRS = VOLUMES
 FILESYSTEM = uuid.UUID("11111111-2222-4333-8444-555555555555")
 CLAIM = {"role": "pg-primary"}
+BROKER = "i-0aaaaaaaaaaaaaaa3"  # from 0.2.0 on, with volumes that the service made
+SETTINGS = {"classes": db_class()}
 
 
 def arrange(ec2):
     for instance in (DB_1, DB_2):
         ec2.add_instance(id=instance, tags={"Name": "Zürich's database"})
+    ec2.add_instance(id=BROKER, tags=IN_DB)
     special = {CLAIMED: {"tags": CLAIM}, FAILED: {"zone": "us-east-1b"}, THEIRS: {"on": DB_2}}
     for volume in VOLUMES:
         ec2.add_volume(id=volume, **special.get(volume, {}))
@@ -32,6 +36,7 @@ def arrange(ec2):
 async def fill(world):
     """Returns the text of the admin's token."""
     ec2 = world.ec2
+    await _make_volumes(world)
     for volume in (MOUNTED, FORMATTING, DETACHED, REVOKED, BUSY):
         await world.attach(volume, DB_1)
     await world.claim("data", DB_2, CLAIM)
@@ -47,7 +52,25 @@ async def fill(world):
     await world.attach(UNANSWERED, DB_2, wait=2)
     await world.ask(lambda it: it.fleet.pause("on-call", "taking a copy"))
     await world.attach(QUEUED, DB_2, device="/dev/sdq", wait=2)
+    await JobClient(world).create(tags={"Name": "queued"}, wait=0)
     return world.transact(_make_tokens)
+
+
+async def _make_volumes(world):
+    jobs = JobClient(world)
+    moved = await jobs.settled_volume(tags={"Name": "moved"}, key="only-once")
+    await jobs.snapshot(moved)
+    await jobs.change(moved, size_gib=20)
+    await jobs.move(moved)
+    log = (await claim_log(world)).volume_id
+    mount = {"workload": "kafka", "path": "/srv/kafka", "volume_id": log, "state": "mounted"}
+    usage = {"size_bytes": 1000, "used_bytes": 400}
+    await world.report(BROKER, log, filesystems=[log], mounts=[mount | usage])
+
+
+def claim_log(world):
+    tags = {"disk": "log", "broker": "1"}
+    return world.claim("log", BROKER, tags, class_name="db", same="broker", unique=True)
 
 
 def _make_tokens(tx):
@@ -61,7 +84,7 @@ def _make_tokens(tx):
 
 async def dump():
     with scratch_database() as database, logged_crashes() as crashes:
-        world = World(database)
+        world = World(database, **SETTINGS)
         arrange(world.ec2)
         await world.start()
         token = await fill(world)

@@ -15,16 +15,23 @@ from attachsvc import Code
 from attachsvc.core.attachment.instance import Instance
 from attachsvc.core.attachment.record import Record
 from attachsvc.core.volume.history import VolumeHistory
-from attachsvc.store import tokens
+from attachsvc.core.volume.inventory import Entry
+from attachsvc.core.volume.jobs.job import Job
+from attachsvc.core.volume.lifecycle import Lifecycle
+from attachsvc.store import mounts, tokens
 from attachsvc.store.database import Database
 from tests.e2e import sample_database as sample
 from tests.e2e.sample_database import DB_1, DB_2
 from tests.support.environment import sealed_environment
+from tests.support.jobs import JobClient
 from tests.support.process import run_here
 from tests.support.world import World, logged_crashes, refusal
 
-DUMPS = [Path(__file__).parents[1] / "fixtures" / name for name in ["database-v1.sql"]]
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+DUMPS = [FIXTURES / "database-v1.sql", FIXTURES / "database-0.2.0.sql"]
 BODIES = {"attachments": Record, "instances": Instance, "volumes": VolumeHistory}
+LATER_BODIES = {"inventory": Entry, "jobs": Job, "lifecycles": Lifecycle}
+from_0_2_0_on = pytest.mark.parametrize("dump", DUMPS[1:], indirect=True, ids=lambda it: it.stem)
 STATES = {
     sample.MOUNTED: "attached",
     sample.FORMATTING: "attached",
@@ -73,7 +80,17 @@ def is_kept(written, read):
 
 @pytest.mark.parametrize("table", BODIES)
 def test_every_field_of_every_row_is_read(dump, database, table):
-    adapter, bodies = TypeAdapter(BODIES[table]), column(database, f"SELECT body FROM {table}")
+    check_every_field(dump, database, table, BODIES[table])
+
+
+@from_0_2_0_on
+@pytest.mark.parametrize("table", LATER_BODIES)
+def test_every_field_of_the_later_tables_is_read(dump, database, table):
+    check_every_field(dump, database, table, LATER_BODIES[table])
+
+
+def check_every_field(dump, database, table, kind):
+    adapter, bodies = TypeAdapter(kind), column(database, f"SELECT body FROM {table}")
 
     assert len(bodies) == dump.count(f'INSERT INTO "{table}"') > 0
     for body in bodies:
@@ -82,11 +99,13 @@ def test_every_field_of_every_row_is_read(dump, database, table):
 
 @pytest.mark.looptime(noop_cycles=0)
 async def test_the_service_keeps_its_guards_and_finishes_its_work(dump, database):
-    world = World(database)
+    world = World(database, **sample.SETTINGS)
     history, records = world.events(), world.records()
     assert len(history) == dump.count('INSERT INTO "events"')
-    assert {each.volume_id: each.state for each in records} == STATES
-    await arrange_as_it_was(world.ec2, records)
+    assert {
+        each.volume_id: each.state for each in records if each.instance_id != sample.BROKER
+    } == STATES
+    await arrange_as_it_was(world)
 
     with logged_crashes() as crashes:
         await world.start()
@@ -100,8 +119,36 @@ async def test_the_service_keeps_its_guards_and_finishes_its_work(dump, database
     assert (crashes, world.ec2.violations) == ([], [])
 
 
-async def arrange_as_it_was(ec2, records):
+@from_0_2_0_on
+@pytest.mark.looptime(noop_cycles=0)
+async def test_mounts_and_made_volumes_are_remembered_and_an_open_job_ends(dump, database):
+    world = World(database, **sample.SETTINGS)
+    jobs = JobClient(world)
+    [queued] = [each for each in jobs.all() if each.state == "running"]
+    await arrange_as_it_was(world)
+
+    with logged_crashes() as crashes:
+        await world.start()
+        try:
+            [mount] = (await world.ask(lambda it: it.mounts.page(mounts.Query(), 100))).items
+            await world.ask(lambda it: it.fleet.resume("on-call"))
+            ended, claimed = await jobs.ended(queued), await sample.claim_log(world)
+        finally:
+            await world.close()
+
+    assert (mount.path, mount.used_bytes, mount.volume_id) == ("/srv/kafka", 400, claimed.volume_id)
+    assert world.ec2.volume(ended.volume_id).tags["Name"] == "queued"
+    assert world.ec2.count("CreateVolume") == 1
+    assert (crashes, world.ec2.violations) == ([], [])
+
+
+async def arrange_as_it_was(world):
+    ec2, records = world.ec2, world.records()
     sample.arrange(ec2)
+    ec2._ids.seed(1)  # or the next new volume would get the id of one that the sample made
+    for body in column(world.database, "SELECT body FROM inventory"):
+        made = json.loads(body)["volume"]
+        ec2.add_volume(id=made["id"], zone=made["zone"], tags=made["tags"], size=made["size_gib"])
     for each in records:
         if each.attach_time and each.holds_volume:
             where = each.volume_id, each.instance_id, each.device
@@ -147,8 +194,9 @@ def test_it_can_be_restored_into_postgresql(dump, file, postgres):
 
     assert done.returncode == 0, done.stderr
     with contextlib.closing(Database(url)) as database:
-        for table in (*BODIES, "tokens"):
+        for table in (*BODIES, "jobs", "lifecycles", "tokens"):
             # Dropping its open detach gives this volume the history that 0.1.0 never began.
-            but = f"WHERE volume_id != '{sample.BUSY}'" if table == "volumes" else ""
+            begun = table == "volumes" and f"\"volumes\" VALUES('{sample.BUSY}'" not in dump
+            but = f"WHERE volume_id != '{sample.BUSY}'" if begun else ""
             rows = column(database, f"SELECT 1 FROM {table} {but}")
             assert len(rows) == dump.count(f'INSERT INTO "{table}"')

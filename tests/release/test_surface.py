@@ -40,6 +40,19 @@ def test_a_released_workload_file_means_what_it_did():
     assert from_pool.claim.name == "pool-1a85c8d7c5c7efdf2b85"
 
 
+def test_the_keys_that_0_2_0_added_mean_what_they_did():
+    document = tomllib.loads((FIXTURES / "workload-0.2.0.toml").read_text())
+
+    legacy, in_a_set, from_pool = parse_workload("all", document)
+
+    assert (legacy.owner, legacy.mode, legacy.partition, legacy.fsck) == ("999:998", 0o700, 1, True)
+    assert (legacy.filesystem, legacy.flags, legacy.options) == ("ext3", {"ro", "relatime"}, ())
+    claim = in_a_set.claim
+    assert (claim.class_name, claim.same, claim.per_zone) == ("kafka", "broker", True)
+    assert (in_a_set.filesystem, claim.name) == ("ext2", "tags-3d4a151154fe397f81b2")
+    assert (from_pool.skip_damaged, from_pool.claim.name) == (True, "pool-1a85c8d7c5c7efdf2b85")
+
+
 @pytest.mark.parametrize(
     ("name", "change", "breaks"),
     [
