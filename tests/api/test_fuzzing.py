@@ -35,6 +35,14 @@ def api(tmp_path_factory):
         api.real = {"instance_id": instance, "volume_id": api.ec2.add_volume(tags={"a": "b"})}
         api.admin.put(f"/v1/instances/{instance}/claims/f", json={"tags": {"a": "b"}})
         api.admin.put(pair(instance, api.ec2.add_volume()), json={"device": "f"})
+        api.ec2.snapshot_seconds = 0
+        job = api.admin.post("/v1/snapshots", json={"volume_ids": [api.real["volume_id"]]}).json()
+        token = api.admin.post("/v1/tokens", json={"role": "viewer"}).json()
+        api.real |= {
+            "job_id": job["id"],
+            "snapshot_id": job["snapshot_ids"][0],
+            "token_id": token["id"],
+        }
         yield api
 
 
