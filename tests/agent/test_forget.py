@@ -37,6 +37,7 @@ def test_it_stays_across_restarts_and_the_removal_of_its_file(
     assert read_status(host.folders).forgotten == ()
 
 
+@pytest.mark.slow
 def test_a_file_removed_at_once_beside_a_running_agent_releases_nothing(
     machines, host, client, ec2, forget
 ):
@@ -51,6 +52,7 @@ def test_a_file_removed_at_once_beside_a_running_agent_releases_nothing(
     assert host.mounts() == [path] and ec2.holders(volume) == [host.instance]
 
 
+@pytest.mark.slow
 def test_another_workload_of_the_volume_leaves_without_detaching_it(
     machines, host, ec2, converge, forget
 ):
@@ -66,6 +68,7 @@ def test_another_workload_of_the_volume_leaves_without_detaching_it(
     assert host.mounts() == [path] and ec2.holders(volume) == [host.instance]
 
 
+@pytest.mark.slow
 def test_a_file_that_is_written_again_is_managed_again(machines, host, ec2, converge, forget):
     host.want("db", volume := machines.add_volume({}))
     converge()

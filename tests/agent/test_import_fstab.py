@@ -174,6 +174,7 @@ def test_a_volume_stays_in_fstab_if_a_line_that_stays_needs_it(run, line):
     assert "line 3 stays in the fstab, and needs /srv/a" in done.stderr
 
 
+@pytest.mark.slow
 def test_writing_replaces_no_file_and_can_be_repeated(run, tmp_path):
     (folder := tmp_path / "workloads").mkdir()
     (folder / "srv-a.toml").write_text("# mine")

@@ -62,6 +62,7 @@ def test_a_known_blank_volume_is_formatted_whatever_its_noise_resembles(
 
 
 @pytest.mark.parametrize("encrypted", [True, False])
+@pytest.mark.slow
 def test_any_other_waits_for_an_admins_word(machines, host, converge, client, encrypted):
     volume = noisy(machines, "atari", encrypted=encrypted)
     assert seen_by_wipefs(machines, volume) == ["atari"]

@@ -93,6 +93,7 @@ def test_swap_is_found_by_its_device_number(can_mount, tmp_path):
     assert holders.swap_numbers(tmp_path / "swaps") == {"259:77"}
 
 
+@pytest.mark.slow
 def test_the_last_report_has_every_line_with_its_usage(machines, host, client, converge):
     volume, listener = machines.add_volume({"log": "x" * 4 * MIB}), Listener(client)
     usage = host.want("db", volume)
@@ -108,6 +109,7 @@ def test_the_last_report_has_every_line_with_its_usage(machines, host, client, c
     assert listener.held == {} and listener.last["disks"] is None
 
 
+@pytest.mark.slow
 def test_an_agent_without_workloads_reports_what_others_hold(
     machines, host, client, converge, monkeypatch
 ):
@@ -134,6 +136,7 @@ def test_an_agent_without_workloads_reports_what_others_hold(
     assert listener.held.keys() == {here}
 
 
+@pytest.mark.slow
 def test_the_daemon_acts_on_events_with_its_timers_out_of_reach(
     machines, host, client, monkeypatch
 ):

@@ -93,6 +93,7 @@ def canaries(paths):
     return [(path / "canary").read_text() for path in paths]
 
 
+@pytest.mark.slow
 def test_nested_paths_come_outer_first_and_go_inner_first(host, converge, ec2, nested):
     data, _ = nested
     for upset in (lambda: None, host.reboot, lambda: sh("xfs_io", "-xc", "shutdown", data)):

@@ -76,6 +76,7 @@ def test_an_ext4_that_an_error_stopped_is_mounted_again_and_says_that_it_needs_f
     (path / "new").touch()
 
 
+@pytest.mark.slow
 def test_fsck_runs_only_if_asked(machines, host, converge):
     volume = machines.add_volume({"canary": "alive"})
     sh("debugfs", "-w", "-R", "ssv state 3", machines.image(volume))

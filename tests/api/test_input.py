@@ -74,6 +74,7 @@ MALFORMED = [
 
 
 @pytest.mark.parametrize(("line", "body", "cause"), MALFORMED, ids=range(len(MALFORMED)))
+@pytest.mark.slow
 def test_a_malformed_request_is_told_its_mistake(api, line, body, cause):
     content = body if body is None or isinstance(body, bytes) else json.dumps(body)
 
@@ -134,6 +135,7 @@ def test_headers_cannot_grow_without_end(api):
             raw.sendall(b"x" * 65536)
 
 
+@pytest.mark.slow
 def test_a_caller_who_hangs_up_halfway_leaves_no_fault_in_the_log(api):
     with connection_to(api) as raw:
         raw.sendall(b"POST /v1/login HTTP/1.1\r\nHost: x\r\nContent-Length: 99\r\n\r\n{")

@@ -57,6 +57,7 @@ def test_each_caller_has_its_own_rate_and_its_refusals_cannot_flood_the_record(t
         assert 30 <= codes.count("too_many_requests") < 60
 
 
+@pytest.mark.slow
 def test_an_agent_cannot_spend_ec2s_budget_on_fresh_reads_or_unknown_ids(api, ec2):
     (instance, agent), (other, neighbour) = api.agent(), api.agent()
     ways = [
@@ -128,6 +129,7 @@ def from_address(api, address, token=None):
     return api.caller(token, **{"X-Forwarded-For": f"10.9.9.9, {address}"})
 
 
+@pytest.mark.slow
 def test_wrong_tokens_hold_up_only_the_address_that_sends_them(api):
     guesser, known = from_address(api, "10.0.0.1", "ats_" + "A" * 43), api.token("viewer")
     assert from_address(api, "10.0.0.1", known).get("/v1/status").status_code == 200
@@ -160,6 +162,7 @@ def test_only_the_address_that_a_proxy_added_counts(behind_proxy, forwarded, add
     assert call.address == address
 
 
+@pytest.mark.slow
 def test_an_instance_cannot_log_in_without_end(api, ec2):
     def log_in(keys):
         target = login.target_of(api.sts.url, "us-east-1", "prod")
@@ -199,6 +202,7 @@ def test_one_agents_claims_cannot_crowd_out_anothers(tmp_path):
         assert searches() < 70
 
 
+@pytest.mark.slow
 def test_unfinished_attachments_are_limited_by_instance_and_in_all(tmp_path):
     with deployed(tmp_path, max_unfinished=130, describe_rate=4) as api:
         full, other = api.ec2.add_instance(), api.ec2.add_instance()

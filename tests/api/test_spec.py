@@ -26,6 +26,7 @@ def spec():
     return json.loads(spec_text())
 
 
+@pytest.mark.slow
 def test_the_file_is_up_to_date_and_is_what_the_service_serves(spec, api):
     hint = "run: python -m attachsvc.api.app > openapi/openapi.json"
 
@@ -131,6 +132,7 @@ HARMLESS = [
 
 
 @pytest.mark.parametrize(("place", "value", "words"), BREAKING, ids=[e[2] for e in BREAKING])
+@pytest.mark.slow
 def test_the_check_finds_what_breaks_a_client(place, value, words):
     assert words in "\n".join(breaking_changes(json.loads(RELEASED), released_with(place, value)))
 

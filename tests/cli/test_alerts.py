@@ -42,6 +42,7 @@ def labels_of(family):
 
 @pytest.mark.skipif(not shutil.which("promtool"), reason="needs promtool (Debian: prometheus)")
 @pytest.mark.parametrize("arguments", [("check", "rules", RULES), ("test", "rules", CASES)])
+@pytest.mark.slow
 def test_promtool(arguments):
     done = subprocess.run(["promtool", *arguments], capture_output=True, text=True)
 

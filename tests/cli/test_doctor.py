@@ -54,6 +54,7 @@ def execute(path, statement):
         connection.execute(statement)
 
 
+@pytest.mark.slow
 def test_beside_a_running_service(cli, ec2, paused):
     done = cli("doctor", "--instance", ec2.add_instance(), "--volume", ec2.add_volume())
 
@@ -91,6 +92,7 @@ def with_class(tmp_path):
     return "--config", path
 
 
+@pytest.mark.slow
 def test_the_calls_of_jobs_are_tried_only_if_a_class_is_set(doctor, cloud, pair, with_class):
     cloud.denied = {"CreateVolume", "CreateSnapshots", "DescribeSnapshots"}
     without = doctor(*pair)
@@ -189,6 +191,7 @@ def test_no_region_or_no_credentials(doctor, monkeypatch, variable, cause):
         ),
     ],
 )
+@pytest.mark.slow
 def test_a_database_is_judged_and_left_as_it_was(doctor, tmp_path, spoil, cause):
     spoil(tmp_path / "state.db")
     before = files_in(tmp_path)

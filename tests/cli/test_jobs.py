@@ -98,6 +98,7 @@ def test_at_a_terminal_a_delete_describes_the_volume_and_takes_only_yes(cli, ec2
     assert cli("volume", "delete", made, *WHY).out == f"{made} is deleted\n"
 
 
+@pytest.mark.slow
 def test_a_job_that_outlasts_the_timeout_exits_3_and_can_be_taken_up(cli, client, made):
     client.pause("a drill")
     try:
@@ -149,6 +150,7 @@ def test_the_client_repeats_a_request_whose_answer_was_lost(ec2, service, monkey
     assert len(ec2.made_volumes()) == before + 1
 
 
+@pytest.mark.slow
 def test_a_claim_with_a_class_is_followed_and_its_lost_volume_forgotten(cli, ec2, client):
     instance = ec2.add_instance(tags={GROUP_TAG: "db"})
 

@@ -112,6 +112,7 @@ def test_a_service_that_is_away_is_exit_4(run, nowhere):
     assert nowhere in done.err
 
 
+@pytest.mark.slow
 def test_no_token_or_too_small_a_role_is_exit_5(cli, monkeypatch, tmp_path):
     (viewer := tmp_path / "token").write_text(cli("token", "create", "--role", "viewer").out)
     monkeypatch.delenv("ATTACHSVC_TOKEN")

@@ -83,6 +83,7 @@ def test_a_failed_second_half_says_where_the_volume_is(cli, ec2, source, volume)
     assert list(ec2.holders(volume)) == [source]
 
 
+@pytest.mark.slow
 def test_a_slow_second_half_says_where_the_volume_is(cli, ec2, source, volume):
     target = ec2.add_instance()
     ec2.hang_attach()

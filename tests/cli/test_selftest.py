@@ -73,6 +73,7 @@ def test_with_its_own_volumes_it_tries_every_call_and_leaves_nothing(cli, ec2):
     assert not leftovers(ec2) and list(ec2.data_volumes(instance).values()) == [data]
 
 
+@pytest.mark.slow
 def test_it_deletes_what_it_has_made_after_a_refusal(cli, ec2):
     ec2.denied = {"ModifyVolume"}
 

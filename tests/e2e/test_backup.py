@@ -52,6 +52,7 @@ def empty(request, tmp_path):
     return request.getfixturevalue("postgres").start().new_database()
 
 
+@pytest.mark.slow
 def test_a_live_backup_is_restored_whole_and_paused(ec2, endpoint, tmp_path, empty):
     instance, busy = ec2.add_instance(), ec2.add_instance()
     mounted, later, copy = ec2.add_volume(), ec2.add_volume(), tmp_path / "copy 100%?.db"
@@ -85,6 +86,7 @@ def test_a_live_backup_is_restored_whole_and_paused(ec2, endpoint, tmp_path, emp
         assert next(client.events(newest_first=True)).volume_id == later
 
 
+@pytest.mark.slow
 def test_a_detach_that_was_open_in_the_backup_spares_a_later_attachment(ec2, endpoint, tmp_path):
     instance, volume, copy = ec2.add_instance(), ec2.add_volume(), tmp_path / "copy.db"
     with ServiceThread(endpoint, tmp_path, settle_time=0.3) as old:
@@ -158,6 +160,7 @@ def test_backup_of_postgresql_points_to_pg_dump(postgres, tmp_path):
     assert "use pg_dump" in on(postgres.url(), "backup", tmp_path / "copy.db").stderr
 
 
+@pytest.mark.slow
 def test_restore_refuses_a_database_that_holds_anything(state, empty):
     assert on(empty, "token", "create", "--role", "viewer", "--name", "theirs").returncode == 0
 

@@ -87,6 +87,7 @@ def test_a_port_in_use(refusal):
     assert "already in use" in said
 
 
+@pytest.mark.slow
 def test_a_database_that_another_service_has(refusal, used):
     with contextlib.closing(Database(f"sqlite:///{used}")) as other:
         other.lock_for_serving()
@@ -134,6 +135,7 @@ def test_another_programs_database(refusal, state):
     assert "is not attachsvc's: it has a table 'invoices'" in refusal()
 
 
+@pytest.mark.slow
 def test_a_database_of_another_region(refusal, used):
     said = refusal(AWS_REGION="eu-west-1")
 

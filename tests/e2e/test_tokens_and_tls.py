@@ -52,6 +52,7 @@ def test_a_first_start_says_how_to_make_a_token_and_that_works_at_once(service):
     assert works(service, service.run_here(*advice.split()))
 
 
+@pytest.mark.slow
 def test_only_a_client_that_trusts_the_certificate_gets_through(service, tmp_path):
     env = service.env | {"ATTACHSVC_TOKEN": create(service, "--role", "viewer")}
     another, _ = certificate(tmp_path / "another")
@@ -64,6 +65,7 @@ def test_only_a_client_that_trusts_the_certificate_gets_through(service, tmp_pat
     assert plain.returncode == 4
 
 
+@pytest.mark.slow
 def test_a_token_is_revoked_by_id_or_with_all_of_its_name(service):
     first, second, third = (create(service, "--role", "viewer", "--name", "ci") for _ in range(3))
     bystander = create(service, "--role", "viewer")
@@ -82,6 +84,7 @@ def test_a_token_is_revoked_by_id_or_with_all_of_its_name(service):
     assert kinds == ["token_created"] * 3 + ["token_revoked"] * 3
 
 
+@pytest.mark.slow
 def test_a_token_expires(service):
     lasting = create(service, "--role", "viewer", "--name", "lasting", "--expires-in", "90d")
     brief = create(service, "--role", "viewer", "--name", "brief", "--expires-in", "1s")

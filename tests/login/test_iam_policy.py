@@ -31,6 +31,7 @@ def keys_of_a_user_with(*policies):
 
 
 @pytest.mark.xdist_group("emulators.test_emulators")  # that worker has loaded moto
+@pytest.mark.slow
 def test_the_service_works_under_it_and_its_keys_can_do_no_more(tmp_path, quick_polling):
     keys = keys_of_a_user_with(POLICY)
     with fake_ec2() as url:

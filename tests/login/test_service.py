@@ -105,6 +105,7 @@ def test_an_instance_of_another_account_or_region_is_refused(world, agent):
     assert refusal(agent(unknown).mapping, unknown).startswith("unauthenticated")
 
 
+@pytest.mark.slow
 def test_an_agent_logs_in_again_after_the_database_is_lost(world, agent):
     instance = world.ec2.add_instance(tags=GROUP)
     client = agent(instance)

@@ -39,6 +39,7 @@ async def test_a_timed_out_letter_is_kept_and_released_under_any_spelling(start,
     assert (await world.attach(other, instance, device=later)).letter == "f"
 
 
+@pytest.mark.slow
 async def test_a_cached_entry_stands_in_for_neither_attach_nor_detach(start):
     world = await start(reconcile_interval=86400)
     instance, volume = world.ec2.add_instance(), world.ec2.add_volume()
@@ -90,6 +91,7 @@ async def test_a_repeated_attach_during_an_outage_leaves_the_entry_attached(star
     assert (await world.entry(volume, instance)).state == "attached"
 
 
+@pytest.mark.slow
 async def test_a_load_that_started_before_a_change_is_not_kept(start):
     world = await start(reconcile_interval=86400)
     instance, volume = world.ec2.add_instance(), world.ec2.add_volume()

@@ -15,6 +15,7 @@ POOL = {"pool": "cache"}
 ADMIN = Caller("on-call", Role.ADMIN, token_id="1")
 
 
+@pytest.mark.slow
 async def test_instances_that_boot_together_each_get_their_own_volume(start):
     world = await start()
     world.ec2.lag_reads(5)

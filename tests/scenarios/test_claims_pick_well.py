@@ -36,6 +36,7 @@ async def claim_of(world, instance, wait=300):
 
 @pytest.mark.parametrize("holder", ["own", "running", "stopped", "shutting-down"])
 @pytest.mark.parametrize("unique", [False, True])
+@pytest.mark.slow
 async def test_a_root_volume_is_no_match_and_no_rival(start, holder, unique):
     world = await start()
     instance = world.ec2.add_instance()
@@ -58,6 +59,7 @@ async def test_a_volume_that_is_being_deleted_is_no_rival(start):
     assert (await world.claim("c", world.ec2.add_instance(), POOL, unique=True)).volume_id == volume
 
 
+@pytest.mark.slow
 async def test_a_refused_volume_is_used_last_until_an_operator_clears_it(start):
     world = await start()
     *bad, good, spare = pool_of(world, 3, 2)
@@ -90,6 +92,7 @@ async def test_an_attach_that_ec2_undoes_counts_against_an_encrypted_volume(star
 
 
 @pytest.mark.parametrize("crash_after", [None, 0.1, 0.4, 0.6, 0.8, 1.0])
+@pytest.mark.slow
 async def test_a_claim_moves_on_with_nobody_waiting_and_across_a_crash(start, crash_after):
     world = await start()
     (bad, good), instance = pool_of(world, 1, 1), world.ec2.add_instance()
@@ -148,6 +151,7 @@ async def test_a_pool_in_which_every_key_fails_is_not_set_aside(start, size):
     assert (len(attempts(world)), aside(world)) == (min(size, MOST_TRIED), [])
 
 
+@pytest.mark.slow
 async def test_the_next_request_starts_where_one_gave_up(start):
     world = await start()
     instance, good = world.ec2.add_instance(), pool_of(world, MOST_TRIED + 2, 1)[-1]

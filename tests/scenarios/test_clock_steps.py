@@ -37,6 +37,7 @@ def alive(world):
 
 @either_way
 @every_step
+@pytest.mark.slow
 async def test_work_goes_on_and_is_dated_by_the_hosts_clock(start, how, by):
     world = await world_for(start, how, reconcile_interval=5)
     instance, volume = world.ec2.add_instance(), world.ec2.add_volume()
@@ -57,6 +58,7 @@ async def test_work_goes_on_and_is_dated_by_the_hosts_clock(start, how, by):
 
 @either_way
 @every_step
+@pytest.mark.slow
 async def test_a_stopped_holder_is_still_read_twice_a_settle_time_apart(start, how, by):
     world = await world_for(start, how)
     old, new, volume = world.ec2.add_instance(), world.ec2.add_instance(), world.ec2.add_volume()
@@ -75,6 +77,7 @@ async def test_a_stopped_holder_is_still_read_twice_a_settle_time_apart(start, h
 
 @either_way
 @pytest.mark.parametrize("how", ["host, across a restart", "host, across a reboot", "database"])
+@pytest.mark.slow
 async def test_a_late_attach_is_still_watched_for(start, how, by):
     world = await world_for(start, how, watch_time=90)
     instance, volume = world.ec2.add_instance(), world.ec2.add_volume()

@@ -91,6 +91,7 @@ async def test_a_dead_leader_keeps_the_lease_for_its_term(start, term):
     await world.until(lambda: follower.service.leadership.held, within=term)
 
 
+@pytest.mark.slow
 async def test_a_leader_that_wakes_after_its_lease_sends_nothing(start):
     world = await start(shared=True)
     leader, follower = world.replica, await world.start()

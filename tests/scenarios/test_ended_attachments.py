@@ -21,6 +21,7 @@ def in_one_group(world):
 
 @pytest.mark.parametrize("attacher", ["hand", "operator"])
 @pytest.mark.parametrize("end", ["agent", "operator", "hand", "hand, unnoticed", "failure"])
+@pytest.mark.slow
 async def test_an_agent_has_no_right_to_a_later_attachment(start, end, attacher):
     world = await start(reconcile_interval=3600)
     instance, volume, agent = in_one_group(world)

@@ -22,6 +22,7 @@ async def followed(world, instance):
     return latest
 
 
+@pytest.mark.slow
 async def test_through_requests(start):
     world = await start()
     instance, volume = world.ec2.add_instance(), world.ec2.add_volume()
@@ -74,6 +75,7 @@ async def test_a_failed_request_does_not_hide_what_others_do(start):
     assert await followed(world, instance) == {volume: "detached"}
 
 
+@pytest.mark.slow
 async def test_through_a_takeover_and_a_termination(start):
     world = await start()
     ec2 = world.ec2

@@ -28,6 +28,7 @@ async def timed(world, request):
 
 
 @pytest.mark.parametrize("verb", ["attach", "detach"])
+@pytest.mark.slow
 async def test_a_call_in_another_group_passes_a_burst_which_keeps_its_order(start, verb):
     world = await start(mutation_burst=2, mutation_rate=4)
     world.ec2.attach_seconds = world.ec2.detach_seconds = TRANSITION
@@ -47,6 +48,7 @@ async def test_a_call_in_another_group_passes_a_burst_which_keeps_its_order(star
     assert [each for each in order if each != database[0]] == [volume for volume, _ in runners]
 
 
+@pytest.mark.slow
 async def test_two_bursts_share_the_calls_evenly(start):
     world = await start(mutation_burst=1, mutation_rate=2)
     first, second = ([pair_of(world, group) for _ in range(15)] for group in ("a", "b"))
@@ -88,6 +90,7 @@ async def test_a_write_in_another_group_passes_those_that_wait_for_the_database(
     assert sum(each.done() for each in flood) < 20
 
 
+@pytest.mark.slow
 async def test_a_full_backlog_refuses_only_the_group_that_filled_it(start):
     world = await start(max_unfinished=20)
     world.ec2.attach_seconds = 60

@@ -29,6 +29,7 @@ async def test_an_unanswered_call_is_followed_up_on_the_same_letter(start, fault
     assert len(calls) == (2 if fault in ("lose_reply", "fail_after", "garble_reply") else 4)
 
 
+@pytest.mark.slow
 async def test_volumes_move_back_and_forth_while_reads_go_back_in_time(start):
     world = await start()
     world.ec2.lag_reads(9.5)
@@ -43,6 +44,7 @@ async def test_volumes_move_back_and_forth_while_reads_go_back_in_time(start):
     assert not [each for each in world.events() if each.kind in ("drift", "failed")]
 
 
+@pytest.mark.slow
 async def test_an_attach_that_lands_long_after_it_was_withdrawn_is_undone(start):
     world = await start()
     instance, volume, other = (
@@ -73,6 +75,7 @@ async def test_a_withdrawn_attach_that_lands_while_the_service_is_down_is_undone
     await world.until(lambda: not world.truth(volume, instance), within=30)
 
 
+@pytest.mark.slow
 async def test_a_late_attach_that_is_reported_mounted_stays_and_says_why(start):
     world = await start()
     instance, volume = world.ec2.add_instance(), world.ec2.add_volume()
@@ -88,6 +91,7 @@ async def test_a_late_attach_that_is_reported_mounted_stays_and_says_why(start):
     assert (entry.state, entry.error.code) == ("attached", "volume_mounted")
 
 
+@pytest.mark.slow
 async def test_a_late_detach_cannot_hit_the_next_attachment(start):
     world = await start()
     instance, volume = world.ec2.add_instance(), world.ec2.add_volume()
@@ -103,6 +107,7 @@ async def test_a_late_detach_cannot_hit_the_next_attachment(start):
     assert world.truth(volume, instance) == ("attached", second.device)
 
 
+@pytest.mark.slow
 async def test_hidden_and_dead_letters_are_skipped_and_stay_quarantined(start):
     world = await start()
     instance, volume = world.ec2.add_instance(), world.ec2.add_volume()
@@ -117,6 +122,7 @@ async def test_hidden_and_dead_letters_are_skipped_and_stay_quarantined(start):
 
 
 @pytest.mark.parametrize(("device", "calls"), [(None, 3), ("f", 1)])
+@pytest.mark.slow
 async def test_an_attach_that_always_sticks_fails_and_leaves_nothing(start, device, calls):
     world = await start()
     instance, volume = world.ec2.add_instance(), world.ec2.add_volume()
@@ -128,6 +134,7 @@ async def test_an_attach_that_always_sticks_fails_and_leaves_nothing(start, devi
     assert world.truth(volume, instance) is None and await world.entry(volume, instance) is None
 
 
+@pytest.mark.slow
 async def test_a_timeout_without_a_read_detaches_nothing(start):
     world = await start()
     instance, volume = world.ec2.add_instance(), world.ec2.add_volume()
@@ -143,6 +150,7 @@ async def test_a_timeout_without_a_read_detaches_nothing(start):
     assert (ended.state, ended.error, world.sent("DetachVolume")) == ("attached", None, [])
 
 
+@pytest.mark.slow
 async def test_a_withdrawal_outlasts_any_outage(start):
     world = await start()
     instance, volume = world.ec2.add_instance(), world.ec2.add_volume()
@@ -192,6 +200,7 @@ async def test_an_attach_that_ec2_undoes_is_an_error(start):
     assert error.code == "attach_failed" and "KMS" in error.detail
 
 
+@pytest.mark.slow
 async def test_requests_wait_out_a_short_outage_and_expire_in_a_long_one(start):
     world = await start()
     instance, early, late = world.ec2.add_instance(), world.ec2.add_volume(), world.ec2.add_volume()
@@ -227,6 +236,7 @@ async def test_a_burst_is_never_throttled_and_polling_stops_after_it(start):
     assert len(world.ec2.calls) == calls
 
 
+@pytest.mark.slow
 async def test_polling_slows_down_for_what_is_stuck(start):
     world = await start(reconcile_interval=86400)
     instance = world.ec2.add_instance()

@@ -83,6 +83,7 @@ def begin(start):
 
 @pytest.mark.parametrize("where", ["first", "second"])
 @pytest.mark.parametrize("reporter", ["its agent", "nobody", "an admin"])
+@pytest.mark.slow
 async def test_an_earlier_attachment_needs_to_have_been_reported(begin, reporter, where):
     story = await begin()
     earlier = getattr(story, where)

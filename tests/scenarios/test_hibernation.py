@@ -30,6 +30,7 @@ async def mounted(world, **instance):
 @pytest.mark.parametrize("seconds", [0, 20], ids=["stopped", "stopping"])
 @pytest.mark.parametrize("code", [SPOT_STOP, GUEST_STOP, "Server.ScheduledStop"])
 @pytest.mark.parametrize("move", MOVES)
+@pytest.mark.slow
 async def test_an_instance_that_may_be_hibernated_keeps_its_volume(start, move, code, seconds):
     world = await start()
     volume, old, new = await mounted(world, can_hibernate=True)
@@ -44,6 +45,7 @@ async def test_an_instance_that_may_be_hibernated_keeps_its_volume(start, move, 
 
 @pytest.mark.parametrize(("can_hibernate", "code"), [(True, None), (False, SPOT_STOP)])
 @pytest.mark.parametrize("move", MOVES)
+@pytest.mark.slow
 async def test_an_instance_that_cannot_be_hibernated_gives_it_up(start, move, can_hibernate, code):
     world = await start()
     volume, old, new = await mounted(world, can_hibernate=can_hibernate)

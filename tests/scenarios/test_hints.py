@@ -108,6 +108,7 @@ async def test_a_change_by_hand_shows_within_seconds(start, ahead):
     assert await world.entry(volume, instance) is None
 
 
+@pytest.mark.slow
 async def test_an_agent_that_cries_wolf_changes_nothing_and_costs_few_reads(start):
     world, instance, volume = await with_agent(start)
     before = describes(world)

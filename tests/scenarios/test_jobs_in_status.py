@@ -42,6 +42,7 @@ def attached(world, size):
     return instance, world.ec2.add_volume(on=instance, size=size, tags=tags)
 
 
+@pytest.mark.slow
 async def test_a_moving_volume_is_busy_and_then_replaced_and_its_name_is_never_ambiguous(begin):
     world = await begin()
     jobs, seen = JobClient(world), []
@@ -134,6 +135,7 @@ async def test_a_full_volume_that_is_not_on_the_instance_costs_no_read_of_ec2(be
     assert len(world.sent("DescribeVolumes")) == before
 
 
+@pytest.mark.slow
 async def test_after_four_changes_in_a_day_it_says_when_the_next_can_be(begin):
     world = await begin()
     world.ec2.optimize_seconds = 0

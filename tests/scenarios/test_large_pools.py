@@ -24,6 +24,7 @@ def searches(world):
     return [each for each in world.sent("DescribeVolumes") if "tag:pool" in str(each.params)]
 
 
+@pytest.mark.slow
 async def test_claims_share_a_search_and_read_no_more_of_the_pool_than_they_need(start):
     world = await start()
     for _ in range(1500):

@@ -38,6 +38,7 @@ async def test_per_zone_counts_only_the_instances_zone(start):
     assert "per_zone" not in error.detail
 
 
+@pytest.mark.slow
 async def test_sets_stay_whole_when_all_ask_at_once_on_two_replicas(start):
     world = await start(shared=True)
     await world.start()

@@ -143,6 +143,7 @@ async def test_multi_attach_needs_every_holder_to_ask(start):
     assert (await refusal(world.attach(private, second, shared=True))).holder == first
 
 
+@pytest.mark.slow
 async def test_free_slots_count_interfaces_and_work_in_flight(start):
     world = await start(attachment_limits={OVERSTATED: 23})
     kinds = ({"interfaces": 3}, {"interfaces": 3, "type": DEDICATED}, {"type": OVERSTATED})

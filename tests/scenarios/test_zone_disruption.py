@@ -63,6 +63,7 @@ async def test_new_instances_are_found_beside_unknown_ids_and_those_of_the_faile
 
 @pytest.mark.parametrize("how", ["503", "silent"])
 @pytest.mark.parametrize("tags", [{}, {"fleet": "db"}])
+@pytest.mark.slow
 async def test_sweeps_follow_the_healthy_zones_and_call_the_failed_one_stale(start, how, tags):
     world = await start(instance_tags=tags)
     good, bad = pair_in(world, GOOD, tags=tags), pair_in(world, BAD, tags=tags)

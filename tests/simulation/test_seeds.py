@@ -25,6 +25,7 @@ def test_nothing_is_broken_in_more_seeds(database, first):
     assert [each for each in verdicts if each.failures] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [3, 26])  # one of each kind
 def test_a_seed_replays_exactly_and_the_quick_database_changes_nothing(database, seed):
     first = run(database, seed, narrated=True)
@@ -35,6 +36,7 @@ def test_a_seed_replays_exactly_and_the_quick_database_changes_nothing(database,
     assert first == again and len(first.lines) > 50
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MUTANTS)
 def test_the_checks_catch(database, name):
     mutant = MUTANTS[name]

@@ -21,11 +21,13 @@ def spellings(draw, letter, partitions=("",)):
 
 
 @given(st.data(), letters)
+@pytest.mark.slow
 def test_every_spelling_has_the_same_letter(data, letter):
     assert letter_of(data.draw(spellings(letter, ("", "1", "15")))) == letter
 
 
 @given(st.data(), letters, st.booleans())
+@pytest.mark.slow
 def test_what_goes_to_ec2_is_legal_and_keeps_its_letter(data, letter, windows):
     sent = EC2.spell(EC2.check(data.draw(spellings(letter))), windows=windows)
 
@@ -34,6 +36,7 @@ def test_what_goes_to_ec2_is_legal_and_keeps_its_letter(data, letter, windows):
 
 
 @given(st.text() | st.from_regex(r"/?dev/(sd|xvd|nvme)?\w{0,4}", fullmatch=True))
+@pytest.mark.slow
 def test_any_text_has_a_letter_or_none(text):
     letter = letter_of(text)
 
@@ -58,6 +61,7 @@ def test_an_illegal_name_is_refused(name):
 
 
 @given(st.sets(letters), st.lists(letters), st.sets(letters))
+@pytest.mark.slow
 def test_the_choice_is_free_and_quarantined_only_as_a_last_resort(taken, used, quarantined):
     history = LetterHistory()
     for letter in used:

@@ -52,6 +52,7 @@ async def test_a_change_of_type_keeps_the_volumes_speed(begin):
     assert (changed.type, changed.iops, changed.throughput) == ("gp3", 6000, 250)
 
 
+@pytest.mark.slow
 async def test_the_fifth_change_of_a_day_says_when_the_next_is_possible(begin):
     world, jobs = await begin()
     world.ec2.optimize_seconds, volume = 0, world.ec2.add_volume()
@@ -64,6 +65,7 @@ async def test_the_fifth_change_of_a_day_says_when_the_next_is_possible(begin):
 
 
 @pytest.mark.parametrize("fault", ["let_through", *UNANSWERED])
+@pytest.mark.slow
 async def test_several_volumes_are_taken_at_one_moment_and_no_others(begin, fault):
     world, jobs = await begin()
     ec2 = world.ec2
@@ -109,6 +111,7 @@ async def test_a_snapshot_that_ends_in_error_fails_its_job(begin):
     assert error.code == "snapshot_failed" and world.ec2.snapshots()[0].id in error.detail
 
 
+@pytest.mark.slow
 async def test_a_snapshot_that_is_pending_for_an_hour_costs_at_most_200_describes(begin):
     world, jobs = await begin({"reconcile_interval": 86400})
     world.ec2.snapshot_seconds, volume = 3600, world.ec2.add_volume()

@@ -212,6 +212,7 @@ async def test_half_a_set_is_completed_but_a_lost_half_is_not_replaced(begin):
 
 
 @pytest.mark.parametrize("end", ["released", "terminated", "stopped"])
+@pytest.mark.slow
 async def test_a_database_follows_its_role_once_its_holder_lets_go_or_is_down(begin, end):
     world, jobs = await begin(follow_zone=True)
     world.ec2.lag_reads(9)
@@ -260,6 +261,7 @@ async def test_a_volume_that_is_not_of_a_class_does_not_follow(begin):
     assert "attachsvc:class" in error.detail and jobs.all() == []
 
 
+@pytest.mark.slow
 async def test_after_a_restore_a_claim_gets_the_new_volume_even_with_a_lost_database(begin):
     world, jobs = await begin()
     [instance] = instances(world, 1)
@@ -273,6 +275,7 @@ async def test_after_a_restore_a_claim_gets_the_new_volume_even_with_a_lost_data
     assert (await claim(world, instance, prefer=old)).volume_id == new
 
 
+@pytest.mark.slow
 async def test_a_class_deletes_only_the_idle_volumes_of_its_pool(begin):
     world, jobs = await begin(delete_after_idle="5m", max_volumes=9)
     a, b, c, d = instances(world, 4)

@@ -57,6 +57,7 @@ async def test_a_call_that_lands_late_makes_no_second_volume(begin):
     assert world.ec2.made_volumes() == [job.volume_id] and len(world.sent("CreateVolume")) == 2
 
 
+@pytest.mark.slow
 async def test_a_kill_at_any_write_makes_one_volume(begin):
     for fatal in itertools.count():
         world, jobs = await begin()
@@ -205,6 +206,7 @@ async def test_another_groups_agent_cannot_choose_what_a_class_starts_from(
     assert ec2.volume((await jobs.create()).volume_id).snapshot == (newer if trusted else honest)
 
 
+@pytest.mark.slow
 async def test_a_pause_holds_a_job_back_until_it_expires(begin):
     world, jobs = await begin()
     await world.ask(lambda it: it.fleet.pause("on-call", None))

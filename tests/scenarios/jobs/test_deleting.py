@@ -52,6 +52,7 @@ async def test_the_guards_are_checked_again_just_before_the_call(begin, change):
     assert (await jobs.ended(job)).error.code == code and world.sent("DeleteVolume") == []
 
 
+@pytest.mark.slow
 async def test_nothing_attaches_a_volume_while_an_unanswered_delete_may_land(begin):
     world, jobs = await begin()
     volume, instance = await jobs.settled_volume(), world.ec2.add_instance()

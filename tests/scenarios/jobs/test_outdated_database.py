@@ -28,6 +28,7 @@ def release(world, instance):
     return world.ask(lambda it: it.claims.release(ANYONE, instance, "db", 300))
 
 
+@pytest.mark.slow
 async def test_a_volume_that_was_idle_in_the_backup_may_have_been_used_since(begin, tmp_path):
     world, _ = await begin(delete_after_idle="10m")
     instance = world.ec2.add_instance(tags=IN_DB)
@@ -47,6 +48,7 @@ async def test_a_volume_that_was_idle_in_the_backup_may_have_been_used_since(beg
     assert world.ec2.made_volumes() == []
 
 
+@pytest.mark.slow
 async def test_a_move_that_ended_after_the_backup_leaves_one_live_copy(begin, tmp_path):
     world, jobs = await begin()
     tags = IN_DB | {"broker": "0", "attachsvc:set": "broker"}

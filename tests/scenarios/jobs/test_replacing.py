@@ -55,6 +55,7 @@ async def test_an_attached_volume_is_neither_moved_nor_replaced(begin):
     assert jobs.all() == []
 
 
+@pytest.mark.slow
 async def test_a_move_just_after_a_detach_outlasts_the_lagging_reads(begin):
     world, jobs = await begin()
     volume, instance = world.ec2.add_volume(), world.ec2.add_instance()
@@ -134,6 +135,7 @@ async def test_a_copy_that_cannot_be_deleted_is_named_and_never_goes_live(begin)
     assert (await world.attach(data, world.ec2.add_instance())).state == "attached"
 
 
+@pytest.mark.slow
 async def test_a_set_is_restored_whole_or_not_at_all(begin):
     world, jobs = await begin()
     instance = world.ec2.add_instance()
