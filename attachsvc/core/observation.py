@@ -9,6 +9,7 @@ GROUP_TAG = "attachsvc:group"
 # The one reason for a stop which proves that an instance that can hibernate did not.
 _PLAIN_STOP = "Client.UserInitiatedShutdown"
 CLASS_TAG = "attachsvc:class"
+DELETED_STATES = ("deleting", "deleted")  # EC2 goes on listing such a volume for a while
 JOB_TAG = "attachsvc:job"  # the job that made it, by which a lost reply is made up for
 
 

@@ -14,7 +14,14 @@ from attachsvc.core.attachment.steps import Change, PlanInput, Step, change, fai
 from attachsvc.core.calls import Action, AttachVolume
 from attachsvc.core.errors import Code, Problem
 from attachsvc.core.letters import Letter, letter_of, parse_letter
-from attachsvc.core.observation import GROUP_TAG, JOB_TAG, ObservedInstance, ObservedVolume, Read
+from attachsvc.core.observation import (
+    DELETED_STATES,
+    GROUP_TAG,
+    JOB_TAG,
+    ObservedInstance,
+    ObservedVolume,
+    Read,
+)
 from attachsvc.core.steps import Look, Send, Wait
 
 
@@ -74,7 +81,7 @@ def _unfit(
     if volume.zone != instance.zone:
         detail = f"{volume.id} is in {volume.zone}, but {instance.id} is in {instance.zone}"
         return Problem(Code.ZONE_MISMATCH, detail)
-    if volume.state in ("deleting", "deleted"):
+    if volume.state in DELETED_STATES:
         return Problem(Code.VOLUME_NOT_FOUND, f"{volume.id} is {volume.state}")
     if volume.state == "error":
         detail = f"EC2 has {volume.id} in the state error"

@@ -8,7 +8,7 @@ from enum import IntEnum
 from attachsvc.core.attachment.record import Claim, ClaimTerms, Record, VolumeSet
 from attachsvc.core.attachment.requests import revoked_error
 from attachsvc.core.errors import Code, Error, Problem, quoted
-from attachsvc.core.observation import GROUP_TAG, ObservedInstance, ObservedVolume
+from attachsvc.core.observation import DELETED_STATES, GROUP_TAG, ObservedInstance, ObservedVolume
 from attachsvc.core.volume.inventory import SetAside
 
 _USUAL_ROOT_LETTER = "a"
@@ -210,7 +210,7 @@ def why_not_free(search: Search, volume: ObservedVolume, stored: Stored) -> Erro
 
 def _counts(search: Search, volume: ObservedVolume) -> bool:
     """A root volume often has the tags of its instance's data, since a launch tags them all."""
-    return volume.state not in ("deleting", "deleted") and not any(
+    return volume.state not in DELETED_STATES and not any(
         holder.is_root(each)
         if (holder := search.holder(each.instance_id))
         else each.letter == _USUAL_ROOT_LETTER

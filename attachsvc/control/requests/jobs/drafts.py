@@ -15,7 +15,13 @@ from attachsvc.core.attachment.requests import unknown_problem
 from attachsvc.core.attachment.takeover import in_use
 from attachsvc.core.calls import VolumeSpec
 from attachsvc.core.errors import Code, Error, error_of, quoted
-from attachsvc.core.observation import CLASS_TAG, GROUP_TAG, ObservedSnapshot, ObservedVolume
+from attachsvc.core.observation import (
+    CLASS_TAG,
+    DELETED_STATES,
+    GROUP_TAG,
+    ObservedSnapshot,
+    ObservedVolume,
+)
 from attachsvc.core.volume.classes import VolumeClass
 from attachsvc.core.volume.jobs import specs
 from attachsvc.core.volume.jobs.job import Capture, Job, JobKind
@@ -83,7 +89,7 @@ class JobDrafts:
             made = (await self._store.read(lambda tx: lifecycles.get(tx, volume_id))).made
             if made and read.at < made.at + settle_time:
                 read = await volumes.read_at(volume_id, made.at + settle_time)
-        if (found := read.value) is None or found.state in ("deleting", "deleted"):
+        if (found := read.value) is None or found.state in DELETED_STATES:
             return None
         running = await self._store.read(jobs.running_ids) if JOB_TAG in found.tags else ()
         if problem := still_being_made(found, running):
@@ -240,6 +246,4 @@ def _live(
             detail = f"EC2 does not show {each.volume_id} yet, which is of the same set"
             raise Error(Code.VOLUME_BUSY, detail)
     old = jobs.replacements_among(tx, shown)
-    return [
-        each for each in shown if each.id not in old and each.state not in ("deleting", "deleted")
-    ]
+    return [each for each in shown if each.id not in old and each.state not in DELETED_STATES]

@@ -9,7 +9,7 @@ from dataclasses import replace
 from attachsvc.core import reads
 from attachsvc.core.calls import CreateVolume, Outcome
 from attachsvc.core.errors import Code, Problem
-from attachsvc.core.observation import CLASS_TAG
+from attachsvc.core.observation import CLASS_TAG, DELETED_STATES
 from attachsvc.core.reads import Target
 from attachsvc.core.volume.jobs.job import Creation, Job
 from attachsvc.core.volume.jobs.steps import (
@@ -23,7 +23,6 @@ from attachsvc.core.volume.jobs.steps import (
 from attachsvc.core.volume.lifecycle import Made
 from attachsvc.core.volume.tags import JOB_TAG, REPLACES_TAG, SET_TAG
 
-_GOING = ("deleting", "deleted")
 _TOKEN_SPENT = "IdempotentParameterMismatch"
 _KMS_ADVICE = "check that its KMS key is enabled, and that the service's role may use it"
 
@@ -85,7 +84,9 @@ def _no_room(given: JobInput) -> Problem | None:
                 continue
             return Problem(Code.CLASS_NOT_FOUND, f"the class {name} is no longer in the settings")
         usage, listed = given.stored.usage[name], given.read(_listing_of(name)).value or ()
-        existing = {each.id for each in listed if each.state not in _GOING} | usage.made_lately
+        existing = {
+            each.id for each in listed if each.state not in DELETED_STATES
+        } | usage.made_lately
         if problem := found.too_many(len(existing) + usage.reserved, needed):
             return problem
     return None
@@ -105,7 +106,7 @@ def _rival(given: JobInput, search: tuple[Target, ...]) -> Problem | None:
     if claimant is None or not search:
         return None
     for each in given.read(search[0]).value or ():
-        counts = claimant.unique_zone in (None, each.zone) and each.state not in _GOING
+        counts = claimant.unique_zone in (None, each.zone) and each.state not in DELETED_STATES
         if counts and each.id not in claimant.no_rivals:
             return Problem(Code.NO_VOLUME_FREE, f"{each.id} has come to have these tags meanwhile")
     return None

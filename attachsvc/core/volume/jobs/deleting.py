@@ -11,7 +11,7 @@ from attachsvc.core import reads
 from attachsvc.core.calls import DeleteSnapshot, DeleteVolume, Outcome
 from attachsvc.core.errors import Code, Problem
 from attachsvc.core.events import Kind
-from attachsvc.core.observation import CLASS_TAG, ObservedVolume
+from attachsvc.core.observation import CLASS_TAG, DELETED_STATES, ObservedVolume
 from attachsvc.core.reads import Resource, Target
 from attachsvc.core.volume.classes import Classes
 from attachsvc.core.volume.jobs.job import ClassRule, Job, JobKind
@@ -27,8 +27,6 @@ from attachsvc.core.volume.jobs.steps import (
 )
 from attachsvc.core.volume.lifecycle import Lifecycle
 from attachsvc.core.volume.tags import JOB_TAG
-
-_GOING = ("deleting", "deleted")
 
 
 def plan(given: JobInput) -> JobStep | None:
@@ -55,7 +53,7 @@ def find_effect(given: JobInput) -> JobStep | None:
     if look := given.look((target,)):
         return look
     read = given.read(target)
-    if read.value and read.value.state in _GOING:
+    if read.value and read.value.state in DELETED_STATES:
         return _deleted(given, target)
     accepted = result is not None and result.outcome is Outcome.ACCEPTED
     if read.value is None:
