@@ -67,6 +67,12 @@ def remember(tx: Transaction, search: Search, volume: ObservedVolume) -> None:
         lifecycles.note_set(tx, fellows, its_set.key)
 
 
+def remembered_in(tx: Transaction, volume_set: VolumeSet) -> frozenset[str]:
+    """The live copies of the volumes that claims have had in this set, and still expect there."""
+    live = {lifecycles.live_copy_of(tx, each) for each in _members(tx, volume_set)}
+    return lifecycles.remembered_among(tx, live)
+
+
 def failed_since(tx: Transaction, since: float, instance_ids: list[str] | None) -> list[Record]:
     query = _FAILED if instance_ids is None else _FAILED_ON
     found = tx.run(query, since=since, ids=instance_ids).scalars()

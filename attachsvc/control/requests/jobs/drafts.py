@@ -5,12 +5,13 @@ planner checks its guards again before each call.
 """
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from attachsvc import wire
 from attachsvc.control.dependencies import Dependencies
 from attachsvc.control.requests.jobs.accepting import Jobs
 from attachsvc.core import reads
+from attachsvc.core.attachment.record import VolumeSet
 from attachsvc.core.attachment.requests import unknown_problem
 from attachsvc.core.attachment.takeover import in_use
 from attachsvc.core.calls import VolumeSpec
@@ -29,10 +30,17 @@ from attachsvc.core.volume.lifecycle import busy_problem, replaced_problem
 from attachsvc.core.volume.tags import JOB_TAG, LINEAGE_TAG, SET_TAG, still_being_made
 from attachsvc.ec2 import listings
 from attachsvc.ec2.gateway import MOST_IDS, SNAPSHOTS
-from attachsvc.store import attachments, jobs, lifecycles, meta
+from attachsvc.store import attachments, claims, jobs, lifecycles, meta
 from attachsvc.store.transaction import Transaction
 
 MOST_IN_A_SET = 32
+
+
+@dataclass(frozen=True, slots=True)
+class _FoundSet:
+    members: list[ObservedVolume]
+    lost_ids: list[str]  # claims have had these in the set, and EC2 no longer shows them there
+    tags: dict[str, str]  # that all its volumes have
 
 
 class JobDrafts:
@@ -45,7 +53,7 @@ class JobDrafts:
     async def restore(self, actor: str, body: wire.CreateVolumeRequest) -> Job:
         assert body.replaces and body.snapshot_id
         old = await self._volume_or_its_memory(body.replaces)
-        members = await self.set_of(old)
+        members = await self._set_with_its_lost(old)
         await self.require_detached(members)
         snapshots = await self._one_for_each(members, await self.snapshot(body.snapshot_id))
         new = []
@@ -133,23 +141,11 @@ class JobDrafts:
         raise Error(Code.SNAPSHOT_NOT_FOUND, detail)
 
     async def set_of(self, volume: ObservedVolume, key: str | None = None) -> list[ObservedVolume]:
-        """The volume, and after it the others of its set."""
-        lifecycle = await self._store.read(lambda tx: lifecycles.get(tx, volume.id))
-        if problem := replaced_problem(lifecycle):
-            raise error_of(problem)
-        key = key or lifecycle.set_key or volume.tags.get(SET_TAG)
-        if key is None or key not in volume.tags:
-            return [volume]
-        tags = {name: volume.tags[name] for name in (key, GROUP_TAG) if name in volume.tags}
-        read = await self._deps.observer.read(reads.tagged_volumes(tags))
-        group = volume.tags.get(GROUP_TAG)
-        shown = [each for each in read.value or () if each.tags.get(GROUP_TAG) == group]
-        since = read.at - self._deps.rules.settle_time
-        others = await self._store.read(lambda tx: _live(tx, shown, tags, since))
-        if len(others) > MOST_IN_A_SET:
-            detail = f"over {MOST_IN_A_SET} volumes share its tag {quoted(key)}, too many for a set"
-            raise Error(Code.SET_INCOMPLETE, detail)
-        return [volume, *(each for each in others if each.id != volume.id)]
+        """The volume, and after it the others of its set. Raises if one of them is lost."""
+        found = await self._read_set(volume, key)
+        if found.lost_ids:
+            raise _lost_from_set(found.lost_ids[0])
+        return found.members
 
     async def require_detached(self, volumes: list[ObservedVolume]) -> None:
         """Unless we are detaching it, or a read may still show it from before we did."""
@@ -194,6 +190,43 @@ class JobDrafts:
             raise error_of(unknown_problem(volume_id))
         return shown
 
+    async def _read_set(self, volume: ObservedVolume, key: str | None = None) -> _FoundSet:
+        lifecycle = await self._store.read(lambda tx: lifecycles.get(tx, volume.id))
+        if problem := replaced_problem(lifecycle):
+            raise error_of(problem)
+        key = key or lifecycle.set_key or volume.tags.get(SET_TAG)
+        if key is None:
+            return _FoundSet([volume], [], {})
+        if key not in volume.tags:
+            if await self._store.read(lambda tx: lifecycles.remembered_among(tx, [volume.id])):
+                raise _lost_from_set(volume.id)
+            return _FoundSet([volume], [], {})
+        its_set = VolumeSet(key, volume.tags[key], volume.tags.get(GROUP_TAG))
+        tags = {name: volume.tags[name] for name in (key, GROUP_TAG) if name in volume.tags}
+        read = await self._deps.observer.read(reads.tagged_volumes(tags))
+        shown = [each for each in read.value or () if each.tags.get(GROUP_TAG) == its_set.group]
+        since = read.at - self._deps.rules.settle_time
+        live, expected = await self._store.read(
+            lambda tx: (_live(tx, shown, tags, since), claims.remembered_in(tx, its_set))
+        )
+        if len(live) > MOST_IN_A_SET:
+            detail = f"over {MOST_IN_A_SET} volumes share its tag {quoted(key)}, too many for a set"
+            raise Error(Code.SET_INCOMPLETE, detail)
+        members = [volume, *(each for each in live if each.id != volume.id)]
+        return _FoundSet(members, sorted(expected - {each.id for each in members}), tags)
+
+    async def _set_with_its_lost(self, volume: ObservedVolume) -> list[ObservedVolume]:
+        """For a restore, which can bring back a lost volume of the set if we made that one."""
+        found, lost = await self._read_set(volume), []
+        known = await self._store.read(lambda tx: lifecycles.get_many(tx, found.lost_ids))
+        for volume_id in found.lost_ids:
+            is_ours = volume_id in known and known[volume_id].made
+            recalled = await self._volume_or_its_memory(volume_id) if is_ours else None
+            if recalled is None or not found.tags.items() <= recalled.tags.items():
+                raise _lost_from_set(volume_id)
+            lost.append(recalled)
+        return found.members + lost
+
     async def _one_for_each(
         self, members: list[ObservedVolume], given: ObservedSnapshot
     ) -> list[ObservedSnapshot]:
@@ -231,6 +264,15 @@ class JobDrafts:
         filters = {"volume-id": ids}
         found = await listings.own_snapshots(self._deps.ec2, filters)
         return [each for each in found if each.started_at == given.started_at]
+
+
+def _lost_from_set(volume_id: str) -> Error:
+    detail = (
+        f"a set is moved or restored whole, and its {volume_id} is missing or lacks the set's "
+        "tags; put the tags back, or have an admin give it up with "
+        f"`attachsvc volume forget {volume_id}`"
+    )
+    return Error(Code.SET_INCOMPLETE, detail)
 
 
 def _live(

@@ -1,0 +1,79 @@
+"""A set stays whole when one of its volumes is lost."""
+
+import asyncio
+
+import pytest
+
+from attachsvc.core.access import ANYONE
+from tests.support.jobs import IN_DB, OTHER_ZONE
+from tests.support.world import refusal
+
+pytestmark = pytest.mark.looptime(noop_cycles=0)
+DISKS = ("data", "log")
+LOSSES = {
+    "deleted": lambda ec2, volume: ec2.delete_volume(volume),
+    "untagged": lambda ec2, volume: ec2.set_tags(volume, {}),
+}
+
+
+def broker(ec2, number=0, **more):
+    tags = IN_DB | {"broker": str(number), "attachsvc:set": "broker", "attachsvc:class": "db"}
+    return [ec2.add_volume(tags=tags | {"disk": disk}, **more) for disk in DISKS]
+
+
+def claim(world, instance, disk, **terms):
+    return world.claim(disk, instance, {"disk": disk}, same="broker", **terms)
+
+
+async def used_and_backed_up(world, jobs, **terms):
+    """A set's volumes, which are free again, and their snapshots of one moment."""
+    instance = world.ec2.add_instance(tags=IN_DB)
+    volumes = [(await claim(world, instance, disk, **terms)).volume_id for disk in DISKS]
+    snapshots = (await jobs.snapshot(*volumes)).snapshot_ids
+    for disk in DISKS:
+        await world.ask(lambda it, disk=disk: it.claims.release(ANYONE, instance, disk, 300))
+    await asyncio.sleep(30)
+    return volumes, snapshots
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("unique", [False, True])
+async def test_a_restore_brings_back_the_lost_volume_of_the_set_too(begin, loss, unique):
+    world, jobs = await begin(max_volumes=9)
+    volumes, snapshots = await used_and_backed_up(world, jobs, class_name="db", unique=unique)
+    data, log = map((await jobs.move(volumes[0])).replacements.get, volumes)
+    [alone] = (await jobs.snapshot(data)).snapshot_ids
+    LOSSES[loss](world.ec2, log)
+
+    assert (await refusal(jobs.create(replaces=data, snapshot_id=alone))).code == "set_incomplete"
+    await jobs.create(replaces=data, snapshot_id=snapshots[0])
+
+    instance = world.ec2.add_instance(zone=OTHER_ZONE, tags=IN_DB)
+    claimed = [(await claim(world, instance, disk, unique=unique)).volume_id for disk in DISKS]
+    assert [world.ec2.volume(each).snapshot for each in claimed] == snapshots
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+async def test_a_set_goes_on_without_a_lost_volume_only_once_that_is_forgotten(begin, loss):
+    world, jobs = await begin()
+    broker(world.ec2)
+    (data, log), snapshots = await used_and_backed_up(world, jobs)
+    LOSSES[loss](world.ec2, log)
+
+    for request in (jobs.create(replaces=data, snapshot_id=snapshots[0]), jobs.move(data)):
+        error = await refusal(request)
+        assert error.code == "set_incomplete" and f"volume forget {log}" in error.detail
+    assert world.ec2.made_volumes() == []
+
+    await jobs.forget(log)
+    assert list((await jobs.move(data)).replacements) == [data]
+
+
+async def test_a_volume_that_has_lost_its_tags_does_not_leave_its_set_alone(begin):
+    world, jobs = await begin()
+    broker(world.ec2)
+    (_, log), snapshots = await used_and_backed_up(world, jobs)
+    world.ec2.set_tags(log, {})
+
+    for request in (jobs.create(replaces=log, snapshot_id=snapshots[1]), jobs.move(log)):
+        assert (await refusal(request)).code == "set_incomplete"
