@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sqlalchemy import Executable, bindparam, delete, func, null, select, tuple_
+from sqlalchemy import Executable, bindparam, delete, func, insert, null, select, tuple_
 
 from attachsvc.core.chunks import chunks
 from attachsvc.core.errors import Problem
@@ -15,7 +15,7 @@ from attachsvc.core.volume.lifecycle import Lifecycle, busy_problem, replaced_pr
 from attachsvc.core.volume.tags import JOB_TAG, REPLACES_TAG, replaced_among
 from attachsvc.store import lifecycles
 from attachsvc.store.bodies import Body
-from attachsvc.store.schema import job_volumes
+from attachsvc.store.schema import job_keys, job_volumes
 from attachsvc.store.schema import jobs as table
 from attachsvc.store.schema import lifecycles as lifecycle_table
 from attachsvc.store.topics import job_topic
@@ -66,7 +66,17 @@ def get(tx: Transaction, job_id: str) -> Job | None:
 
 
 def by_key(tx: Transaction, idempotency_key: str) -> Job | None:
-    return next(iter(_load(tx, _BODIES.where(table.c.idempotency_key == idempotency_key))), None)
+    query = select(job_keys.c.job_id).where(job_keys.c.idempotency_key == idempotency_key)
+    return get(tx, job_id) if (job_id := tx.run(query).scalar()) else None
+
+
+def count_keys(tx: Transaction, job_id: str) -> int:
+    count: int = tx.run(select(func.count()).where(job_keys.c.job_id == job_id)).scalar_one()
+    return count
+
+
+def add_key(tx: Transaction, job_id: str, idempotency_key: str) -> None:
+    tx.run(insert(job_keys), idempotency_key=idempotency_key, job_id=job_id)
 
 
 def latest_of_claim(tx: Transaction, instance_id: str, claim_name: str) -> Job | None:
@@ -193,6 +203,7 @@ def prune(tx: Transaction, before: float, limit: int) -> int:
     ended = select(table.c.id).where(~_RUNNING, table.c.updated_at < before).limit(limit)
     if ids := list(tx.run(ended).scalars()):
         tx.run(delete(job_volumes).where(job_volumes.c.job_id.in_(ids)))
+        tx.run(delete(job_keys).where(job_keys.c.job_id.in_(ids)))
         tx.run(delete(table).where(table.c.id.in_(ids)))
     return len(ids)
 
@@ -218,6 +229,5 @@ def _row(job: Job) -> dict[str, Any]:
         "reserves_places": job.reserves_places,
         "instance_id": job.claimant and job.claimant.instance_id,
         "claim_name": job.claimant and job.claimant.claim.name,
-        "idempotency_key": job.idempotency_key,
         "body": job,
     }

@@ -115,12 +115,18 @@ jobs = Table(
     Column("reserves_places", Boolean, nullable=False),
     Column("instance_id", Text),
     Column("claim_name", Text),
-    Column("idempotency_key", Text),
     Column("body", Text, nullable=False),
     Index("jobs_state", "state", "created_at"),
     Index("jobs_created", "created_at", "id"),
     Index("jobs_claim", "instance_id", "claim_name"),
-    Index("jobs_key", "idempotency_key", unique=True),
+)
+
+job_keys = Table(
+    "job_keys",
+    metadata,
+    Column("idempotency_key", Text, primary_key=True),
+    Column("job_id", Text, nullable=False),
+    Index("job_keys_job", "job_id"),
 )
 
 job_volumes = Table(

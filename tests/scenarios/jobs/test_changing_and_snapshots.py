@@ -4,6 +4,8 @@ import asyncio
 
 import pytest
 
+from attachsvc.control.requests.jobs import accepting
+from attachsvc.store import jobs as stored_jobs
 from tests.support.world import refusal
 
 pytestmark = pytest.mark.looptime(noop_cycles=0)
@@ -145,3 +147,32 @@ async def test_a_clock_that_a_reboot_puts_forward_does_not_cut_the_wait_for_a_sn
     await world.start()
 
     assert (await jobs.ended(job)).state == "done" and len(world.sent("CreateSnapshot")) == 1
+
+
+async def test_a_key_that_joined_a_running_job_still_gives_it_after_its_end(begin):
+    world, jobs = await begin()
+    volume = world.ec2.add_volume()
+    job = await jobs.snapshot(volume, key="first", wait=0)
+    assert (await jobs.snapshot(volume, key="second", wait=0)).id == job.id
+    await jobs.ended(job)
+
+    for key in ("first", "second"):
+        assert (await jobs.snapshot(volume, key=key)).id == job.id
+    assert (await refusal(jobs.create(key="second"))).code == "invalid_request"
+    assert len(world.ec2.snapshots()) == 1
+
+
+async def test_a_job_takes_only_so_many_keys_and_they_go_when_it_is_pruned(begin, monkeypatch):
+    monkeypatch.setattr(accepting, "MOST_KEYS", 2)
+    world, jobs = await begin()
+    volume = world.ec2.add_volume()
+    await world.ask(lambda it: it.fleet.pause("on-call", None))
+    [job, *_] = [await jobs.snapshot(volume, key=key, wait=0) for key in ("a", "b", "a", None)]
+
+    error = await refusal(jobs.snapshot(volume, key="c", wait=0))
+    assert error.code == "volume_busy" and job.id in error.detail
+
+    await world.ask(lambda it: it.fleet.resume("on-call"))
+    await jobs.ended(job)
+    world.transact(lambda tx: stored_jobs.prune(tx, tx.now + 1, 10))
+    assert (await jobs.snapshot(volume, key="b")).id != job.id

@@ -20,6 +20,7 @@ from attachsvc.store import attachments, jobs, lifecycles
 from attachsvc.store.topics import job_topic
 from attachsvc.store.transaction import Transaction
 
+MOST_KEYS = 100  # Idempotency-Keys of one job
 _FOR_LIVE_COPIES_ONLY = (JobKind.CHANGE, JobKind.MOVE, JobKind.RESTORE)
 
 
@@ -51,11 +52,9 @@ class Jobs:
         job = await self._store.read(lambda tx: _repeated(tx, key, digest)) if key else None
         if job is None:
             drafted = await self._deps.observer.within_wait(request.wait, draft())
-            new = replace(
-                drafted, reason=request.reason or None, idempotency_key=key, request_digest=digest
-            )
+            new = replace(drafted, reason=request.reason or None, request_digest=digest)
             job = await self._store.write(
-                lambda tx: _repeated(tx, key, digest) or self.accept(tx, new)
+                lambda tx: _repeated(tx, key, digest) or self._accept_under(tx, key, new)
             )
         job = await self.until_ended(job, deadline)
         if job.error and not job.running:
@@ -88,6 +87,16 @@ class Jobs:
             for volume_id in job.volume_ids or [None]
         ]
         return jobs.save(tx, job, None)
+
+    def _accept_under(self, tx: Transaction, key: str | None, new: Job) -> Job:
+        """The key is stored also if the request only joins a job that another one started."""
+        job = self.accept(tx, new)
+        if key:
+            if jobs.count_keys(tx, job.id) >= MOST_KEYS:
+                detail = f"{job.id} is doing this already, and has {MOST_KEYS} Idempotency-Keys"
+                raise Error(Code.VOLUME_BUSY, f"{detail}, which is the limit; wait for that job")
+            jobs.add_key(tx, job.id, key)
+        return job
 
     async def until_ended(self, job: Job, deadline: float) -> Job:
         return await wait_for_end(

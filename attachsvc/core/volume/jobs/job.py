@@ -97,7 +97,6 @@ class Job:
     rule: ClassRule | None = None
     claimant: Claimant | None = None
     group: str = ""  # among whose work it takes its turns
-    idempotency_key: str | None = None
     request_digest: str | None = None  # tells a repeat under one Idempotency-Key from a mistake
 
     # What is to be done. The volume that the caller named comes first.
