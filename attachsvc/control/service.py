@@ -101,7 +101,8 @@ class Service:
         self.fleet = Fleet(deps, self.leadership, self.mounts)
         self.history = History(deps)
         self.authentication = Authentication(deps, identify)
-        self.reports.listeners.append(Growth(deps, self.jobs).on_report)
+        self._growth = Growth(deps, self.jobs)
+        self.reports.listeners.append(self._growth.on_report)
         polling = Polling()
         kinds: list[WorkKind] = [AttachmentWorkKind(deps, polling), JobWorkKind(deps, polling)]
         self._worker = Worker(kinds, deps, self.leadership, polling)
@@ -160,6 +161,7 @@ class Service:
             ("sweep", self.reconciler.sweep, self.deps.settings.reconcile_interval),
             ("inventory", self.inventory.sweep, self.deps.settings.reconcile_interval),
             ("expiry", self._expiry.run, self.deps.settings.reconcile_interval),
+            ("growth", self._growth.clear_old_blocks, self.deps.settings.reconcile_interval),
             ("silences", self._presence.note_silences, presence.NOTE_SILENCES_EVERY),
             ("prune", self.history.prune, history.PRUNE_EVERY),
         )

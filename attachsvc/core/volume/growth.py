@@ -50,7 +50,6 @@ def decide(
     if (grown := found.grown(size_gib)) == size_gib:
         detail = f"it has {size_gib} GiB, the max_size of the class {found.name}"
         return GrowthBlock(f"{detail}; it can grow once an admin raises that", None)
-    block = lifecycle.growth_block
-    if block and block.until and now < block.until:
-        return block
+    if lifecycle.waits_to_grow(now):
+        return lifecycle.growth_block
     return Grow(grown, f"it is {usage.percent:.0f}% full, and its class grows at {found.grow_at}%")

@@ -40,6 +40,11 @@ class Lifecycle:
     modified_at: tuple[float, ...] = ()  # our last few changes
     growth_block: GrowthBlock | None = None
 
+    def waits_to_grow(self, now: float) -> bool:
+        """Its last growth failed, and it is too early to try again."""
+        block = self.growth_block
+        return bool(block and block.until and now < block.until)
+
     def next_modification_at(self) -> float:
         """When EC2's daily limit next allows one, as far as our own changes go."""
         if len(self.modified_at) < MODIFICATIONS_ALLOWED:

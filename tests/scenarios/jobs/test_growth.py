@@ -88,3 +88,31 @@ async def test_a_report_grows_only_the_instances_own_volume_of_its_groups_class(
         await report(world, *pair, 10, 99)
 
     assert jobs.all() == []
+
+
+async def test_a_block_goes_once_there_is_room_and_the_next_filling_is_told_anew(begin):
+    world, _ = await begin(grow_at=85, max_size="20GiB")
+    instance, volume = attached(world, size=20)
+    blocked = []
+
+    for percent in (90, 91, 40, 90):
+        await report(world, instance, volume, 20, percent)
+        await asyncio.sleep(world.settings.reconcile_interval)
+        blocked.append(len(blocks(world)))
+
+    assert blocked == [1, 1, 0, 1]
+    assert [each.kind for each in world.events()].count("growth_blocked") == 2
+
+
+async def test_a_wait_for_ec2_outlasts_a_dip_in_usage_and_goes_when_it_is_over(begin):
+    world, jobs = await begin(grow_at=85, max_size="1TiB")
+    world.ec2.optimize_seconds = 3600
+    instance, volume = attached(world)
+
+    for gib, percent in ((10, 90), (15, 90), (15, 40), (15, 90), (15, 40)):
+        await report(world, instance, volume, gib, percent)
+        await asyncio.sleep(world.settings.reconcile_interval if percent == 40 else 0)
+
+    assert [each.state for each in jobs.all()] == ["done", "failed"]
+    await asyncio.sleep(300)
+    assert blocks(world) == []

@@ -7,6 +7,7 @@ from dataclasses import replace
 from attachsvc import wire
 from attachsvc.control.dependencies import Dependencies
 from attachsvc.control.requests.jobs.accepting import Jobs
+from attachsvc.control.requests.jobs.health import still_blocked
 from attachsvc.core.calls import ModifyVolume
 from attachsvc.core.errors import Error
 from attachsvc.core.events import SERVICE, Event, Kind
@@ -14,7 +15,7 @@ from attachsvc.core.observation import CLASS_TAG, GROUP_TAG, ObservedInstance, O
 from attachsvc.core.volume import growth
 from attachsvc.core.volume.growth import Grow, Usage
 from attachsvc.core.volume.jobs.job import ClassRule, JobKind
-from attachsvc.core.volume.lifecycle import GrowthBlock
+from attachsvc.core.volume.lifecycle import GrowthBlock, Lifecycle
 from attachsvc.store import attachments, inventory, jobs, lifecycles, meta
 from attachsvc.store.transaction import Transaction
 
@@ -38,6 +39,21 @@ class Growth:
             self._in_hand.add(instance_id)
             task = self._deps.tasks.spawn(self._consider(instance_id, filling))
             task.add_done_callback(lambda _: self._in_hand.discard(instance_id))
+
+    async def clear_old_blocks(self) -> None:
+        """Of volumes that have room again. A wait for EC2 stays until it is over, as it holds."""
+
+        def cleared(tx: Transaction) -> list[Lifecycle]:
+            stored = lifecycles.growth_blocked(tx)
+            full = {each.volume_id for each in still_blocked(tx, self._deps.classes, stored)}
+            return [
+                replace(each, growth_block=None)
+                for each in stored
+                if each.volume_id not in full and not each.waits_to_grow(tx.now)
+            ]
+
+        if await self._store.read(cleared):
+            await self._store.write(lambda tx: lifecycles.save(tx, cleared(tx)))
 
     async def _consider(self, instance_id: str, usages: dict[str, Usage]) -> None:
         observer, classes = self._deps.observer, self._deps.classes

@@ -50,7 +50,7 @@ def summary(tx: Transaction, deps: Dependencies) -> Summary:
 def still_blocked(
     tx: Transaction, classes: Classes, stored: list[Lifecycle]
 ) -> list[wire.BlockedGrowth]:
-    """Fullest first. A block stays stored until the volume grows, but only a full one is news."""
+    """Fullest first. A stored block counts only while its volume is full."""
     blocks = {each.volume_id: each.growth_block for each in stored if each.growth_block}
     used = {
         (each.mount.volume_id, each.instance_id): each.mount.usage
