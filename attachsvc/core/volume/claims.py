@@ -10,6 +10,7 @@ from attachsvc.core.attachment.requests import revoked_error
 from attachsvc.core.errors import Code, Error, Problem, quoted
 from attachsvc.core.observation import DELETED_STATES, GROUP_TAG, ObservedInstance, ObservedVolume
 from attachsvc.core.volume.inventory import SetAside
+from attachsvc.core.volume.tags import REPLACES_TAG
 
 _USUAL_ROOT_LETTER = "a"
 _IDS_NAMED = 5
@@ -125,7 +126,7 @@ def ranked(search: Search, stored: Stored, doubted: Collection[str] = ()) -> lis
     for record in revoked.values():
         if record.claim and record.claim.name == search.name:
             raise revoked_error(record)
-    barred = barred_sets(search, stored, members)
+    barred, half_moved = barred_sets(search, stored, members), half_moved_sets(search, members)
     nearby = Counter(search.set_of(each) for each in members if each.zone == search.instance.zone)
     order = {}
     for volume in matches:
@@ -135,7 +136,8 @@ def ranked(search: Search, stored: Stored, doubted: Collection[str] = ()) -> lis
         avoided = aside is not None and rank is not Rank.HERE
         if (aside and aside.damaged) or (avoided and (search.holders is None or search.may_create)):
             continue
-        if (its_set := search.set_of(volume)) not in barred:
+        its_set = search.set_of(volume)
+        if its_set not in barred and (rank is Rank.HERE or its_set not in half_moved):
             unwanted = (avoided, volume.id != search.prefer, rank, volume.id in doubted)
             order[volume.id] = (*unwanted, -nearby[its_set], volume.id)
     return sorted((each for each in matches if each.id in order), key=lambda each: order[each.id])
@@ -156,6 +158,8 @@ def refusal(search: Search, stored: Stored) -> Error:
         detail = f"no volume{scope} has these tags" + (f" and a tag {quoted(same)}" if same else "")
         if len(members) < len(search.volumes):
             detail += ", other than a root volume, a replaced one or one that is being deleted"
+    elif half_moved := half_moved_sets(search, members):
+        detail = min(half_moved.values())
     elif not nearby:
         detail = f"none of the volumes with these tags is in {zone}"
     elif own := own_set(search, stored, members):
@@ -195,6 +199,29 @@ def holders_to_read(search: Search) -> list[str]:
 def members_of(search: Search, stored: Stored) -> list[ObservedVolume]:
     """The volumes of the search that count, as matches or as parts of a set."""
     return [e for e in search.volumes if e.id not in stored.replaced and _counts(search, e)]
+
+
+def half_moved_sets(search: Search, members: list[ObservedVolume]) -> dict[VolumeSet | None, str]:
+    """The sets with a part in this zone that a move has split, each with what to do about it.
+
+    A move ends in one write, so this takes a database that was lost or restored meanwhile. Then a
+    copy is live by its tags, while another volume of its set is still where the original is.
+    """
+    if search.terms.same is None or search.terms.per_zone:
+        return {}
+    zones = {each.id: each.zone for each in search.volumes}
+    by_place = {(search.set_of(each), each.zone): each for each in members}
+    found: dict[VolumeSet | None, str] = {}
+    for copy in members:
+        its_set, origin = search.set_of(copy), zones.get(copy.tags.get(REPLACES_TAG, ""), copy.zone)
+        left = by_place.get((its_set, origin)) if origin != copy.zone else None
+        if its_set and left and search.instance.zone in (origin, copy.zone):
+            found[its_set] = (
+                f"the set {quoted(f'{its_set.key}={its_set.value}')} lies in two zones, since "
+                f"{copy.id} was moved to {copy.zone} without {left.id}; finish that with "
+                f"`attachsvc volume move {left.id} {copy.zone}`"
+            )
+    return found
 
 
 def why_not_free(search: Search, volume: ObservedVolume, stored: Stored) -> Error | None:

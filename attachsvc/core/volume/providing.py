@@ -82,6 +82,8 @@ def set_to_join(search: Search, stored: Stored, unlisted: Sequence[Unlisted]) ->
         each for each, _ in sets if each and each not in unfit and each.value not in lately
     ]:
         return min(free, key=lambda each: (len(each.value), each.value))
+    if half_moved := claims.half_moved_sets(search, members):  # a blank set must not stand in
+        raise Error(Code.NO_VOLUME_FREE, min(half_moved.values()))
     used = {each.value for each, _ in sets if each} | lately
     used |= {each.value for _, each in stored.promised_sets if each.group == group}
     return VolumeSet(key, next(str(n) for n in count() if str(n) not in used), group)

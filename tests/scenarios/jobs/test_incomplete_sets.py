@@ -1,10 +1,11 @@
-"""A set stays whole when one of its volumes is lost."""
+"""A set stays whole when one of its volumes is lost, or when the database is lost in a job."""
 
 import asyncio
 
 import pytest
 
 from attachsvc.core.access import ANYONE
+from tests.support.ec2sim import ZONE
 from tests.support.jobs import IN_DB, OTHER_ZONE
 from tests.support.world import refusal
 
@@ -34,6 +35,16 @@ async def used_and_backed_up(world, jobs, **terms):
         await world.ask(lambda it, disk=disk: it.claims.release(ANYONE, instance, disk, 300))
     await asyncio.sleep(30)
     return volumes, snapshots
+
+
+async def lose_database_after_one_copy(world):
+    world.ec2.let_through("CreateVolume")
+    world.ec2.lose_call("CreateVolume")
+    await world.until(lambda: len(world.sent("CreateVolume")) == 2)
+    await world.lose_database()
+    await asyncio.sleep(130)
+    [copy] = world.ec2.made_volumes()
+    return copy
 
 
 @pytest.mark.parametrize("loss", LOSSES)
@@ -77,3 +88,57 @@ async def test_a_volume_that_has_lost_its_tags_does_not_leave_its_set_alone(begi
 
     for request in (jobs.create(replaces=log, snapshot_id=snapshots[1]), jobs.move(log)):
         assert (await refusal(request)).code == "set_incomplete"
+
+
+@pytest.mark.parametrize("disk", DISKS)
+@pytest.mark.parametrize("terms", [{}, {"class_name": "db"}, {"unique": True}])
+async def test_a_half_moved_set_is_refused_until_the_move_is_finished(begin, disk, terms):
+    world, jobs = await begin(max_volumes=9)
+    data, log = broker(world.ec2)
+    await jobs.move(data, wait=0)
+    copy = await lose_database_after_one_copy(world)
+    here, there = (world.ec2.add_instance(zone=each, tags=IN_DB) for each in (ZONE, OTHER_ZONE))
+
+    for instance in (here, there):
+        error = await refusal(claim(world, instance, disk, **terms))
+        assert error.code == "no_volume_free"
+        assert f"attachsvc volume move {log} {OTHER_ZONE}" in error.detail
+    assert world.ec2.made_volumes() == [copy]
+
+    moved = (await jobs.move(log)).volume_id
+    assert [(await claim(world, there, each, **terms)).volume_id for each in DISKS] == [copy, moved]
+
+
+async def test_a_claim_passes_over_a_half_moved_set_for_a_whole_one(begin):
+    world, jobs = await begin(max_volumes=9)
+    await jobs.move(broker(world.ec2)[0], wait=0)
+    copy = await lose_database_after_one_copy(world)
+    data, _ = broker(world.ec2, 1, zone=OTHER_ZONE)
+
+    there = world.ec2.add_instance(zone=OTHER_ZONE)
+    assert (await claim(world, there, "data", prefer=copy)).volume_id == data
+
+
+@pytest.mark.parametrize(("zone", "absent"), [(ZONE, "data"), (OTHER_ZONE, "log")])
+async def test_a_half_moved_set_that_follows_its_claims_is_joined_by_them(begin, zone, absent):
+    world, jobs = await begin(follow_zone=True)
+    await jobs.move(broker(world.ec2)[0], wait=0)
+    await lose_database_after_one_copy(world)
+    instance = world.ec2.add_instance(zone=zone, tags=IN_DB)
+
+    for disk in (absent, *DISKS):
+        await claim(world, instance, disk, unique=True, class_name="db")
+
+    assert len(world.ec2.data_volumes(instance)) == 2
+
+
+async def test_a_half_restored_set_is_whole_once_the_restore_is_repeated(begin):
+    world, jobs = await begin(max_volumes=9)
+    broker(world.ec2)
+    (data, log), snapshots = await used_and_backed_up(world, jobs)
+    await jobs.create(replaces=data, snapshot_id=snapshots[0], wait=0)
+    copy = await lose_database_after_one_copy(world)
+
+    new = (await jobs.create(replaces=copy, snapshot_id=snapshots[0])).replacements
+
+    assert [world.ec2.volume(new[each]).snapshot for each in (copy, log)] == snapshots
