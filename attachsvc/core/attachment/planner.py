@@ -27,6 +27,7 @@ from attachsvc.core.errors import Code, Problem
 from attachsvc.core.events import SERVICE, Kind
 from attachsvc.core.letters import letter_of
 from attachsvc.core.observation import ObservedAttachment
+from attachsvc.core.planning import gather_changes
 from attachsvc.core.steps import (
     CUT_SHORT,
     GUARD_AGE,
@@ -39,38 +40,25 @@ from attachsvc.core.steps import (
     reason_for,
 )
 
-_MOST_CHANGES = 50
-
 
 def advance(
     given: PlanInput, turn: Action | None, ended: EndedCall | None = None
 ) -> Decision[StoredState, Change]:
-    """Plan until a step needs the outside world. `ended` tells of the call that we last made.
-
-    A call is recorded only if it is this action's `turn` at EC2's rate limit. Otherwise the `Send`
-    says which turn to wait for.
-    """
-    before, total = given.record, Change(())
-    open_since = before.call.sent_at if before.call and before.call.result is None else None
-    if ended and ended.recorded_at == open_since:
-        step: Step = end_call(before, ended.result, given.now)
+    """Plan until a step needs the outside world. `ended` tells of the call that we last made."""
+    record, call = given.record, given.record.call
+    if ended and call and call.result is None and call.sent_at == ended.recorded_at:
+        first: Step = end_call(record, ended.result, given.now)
     else:
-        step = plan(given)
-    for _ in range(_MOST_CHANGES):
-        if not isinstance(step, Change):
-            break
-        total, given = total + step, replace(given, stored=_applied(given.stored, step))
-        step = plan(given)
-    else:
-        raise RuntimeError(f"the plan for {before.pair} does not come to rest")
-    if isinstance(step, Send) and step.call.action is turn:
-        last = step.change
-    elif (reason := _waiting_for(given, step)) != given.record.waiting_for:
-        last = change(replace(given.record, waiting_for=reason))
-    else:
-        last = Change(())
-    total += last
-    return Decision(total if total.records else None, _applied(given.stored, last), step)
+        first = plan(given)
+    return gather_changes(
+        f"{record.volume_id} on {record.instance_id}",
+        given.stored,
+        first,
+        turn,
+        plan=lambda stored: plan(replace(given, stored=stored)),
+        applied=_applied,
+        new_reason=lambda stored, step: _new_reason(given, stored.record, step),
+    )
 
 
 def plan(given: PlanInput) -> Step:
@@ -221,16 +209,22 @@ def _plan_attached(given: PlanInput) -> Step:
 
 
 def _applied(stored: StoredState, made: Change) -> StoredState:
-    if not made.records and made.letters is None:
-        return stored
     records = {each.instance_id: each for each in (stored.record, *stored.siblings, *made.records)}
     record = records.pop(stored.record.instance_id)
     instance = replace(stored.instance, letters=made.letters) if made.letters else stored.instance
     return replace(stored, record=record, siblings=tuple(records.values()), instance=instance)
 
 
-def _waiting_for(given: PlanInput, step: Look | Wait | Send[Change] | Done) -> str | None:
-    record = given.record
+def _new_reason(
+    given: PlanInput, record: Record, step: Look | Wait | Send[Change] | Done
+) -> Change | None:
+    reason = _waiting_for(given, record, step)
+    return None if reason == record.waiting_for else change(replace(record, waiting_for=reason))
+
+
+def _waiting_for(
+    given: PlanInput, record: Record, step: Look | Wait | Send[Change] | Done
+) -> str | None:
     if not record.unfinished:
         return None
     if reason := reason_for(step, given.seen):

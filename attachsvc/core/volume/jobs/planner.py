@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from attachsvc.core.calls import Action, Outcome
 from attachsvc.core.errors import Code, Problem
+from attachsvc.core.planning import gather_changes
 from attachsvc.core.reads import Target
 from attachsvc.core.steps import (
     CUT_SHORT,
@@ -39,7 +40,6 @@ from attachsvc.core.volume.jobs.steps import (
     retry_at,
 )
 
-_MOST_CHANGES = 200
 _STAGES = (
     creating.admit,
     vacating.plan,
@@ -54,26 +54,21 @@ _DELETES = (Action.DELETE_VOLUME, Action.DELETE_SNAPSHOT)
 def advance(
     given: JobInput, turn: Action | None, ended: EndedCall | None = None
 ) -> Decision[StoredJob, JobChange]:
-    """Plan until a step needs the outside world. A call is recorded only at its `turn`."""
-    attempt, changes = given.job.attempt, list[JobChange]()
+    """Plan until a step needs the outside world. `ended` tells of the call that we last made."""
+    attempt = given.job.attempt
     if ended and attempt and attempt.result is None and attempt.sent_at == ended.recorded_at:
-        step: JobStep = end_call(given, ended.result)
+        first: JobStep = end_call(given, ended.result)
     else:
-        step = plan(given)
-    while isinstance(step, JobChange):
-        if len(changes) >= _MOST_CHANGES:
-            raise RuntimeError(f"the plan for {given.job.id} does not come to rest")
-        changes.append(step)
-        given = replace(given, stored=_applied(given.stored, step))
-        step = plan(given)
-    if isinstance(step, Send) and step.call.action is turn:
-        changes.append(step.change)
-    elif (reason := _waiting_for(given, step)) != given.job.waiting_for:
-        changes.append(JobChange(replace(given.job, waiting_for=reason)))
-    if not changes:
-        return Decision(None, given.stored, step)
-    total = sum(changes[1:], changes[0])
-    return Decision(total, _applied(given.stored, total), step)
+        first = plan(given)
+    return gather_changes(
+        given.job.id,
+        given.stored,
+        first,
+        turn,
+        plan=lambda stored: plan(replace(given, stored=stored)),
+        applied=_applied,
+        new_reason=lambda stored, step: _new_reason(given, stored.job, step),
+    )
 
 
 def plan(given: JobInput) -> JobStep:
@@ -160,8 +155,16 @@ def _applied(stored: StoredJob, made: JobChange) -> StoredJob:
     return replace(stored, job=made.job, lifecycles=lifecycles, records=tuple(records.values()))
 
 
-def _waiting_for(given: JobInput, step: Look | Wait | Send[JobChange] | Done) -> str | None:
-    job = given.job
+def _new_reason(
+    given: JobInput, job: Job, step: Look | Wait | Send[JobChange] | Done
+) -> JobChange | None:
+    reason = _waiting_for(given, job, step)
+    return None if reason == job.waiting_for else JobChange(replace(job, waiting_for=reason))
+
+
+def _waiting_for(
+    given: JobInput, job: Job, step: Look | Wait | Send[JobChange] | Done
+) -> str | None:
     if not job.running:
         return None
     if reason := reason_for(step, given.seen):
