@@ -178,3 +178,28 @@ async def test_a_damaged_volume_is_never_claimed(start):
     error = await refusal(world.claim("c", world.ec2.add_instance(), POOL))
 
     assert f"set aside as damaged: {volume}" in error.detail
+
+
+@pytest.mark.parametrize("had_another_before", [False, True])
+@pytest.mark.parametrize("repeated", [False, True])
+async def test_a_claim_that_is_overtaken_while_it_moves_on_is_told_why_it_failed(
+    start, had_another_before, repeated
+):
+    world = await start()
+    instance = world.ec2.add_instance()
+    if had_another_before:
+        earlier = world.ec2.add_volume(tags={"pool": "old"})
+        await world.claim("c", instance, {"pool": "old"})
+        await world.detach(earlier, instance)
+    bad, _ = pool_of(world, 1, 1)
+    claiming = asyncio.ensure_future(world.claim("c", instance, POOL))
+    await world.until(lambda: any(each.error for each in world.records()))
+    if repeated:
+        claiming.cancel()
+        claiming = asyncio.ensure_future(world.claim("c", instance, POOL))
+    await asyncio.sleep(0.05)
+
+    await world.attach(bad, instance, wait=0)
+
+    error = await refusal(claiming)
+    assert (error.code, error.aws_code) == ("ec2_refused", "CustomerKeyHasBeenRevoked")

@@ -46,9 +46,30 @@ class Following:
                 if found and record == before:
                     return found
 
-    async def outcome(self, instance_id: str, name: str, deadline: float) -> wire.Attachment:
-        """The answer to a request that waits for a job, or that may go on to other volumes."""
-        found = await self.get(instance_id, name, max(0, deadline - self._clock.now()))
+    async def outcome(
+        self,
+        instance_id: str,
+        name: str,
+        deadline: float,
+        held: Record | Job,
+        failed: Failed | None = None,
+    ) -> wire.Attachment:
+        """The answer to a request that waits for a job, or that may go on to other volumes.
+
+        `held` is what the request had last, and `failed` how its attach ended. Another request for
+        the same pair can take the claim off its record, which leaves no record, or an older one.
+        """
+        detail = f"a later request for its volume has taken the place of the claim {name}"
+        overtaken = failed or Failed(held.error or Problem(Code.SUPERSEDED, detail))
+        try:
+            found = await self.get(instance_id, name, max(0, deadline - self._clock.now()))
+        except Error as error:
+            if error.code != Code.ATTACHMENT_NOT_FOUND:
+                raise
+            raise overtaken from None
+        ended = found.error is not None or found.desired != "attached"
+        if found.claim != name or (ended and found.updated_at < present.moment(held.updated_at)):
+            raise overtaken
         if found.error:
             fields = found.error.model_dump(include={"holder", "aws_code", "aws_request_id"})
             raise Failed(Problem(found.error.code, found.error.detail, **fields))

@@ -74,7 +74,7 @@ class Claims:
             held = await self._unless_detached(held, deadline)
         try:
             if isinstance(held, Record) and not held.live_claim:
-                return await self._following.outcome(held.instance_id, name, deadline)
+                return await self._following.outcome(instance_id, name, deadline, held)
             if isinstance(held, Record):
                 return await self._again(caller, held, body, wait)
             if held is None:
@@ -85,7 +85,8 @@ class Claims:
         except Failed as failure:
             if held is None or failure.code not in _MAY_MOVE_ON:
                 raise
-        return await self._following.outcome(instance_id, name, deadline)
+            return await self._following.outcome(instance_id, name, deadline, held, failure)
+        return await self._following.outcome(instance_id, name, deadline, held)
 
     async def get(self, instance_id: str, name: str, wait: float) -> wire.Attachment:
         return await self._following.get(instance_id, name, wait)
