@@ -117,6 +117,25 @@ async def test_a_takeover_that_is_not_safe_or_of_no_use_detaches_nothing(start, 
     assert world.sent("DetachVolume") == []
 
 
+async def test_a_takeover_that_is_asked_for_again_proves_anew_that_the_holder_is_down(start):
+    world = await start()
+    old, new, volume = await mounted(world)
+    world.ec2.stop(old)
+    world.ec2.fail_before("DetachVolume")
+    await world.attach(volume, new, takeover=True, wait=0)
+    await world.until(lambda: world.sent("DetachVolume"))
+    await world.detach(volume, new)
+    world.ec2.start(old)
+    await asyncio.sleep(60)
+    world.ec2.stop(old)
+    stopped_again_at = world.now()
+
+    await world.attach(volume, new, takeover=True)
+
+    _, repeated = world.sent("DetachVolume")
+    assert repeated.at >= stopped_again_at + 10
+
+
 async def test_a_root_volume_is_never_taken_over(start):
     world = await start()
     old, new = world.ec2.add_instance(state="stopped"), world.ec2.add_instance()

@@ -226,7 +226,10 @@ def _prove_down(given: PlanInput, request: DetachRequest) -> Step | None:
     """None once two reads, settle_time apart and the last just now, show the instance down."""
     record, instances = given.record, reads.instances(given.record.instance_id)
     read = given.instance(record.instance_id, _DOWN_AGE)
-    if read is None:
+    # An armed detach outlasts a withdrawn takeover, and the next one must not inherit its proof.
+    taker = _taker(given, request)
+    asked_at = taker.attach.at if taker and taker.attach else 0
+    if read is None or read.at < asked_at:
         return Look(instances)
     if read.value is None or not read.value.looks_down:
         if request.down_since is not None:
@@ -237,7 +240,7 @@ def _prove_down(given: PlanInput, request: DetachRequest) -> Step | None:
         return _blocked(given, mounted_problem(given.stored))
     if read.value.state == "terminated":
         return None
-    if request.down_since is None:
+    if request.down_since is None or request.down_since < asked_at:
         return change(replace(record, detach=replace(request, down_since=read.ended_at)))
     if read.at < (until := request.down_since + given.rules.settle_time):
         return Wait(f"making sure that {record.instance_id} stays stopped", instances, until)
