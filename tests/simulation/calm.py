@@ -111,6 +111,8 @@ async def _format_a_new_volume(story, *_):
         encrypted = not by_agent or story.random.random() < 0.5
         volume = story.add_volume(GROUPS[0], {}, encrypted=encrypted, new=True)
         await asyncio.sleep(SETTLE_TIME)
+        if not by_agent and story.random.random() < 0.5:  # which lapses with the use that follows
+            await agents.approve_format(story, first, volume)
         await must(story, "attach", first, volume, by_agent=by_agent)
         if by_agent:
             await asyncio.sleep(SETTLE_TIME)

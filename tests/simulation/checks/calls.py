@@ -44,8 +44,7 @@ def check_detaches(past):
         if unseen_replacement(call, target):
             continue
         if not (asked or undoes_own_attach(past, call, target)):
-            require(takeovers_behind(past, call), "detached unasked:", call)
-            require(shown_down(past, call), "taken from an instance not shown to be down:", call)
+            check_taken_over(past, call, takeovers_behind(past, call))
         if not any(each.overrides for each in asked):
             for mount in past.notes.mounts:
                 live = mount.serial == target.serial and mount.began < call.landed_at < mount.ended
@@ -111,14 +110,23 @@ def unseen_replacement(call, target):
     return target.by == "hand" and target.attach_time > call.at - BLIND
 
 
-def shown_down(past, call):
-    """Terminated; or down in two reads settle_time apart, the last just before the call."""
+def check_taken_over(past, call, takeovers):
+    require(takeovers, "detached unasked:", call)
+    down = _shown_down(past, call, since=min(each.began for each in takeovers))
+    require(down, "taken from an instance not shown to be down:", call)
+
+
+def _shown_down(past, call, since):
+    """Terminated; or down in two reads settle_time apart, the last just before the call.
+
+    Only reads `since` the takeover was asked for count: an older one may be of an earlier stop.
+    """
     instance = call.params["InstanceId"]
     down = [
         read
         for read in past.reads
         if read.action == "DescribeInstances" and read.answered and read.outcome == "ok"
-        if read.at < call.at and instance in str(read.params)
+        if since - SLACK <= read.at < call.at and instance in str(read.params)
         if past.ec2.is_provably_down(instance, read.shown_at)
     ]
     stalled = past.troubled(call.at - GUARD_AGE, call.at, "freeze")

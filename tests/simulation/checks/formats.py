@@ -17,20 +17,38 @@ def _bar_to(past, grant):
     earlier = [e for e in past.notes.formats if e.volume == volume.id and e.began < grant.ended]
     if volume.snapshot:
         return "it came from a snapshot:"
-    approvals = [each for each in earlier if each.uuid is None]
+    approvals = [each for each in earlier if each.uuid is None and not _was_refused(each)]
     if any(
         each.granted and each.uuid and (each.uuid, each.instance) != (grant.uuid, grant.instance)
         for each in earlier
-        if not any(approval.ended >= each.began for approval in approvals)
+        if not any(_frees(approval, each) for approval in approvals)
     ):
         return "another had been granted:"
     if any(_told_of_filesystem(past, each, grant) for each in past.notes.reports):
         return "a filesystem had been reported:"
     if len(_confirmed_holders(past, volume.id, grant.began)) > 1:
         return "it had been shared:"
-    if volume.encrypted and not approvals and not _may_be_known_blank(past, volume, grant):
+    if not volume.encrypted or _may_be_known_blank(past, volume, grant):
+        return None
+    if not approvals:
         return "it is encrypted and not known to be blank:"
+    if all(_has_lapsed(past, each, grant) for each in approvals):
+        return "the admin's word had lapsed:"
     return None
+
+
+def _was_refused(note):
+    return isinstance(note.reply, Error) and note.reply.code != Code.UNAVAILABLE
+
+
+def _frees(approval, earlier_grant):
+    """An admin's word frees only a grant that another instance got."""
+    return approval.ended >= earlier_grant.began and approval.instance != earlier_grant.instance
+
+
+def _has_lapsed(past, approval, grant):
+    """Without an answer, there is no telling when the admin's word was stored."""
+    return approval.granted and _was_used_unseen(past, grant, since=approval.ended)
 
 
 def _told_of_filesystem(past, report, grant):
@@ -59,19 +77,24 @@ def _confirmed_holders(past, volume, before):
 
 
 def _may_be_known_blank(past, volume, grant):
-    """It is new, and no attachment that the service confirmed before this one went unreported."""
+    return volume.created_at >= past.story.began and not _was_used_unseen(past, grant, since=0)
+
+
+def _was_used_unseen(past, grant, since):
+    """An attachment that began after `since`, was confirmed and is not this one went unreported."""
     reporters = {
         each.instance
         for each in past.notes.reports
-        if volume.id in each.mounted and each.began < grant.ended
+        if grant.volume in each.mounted and each.began < grant.ended
     }
-    present = past.states(volume.id, grant.instance, grant.began - 2 * SETTLE_TIME, grant.ended)
-    for each in past.asked("attach", volume.id):
+    present = past.states(grant.volume, grant.instance, grant.began - 2 * SETTLE_TIME, grant.ended)
+    for each in past.asked("attach", grant.volume):
         if each.succeeded and each.ended < grant.began and each.instance not in reporters:
-            then = past.states(volume.id, each.instance, each.began - BLIND, each.ended)
-            if not _serials(then) & _serials(present):
-                return False
-    return volume.created_at >= past.story.began
+            then = past.states(grant.volume, each.instance, each.began - BLIND, each.ended)
+            later = all(state.attach_time > since for state in then if state)
+            if later and not _serials(then) & _serials(present):
+                return True
+    return False
 
 
 def _serials(states):

@@ -143,6 +143,11 @@ def forgets_use_without_an_agent(patch):
     patch.setattr(formatting, "is_known_blank", forgetful)
 
 
+@caught_as("the admin's word had lapsed")
+def keeps_an_admins_word_for_ever(patch):
+    patch.setattr(formatting, "_approval_holds", lambda history, *_: bool(history.approved_on))
+
+
 @caught_as("a format was refused without cause")
 def refuses_every_format(patch):
     patch.setattr(formatting, "_never", lambda *_: "a mutant")

@@ -46,5 +46,4 @@ def check_detaches(past):
         if calls.unseen_replacement(call, target) or calls.undoes_own_attach(past, call, target):
             continue
         takers = [e for e in past.of_kind("claim", since, call.at) if e.options.get("takeover")]
-        require(any(each.instance != holder for each in takers), "detached unasked:", call)
-        require(calls.shown_down(past, call), "taken from an instance not shown to be down:", call)
+        calls.check_taken_over(past, call, [each for each in takers if each.instance != holder])
