@@ -12,7 +12,7 @@ from attachsvc.core.attachment.steps import Change, StoredState
 from attachsvc.core.chunks import chunks
 from attachsvc.store import bodies, instances, jobs, meta, volumes
 from attachsvc.store.schema import attachments as table
-from attachsvc.store.topics import attachment_topic, instance_topic, volume_topic
+from attachsvc.store.topics import answer_topic, attachment_topic, instance_topic, volume_topic
 from attachsvc.store.transaction import Transaction
 
 _BODIES = select(table.c.body)
@@ -76,6 +76,7 @@ def apply(tx: Transaction, change: Change, instance: Instance | None = None) -> 
     """`instance` is the stored state's, and needed if the change is to its letters."""
     # What lets go of a reservation is written before what takes it.
     records = sorted(change.records, key=lambda each: each.holds_volume)
+    tx.announce(*(answer_topic(e.pair) for e in records if _ends_a_request(get(tx, e.pair), e)))
     bodies.RECORD.upsert(tx, table, [_row(replace(each, updated_at=tx.now)) for each in records])
     tx.events += change.events
     for each in records:
@@ -144,6 +145,11 @@ def forget_instance(tx: Transaction, instance_id: str) -> None:
     tx.bodies.clear()
     tx.run(delete(table).where(_HERE), i=instance_id)
     instances.remove(tx, instance_id)
+
+
+def _ends_a_request(before: Record, after: Record) -> bool:
+    requests = (before.attach, before.detach)
+    return any(each and not after.is_working_on(each.number) for each in requests)
 
 
 def _load(tx: Transaction, query: Executable, **parameters: Any) -> list[Record]:

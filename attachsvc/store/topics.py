@@ -9,6 +9,7 @@ from attachsvc.core.attachment.record import Pair
 
 class Subject(StrEnum):
     ATTACHMENT = "attachment"  # one pair's record
+    ANSWER = "answer"  # one of that pair's requests has ended
     INSTANCE = "instance"  # anything in its mapping
     VOLUME = "volume"  # any of its records
     REPORT = "report"  # what an instance's agent last said
@@ -31,6 +32,10 @@ ANYTHING = Topic(Subject.ANYTHING)  # news may have been missed
 
 def attachment_topic(pair: Pair) -> Topic:
     return Topic(Subject.ATTACHMENT, pair)
+
+
+def answer_topic(pair: Pair) -> Topic:
+    return Topic(Subject.ANSWER, pair)
 
 
 def instance_topic(instance_id: str) -> Topic:

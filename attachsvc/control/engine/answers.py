@@ -1,5 +1,6 @@
 """Waiting for accepted work to end. It goes through the store, so any replica can do it."""
 
+import asyncio
 import contextlib
 from collections.abc import Callable
 from typing import TypeVar
@@ -10,6 +11,8 @@ from attachsvc.store.topics import Topic
 from attachsvc.store.transaction import Transaction
 
 T = TypeVar("T")
+
+_LAST_READ = 0.5  # seconds past the deadline, to learn how far the work has got
 
 
 async def wait_for_end(
@@ -23,17 +26,18 @@ async def wait_for_end(
 ) -> T:
     """The work as it stands once it has ended, the deadline has passed or the service is stopping.
 
-    `accepted` is the work as the request stored it. If the database goes away meanwhile, the caller
-    gets the last state that could be read and no error, since the request still stands.
+    `topic` is announced when the work ends, and `accepted` is the work as the request stored it.
+    If the database goes away meanwhile, the caller gets the last state that could be read and no
+    error, since the request still stands.
     """
-    changes, latest = deps.store.changes, accepted
+    changes, latest, in_time = deps.store.changes, accepted, True
     if deps.clock.now() >= deadline:
         return latest
     with changes.watch(topic) as watch:
         while True:
-            with contextlib.suppress(Error):
-                latest = await deps.store.read(load)
-            if has_ended(latest) or changes.closing:
+            with contextlib.suppress(Error, TimeoutError):
+                async with asyncio.timeout(max(0, deadline - deps.clock.now()) + _LAST_READ):
+                    latest = await deps.store.read(load)
+            if has_ended(latest) or changes.closing or not in_time:
                 return latest
-            if not await watch.wait(deadline - deps.clock.now()):
-                return latest
+            in_time = await watch.wait(deadline - deps.clock.now())

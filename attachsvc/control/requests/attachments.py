@@ -30,7 +30,7 @@ from attachsvc.core.errors import Code, Error, Problem, error_of
 from attachsvc.core.observation import ObservedVolume, Read
 from attachsvc.store import attachments, instances, jobs
 from attachsvc.store.store import Work
-from attachsvc.store.topics import attachment_topic, instance_topic
+from attachsvc.store.topics import answer_topic, attachment_topic, instance_topic
 from attachsvc.store.transaction import Transaction
 
 T = TypeVar("T")
@@ -171,7 +171,7 @@ class Attachments:
         pair = record.pair
         record = await wait_for_end(
             self._deps,
-            attachment_topic(pair),
+            answer_topic(pair),
             record,
             load=lambda tx: attachments.get(tx, pair),
             has_ended=lambda latest: not latest.is_working_on(request.number),
