@@ -14,13 +14,17 @@ from attachsvc.store.transaction import Transaction
 
 Fact = tuple[str, Callable[[VolumeHistory], VolumeHistory]]  # a volume, and how its history changes
 
-_MANY = select(table.c.body).where(table.c.volume_id.in_(bindparam("ids", expanding=True)))
+_THESE = table.c.volume_id.in_(bindparam("ids", expanding=True))
+_MANY = select(table.c.volume_id, table.c.body).where(_THESE)
 
 
 def get_many(tx: Transaction, volume_ids: Collection[str]) -> list[VolumeHistory]:
-    stored = map(VOLUME_HISTORY.parse, tx.run(_MANY, ids=list(volume_ids)).scalars().all())
-    by_id = {each.volume_id: each for each in stored}
-    return [by_id.get(each) or VolumeHistory(each) for each in dict.fromkeys(volume_ids)]
+    stored = {row.volume_id: row.body for row in tx.run(_MANY, ids=list(volume_ids))}
+    tx.bodies |= {(table.name, each): stored.get(each) for each in volume_ids}
+    return [
+        VOLUME_HISTORY.parse(stored[each]) if each in stored else VolumeHistory(each)
+        for each in dict.fromkeys(volume_ids)
+    ]
 
 
 def save(tx: Transaction, histories: list[VolumeHistory]) -> None:
