@@ -9,6 +9,7 @@ from attachsvc.fairness import FairSemaphore
 _DOUBLING_TIME = 10.0  # after a throttle, the rate doubles every so many seconds until it is full
 _SLOWEST = 1 / 16  # of the full rate
 _SAMPLES = 16  # the latest round trips that are remembered
+_EARLY_BY = 0.75  # of a round trip
 _MOST_ADVANCE = 0.9  # of a token: a whole one would make the burst larger than EC2's
 _LONGEST_SLEEP = 0.25  # a release or a recovery can bring the next token nearer
 
@@ -20,8 +21,9 @@ class Pacer:
     and the reply. If our bucket began to refill at the sending, a slow call followed by a quick one
     could arrive too close together. So a full bucket here is `burst` less the calls under way.
 
-    That caution costs a round trip. To win some of it back, a token is handed out a little before
-    it is due: by half of the quickest recent round trip, which the call needs to reach EC2.
+    That caution costs a round trip, since the last reply took time to come back and the next call
+    takes time to get there. To win most of it back, a token is handed out before it is due, by
+    three quarters of the quickest recent round trip.
     """
 
     def __init__(self, burst: float, rate: float, clock: Clock) -> None:
@@ -88,7 +90,7 @@ class Pacer:
     @property
     def _at_hand(self) -> float:
         """The tokens in the bucket, and what will have come by the time a call reaches EC2."""
-        advance = min(self._round_trips, default=0) / 2 * self.rate
+        advance = min(self._round_trips, default=0) * _EARLY_BY * self.rate
         return self._tokens + min(advance, _MOST_ADVANCE)
 
     def _refill(self) -> None:
