@@ -4,11 +4,13 @@ Most repeat the last one. Such a report costs no write, and while the store anno
 instance, no read either.
 """
 
+import hashlib
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from cachetools import LRUCache
+from pydantic_core import to_json
 
 from attachsvc import wire
 from attachsvc.control import present
@@ -52,14 +54,15 @@ class _Incoming:
         return body.revision is not None and (body.supersede or body.mounts is None)
 
     @property
-    def fingerprint(self) -> int:
-        """Of all but the usage."""
+    def fingerprint(self) -> bytes:
+        """Of all but the usage. It is kept for every agent, as the report itself is too large."""
         lines = [each.apart_from_usage for each in self.mounts]
-        return hash(repr((self.from_agent, self.report, self.body.filesystems, lines)))
+        content = self.from_agent, self.report, self.body.filesystems, lines
+        return hashlib.sha256(to_json(content)).digest()
 
 
 class _Repeat(NamedTuple):
-    fingerprint: int
+    fingerprint: bytes
     stored_usage: tuple[Usage, ...]
     reply: wire.ReportReply
 
