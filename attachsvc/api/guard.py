@@ -54,7 +54,8 @@ class GuardedRoute(APIRoute):
             request, state = ApiRequest(plain.scope, plain.receive), plain.app.state
             request.service, request.limits = state.service, state.limits
             request.instance_id = _id_in_path(request, "instance_id", parse_instance_id)
-            state.service.deps.observer.directory.work_for(request.instance_id or "")
+            directory = state.service.deps.observer.directory
+            directory.work_for(request.instance_id or "", request.path_params.get("name"))
             try:
                 if method != "GET":
                     await request.limits.take_turn()

@@ -41,7 +41,7 @@ class ApiRequest(Request):
     def hold(self, seconds: float) -> float:
         """Count it among the requests that are held open, if it may be. It ends with its token."""
         if seconds > 0 and not self.waiting:
-            self._group = fairness.current_group()
+            self._group = self.service.deps.observer.directory.group(self.instance_id or "")
             self.limits.start_waiting(self.who, self._group)
             self.waiting = True
             self.service.authentication.end_with_token(

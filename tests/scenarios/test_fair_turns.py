@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from attachsvc import fairness
 from attachsvc.core.access import Caller, Role
 from attachsvc.core.observation import GROUP_TAG
 from tests.support.world import refusal
@@ -88,6 +89,54 @@ async def test_a_write_in_another_group_passes_those_that_wait_for_the_database(
     assert not (await world.attach(*database, wait=0)).finished
 
     assert sum(each.done() for each in flood) < 20
+
+
+async def test_a_new_instance_passes_the_new_instances_that_make_another_claim(start):
+    world = await start()
+    volume, database = pair_of(world, "db")
+    deps = world.service.deps
+
+    deps.observer.directory.work_for(world.ec2.add_instance(), "cache")
+    flood = [deps.observer.instances.want(f"i-{number:017x}") for number in range(4000)]
+    answer = await world.claim("data", database, {GROUP_TAG: "db"}, wait=0)
+
+    assert answer.volume_id == volume
+    assert sum(each.done() for each in flood) < 1000
+
+
+async def test_new_instances_get_only_a_few_turns_whatever_their_claims_are_named(start):
+    world = await start()
+    directory, groups = world.service.deps.observer.directory, set()
+    instance = world.ec2.add_instance(tags={GROUP_TAG: "ci"})
+
+    for number in range(1000):
+        directory.work_for(instance, f"claim-{number}")
+        groups.add(fairness.current_group())
+    await world.mapping(instance)
+
+    assert 1 < len(groups) <= 8
+    assert fairness.current_group() == "ci"
+
+
+async def test_a_wait_that_runs_out_tells_what_the_request_is_waiting_for_by_then(start):
+    world = await start(mutation_burst=1, mutation_rate=0.1)
+    await world.attach(*pair_of(world, "ci"))
+
+    answer = await world.attach(*pair_of(world, "ci"), wait=2)
+
+    assert answer.waiting_for == "its turn at EC2's rate limit for AttachVolume"
+
+
+async def test_a_wait_ends_on_time_while_the_database_is_too_busy_to_be_read(start, monkeypatch):
+    world = await start()
+    world.ec2.attach_seconds = 60
+    request = asyncio.create_task(timed(world, world.attach(*pair_of(world, "ci"), wait=2)))
+    await asyncio.sleep(1)
+
+    monkeypatch.setattr(world.service.deps.store, "read", lambda *_, **__: asyncio.Future())
+    answer, seconds = await request
+
+    assert answer.state == "attaching" and seconds < 3
 
 
 @pytest.mark.slow

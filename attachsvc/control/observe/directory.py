@@ -1,5 +1,6 @@
 """Each instance's zone and group, as last seen. They order and split reads, and permit nothing."""
 
+import zlib
 from typing import NamedTuple
 
 from cachetools import FIFOCache
@@ -8,6 +9,7 @@ from attachsvc import fairness
 from attachsvc.core.observation import GROUP_TAG, ObservedInstance
 
 _MOST_INSTANCES = 100_000
+_GUESSED_GROUPS = 8  # few, since callers choose the names, and each gets a known group's share
 
 
 class _Entry(NamedTuple):
@@ -34,9 +36,16 @@ class InstanceDirectory:
     def group(self, instance_id: str) -> str:
         return self._entries.get(instance_id, _Entry()).group
 
-    def work_for(self, instance_id: str) -> None:
-        """From now on the current task takes its turns as one of this instance's group."""
-        fairness.work_for(lambda: self.group(instance_id))
+    def work_for(self, instance_id: str, claim_name: str | None = None) -> None:
+        """From now on the current task takes its turns as one of this instance's group.
+
+        Until EC2 has told the group, the best guess is that new instances which make the same claim
+        belong together. So a thousand new runners do not hold up a database's new instance.
+        """
+        guess = fairness.NO_GROUP
+        if claim_name:
+            guess = f"(new instances {zlib.crc32(claim_name.encode()) % _GUESSED_GROUPS})"
+        fairness.work_for(lambda: self.group(instance_id) if self.knows(instance_id) else guess)
 
 
 def group_of(instance: ObservedInstance | None) -> str:

@@ -91,7 +91,7 @@ class Following:
 
     async def records_and_job(self, instance_id: str, name: str) -> tuple[list[Record], Job | None]:
         """In one transaction, since a job ends in the write that gives the claim its record."""
-        self._deps.observer.directory.work_for(instance_id)
+        self._deps.observer.directory.work_for(instance_id, name)
         return await self._store.read(
             lambda tx: (
                 stored_claims.of_instance(tx, instance_id),
