@@ -7,14 +7,15 @@ from typing import Any
 from uuid import uuid4
 
 from attachsvc import wire
-from attachsvc.client.transport import NoAnswer, Transport, error_of_reply
+from attachsvc.client import paths
+from attachsvc.client.transport import BaseClient, NoAnswer, error_of_reply
 from attachsvc.core.errors import Code, Error, quoted
 from attachsvc.core.ids import parse_snapshot_id, parse_volume_id
 
 _PAUSES = (0.25, 1.0)  # seconds before each repeat of a request that got no answer
 
 
-class JobCalls(Transport):
+class JobCalls(BaseClient):
     """Each returns the job as it stands after `wait`. Check `finished`, or use `follow_job`.
 
     A request that creates or changes something carries an Idempotency-Key, and is sent again if no
@@ -80,7 +81,7 @@ class JobCalls(Transport):
     ) -> wire.Job:
         body = {"size_gib": size_gib, "type": type, "iops": iops, "throughput": throughput}
         return self._start(
-            "PATCH", _volume(volume), body | {"reason": reason}, idempotency_key, wait
+            "PATCH", paths.volume(volume), body | {"reason": reason}, idempotency_key, wait
         )
 
     def move_volume(
@@ -94,17 +95,17 @@ class JobCalls(Transport):
     ) -> wire.Job:
         """Replace a detached volume, and the rest of its set, by a copy in another zone."""
         body = {"zone": zone, "reason": reason}
-        return self._start("POST", f"{_volume(volume)}/move", body, idempotency_key, wait)
+        return self._start("POST", f"{paths.volume(volume)}/move", body, idempotency_key, wait)
 
     def delete_volume(
         self, volume: str, *, reason: str, wait: float = wire.DEFAULT_WAIT
     ) -> wire.Job:
         """For admins. Only a detached volume that the service made."""
-        return self._call(wire.Job, "DELETE", _volume(volume), reason=reason, wait=wait)
+        return self._call(wire.Job, "DELETE", paths.volume(volume), reason=reason, wait=wait)
 
     def forget_volume(self, volume: str, *, reason: str) -> wire.Forgotten:
         """For admins. Let the claim that had a lost volume be given a blank one."""
-        return self._call(wire.Forgotten, "POST", f"{_volume(volume)}/forget", reason=reason)
+        return self._call(wire.Forgotten, "POST", f"{paths.volume(volume)}/forget", reason=reason)
 
     def create_snapshots(
         self,
@@ -172,7 +173,3 @@ class JobCalls(Transport):
                     raise
             time.sleep(pause)
         return self._call(wire.Job, method, path, body, idempotency_key=key, wait=wait)
-
-
-def _volume(volume: str) -> str:
-    return f"/v1/volumes/{parse_volume_id(volume)}"

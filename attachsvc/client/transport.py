@@ -22,7 +22,9 @@ _MISTAKES = {  # by the words in which they show
 }
 
 
-class Transport:
+class BaseClient:
+    """The connection and the requests that every group of calls builds on."""
+
     def __init__(
         self,
         url: str = "http://127.0.0.1:8470",

@@ -1,0 +1,26 @@
+"""The paths of routes. Each id and name is checked before it becomes a part of one."""
+
+import re
+
+from attachsvc import wire
+from attachsvc.core.errors import Code, Error, quoted
+from attachsvc.core.ids import parse_instance_id, parse_volume_id
+
+
+def volume(volume_id: str) -> str:
+    return f"/v1/volumes/{parse_volume_id(volume_id)}"
+
+
+def instance(instance_id: str) -> str:
+    return f"/v1/instances/{parse_instance_id(instance_id)}"
+
+
+def pair(volume_id: str, instance_id: str) -> str:
+    return f"{instance(instance_id)}/attachments/{parse_volume_id(volume_id)}"
+
+
+def claim(name: str, instance_id: str) -> str:
+    if not re.fullmatch(wire.CLAIM_NAME, name):
+        detail = f"{quoted(name)} is not a claim name: use letters, digits, '.', '_' and '-'"
+        raise Error(Code.INVALID_REQUEST, detail)
+    return f"{instance(instance_id)}/claims/{name}"
