@@ -1,6 +1,7 @@
 """The `[classes.NAME]` tables of the service's settings file."""
 
 import difflib
+from collections.abc import Iterator
 from typing import Annotated, Any, Self
 
 from pydantic import (
@@ -21,7 +22,7 @@ from attachsvc.core.ids import parse_snapshot_id
 from attachsvc.core.observation import GROUP_TAG
 from attachsvc.core.sizes import parse_gib
 from attachsvc.core.volume import tags as own_tags
-from attachsvc.core.volume.classes import VolumeClass
+from attachsvc.core.volume.classes import TYPES_WITH_IOPS, VolumeClass
 from attachsvc.durations import parse_duration
 
 _TYPES = ("gp3", "gp2", "io2", "io1", "st1", "sc1", "standard")
@@ -113,17 +114,21 @@ class ClassSettings(BaseModel):
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
-        max_size = self.max_size or self.size
-        mistakes = {
-            "max_size is less than size": max_size < self.size,
-            "grow_at needs a max_size that is more than size": self.grow_at
-            and max_size == self.size,
-            "kms_key needs encrypted = true": self.kms_key and not self.encrypted,
-            f"a volume of type {self.type} needs iops": self.type[:2] == "io" and not self.iops,
-            "iops is only for the types gp3, io1 and io2": self.iops
-            and self.type not in ("gp3", "io1", "io2"),
-            "throughput is only for the type gp3": self.throughput and self.type != "gp3",
-        }
-        if found := [text for text, is_made in mistakes.items() if is_made]:
-            raise ValueError("; ".join(found))
+        if mistakes := list(self._contradictions()):
+            raise ValueError("; ".join(mistakes))
         return self
+
+    def _contradictions(self) -> Iterator[str]:
+        max_size = self.max_size or self.size
+        if max_size < self.size:
+            yield "max_size is less than size"
+        if self.grow_at and max_size == self.size:
+            yield "grow_at needs a max_size that is more than size"
+        if self.kms_key and not self.encrypted:
+            yield "kms_key needs encrypted = true"
+        if self.type.startswith("io") and not self.iops:
+            yield f"a volume of type {self.type} needs iops"
+        if self.iops and self.type not in TYPES_WITH_IOPS:
+            yield "iops is only for the types gp3, io1 and io2"
+        if self.throughput and self.type != "gp3":
+            yield "throughput is only for the type gp3"

@@ -159,6 +159,4 @@ def _required(reason: str) -> str:
 
 
 def _done_or_going(job: wire.Job) -> Response:
-    if job.finished:
-        return shapes.json(job)
-    return shapes.json(job, 202, {"Location": f"/v1/jobs/{job.id}", "Retry-After": "1"})
+    return shapes.json(job) if job.finished else shapes.still_going(job, f"/v1/jobs/{job.id}")

@@ -83,11 +83,14 @@ def json(body: BaseModel, status: int = 200, extra: dict[str, str] | None = None
     return ModelResponse(body, status, extra)
 
 
+def still_going(body: BaseModel, location: str) -> Response:
+    return json(body, 202, {"Location": location, "Retry-After": "1"})
+
+
 def done_or_going(attachment: wire.Attachment) -> Response:
     if attachment.finished:
         return json(attachment)
     what = (
         f"claims/{attachment.claim}" if attachment.job_id else f"attachments/{attachment.volume_id}"
     )
-    location = f"/v1/instances/{attachment.instance_id}/{what}"
-    return json(attachment, 202, {"Location": location, "Retry-After": "1"})
+    return still_going(attachment, f"/v1/instances/{attachment.instance_id}/{what}")

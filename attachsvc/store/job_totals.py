@@ -11,25 +11,25 @@ from attachsvc.store.schema import jobs as table
 from attachsvc.store.transaction import Transaction
 
 
-class Found(NamedTuple):
+class CountedJobs(NamedTuple):
     total: int
     first: list[Job]
 
 
-def running(tx: Transaction, limit: int) -> Found:
+def running(tx: Transaction, limit: int) -> CountedJobs:
     """Oldest first."""
     query = select(table.c.id, func.count().over()).where(table.c.state == JobState.RUNNING.value)
-    return _found(tx, tx.run(query.order_by(table.c.created_at).limit(limit)).all())
+    return _counted(tx, tx.run(query.order_by(table.c.created_at).limit(limit)).all())
 
 
-def failed_since(tx: Transaction, moment: float, limit: int) -> Found:
+def failed_since(tx: Transaction, moment: float, limit: int) -> CountedJobs:
     """The latest failure first."""
     query = select(table.c.id, func.count().over()).where(
         table.c.state == JobState.FAILED.value, table.c.updated_at >= moment
     )
-    return _found(tx, tx.run(query.order_by(table.c.updated_at.desc()).limit(limit)).all())
+    return _counted(tx, tx.run(query.order_by(table.c.updated_at.desc()).limit(limit)).all())
 
 
-def _found(tx: Transaction, rows: Sequence[Row[str, int]]) -> Found:
+def _counted(tx: Transaction, rows: Sequence[Row[str, int]]) -> CountedJobs:
     loaded = (jobs.get(tx, job_id) for job_id, _ in rows)
-    return Found(rows[0][1] if rows else 0, [each for each in loaded if each])
+    return CountedJobs(rows[0][1] if rows else 0, [each for each in loaded if each])

@@ -11,7 +11,7 @@ from attachsvc.core.chunks import chunks
 from attachsvc.core.errors import Problem
 from attachsvc.core.observation import ObservedVolume
 from attachsvc.core.volume.jobs.job import Job, JobState
-from attachsvc.core.volume.lifecycle import Lifecycle, busy_problem, replaced_problem
+from attachsvc.core.volume.lifecycle import USABLE_STATES, busy_problem, replaced_problem
 from attachsvc.core.volume.tags import JOB_TAG, REPLACES_TAG, replaced_among
 from attachsvc.store import lifecycles
 from attachsvc.store.bodies import Body
@@ -163,7 +163,7 @@ def replacements_among(tx: Transaction, volumes: Collection[ObservedVolume]) -> 
     known = lifecycles.get_many(tx, [each.id for each in volumes])
     finished = []
     for each in volumes:
-        if REPLACES_TAG in each.tags and each.state in ("available", "in-use"):
+        if REPLACES_TAG in each.tags and each.state in USABLE_STATES:
             made = known[each.id].made if each.id in known else None
             job = get(tx, each.tags.get(JOB_TAG, ""))
             if not ((job and job.running) or (made and made.discarded)):
@@ -176,13 +176,11 @@ def learn_replacements(tx: Transaction, volumes: Collection[ObservedVolume]) -> 
     """Store what these volumes' tags tell, as after a lost database."""
     if copies := [each for each in volumes if REPLACES_TAG in each.tags]:
         told = replacements_among(tx, copies)
-        known = lifecycles.get_many(tx, told)
-        before = (known.get(each) or Lifecycle(each) for each in told)
         lifecycles.save(
             tx,
             [
                 replace(each, replaced_by=told[each.volume_id], replaced_at=tx.now)
-                for each in before
+                for each in lifecycles.get_each(tx, told)
                 if each.replaced_by is None
             ],
         )

@@ -26,7 +26,13 @@ _HAD = select(claimed_volumes.c.volume_id).where(claimed_volumes.c.claim_key == 
 
 
 def get(tx: Transaction, volume_id: str) -> Lifecycle:
-    return get_many(tx, [volume_id]).get(volume_id) or Lifecycle(volume_id)
+    return get_each(tx, [volume_id])[0]
+
+
+def get_each(tx: Transaction, volume_ids: Collection[str]) -> list[Lifecycle]:
+    """With an empty one for a volume of which nothing is stored."""
+    known = get_many(tx, volume_ids)
+    return [known.get(each) or Lifecycle(each) for each in volume_ids]
 
 
 def get_many(tx: Transaction, volume_ids: Collection[str]) -> dict[str, Lifecycle]:
@@ -84,8 +90,7 @@ def save(tx: Transaction, lifecycles: Collection[Lifecycle]) -> None:
 
 
 def note_set(tx: Transaction, volume_ids: Collection[str], key: str) -> None:
-    known = get_many(tx, volume_ids)
-    before = (known.get(each) or Lifecycle(each) for each in volume_ids)
+    before = get_each(tx, volume_ids)
     save(tx, [replace(each, set_key=key) for each in before if each.set_key != key])
 
 

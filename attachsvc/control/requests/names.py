@@ -3,13 +3,13 @@
 from attachsvc import wire
 from attachsvc.control.dependencies import Dependencies
 from attachsvc.control.observe.read_timeout import READ_TIMEOUT
-from attachsvc.core.observation import ObservedInstance, ObservedVolume
+from attachsvc.core.observation import DELETED_STATES, ObservedInstance, ObservedVolume
 from attachsvc.core.volume.tags import REPLACES_TAG
 from attachsvc.ec2.gateway import INSTANCES, VOLUMES, tag_filters
 from attachsvc.store import jobs
 
 _MOST = 20
-_GONE = ("terminated", "deleting", "deleted")  # EC2 lists these for a while
+_GONE = ("terminated", *DELETED_STATES)  # EC2 lists these for a while
 
 
 async def find(deps: Dependencies, kind: str, name: str) -> list[wire.Named]:

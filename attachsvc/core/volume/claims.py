@@ -10,6 +10,7 @@ from attachsvc.core.attachment.requests import revoked_error
 from attachsvc.core.errors import Code, Error, Problem, quoted
 from attachsvc.core.observation import DELETED_STATES, GROUP_TAG, ObservedInstance, ObservedVolume
 from attachsvc.core.volume.inventory import SetAside
+from attachsvc.core.volume.lifecycle import USABLE_STATES
 from attachsvc.core.volume.tags import REPLACES_TAG
 
 _USUAL_ROOT_LETTER = "a"
@@ -82,6 +83,10 @@ class Stored:
     busy: Mapping[str, Problem] = field(default_factory=dict)  # a job needs them left alone
     # The sets that jobs are making or moving a volume of, each with the instance that is to get it.
     promised_sets: Sequence[tuple[str, VolumeSet]] = ()
+
+
+def in_words(volume_set: VolumeSet) -> str:
+    return "the set " + quoted(f"{volume_set.key}={volume_set.value}")
 
 
 def existing(name: str, records: Iterable[Record]) -> Record | None:
@@ -163,8 +168,7 @@ def refusal(search: Search, stored: Stored) -> Error:
     elif not nearby:
         detail = f"none of the volumes with these tags is in {zone}"
     elif own := own_set(search, stored, members):
-        name = quoted(f"{own.key}={own.value}")
-        detail = f"this instance has the set {name}, and can have no volume of it with these tags"
+        detail = f"this instance has {in_words(own)}, and can have no volume of it with these tags"
     elif len(nearby) == 1 and nearby[0].id in stored.busy:
         detail = stored.busy[nearby[0].id].detail
     elif len(nearby) == 1 and nearby[0].attachments:
@@ -217,7 +221,7 @@ def half_moved_sets(search: Search, members: list[ObservedVolume]) -> dict[Volum
         left = by_place.get((its_set, origin)) if origin != copy.zone else None
         if its_set and left and search.instance.zone in (origin, copy.zone):
             found[its_set] = (
-                f"the set {quoted(f'{its_set.key}={its_set.value}')} lies in two zones, since "
+                f"{in_words(its_set)} lies in two zones, since "
                 f"{copy.id} was moved to {copy.zone} without {left.id}; finish that with "
                 f"`attachsvc volume move {left.id} {copy.zone}`"
             )
@@ -267,7 +271,7 @@ def _rank(search: Search, volume: ObservedVolume, stored: Stored) -> Rank | None
     here, records = search.instance.id, stored.by_volume[volume.id]
     if volume.zone != search.instance.zone or volume.id in stored.busy:
         return None
-    if volume.state not in ("available", "in-use", "creating"):
+    if volume.state not in (*USABLE_STATES, "creating"):
         return None
     if any(each.attach if each.instance_id != here else each.live_claim for each in records):
         return None

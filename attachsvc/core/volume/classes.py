@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from attachsvc.core.errors import Code, Error, Problem, quoted
-from attachsvc.core.observation import CLASS_TAG, GROUP_TAG, ObservedSnapshot
+from attachsvc.core.observation import CLASS_TAG, GROUP_TAG, ObservedSnapshot, ObservedVolume
 
 CLASS_NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
+TYPES_WITH_IOPS = ("gp3", "io1", "io2")
 _GROWTH = 1.5
 
 
@@ -62,6 +63,11 @@ class VolumeClass:
 
 
 Classes = Mapping[str, VolumeClass]
+
+
+def class_of(classes: Classes, volume: ObservedVolume) -> VolumeClass | None:
+    """None too if its tag names a class that is no longer in the settings."""
+    return classes.get(volume.tags.get(CLASS_TAG, ""))
 
 
 def find_class(classes: Classes, name: str, agents_group: str | None = None) -> VolumeClass:

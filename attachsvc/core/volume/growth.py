@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from attachsvc.core.observation import CLASS_TAG, GROUP_TAG, ObservedInstance, ObservedVolume
+from attachsvc.core.observation import GROUP_TAG, ObservedInstance, ObservedVolume
 from attachsvc.core.sizes import GIB
-from attachsvc.core.volume.classes import Classes
+from attachsvc.core.volume.classes import Classes, class_of
 from attachsvc.core.volume.lifecycle import GrowthBlock, Lifecycle
 
 # A filesystem spans its volume if it has this much of it. One that has yet to follow the last
@@ -13,7 +13,7 @@ _SPANS = 0.8
 
 
 @dataclass(frozen=True, slots=True)
-class Usage:
+class FilesystemUsage:
     volume_id: str
     size_bytes: int
     used_bytes: int
@@ -24,21 +24,21 @@ class Usage:
 
 
 @dataclass(frozen=True, slots=True)
-class Grow:
+class WantedSize:
     size_gib: int
     reason: str
 
 
 def decide(
-    usage: Usage,
+    usage: FilesystemUsage,
     volume: ObservedVolume,
     instance: ObservedInstance,
     lifecycle: Lifecycle,
     classes: Classes,
     now: float,
-) -> Grow | GrowthBlock | None:
+) -> WantedSize | GrowthBlock | None:
     """None if it need not grow, or if this instance's report has no say in that."""
-    found, group = classes.get(volume.tags.get(CLASS_TAG, "")), instance.tags.get(GROUP_TAG)
+    found, group = class_of(classes, volume), instance.tags.get(GROUP_TAG)
     if found is None or found.grow_at is None or usage.percent < found.grow_at:
         return None
     in_group = group in found.groups and volume.tags.get(GROUP_TAG) == group
@@ -52,4 +52,6 @@ def decide(
         return GrowthBlock(f"{detail}; it can grow once an admin raises that", None)
     if lifecycle.waits_to_grow(now):
         return lifecycle.growth_block
-    return Grow(grown, f"it is {usage.percent:.0f}% full, and its class grows at {found.grow_at}%")
+    return WantedSize(
+        grown, f"it is {usage.percent:.0f}% full, and its class grows at {found.grow_at}%"
+    )

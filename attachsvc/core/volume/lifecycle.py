@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from attachsvc.core.errors import Code, Problem
 
+USABLE_STATES = ("available", "in-use")  # of a volume, as EC2 names them
 # EC2 allows this many modifications of a volume within this time.
 MODIFICATIONS_ALLOWED, MODIFICATION_WINDOW = 4, 24 * 3600
 

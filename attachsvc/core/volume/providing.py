@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import count
 
 from attachsvc.core.attachment.record import VolumeSet
-from attachsvc.core.errors import Code, Error, quoted
+from attachsvc.core.errors import Code, Error
 from attachsvc.core.observation import GROUP_TAG, ObservedVolume
 from attachsvc.core.volume import claims
 from attachsvc.core.volume.claims import Search, Stored
@@ -115,16 +115,16 @@ def may_create(
 
 def check_joinable(search: Search, stored: Stored, its_set: VolumeSet, follow_zone: bool) -> None:
     """A new volume must not end up apart from the rest of its set."""
-    name, terms = quoted(f"{its_set.key}={its_set.value}"), search.terms
+    name, terms = claims.in_words(its_set), search.terms
     coming_here = (search.instance.id, its_set) in stored.promised_sets
     for each in claims.members_of(search, stored):
         if search.set_of(each) != its_set or coming_here:
             continue
         if busy := stored.busy.get(each.id):
-            raise Error(Code.NO_VOLUME_FREE, f"of the set {name}, {busy.detail}")
+            raise Error(Code.NO_VOLUME_FREE, f"of {name}, {busy.detail}")
         may_be_apart = terms.unique and (follow_zone or terms.per_zone)
         if each.zone != search.instance.zone and not may_be_apart:
-            detail = f"the set {name} has {each.id} in {each.zone}, and it would not follow here"
+            detail = f"{name} has {each.id} in {each.zone}, and it would not follow here"
             raise Error(Code.NO_VOLUME_FREE, detail)
 
 
@@ -135,8 +135,7 @@ def check_movable(search: Search, stored: Stored, volume: ObservedVolume) -> Non
         return
     detail = f"another instance holds or is getting a part of the set of {volume.id}"
     if (own := claims.own_set(search, stored, members)) and own != its_set:
-        name = quoted(f"{own.key}={own.value}")
-        detail = f"this instance has the set {name}, and {volume.id} is of another"
+        detail = f"this instance has {claims.in_words(own)}, and {volume.id} is of another"
     raise Error(Code.NO_VOLUME_FREE, detail)
 
 
@@ -154,7 +153,7 @@ def check_not_untagged(search: Search, stored: Stored) -> None:
 
 
 def lost(volume_id: str, its_set: VolumeSet | None) -> Error:
-    where = f" in the set {quoted(f'{its_set.key}={its_set.value}')}" if its_set else ""
+    where = f" in {claims.in_words(its_set)}" if its_set else ""
     detail = (
         f"this claim had {volume_id}{where}, which is now missing or lacks the claim's tags, and a "
         "blank volume must not take its place; put the tags back, create a volume with them from "

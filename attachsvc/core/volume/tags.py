@@ -11,6 +11,7 @@ REPLACES_TAG = "attachsvc:replaces"
 # FIRST_VOLUME/N on the Nth replacement. It still orders the copies once one between is deleted.
 LINEAGE_TAG = "attachsvc:lineage"
 SET_TAG = "attachsvc:set"  # the key of the tag that ties it to a set
+MOVED_TO_TAG = "attachsvc:moved-to"  # on the snapshot of a move: the zone
 
 MOST_TAGS = 50  # EC2's limit
 _OF_ONE_VOLUME = (JOB_TAG, REPLACES_TAG, LINEAGE_TAG)

@@ -13,7 +13,7 @@ from attachsvc.core.errors import Code, Error, error_of
 from attachsvc.core.observation import CLASS_TAG, ObservedSnapshot, ObservedVolume
 from attachsvc.core.volume import claims, providing
 from attachsvc.core.volume.claims import Search
-from attachsvc.core.volume.classes import VolumeClass
+from attachsvc.core.volume.classes import VolumeClass, class_of
 from attachsvc.core.volume.jobs import specs
 from attachsvc.core.volume.jobs.job import Claimant, Job
 from attachsvc.core.volume.providing import Unlisted
@@ -125,7 +125,7 @@ class Providing:
             raise Error(Code.NO_VOLUME_FREE, detail)
         members, group = await self._drafts.set_of(volume, search.terms.same), search.terms.group
         for each in members:
-            its_class = self._drafts.class_of(each)
+            its_class = class_of(self._deps.classes, each)
             if not (its_class and its_class.follow_zone and group in (None, *its_class.groups)):
                 detail = f"{where}, and {each.id} has no tag {CLASS_TAG} that lets it follow"
                 raise Error(Code.NO_VOLUME_FREE, detail)

@@ -5,6 +5,7 @@ The inventory suggests them. Each is a job, whose planner checks the rule again 
 
 import contextlib
 from dataclasses import replace
+from functools import partial
 
 from attachsvc.control.dependencies import Dependencies
 from attachsvc.control.engine.job_work import stored_job
@@ -36,7 +37,7 @@ class Expiry:
         due = await self._store.read(lambda tx: [j for c in classes for j in self._idle(tx, c)])
         for job in (due + await self._replaced())[:_PER_PASS]:
             with contextlib.suppress(Error):  # a claim or another job has just taken it
-                await self._store.write(lambda tx, job=job: self._jobs.accept(tx, job))  # type: ignore[misc]
+                await self._store.write(partial(self._jobs.accept, job=job))
 
     def _idle(self, tx: Transaction, volume_class: VolumeClass) -> list[Job]:
         if (kept := volume_class.delete_after_idle) is None:

@@ -11,9 +11,10 @@ from attachsvc.control.requests.jobs.health import still_blocked
 from attachsvc.core.calls import ModifyVolume
 from attachsvc.core.errors import Error
 from attachsvc.core.events import SERVICE, Event, Kind
-from attachsvc.core.observation import CLASS_TAG, GROUP_TAG, ObservedInstance, ObservedVolume
+from attachsvc.core.observation import GROUP_TAG, ObservedInstance, ObservedVolume
 from attachsvc.core.volume import growth
-from attachsvc.core.volume.growth import Grow, Usage
+from attachsvc.core.volume.classes import class_of
+from attachsvc.core.volume.growth import FilesystemUsage, WantedSize
 from attachsvc.core.volume.jobs.job import ClassRule, JobKind
 from attachsvc.core.volume.lifecycle import GrowthBlock, Lifecycle
 from attachsvc.store import attachments, inventory, jobs, lifecycles, meta
@@ -31,7 +32,7 @@ class Growth:
         if self._least is None or instance_id in self._in_hand:
             return
         usages = (
-            Usage(e.volume_id, e.size_bytes, e.used_bytes or 0)
+            FilesystemUsage(e.volume_id, e.size_bytes, e.used_bytes or 0)
             for e in mounts
             if e.volume_id and e.size_bytes
         )
@@ -55,7 +56,7 @@ class Growth:
         if await self._store.read(cleared):
             await self._store.write(lambda tx: lifecycles.save(tx, cleared(tx)))
 
-    async def _consider(self, instance_id: str, usages: dict[str, Usage]) -> None:
+    async def _consider(self, instance_id: str, usages: dict[str, FilesystemUsage]) -> None:
         observer, classes = self._deps.observer, self._deps.classes
 
         def worth_reading(tx: Transaction) -> set[str]:
@@ -64,9 +65,7 @@ class Growth:
             here = {each.volume_id for each in records if each.holds_volume}
             here |= {each.volume_id for each in stored.foreign(records)}
             listed = inventory.get_many(tx, usages).items()
-            classless = {
-                id for id, each in listed if each.volume.tags.get(CLASS_TAG) not in classes
-            }
+            classless = {id for id, each in listed if class_of(classes, each.volume) is None}
             return (usages.keys() & here) - classless
 
         if not (ids := await self._store.read(worth_reading)):
@@ -79,9 +78,9 @@ class Growth:
                     await self._consider_one(usages[read.value.id], read.value, instance)
 
     async def _consider_one(
-        self, usage: Usage, volume: ObservedVolume, instance: ObservedInstance
+        self, usage: FilesystemUsage, volume: ObservedVolume, instance: ObservedInstance
     ) -> None:
-        def news(tx: Transaction) -> Grow | GrowthBlock | None:
+        def news(tx: Transaction) -> WantedSize | GrowthBlock | None:
             lifecycle = lifecycles.get(tx, volume.id)
             found = growth.decide(usage, volume, instance, lifecycle, self._deps.classes, tx.now)
             held_back = meta.pause(tx) or jobs.holding(tx, [volume.id])
@@ -89,7 +88,7 @@ class Growth:
 
         def write(tx: Transaction) -> None:
             match news(tx):
-                case Grow(size_gib, reason):
+                case WantedSize(size_gib, reason):
                     job = self._jobs.new(
                         JobKind.CHANGE, SERVICE, rule=ClassRule.GROW, reason=reason
                     )

@@ -7,8 +7,7 @@ from attachsvc import wire
 from attachsvc.control import present
 from attachsvc.control.dependencies import Dependencies
 from attachsvc.core.chunks import chunks
-from attachsvc.core.observation import CLASS_TAG
-from attachsvc.core.volume.classes import Classes, VolumeClass
+from attachsvc.core.volume.classes import Classes, VolumeClass, class_of
 from attachsvc.core.volume.jobs.job import Job, JobKind, JobState
 from attachsvc.core.volume.lifecycle import Lifecycle
 from attachsvc.metrics import Metrics
@@ -20,7 +19,7 @@ _FAILURES_LAST = 3600  # seconds for which a failed job counts as a trouble
 _USAGE_LAG = 1  # a stored usage can be this many points from the reported one
 
 
-class Summary(NamedTuple):
+class StatusOfJobs(NamedTuple):
     """These are fields of `wire.Status`."""
 
     running_jobs: int
@@ -32,11 +31,11 @@ class Summary(NamedTuple):
     classes: list[wire.ClassUsage]
 
 
-def summary(tx: Transaction, deps: Dependencies) -> Summary:
+def summary(tx: Transaction, deps: Dependencies) -> StatusOfJobs:
     running = job_totals.running(tx, _SHOWN)
     failed = job_totals.failed_since(tx, tx.now - _FAILURES_LAST, _SHOWN)
     blocked = still_blocked(tx, deps.classes, lifecycles.growth_blocked(tx))
-    return Summary(
+    return StatusOfJobs(
         running.total,
         [present.job(each) for each in running.first],
         failed.total,
@@ -64,7 +63,7 @@ def still_blocked(
         # Any agent can name the volume, but only its holder's has seen it.
         holders = (each.instance_id or "" for each in entry.volume.attachments)
         percent = max((used.get((volume_id, each), 0) for each in holders), default=0)
-        its_class = classes.get(tags.get(CLASS_TAG, ""))
+        its_class = class_of(classes, entry.volume)
         if its_class and its_class.grow_at and percent >= its_class.grow_at - _USAGE_LAG:
             found.append(
                 wire.BlockedGrowth(

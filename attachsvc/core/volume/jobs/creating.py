@@ -20,7 +20,7 @@ from attachsvc.core.volume.jobs.steps import (
     refusal_problem,
     send,
 )
-from attachsvc.core.volume.lifecycle import Made
+from attachsvc.core.volume.lifecycle import USABLE_STATES, Made
 from attachsvc.core.volume.tags import JOB_TAG, REPLACES_TAG, SET_TAG
 
 _TOKEN_SPENT = "IdempotentParameterMismatch"
@@ -155,7 +155,7 @@ def _await_available(given: JobInput, creation: Creation) -> JobStep:
         return replace(fail(given, Problem(Code.CREATE_FAILED, detail)), lifecycles=(gone,))
     if read.value.state == "creating":
         return given.wait(f"EC2 is creating {creation.volume_id}", targets)
-    if read.value.state not in ("available", "in-use"):
+    if read.value.state not in USABLE_STATES:
         detail = f"the new volume {creation.volume_id} is {read.value.state}; {_KMS_ADVICE}"
         return fail(given, Problem(Code.CREATE_FAILED, detail))
     return JobChange(_with(given.job, creation, replace(creation, ready=True)))

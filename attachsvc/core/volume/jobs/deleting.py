@@ -11,9 +11,9 @@ from attachsvc.core import reads
 from attachsvc.core.calls import DeleteSnapshot, DeleteVolume, Outcome
 from attachsvc.core.errors import Code, Problem
 from attachsvc.core.events import Kind
-from attachsvc.core.observation import CLASS_TAG, DELETED_STATES, ObservedVolume
+from attachsvc.core.observation import DELETED_STATES, ObservedVolume
 from attachsvc.core.reads import Resource, Target
-from attachsvc.core.volume.classes import Classes
+from attachsvc.core.volume.classes import Classes, class_of
 from attachsvc.core.volume.jobs.job import ClassRule, Job, JobKind
 from attachsvc.core.volume.jobs.steps import (
     JobChange,
@@ -25,7 +25,7 @@ from attachsvc.core.volume.jobs.steps import (
     refusal_problem,
     send,
 )
-from attachsvc.core.volume.lifecycle import Lifecycle
+from attachsvc.core.volume.lifecycle import USABLE_STATES, Lifecycle
 from attachsvc.core.volume.tags import JOB_TAG
 
 
@@ -75,7 +75,7 @@ def not_ours(lifecycle: Lifecycle, volume: ObservedVolume) -> Problem | None:
 
 def idle_too_long(volume: ObservedVolume, stored: StoredJob, classes: Classes, now: float) -> bool:
     """Only of a volume that a pool's claim made, and that no other kind of claim has had since."""
-    lifecycle, found = stored.lifecycle(volume.id), classes.get(volume.tags.get(CLASS_TAG, ""))
+    lifecycle, found = stored.lifecycle(volume.id), class_of(classes, volume)
     if not (found and found.delete_after_idle and lifecycle.made and lifecycle.made.for_pool):
         return False
     if lifecycle.set_key or lifecycle.replaced_by or volume.id in stored.claimed_as_unique:
@@ -88,7 +88,7 @@ def idle_too_long(volume: ObservedVolume, stored: StoredJob, classes: Classes, n
 
 def kept_long_enough(old: Lifecycle, of: ObservedVolume, classes: Classes, now: float) -> bool:
     """Whether a replaced volume has been kept for as long as the class of `of` says."""
-    found = classes.get(of.tags.get(CLASS_TAG, ""))
+    found = class_of(classes, of)
     kept = found.delete_replaced_after if found else None
     return kept is not None and old.replaced_at is not None and now >= old.replaced_at + kept
 
@@ -124,7 +124,7 @@ def _must_stay(given: JobInput, volume: ObservedVolume | None) -> Problem | None
         due = volume is not None and idle_too_long(volume, stored, classes, now)
     elif job.rule is ClassRule.REPLACED:
         live = given.volume(job.live_copy or "").value
-        if live is None or live.state not in ("available", "in-use"):
+        if live is None or live.state not in USABLE_STATES:
             detail = f"the live copy {job.live_copy} is missing or unusable, so the old is kept"
             return Problem(Code.SUPERSEDED, detail)
         due = kept_long_enough(stored.lifecycle(job.volume_ids[0]), volume or live, classes, now)

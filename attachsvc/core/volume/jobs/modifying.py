@@ -11,10 +11,10 @@ from attachsvc.core import reads
 from attachsvc.core.attachment.requests import unknown_problem
 from attachsvc.core.calls import ModifyVolume, Outcome
 from attachsvc.core.errors import Code, Problem
-from attachsvc.core.observation import CLASS_TAG, ObservedModification, ObservedVolume
+from attachsvc.core.observation import ObservedModification, ObservedVolume
 from attachsvc.core.reads import Target
+from attachsvc.core.volume.classes import TYPES_WITH_IOPS, class_of
 from attachsvc.core.volume.jobs.job import ClassRule
-from attachsvc.core.volume.jobs.specs import TYPES_WITH_IOPS
 from attachsvc.core.volume.jobs.steps import (
     JobChange,
     JobInput,
@@ -134,7 +134,7 @@ def _modify(
 
 
 def _beyond_class(given: JobInput, wanted: ModifyVolume, volume: ObservedVolume) -> Problem | None:
-    found = given.classes.get(volume.tags.get(CLASS_TAG, ""))
+    found = class_of(given.classes, volume)
     if given.job.rule is ClassRule.GROW and not (found and found.grow_at):
         return Problem(Code.CLASS_NOT_FOUND, f"no class lets {volume.id} grow any more")
     grows = wanted.size_gib is not None and wanted.size_gib > (volume.size_gib or 0)

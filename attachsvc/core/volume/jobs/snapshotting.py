@@ -58,7 +58,7 @@ def search_for(job: Job) -> Target:
     return reads.tagged_snapshots({JOB_TAG: job.id})
 
 
-def common_holder(volumes: list[ObservedVolume]) -> str | Problem:
+def _common_holder(volumes: list[ObservedVolume]) -> str | Problem:
     """The one instance through which these volumes can be snapshotted at one moment."""
     holders = [
         {each.instance_id for each in volume.attachments if each.state == "attached"}
@@ -108,7 +108,7 @@ def _take(given: JobInput, capture: Capture) -> JobStep:
 def _take_together(given: JobInput, volumes: list[ObservedVolume], tags: dict[str, str]) -> JobStep:
     """CreateSnapshots covers all of an instance's volumes, but for those that it is told of."""
     wanted = [each.id for each in volumes]
-    holder = common_holder(volumes)
+    holder = _common_holder(volumes)
     targets = reads.volumes(*wanted) + (reads.instances(holder) if isinstance(holder, str) else ())
     if look := given.look(targets):
         return look

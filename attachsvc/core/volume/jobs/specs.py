@@ -7,11 +7,9 @@ from attachsvc.core.calls import VolumeSpec
 from attachsvc.core.errors import Code, Error, error_of, quoted
 from attachsvc.core.observation import CLASS_TAG, ObservedSnapshot, ObservedVolume
 from attachsvc.core.volume import tags as own_tags
-from attachsvc.core.volume.classes import VolumeClass
+from attachsvc.core.volume.classes import TYPES_WITH_IOPS, VolumeClass
 from attachsvc.core.volume.jobs.job import Creation
 from attachsvc.core.volume.tags import JOB_TAG, MOST_TAGS
-
-TYPES_WITH_IOPS = ("gp3", "io1", "io2")
 
 
 def new_volume(
