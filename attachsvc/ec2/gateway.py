@@ -17,7 +17,7 @@ from attachsvc.core.calls import Action, Call, Outcome, Result
 from attachsvc.core.errors import Code, Error
 from attachsvc.core.observation import ObservedInstance, ObservedVolume
 from attachsvc.ec2 import replies, results
-from attachsvc.ec2.pacer import Pacer
+from attachsvc.ec2.pacer import Pacer, Share
 from attachsvc.ec2.parameters import parameters_of
 from attachsvc.ec2.read_health import ReadFailure, ReadHealth
 from attachsvc.ec2.results import InstanceType
@@ -90,13 +90,14 @@ class Ec2:
         } | {
             action: inside(settings.describe_burst, settings.describe_rate) for action in _DESCRIBES
         }
+        poll_rate = settings.describe_rate * settings.poll_share
         self.shares = {
-            action: Pacer(_POLL_BURST, settings.describe_rate * settings.poll_share, clock)
+            action: Share(_POLL_BURST, poll_rate, clock, self.pacers[action])
             for action in _DESCRIBES
             if action != TYPES
         }
         self._share_lines = {action: FairSemaphore() for action in self.shares}
-        self.health = ReadHealth(clock)
+        self.health = ReadHealth(clock, self.shares)
         self._types: dict[str, InstanceType] = {}
         self._unknown_types: TTLCache[str, InstanceType] = TTLCache(2000, 300, clock.now)
         self._asking_for_type = asyncio.Lock()

@@ -109,3 +109,22 @@ class Pacer:
 
     async def _sleep_for(self, tokens: float) -> None:
         await asyncio.sleep(min(_LONGEST_SLEEP, max(0.002, (tokens - self._at_hand) / self.rate)))
+
+
+class Share(Pacer):
+    """A part of another bucket's rate, which is never more than throttling has left of that.
+
+    Otherwise reads would queue for that bucket one by one, where they can no longer be joined.
+    """
+
+    def __init__(self, burst: float, rate: float, clock: Clock, whole: Pacer) -> None:
+        super().__init__(burst, rate, clock)
+        self._whole = whole
+
+    @property
+    def rate(self) -> float:
+        return self._whole.rate if self.is_slowed else self._full_rate
+
+    @property
+    def is_slowed(self) -> bool:
+        return self._whole.rate < min(self._full_rate, self._whole._full_rate)

@@ -1,10 +1,11 @@
 """How reads of EC2 are going, so that `status` and errors blame EC2 only when it is at fault."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from attachsvc.clock import Clock
+from attachsvc.ec2.pacer import Share
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,8 +16,8 @@ class ReadFailure:
 
 
 class ReadHealth:
-    def __init__(self, clock: Clock) -> None:
-        self._clock = clock
+    def __init__(self, clock: Clock, shares: Mapping[str, Share]) -> None:
+        self._clock, self._shares = clock, shares
         self._under_way: dict[object, float] = {}  # when each call began, oldest first
         self.failures: dict[str, ReadFailure] = {}  # of the actions whose latest call failed
         self.last_failure: ReadFailure | None = None  # kept even if other reads have worked since
@@ -40,4 +41,8 @@ class ReadHealth:
         if now - next(iter(self._under_way.values()), now) >= seconds / 2:
             return f"EC2 did not answer within {seconds:.0f} s"
         failure = self.last_failure
-        return failure.detail if failure and failure.at >= now - seconds else None
+        if failure and failure.at >= now - seconds:
+            return failure.detail
+        if slowed := ", ".join(name for name, each in self._shares.items() if each.is_slowed):
+            return f"EC2 has throttled {slowed}, so the service reads more slowly for now"
+        return None

@@ -21,3 +21,36 @@ async def test_lost_calls_are_blamed_on_ec2_though_other_reads_work_meanwhile(st
 
     error = await waiting
     assert error.code == "unavailable" and "EC2" in error.detail
+
+
+async def throttled_to_the_slowest(world):
+    await asyncio.sleep(1)  # or the first sweep would take some of the throttles
+    volume = world.ec2.add_volume()
+    world.ec2.throttle("DescribeVolumes", times=6)
+    for _ in range(2):
+        await refusal(world.service.deps.observer.volumes.read(volume))
+
+
+async def test_reads_are_still_joined_while_ec2s_throttling_has_slowed_them(start):
+    world = await start()
+    await throttled_to_the_slowest(world)
+    reads, before = [], len(world.sent("DescribeVolumes"))
+
+    for _ in range(20):
+        volume = world.ec2.add_volume()
+        reads.append(asyncio.ensure_future(world.service.deps.observer.volumes.read(volume)))
+        await asyncio.sleep(0.2)
+
+    assert all(each.value for each in await asyncio.gather(*reads))
+    assert len(world.sent("DescribeVolumes")) - before <= 10
+
+
+async def test_a_read_that_throttling_has_slowed_is_blamed_on_ec2(start):
+    world = await start()
+    await throttled_to_the_slowest(world)
+    volumes, volume = world.service.deps.observer.volumes, world.ec2.add_volume()
+    await volumes.read(volume)
+
+    error = await refusal(volumes.read(volume, seconds=0.2))
+
+    assert error.code == "unavailable" and "EC2 has throttled DescribeVolumes" in error.detail

@@ -110,7 +110,7 @@ def check_refusals(past):
 def _has_cause(past, note):
     start, pair = note.began - SETTLE_TIME, (note.volume, note.instance)
     if note.reply.code == Code.UNAVAILABLE:
-        return past.troubled(note.began, note.ended) or past.a_read_failed(note.began, note.ended)
+        return past.could_not_read(note.began, note.ended)
     if note.reply.code == Code.FORBIDDEN:
         return False in past.in_group(*pair, start, note.ended)
     volume = past.ec2.volume(note.volume)

@@ -13,6 +13,7 @@ from tests.support.ec2sim.things import letter
 SLACK = 1.0  # for a reply or a call that is on its way
 GUARD_AGE = 3.0  # the promise: a call goes out only on reads that are at most this old
 BLIND = SETTLE_TIME + GUARD_AGE + SLACK
+_SLOWED_FOR = 20.0  # the longest that a throttle keeps requests' reads below their usual rate
 
 
 class Broken(AssertionError):
@@ -88,6 +89,12 @@ class Past:
         """A read that times out is known to have failed only `read_timeout` later."""
         start -= self.story.world.read_timeout
         return any(start <= e.at <= end and (e.fault or e.outcome != "ok") for e in self.reads)
+
+    def could_not_read(self, start, end):
+        """A read failed, the service was in trouble, or it had slowed down as EC2 told it to."""
+        throttles = (each.at for each in self.reads if each.outcome == "RequestLimitExceeded")
+        slowed = any(start - _SLOWED_FOR <= at <= end for at in throttles)
+        return slowed or self.troubled(start, end) or self.a_read_failed(start, end)
 
     def troubled(self, start, end, *kinds):
         return any(

@@ -29,7 +29,7 @@ def _judge(past, request, error, at):
     if request.kind == "claim" and error.code == Code.NO_VOLUME_FREE:
         right = all(map(cause, refusals))
     elif error.code == Code.UNAVAILABLE:
-        right = past.troubled(request.began, at) or past.a_read_failed(request.began, at)
+        right = past.could_not_read(request.began, at)
     else:
         right = any(map(cause, refusals))
     require(right, "refused without cause:", error.code, request, error.detail)
@@ -145,7 +145,7 @@ def _volume_mounted(it):
     last = max((each.began for each in reports if each.stored and each.ended < start), default=0)
     reported = any(it.volume in each.mounted for each in reports if each.began >= last)
     up = past.may_have_seemed_up(it.instance, it.lagging_from, it.at)
-    unread = past.a_read_failed(start, it.at) or past.troubled(start, it.at)
+    unread = past.could_not_read(start, it.at)
     just_reported = any(each.ended >= start for each in reports)  # so nobody read the instance
     overruled = it.request.refused and it.request.overrides
     return reported and not overruled and (up or unread or just_reported)
