@@ -57,6 +57,11 @@ def parser_for(description, parts):
     return parser
 
 
+def add_simulator_options(parser):
+    parser.add_argument("--seed", type=int, default=0, help="of the transition times")
+    parser.add_argument("--postgres", action="store_true", help="instead of SQLite")
+
+
 def run(parser, parts):
     """Run the chosen parts, each an `async def part(figures, options, folder)`, and exit."""
     options, figures = parser.parse_args(), Figures()

@@ -14,7 +14,7 @@ from statistics import mean
 
 from attachsvc.core.observation import GROUP_TAG
 from benchmarks.deployment import WRITE_ROUND_TRIP, deployed, describes, throttled
-from benchmarks.figures import between, parser_for, require, run
+from benchmarks.figures import add_simulator_options, between, parser_for, require, run
 from tests.support.ec2sim import Ec2Sim
 
 LONE_TARGET = 1.15
@@ -95,8 +95,7 @@ def main():
     parser = parser_for(__doc__, parts)
     parser.add_argument("--lone", type=between(1, 200), default=16, help="claims; default 16")
     parser.add_argument("--burst", type=between(1, 1000), default=200, help="claims; default 200")
-    parser.add_argument("--seed", type=int, default=0, help="of the transition times")
-    parser.add_argument("--postgres", action="store_true", help="instead of SQLite")
+    add_simulator_options(parser)
     run(parser, parts)
 
 

@@ -16,7 +16,7 @@ from statistics import mean
 
 from attachsvc.core.observation import GROUP_TAG
 from benchmarks.deployment import WRITE_ROUND_TRIP, deployed, describes, throttled
-from benchmarks.figures import between, parser_for, require, run
+from benchmarks.figures import add_simulator_options, between, parser_for, require, run
 from benchmarks.speed import least_mean_time
 from tests.support.ec2sim import Ec2Sim
 
@@ -157,8 +157,7 @@ def main():
         metavar="PERCENT",
         help="of the claims, for which the exhausted pool still has a volume; default 0",
     )
-    parser.add_argument("--seed", type=int, default=0, help="of the transition times")
-    parser.add_argument("--postgres", action="store_true", help="instead of SQLite")
+    add_simulator_options(parser)
     run(parser, parts)
 
 

@@ -1,14 +1,13 @@
 """A fleet of instances with five volumes each, and EC2 replies of about 5 KB an instance.
 
-  reads     mapping reads a second, auth on, against a bare FastAPI route with the same bytes
-  latency   the p99 of those reads during a sweep, against the p99 without one
-  sweep     Describes, database writes, time and memory of a sweep that finds nothing new
-  reports   what the agents' repeated reports cost, and status and listings of all their mounts
-  restart   agents that all repeat their PUTs and their report after the service restarts
-  polls     attaches, one after another, while every agent holds a long poll open
+  steady    at both sizes, with an agent on every instance that reports its mounts once a minute:
+            - what the repeated reports cost, and the status and listings of all their mounts
+            - mapping reads a second, auth on, against a bare FastAPI route with the same bytes
+            - the p99 of those reads during a sweep, against the p99 without one
+            - Describes, database writes, time and memory of a sweep that finds nothing new
+  restart   at the larger size, agents that all repeat their PUTs and their report after a restart
+  polls     at the larger size, attaches one after another while every agent holds a long poll open
 
-The first three run at both sizes, the others at the larger. In the first three, every instance has
-an agent that reports its mounts once a minute.
 Reads come from wrk on 32 connections.
 What is compared takes turns within one run, and the median of the rounds counts.
 """
@@ -51,21 +50,6 @@ async def fleet(options, folder, size, **settings):
         yield deployment, volumes
 
 
-@contextlib.asynccontextmanager
-async def reporting_fleet(options, folder, size):
-    async with fleet(options, folder, size, **ON_DEMAND) as (deployment, volumes):
-        agents = await _settled_agents(deployment, volumes)
-        async with agents.reporting():
-            yield deployment, volumes
-
-
-async def _settled_agents(deployment, volumes):
-    agents = Agents(deployment, volumes)
-    await agents.report_once()  # which is stored
-    await agents.report_once()  # which is compared with the stored one
-    return agents
-
-
 async def _sweep(deployment, size):
     found = (await deployment.request("POST", "/v1/reconcile")).ok()
     require(found["instances"] == size, f"a sweep read {found['instances']} instances of {size}")
@@ -92,62 +76,83 @@ def _show_memory(figures, deployment):
     figures.show("peak memory, MB", deployment.peak_megabytes(), at_most=MAX_MEGABYTES)
 
 
-async def reads(figures, options, folder):
-    for size in options.sizes:
-        figures.heading(f"Mapping reads, {size:,} instances")
-        async with reporting_fleet(options, folder, size) as (deployment, volumes):
-            figures.show("first reads, a second", round(await _fill_cache(deployment, volumes)))
-            paths = list(map(_mapping, volumes))
-            sample = await deployment.request("GET", paths[0])
-            require(len(sample.ok()["devices"]) == VOLUMES_EACH + 1, "a mapping lacks volumes")
-            readers = Readers(folder, paths, deployment.token)
-            for_a_while = partial(asyncio.sleep, options.seconds)
-            with bare_route(folder, sample.body) as bare_port:
-                rates = {deployment.service.port: [], bare_port: []}
-                for _ in range(1 + options.rounds):
-                    for port, seen in rates.items():
-                        seen.append((await readers.read(port, for_a_while)).per_second)
-            ours, bare = (median(seen[1:]) for seen in rates.values())  # the first warms up
-            figures.show("the service, reads a second", round(ours))
-            figures.show(f"a bare route with the same {len(sample.body):,} bytes", round(bare))
-            figures.show("the service over the bare route", ours / bare, at_least=0.7)
-            _show_memory(figures, deployment)
-
-
-async def latency(figures, options, folder):
-    for size in options.sizes:
-        figures.heading(f"Read latency, {size:,} instances")
-        async with reporting_fleet(options, folder, size) as (deployment, volumes):
-            readers = Readers(folder, map(_mapping, volumes), deployment.token)
-            read = partial(readers.read, deployment.service.port)
-            await _fill_cache(deployment, volumes)
-            quiet, sweeping = [], []
-            for _ in range(options.rounds):
-                quiet.append((await read(partial(asyncio.sleep, options.seconds))).p99_ms)
-                sweeping.append((await read(partial(_sweep, deployment, size))).p99_ms)
-            figures.show("quiet p99, ms", median(quiet))
-            figures.show("p99 during a sweep, ms", median(sweeping))
-            figures.show("during a sweep over quiet", median(sweeping) / median(quiet), at_most=4)
-            _show_memory(figures, deployment)
-
-
-async def sweep(figures, options, folder):
+async def steady(figures, options, folder):
     costs = []
     for size in options.sizes:
-        figures.heading(f"A sweep, {size:,} instances")
-        async with reporting_fleet(options, folder, size) as (deployment, _):
-            rounds = [await _costed(deployment, size) for _ in range(options.rounds)]
-            seconds, calls, wrote = zip(*rounds, strict=True)
-            figures.show("time, s", median(seconds))
-            figures.show("Describes", max(len(describes(each)) for each in calls), at_most=110)
-            figures.show("calls throttled", sum(map(throttled, calls)), at_most=0)
-            figures.show("sweeps that wrote to the database", sum(wrote), at_most=0)
+        async with fleet(options, folder, size, **ON_DEMAND) as (deployment, volumes):
+            agents = Agents(deployment, volumes)
+            await agents.report_once()  # which is stored
+            await agents.report_once()  # which is compared with the stored one
+            await _show_reports(figures, deployment, agents, size)
+            async with agents.reporting():
+                readers = Readers(folder, map(_mapping, volumes), deployment.token)
+                await _show_reads(figures, options, folder, deployment, volumes, readers)
+                await _show_latency(figures, options, deployment, size, readers)
+                seconds = await _show_sweep(figures, options, deployment, size)
             _show_memory(figures, deployment)
-            costs.append((median(seconds), deployment.peak_megabytes()))
+            costs.append((seconds, deployment.peak_megabytes()))
     small, large = options.sizes
-    figures.heading(f"A sweep, {large:,} instances over {small:,}")
-    for name, before, after in zip(("time", "peak memory"), *costs, strict=True):
+    figures.heading(f"{large:,} instances over {small:,}")
+    for name, before, after in zip(("a sweep's time", "peak memory"), *costs, strict=True):
         figures.show(name, after / before, at_most=1.2 * large / small)
+
+
+async def _show_reports(figures, deployment, agents, size):
+    figures.heading(f"Repeated reports, {size:,} agents")
+    with deployment.database() as database, database.engine.connect() as watcher:
+        before, spent = _version(watcher), deployment.processor_seconds()
+        await agents.report_once()
+        spent = deployment.processor_seconds() - spent
+        wrote = _version(watcher) != before
+    figures.show("processor time for each, ms", 1000 * spent / size)
+    figures.show("at one a minute, per cent of a core", 100 * spent / INTERVAL)
+    figures.show("rounds that wrote to the database", int(wrote), at_most=0)
+    for path in ("/v1/status", "/v1/mounts", "/v1/mounts?state=silent"):
+        began = time.monotonic()
+        (await deployment.request("GET", path)).ok()
+        figures.show(f"GET {path}, ms", round(1000 * (time.monotonic() - began)))
+
+
+async def _show_reads(figures, options, folder, deployment, volumes, readers):
+    figures.heading(f"Mapping reads, {len(volumes):,} instances")
+    figures.show("first reads, a second", round(await _fill_cache(deployment, volumes)))
+    sample = await deployment.request("GET", _mapping(next(iter(volumes))))
+    require(len(sample.ok()["devices"]) == VOLUMES_EACH + 1, "a mapping lacks volumes")
+    for_a_while = partial(asyncio.sleep, options.seconds)
+    with bare_route(folder, sample.body) as bare_port:
+        rates = {deployment.service.port: [], bare_port: []}
+        for _ in range(1 + options.rounds):
+            for port, seen in rates.items():
+                seen.append((await readers.read(port, for_a_while)).per_second)
+    ours, bare = (median(seen[1:]) for seen in rates.values())  # the first warms up
+    figures.show("the service, reads a second", round(ours))
+    figures.show(f"a bare route with the same {len(sample.body):,} bytes", round(bare))
+    figures.show("the service over the bare route", ours / bare, at_least=0.7)
+
+
+async def _show_latency(figures, options, deployment, size, readers):
+    figures.heading(f"Read latency, {size:,} instances")
+    read, quiet, sweeping = partial(readers.read, deployment.service.port), [], []
+    for _ in range(options.rounds):
+        quiet.append((await read(partial(asyncio.sleep, options.seconds))).p99_ms)
+        sweeping.append((await read(partial(_sweep, deployment, size))).p99_ms)
+    figures.show("quiet p99, ms", median(quiet))
+    figures.show("p99 during a sweep, ms", median(sweeping))
+    figures.show("during a sweep over quiet", median(sweeping) / median(quiet), at_most=4)
+
+
+async def _show_sweep(figures, options, deployment, size):
+    """Returns the seconds that a sweep takes."""
+    figures.heading(f"A sweep, {size:,} instances")
+    rounds = [await _costed(deployment, size) for _ in range(options.rounds)]
+    seconds, calls, wrote = zip(*rounds, strict=True)
+    figures.show("time, s", median(seconds))
+    reads = [Counter(describes(each)) for each in calls]
+    for action in ("DescribeInstances", "DescribeVolumes"):  # EC2 has a bucket for each
+        figures.show(action, max(each[action] for each in reads), at_most=110)
+    figures.show("calls throttled", sum(map(throttled, calls)), at_most=0)
+    figures.show("sweeps that wrote to the database", sum(wrote), at_most=0)
+    return median(seconds)
 
 
 async def _costed(deployment, size):
@@ -168,26 +173,6 @@ def _version(connection):
     query = "SELECT sum(xmin::text::bigint) FROM {}"
     tables = metadata.tables.keys() - {"lease", "meta"} | {"meta WHERE key <> 'clock'"}
     return {each: connection.exec_driver_sql(query.format(each)).scalar() for each in tables}
-
-
-async def reports(figures, options, folder):
-    size = options.sizes[1]
-    figures.heading(f"Repeated reports, {size:,} agents")
-    async with fleet(options, folder, size, **ON_DEMAND) as (deployment, volumes):
-        agents = await _settled_agents(deployment, volumes)
-        with deployment.database() as database, database.engine.connect() as watcher:
-            before, spent = _version(watcher), deployment.processor_seconds()
-            await agents.report_once()
-            spent = deployment.processor_seconds() - spent
-            wrote = _version(watcher) != before
-        figures.show("processor time for each, ms", 1000 * spent / size)
-        figures.show("at one a minute, per cent of a core", 100 * spent / INTERVAL)
-        figures.show("rounds that wrote to the database", int(wrote), at_most=0)
-        for path in ("/v1/status", "/v1/mounts", "/v1/mounts?state=silent"):
-            began = time.monotonic()
-            (await deployment.request("GET", path)).ok()
-            figures.show(f"GET {path}, ms", round(1000 * (time.monotonic() - began)))
-        _show_memory(figures, deployment)
 
 
 async def restart(figures, options, folder):
@@ -262,7 +247,7 @@ async def polls(figures, options, folder):
 
 
 def main():
-    parts = {each.__name__: each for each in (reads, latency, sweep, reports, restart, polls)}
+    parts = {each.__name__: each for each in (steady, restart, polls)}
     parser = parser_for(__doc__, parts)
     for name, most, default, what in (
         ("--agents", 10_000, 2000, "agents, and long polls"),

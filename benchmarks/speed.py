@@ -15,7 +15,7 @@ from dataclasses import dataclass
 
 from attachsvc.settings import Settings
 from benchmarks.deployment import WRITE_ROUND_TRIP, deployed, describes, throttled
-from benchmarks.figures import between, parser_for, require, run
+from benchmarks.figures import add_simulator_options, between, parser_for, require, run
 from tests.support.ec2sim import Ec2Sim
 
 LONE_TARGET, BURST_TARGET = 1.12, 1.05
@@ -103,8 +103,7 @@ def main():
     parser = parser_for(__doc__, parts)
     parser.add_argument("--lone", type=between(1, 200), default=12, help="requests; default 12")
     parser.add_argument("--burst", type=between(1, 1000), default=200, help="requests; default 200")
-    parser.add_argument("--seed", type=int, default=0, help="of the transition times")
-    parser.add_argument("--postgres", action="store_true", help="instead of SQLite")
+    add_simulator_options(parser)
     run(parser, parts)
 
 
