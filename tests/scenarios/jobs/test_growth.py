@@ -116,3 +116,20 @@ async def test_a_wait_for_ec2_outlasts_a_dip_in_usage_and_goes_when_it_is_over(b
     assert [each.state for each in jobs.all()] == ["done", "failed"]
     await asyncio.sleep(300)
     assert blocks(world) == []
+
+
+async def test_it_does_not_grow_before_the_job_that_makes_it_has_learned_its_id(begin):
+    world, jobs = await begin(grow_at=85, max_size="20GiB")
+    instance = world.ec2.add_instance(tags=IN_DB)
+    world.ec2.create_seconds = 0
+    world.ec2.lose_reply("CreateVolume")
+    job = await jobs.create(wait=0)
+    [volume] = await world.until(world.ec2.made_volumes)
+    world.ec2.attach_by_hand(volume, instance, "/dev/sdf", seconds=0)
+    await world.mapping(instance, fresh=True)
+
+    await report(world, instance, volume, 10, 90)
+
+    assert (await jobs.ended(job)).state == "done" and len(jobs.all()) == 1
+    await report(world, instance, volume, 10, 91)
+    assert world.ec2.volume(volume).size == 15

@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from tests.support.ec2sim import ZONE
 from tests.support.jobs import IN_DB, OTHER_ZONE
 from tests.support.world import refusal
 
@@ -35,6 +36,21 @@ async def test_a_copy_is_its_jobs_even_before_the_job_has_learned_its_id(begin, 
 
     assert (await jobs.ended(job)).state == "done"
     await ask()
+
+
+async def test_a_new_volume_does_not_follow_a_claim_before_its_job_has_learned_its_id(begin):
+    world, jobs = await begin(follow_zone=True)
+    first, second = (world.ec2.add_instance(tags=IN_DB, zone=each) for each in (ZONE, OTHER_ZONE))
+    terms = {"class_name": "db", "unique": True}
+    world.ec2.create_seconds = world.ec2.snapshot_seconds = 0
+    world.ec2.lose_reply("CreateVolume")
+    claiming = asyncio.ensure_future(world.claim("data", first, {"disk": "data"}, **terms))
+    [volume] = await world.until(world.ec2.made_volumes)
+
+    error = await refusal(world.claim("data", second, {"disk": "data"}, **terms))
+
+    assert error.code == "volume_busy"
+    assert (await claiming).volume_id == volume and len(jobs.all()) == 1
 
 
 async def test_a_volume_does_not_follow_its_claim_to_an_instance_that_has_another_set(begin):

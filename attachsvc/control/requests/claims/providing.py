@@ -140,6 +140,8 @@ class Providing:
             if refusal := claims.why_not_free(search, each, stored):
                 raise refusal
         providing.check_movable(search, stored, members[0])
+        if busy := next(iter(stored.busy.values()), None):  # the job that makes one, say
+            raise error_of(busy)
         claimant = self._claimant(search, search.set_of(members[0]))
         job = self._drafts.move(search.terms.actor, members, search.instance.zone)
         reason = f"to follow the claim {search.name}"

@@ -83,7 +83,8 @@ class Growth:
         def news(tx: Transaction) -> WantedSize | GrowthBlock | None:
             lifecycle = lifecycles.get(tx, volume.id)
             found = growth.decide(usage, volume, instance, lifecycle, self._deps.classes, tx.now)
-            held_back = meta.pause(tx) or jobs.holding(tx, [volume.id])
+            has_job = jobs.holding(tx, [volume.id]) or jobs.busy_among(tx, [volume])
+            held_back = meta.pause(tx) or has_job
             return None if held_back or found == lifecycle.growth_block else found
 
         def write(tx: Transaction) -> None:
