@@ -165,3 +165,41 @@ async def test_the_first_report_after_a_lost_database_protects_and_allows_its_mo
 
     assert (await world.report(old, volume)).mountable == [volume]
     assert (await refusal(world.detach(volume, old))).code == "volume_mounted"
+
+
+def attach_by_hand_once_it_is_gone(world, volume, instance):
+    """Sooner than any read can show the two apart."""
+    [call] = world.sent("DetachVolume")
+    world.ec2.after(
+        call.at + 1.001 - world.now(), world.ec2.attach_by_hand, volume, instance, "/dev/sdk"
+    )
+
+
+async def test_a_takeover_names_the_holder_that_someone_has_given_the_volume_back_to(start):
+    world = await start()
+    old, new, volume = await mounted(world)
+    world.ec2.stop(old)
+    world.ec2.detach_seconds = 1
+    taking = asyncio.ensure_future(refusal(world.attach(volume, new, takeover=True)))
+    await world.until(lambda: world.sent("DetachVolume"))
+
+    attach_by_hand_once_it_is_gone(world, volume, old)
+
+    error = await taking
+    assert (error.code, error.holder) == ("volume_in_use", old)
+    assert len(world.sent("DetachVolume")) == 1
+
+
+async def test_a_stuck_attach_succeeds_if_someone_attaches_the_volume_by_hand(start):
+    world = await start()
+    instance, volume = world.ec2.add_instance(), world.ec2.add_volume()
+    world.ec2.kill_letter(instance, "aa")
+    world.ec2.detach_seconds = 1
+    attaching = asyncio.ensure_future(world.attach(volume, instance, wait=3000))
+    await world.until(lambda: world.sent("DetachVolume"))
+
+    attach_by_hand_once_it_is_gone(world, volume, instance)
+
+    attached = await attaching
+    assert (attached.state, attached.device) == ("attached", "/dev/sdk")
+    assert len(world.sent("AttachVolume")) == len(world.sent("DetachVolume")) == 1

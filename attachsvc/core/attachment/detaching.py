@@ -124,6 +124,13 @@ def refuse_if_replaced(given: PlanInput, noted: Record) -> Change:
     given = replace(given, stored=replace(given.stored, record=noted))
     if request.generation:
         return refuse(given, generation_problem(noted))
+    if request.cause is Cause.STUCK and noted.attach:  # which can have that attachment instead
+        return change(
+            replace(noted, detach=None, attach=replace(noted.attach, queued_at=given.now))
+        )
+    if request.cause is Cause.TAKEOVER and request.took_effect:
+        why = "it was detached for this takeover, but someone else has attached it again"
+        return refuse(given, takeover.in_use(noted.volume_id, noted.instance_id, why))
     if request.took_effect or request.cause in (Cause.STUCK, Cause.STRAY):
         detail = f"{noted.volume_id} was detached, but someone else has attached it again"
         return refuse(given, Problem(Code.SUPERSEDED, detail))

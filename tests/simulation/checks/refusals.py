@@ -71,8 +71,18 @@ def _volume_in_use(it):
     ):
         return False
     if all(each.options.get("takeover") for each in it.company):
-        return past.may_have_seemed_up(holder, it.lagging_from, it.at)
+        return past.may_have_seemed_up(holder, it.lagging_from, it.at) or _given_back(it, holder)
     return True
+
+
+def _given_back(it, holder):
+    """We detached it from the holder, and someone attached it there again by hand."""
+    return any(
+        state and state.by == "hand" and state.attach_time > call.landed_at
+        for call in it.past.calls_for(it.volume, holder, it.asked_from, it.at)
+        if call.action == "DetachVolume" and call.took_effect
+        for state in it.past.states(it.volume, holder, call.landed_at, it.at)
+    )
 
 
 def _occupants(it):
