@@ -30,7 +30,7 @@ def takes_settings(
     names = names or [name for name in kind.model_fields if name not in FILE_ONLY]
     fields = {name: kind.model_fields[name] for name in names}
     config_option = typer.Option(metavar="FILE", help=_CONFIG_HELP)
-    flags = [_parameter("config", Path | None, config_option)]
+    flags = [flag_parameter("config", Path | None, config_option)]
     flags += [_flag(name, field) for name, field in fields.items()]
 
     def decorate(command: Command) -> Command:
@@ -44,12 +44,17 @@ def takes_settings(
                     show_json(as_json(ending), one_line=True)
                 raise
 
-        parameters = [*list(inspect.signature(command).parameters.values())[1:], *flags]
-        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        run.__annotations__ = {each.name: each.annotation for each in parameters}
-        return run
+        _settings, *own = inspect.signature(command).parameters.values()
+        return with_parameters(run, [*own, *flags])
 
     return decorate
+
+
+def with_parameters(command: Command, parameters: list[inspect.Parameter]) -> Command:
+    """typer makes a command's flags from its signature."""
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {each.name: each.annotation for each in parameters}
+    return command
 
 
 def _flag(name: str, field: FieldInfo) -> inspect.Parameter:
@@ -60,13 +65,13 @@ def _flag(name: str, field: FieldInfo) -> inspect.Parameter:
         help=f"{field.description} {_default(field)}".strip(),
         show_default=False,
     )
-    return _parameter(name, (bool if switch else str) | None, option)
+    return flag_parameter(name, (bool if switch else str) | None, option)
 
 
-def _parameter(name: str, kind: Any, option: Any) -> inspect.Parameter:
+def flag_parameter(name: str, kind: Any, option: Any, default: Any = None) -> inspect.Parameter:
     annotation = Annotated[kind, option]
     keyword = inspect.Parameter.KEYWORD_ONLY
-    return inspect.Parameter(name, keyword, default=None, annotation=annotation)
+    return inspect.Parameter(name, keyword, default=default, annotation=annotation)
 
 
 def _is_duration(field: FieldInfo) -> bool:

@@ -11,7 +11,7 @@ from attachsvc.cli.connection import parse_seconds
 from attachsvc.cli.exits import ExitCode, Stop
 from attachsvc.cli.output import say, show_json, spinner
 from attachsvc.cli.text import age
-from attachsvc.cli.waiting import PASSING, SLICE
+from attachsvc.cli.waiting import POLL_SECONDS, TEMPORARY_ERRORS
 from attachsvc.cli.wording import with_flags
 from attachsvc.client import Client
 from attachsvc.core.errors import Code, Error
@@ -38,11 +38,11 @@ Key = Annotated[
 
 
 def run_job(client: Client, start: Callable[[float], wire.Job], timeout: float) -> wire.Job:
-    """`start` takes the seconds to hold on for. Raises unless the job is done."""
+    """`start` takes how long the service may wait to answer. Raises unless the job is done."""
     deadline, job = time.monotonic() + timeout, None
     try:
         with spinner("asking the service") as show:
-            job = _started(start, min(timeout, SLICE))
+            job = _started(start, min(timeout, POLL_SECONDS))
             job = _follow(client, job, deadline, show)
     except KeyboardInterrupt:
         rest = _goes_on(job) if job else "if the job was accepted it goes on, see `attachsvc jobs`"
@@ -100,12 +100,12 @@ def _follow(
         doing = f"waiting for the service: {lost}" if lost else progress(job)
         show(f"{job.kind}: {doing} ({age(job.created_at)})")
         try:
-            job, lost = client.job(job.id, wait=min(left, SLICE)), None
+            job, lost = client.job(job.id, wait=min(left, POLL_SECONDS)), None
         except Error as error:
-            if error.code not in PASSING:
+            if error.code not in TEMPORARY_ERRORS:
                 raise
             lost = error  # The job is in the database and outlives a restart.
-            time.sleep(min(left, SLICE))
+            time.sleep(min(left, POLL_SECONDS))
     if lost:
         raise Stop(ExitCode.UNREACHABLE, f"{lost}; {_goes_on(job)}", job=job)
     return client.follow_job(job, timeout=0)  # which raises its failure

@@ -38,12 +38,12 @@ def named(id: str, name: str | None) -> str:
     return f"{id} ({name})" if name else id
 
 
-def usage(mount: wire.Mount) -> str | None:
-    if mount.size_bytes is None or mount.used_percent is None:
+def usage(used_bytes: int | None, size_bytes: int | None) -> str | None:
+    if used_bytes is None or not size_bytes:
         return None
-    gib = mount.size_bytes / 2**30
+    gib = size_bytes / 2**30
     size = f"{gib:,.1f} GiB" if gib >= 1 else f"{gib * 1024:.0f} MiB"
-    return f"{mount.used_percent:.0f}% of {size}"
+    return f"{used_bytes / size_bytes:.0%} of {size}"
 
 
 def waiting_for(attachment: wire.Attachment) -> str:

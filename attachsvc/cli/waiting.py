@@ -16,18 +16,18 @@ from attachsvc.client import Client
 from attachsvc.core.errors import Code, Error
 
 Goal = Literal["attached", "detached"]
-PASSING = (Code.UNAVAILABLE, Code.TOO_MANY_REQUESTS)
-SLICE = 1.0  # seconds between updates of the spinner
+TEMPORARY_ERRORS = (Code.UNAVAILABLE, Code.TOO_MANY_REQUESTS)
+POLL_SECONDS = 1.0  # seconds between updates of the spinner
 
 
 def carry_out(
     client: Client, goal: Goal, send: Callable[[float], wire.Attachment], timeout: float
 ) -> wire.Attachment:
-    """`send` takes the seconds to hold on for. Raises unless the goal was reached."""
+    """`send` takes how long the service may wait to answer. Raises unless the goal was reached."""
     deadline, verb = time.monotonic() + timeout, goal.removesuffix("ed")
     try:
         with spinner(f"{verb}ing") as show:
-            latest = send(min(timeout, SLICE))
+            latest = send(min(timeout, POLL_SECONDS))
             if not latest.finished:
                 # The opposite request may have overtaken ours already. `follow` reports that.
                 latest = _follow(
@@ -48,19 +48,19 @@ def carry_out(
 def _follow(
     client: Client, latest: wire.Attachment, deadline: float, show: Callable[[str], None]
 ) -> wire.Attachment:
-    started, lost = time.monotonic() - SLICE, None
+    started, lost = time.monotonic() - POLL_SECONDS, None
     while not latest.finished and (left := deadline - time.monotonic()) > 0:
         doing = (
             f"waiting for the service: {lost}" if lost else f"{latest.state}: {waiting_for(latest)}"
         )
         show(f"{doing} ({span(time.monotonic() - started)})")
         try:
-            latest, lost = client.follow(latest, timeout=min(left, SLICE)), None
+            latest, lost = client.follow(latest, timeout=min(left, POLL_SECONDS)), None
         except Error as error:
-            if error.code not in PASSING:
+            if error.code not in TEMPORARY_ERRORS:
                 raise
             lost = error  # The request is in the database and outlives a restart.
-            time.sleep(min(left, SLICE))
+            time.sleep(min(left, POLL_SECONDS))
     if lost:
         message = (
             f"{lost}; the request was accepted and goes on, "

@@ -21,7 +21,7 @@ from attachsvc.client import Client
 from attachsvc.core.errors import Error, SetupError
 from attachsvc.demo.agents import AGENTS
 from attachsvc.demo.fleet import CLASSES, GROUP, HOST, fake_ec2, seed
-from attachsvc.demo.welcome import Paste, welcome
+from attachsvc.demo.welcome import CommandLine, welcome
 from attachsvc.server import serve
 from attachsvc.settings import ClientSettings, Settings, load_settings
 from attachsvc.store.database import Database
@@ -45,7 +45,7 @@ def run_demo(port: int) -> None:
     for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(each, signal.default_int_handler)
     url = f"http://{HOST}:{port}"
-    paste = Paste(_program(), () if _is_default_service(url) else ("--url", url))
+    command_line = CommandLine(_program(), () if _is_default_service(url) else ("--url", url))
     _check_free(port)
     _forget_environment()
     with (
@@ -55,7 +55,7 @@ def run_demo(port: int) -> None:
     ):
         os.environ["AWS_ENDPOINT_URL"] = endpoint
         ids = seed(boto3.Session().client("ec2", endpoint_url=endpoint))
-        with _with_agents(url, ids, welcome(url, ids, paste)):
+        with _with_agents(url, ids, welcome(url, ids, command_line)):
             serve(_settings(port, folder))
 
 

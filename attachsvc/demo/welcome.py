@@ -8,17 +8,17 @@ from attachsvc.demo.fleet import CLASS, INSTANCES, VOLUMES, ZONE
 
 
 @dataclass(frozen=True, slots=True)
-class Paste:
+class CommandLine:
     """How a command reaches the demo from the user's shell."""
 
     program: str
     options: tuple[str, ...]
 
-    def command(self, *arguments: str) -> str:
+    def text(self, *arguments: str) -> str:
         return shlex.join([self.program, *arguments, *self.options])
 
 
-def welcome(url: str, ids: dict[str, str], paste: Paste) -> str:
+def welcome(url: str, ids: dict[str, str], command_line: CommandLine) -> str:
     volume, first, second = ids["pg-data"], ids["db-1"], ids["db-2"]
     commands: dict[str, list[tuple[str, ...]]] = {
         "Paste these into another terminal:": [
@@ -44,6 +44,6 @@ def welcome(url: str, ids: dict[str, str], paste: Paste) -> str:
         *(f"  {ids[each.instance]:<23}{each.instance}  {each.condition}" for each in AGENTS),
     ]
     for heading, some in commands.items():
-        lines += [f"\n{heading}\n", *(f"  {paste.command(*arguments)}" for arguments in some)]
+        lines += [f"\n{heading}\n", *(f"  {command_line.text(*arguments)}" for arguments in some)]
     lines += [f"\nWatch it at {url}/ui/", "Ctrl-C stops the demo, and nothing is kept."]
     return "\n".join(lines)

@@ -13,13 +13,13 @@ from attachsvc import wire
 from attachsvc.cli.connection import AsJson, parse_seconds, takes_client
 from attachsvc.cli.output import note, say, show_json
 from attachsvc.cli.text import event_in_words
-from attachsvc.cli.waiting import PASSING
+from attachsvc.cli.waiting import TEMPORARY_ERRORS
 from attachsvc.client import Client
 from attachsvc.core.errors import Error, quoted
 
-_HOLD = 25  # seconds for each long poll: less than proxies' idle timeouts
-_RETRY = 1
-_REST = 0.2
+_LONG_POLL = 25  # seconds for each long poll: less than proxies' idle timeouts
+_AFTER_ERROR = 1
+_BETWEEN_POLLS = 0.2
 
 
 def parse_since(text: str) -> datetime:
@@ -87,11 +87,11 @@ def _follow(read: Callable[..., Iterator[wire.Event]], last: int | None) -> Iter
     lost = False
     while True:
         try:
-            for event in read(after=last, wait=0 if lost else _HOLD):
+            for event in read(after=last, wait=0 if lost else _LONG_POLL):
                 last = event.id
                 yield event
         except Error as error:
-            if error.code not in PASSING:
+            if error.code not in TEMPORARY_ERRORS:
                 raise
             if not lost:
                 note(f"{error}; trying again")
@@ -100,4 +100,4 @@ def _follow(read: Callable[..., Iterator[wire.Event]], last: int | None) -> Iter
             if lost:
                 note("The service is back.")
             lost = False
-        time.sleep(_RETRY if lost else _REST)
+        time.sleep(_AFTER_ERROR if lost else _BETWEEN_POLLS)

@@ -69,7 +69,7 @@ def pause(
     reason: Annotated[str, typer.Option(metavar="TEXT", help="Shown to whoever waits.")] = "",
     as_json: AsJson = False,
 ) -> None:
-    """Hold back every attach and detach until resume."""
+    """Hold back every call that changes EC2, until resume."""
     paused = client.pause(reason)
     if as_json:
         return show_json(paused)
@@ -83,4 +83,4 @@ def resume(client: Client, as_json: AsJson = False) -> None:
     resumed = client.resume()
     if as_json:
         return show_json(resumed)
-    say("The service is sending attaches and detaches to EC2.")
+    say("The service is not paused, and carries out what is asked.")

@@ -10,6 +10,7 @@ from attachsvc.cli.connection import AnyInstance, AsJson, takes_client
 from attachsvc.cli.output import say, show_json, show_table
 from attachsvc.cli.text import ago, counted, named, usage
 from attachsvc.client import Client
+from attachsvc.core.observation import GROUP_TAG
 
 
 @takes_client
@@ -43,7 +44,7 @@ def _mount_row(mount: wire.Mount) -> tuple[str | None, ...]:
         mount.path,
         mount.volume_id and named(mount.volume_id, mount.volume_name),
         mount.state,
-        usage(mount),
+        usage(mount.used_bytes, mount.size_bytes),
         ago(mount.reported_at),
         mount.reason,
     )
@@ -78,7 +79,7 @@ def _instance_row(mapping: wire.Mapping) -> tuple[object, ...]:
         mapping.instance_state,
         mapping.instance_type,
         mapping.zone,
-        mapping.tags.get("attachsvc:group"),
+        mapping.tags.get(GROUP_TAG),
         sum(not is_root(each, mapping) for each in mapping.devices),
         mapping.free_slots,
         "; ".join(each for each in notes if each),

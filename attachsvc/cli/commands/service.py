@@ -6,12 +6,11 @@ import typer
 
 from attachsvc.cli.connection import AsJson
 from attachsvc.cli.exits import ExitCode, Stop
+from attachsvc.cli.findings import show_findings
 from attachsvc.cli.flags import takes_settings
-from attachsvc.cli.output import say, show_json, show_table, spinner
+from attachsvc.cli.output import spinner
 from attachsvc.core.ids import parse_instance_id, parse_volume_id
 from attachsvc.settings import Settings, unknown_variables
-
-_NOTHING_FAILED = "Nothing that was checked keeps the service from working."
 
 
 @takes_settings(Settings)
@@ -49,23 +48,20 @@ def doctor(
     Run it with the flags, variables and user of `serve`, beside a running service or before one.
     """
     from attachsvc.core.attachment.record import Pair
-    from attachsvc.core.findings import Verdict
     from attachsvc.doctor import examine
 
-    if (instance is None) != (volume is None):
+    if instance is None and volume is None:
+        pair = None
+    elif instance is None or volume is None:
         raise Stop(ExitCode.USAGE, "--instance and --volume go together; give both or neither")
-    pair = None
-    if instance is not None and volume is not None:
+    else:
         pair = Pair(parse_instance_id(instance), parse_volume_id(volume))
 
     with spinner("checking"):
         findings = examine(settings, pair)
-    failed = [each.check for each in findings if each.verdict is Verdict.FAILED]
-    if as_json:
-        show_json({"ok": not failed, "findings": findings})
-    else:
-        show_table((each.verdict, each.check, each.detail) for each in findings)
-        say()
-        say(f"The service cannot work. Fix: {', '.join(failed)}." if failed else _NOTHING_FAILED)
-    if failed:
-        raise typer.Exit(ExitCode.FAILED)
+    show_findings(
+        findings,
+        as_json,
+        if_passed="Nothing that was checked keeps the service from working.",
+        if_failed="The service cannot work. Fix: {checks}.",
+    )

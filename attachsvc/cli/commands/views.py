@@ -39,9 +39,8 @@ def devices(
     mapping = client.mapping(instance, fresh=fresh)
     if as_json:
         return show_json(mapping)
-    name = f" ({mapping.tags['Name']})" if mapping.tags.get("Name") else ""
     facts = f"{mapping.instance_state}, {mapping.instance_type}, {mapping.zone}"
-    say(f"{mapping.instance_id}{name}: {facts}")
+    say(f"{named(mapping.instance_id, mapping.tags.get('Name'))}: {facts}")
     room = "" if mapping.free_slots is None else f"; room for {mapping.free_slots} more"
     volumes = counted(len(mapping.devices), "volume")
     say(f"{volumes}{room}; read from EC2 {ago(mapping.observed_at)}")
@@ -69,49 +68,57 @@ def _notes(entry: wire.Attachment, mapping: wire.Mapping) -> str:
 @takes_client
 def explain(client: Client, volume: Volume, as_json: AsJson = False) -> None:
     """Say where a volume is, why, and what to do next."""
-    told = client.explain(volume)
+    explanation = client.explain(volume)
     if as_json:
-        return show_json(told)
-    _show_volume(told)
-    for each in told.attachments:
+        return show_json(explanation)
+    _show_volume(explanation)
+    for each in explanation.attachments:
         say()
-        show_table(_facts(each, told))
-    for mount in told.other_mounts:
+        show_table(_facts(each, explanation))
+    for mount in explanation.other_mounts:
         say()
         instance = named(mount.instance_id, mount.instance_name)
         say(f"The agent on {instance} says: {_mount_in_words(mount)}")
-    if told.jobs:
+    if explanation.jobs:
         say()
-    for job in told.jobs:
+    for job in explanation.jobs:
         say(_job_in_words(job))
-    if told.events:
+    if explanation.events:
         say()
-    for event in told.events:
+    for event in explanation.events:
         say(event_in_words(event, with_volume=False))
-    for warning in filter(None, (each.warning for each in told.attachments)):
+    for warning in filter(None, (each.warning for each in explanation.attachments)):
         say()
         say(f"WARNING: {warning}")
     say()
-    say(told.advice)
-    if told.next_command:
-        say(f"  {told.next_command}")
+    say(explanation.advice)
+    if explanation.next_command:
+        say(f"  {explanation.next_command}")
 
 
-def _show_volume(told: wire.Explanation) -> None:
-    seen = f"read from EC2 {ago(told.observed_at)}" if told.observed_at else "not read from EC2"
-    state = told.volume_state or ("not found" if told.observed_at else "state unknown")
-    say(f"{told.volume_id}: {state}, {seen}")
-    if told.ec2_problem:
-        say(told.ec2_problem)
-    if told.replaced_by:
-        say(f"REPLACED by {told.replaced_by}")
-    if told.growth_blocked:
-        say(f"CANNOT GROW: {_block_in_words(told.growth_blocked)}")
+def _show_volume(explanation: wire.Explanation) -> None:
+    seen = (
+        f"read from EC2 {ago(explanation.observed_at)}"
+        if explanation.observed_at
+        else "not read from EC2"
+    )
+    state = explanation.volume_state or (
+        "not found" if explanation.observed_at else "state unknown"
+    )
+    say(f"{explanation.volume_id}: {state}, {seen}")
+    if explanation.ec2_problem:
+        say(explanation.ec2_problem)
+    if explanation.replaced_by:
+        say(f"REPLACED by {explanation.replaced_by}")
+    if explanation.growth_blocked:
+        say(f"CANNOT GROW: {_block_in_words(explanation.growth_blocked)}")
 
 
-def _facts(told: wire.ExplainedAttachment, whole: wire.Explanation) -> Iterator[tuple[str, str]]:
-    attachment = told.attachment
-    yield "Instance", f"{attachment.instance_id} ({told.instance_state or 'state unknown'})"
+def _facts(
+    entry: wire.ExplainedAttachment, explanation: wire.Explanation
+) -> Iterator[tuple[str, str]]:
+    attachment = entry.attachment
+    yield "Instance", f"{attachment.instance_id} ({entry.instance_state or 'state unknown'})"
     yield "State", attachment.state
     if attachment.waiting_for:
         yield "Waiting", waiting_for(attachment)
@@ -121,36 +128,39 @@ def _facts(told: wire.ExplainedAttachment, whole: wire.Explanation) -> Iterator[
         yield "Revoked", "by an override; an admin's attach --restore lifts that"
     if attachment.device and attachment.state not in ("detached", "failed"):
         yield "Device", "  ".join(filter(None, (attachment.device, attachment.by_id_path)))
-    yield "Asked", _request(told)
-    yield "EC2 shows", told.ec2_state or ("no attachment" if whole.observed_at else "unknown")
-    if told.reported_mounted is None:
+    yield "Asked", _request(entry)
+    yield (
+        "EC2 shows",
+        entry.ec2_state or ("no attachment" if explanation.observed_at else "unknown"),
+    )
+    if entry.reported_mounted is None:
         yield "Agent", "has never reported, so whether it is mounted is unknown"
-    elif told.mounts or told.held_by is not None:
-        yield "Agent", f"last reported {ago(told.reported_at)}"
+    elif entry.mounts or entry.held_by is not None:
+        yield "Agent", f"last reported {ago(entry.reported_at)}"
     else:
-        mounted = "mounted" if told.reported_mounted else "not mounted"
-        yield "Agent", f"reported it {mounted} {ago(told.reported_at)}"
-    for mount in told.mounts:
+        mounted = "mounted" if entry.reported_mounted else "not mounted"
+        yield "Agent", f"reported it {mounted} {ago(entry.reported_at)}"
+    for mount in entry.mounts:
         yield "Mount", _mount_in_words(mount)
-    if told.held_by is not None:
-        yield "Held by", told.held_by
+    if entry.held_by is not None:
+        yield "Held by", entry.held_by
 
 
 def _mount_in_words(mount: wire.Mount) -> str:
     place = " ".join(filter(None, (mount.workload, mount.path)))
-    state = ", ".join(filter(None, (mount.state, usage(mount))))
+    state = ", ".join(filter(None, (mount.state, usage(mount.used_bytes, mount.size_bytes))))
     return ": ".join(filter(None, (place, state, mount.reason)))
 
 
-def _request(told: wire.ExplainedAttachment) -> str:
-    if not told.asked_by:
+def _request(entry: wire.ExplainedAttachment) -> str:
+    if not entry.asked_by:
         return "not through this service"
-    if told.attachment.state == "failed":  # `desired` no longer says what was asked for
-        return f"by {told.asked_by} {ago(told.asked_at)}"
-    verb = "attach" if told.attachment.desired == "attached" else "detach"
-    claim = f" as claim {told.attachment.claim}" if told.attachment.claim else ""
-    reason = f', reason: "{told.reason}"' if told.reason else ""
-    return f"to {verb}{claim}, by {told.asked_by} {ago(told.asked_at)}{reason}"
+    if entry.attachment.state == "failed":  # `desired` no longer says what was asked for
+        return f"by {entry.asked_by} {ago(entry.asked_at)}"
+    verb = "attach" if entry.attachment.desired == "attached" else "detach"
+    claim = f" as claim {entry.attachment.claim}" if entry.attachment.claim else ""
+    reason = f', reason: "{entry.reason}"' if entry.reason else ""
+    return f"to {verb}{claim}, by {entry.asked_by} {ago(entry.asked_at)}{reason}"
 
 
 @takes_client

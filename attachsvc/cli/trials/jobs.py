@@ -1,7 +1,6 @@
 """A trial of every call that jobs make, on two small volumes that it creates and deletes."""
 
 from collections.abc import Callable
-from functools import partial
 
 from attachsvc import wire
 from attachsvc.cli.exits import ExitCode, Stop
@@ -12,7 +11,7 @@ from attachsvc.client import Client
 from attachsvc.core.errors import Code, Error
 from attachsvc.core.observation import GROUP_TAG
 
-_NAME, _WHY = "attachsvc-selftest", "selftest"
+_NAME = "attachsvc-selftest"
 
 
 class JobTrial:
@@ -66,9 +65,14 @@ class JobTrial:
         return f"Cleaned up after the finished steps. All that it makes is named {_NAME}"
 
     def _create(self, snapshot: str | None = None) -> str:
-        create = partial(self._client.create_volume, self._zone, tags=self._tags, reason=_WHY)
         size = None if snapshot else 1
-        job = self._run(lambda wait: create(size_gib=size, snapshot=snapshot, wait=wait))
+        job = self._run(
+            self._client.create_volume,
+            self._zone,
+            size_gib=size,
+            snapshot=snapshot,
+            tags=self._tags,
+        )
         assert job.volume_id is not None
         self.volume = self.volume or job.volume_id
         self._volumes.append(AttachTrial(self._client, job.volume_id, self.instance, self._timeout))
@@ -80,14 +84,12 @@ class JobTrial:
 
     def _snapshot(self) -> str:
         ids = [each.volume for each in self._volumes]
-        take = partial(self._client.create_snapshots, ids, tags={"Name": _NAME}, reason=_WHY)
-        taken = self._run(lambda wait: take(wait=wait)).snapshot_ids
+        taken = self._run(self._client.create_snapshots, ids, tags={"Name": _NAME}).snapshot_ids
         self._snapshots += taken
         return ", ".join(taken)
 
     def _grow(self) -> str:
-        grow = partial(self._client.change_volume, self.volume, size_gib=2, reason=_WHY)
-        self._run(lambda wait: grow(wait=wait))
+        self._run(self._client.change_volume, self.volume, size_gib=2)
         return "to 2 GiB"
 
     def _detach(self) -> str:
@@ -97,17 +99,20 @@ class JobTrial:
         return "both volumes"
 
     def _delete(self) -> str:
-        client = self._client
         while self._volumes:
-            self._run(lambda s: client.delete_volume(self._volumes[-1].volume, reason=_WHY, wait=s))
+            self._run(self._client.delete_volume, self._volumes[-1].volume)
             self._volumes.pop()
         while self._snapshots:
-            self._run(lambda s: client.delete_snapshot(self._snapshots[-1], reason=_WHY, wait=s))
+            self._run(self._client.delete_snapshot, self._snapshots[-1])
             self._snapshots.pop()
         return "both volumes and their snapshots"
 
-    def _run(self, start: Callable[[float], wire.Job]) -> wire.Job:
-        """In a trial, too slow is a failure."""
+    def _run(self, method: Callable[..., wire.Job], target: object, **options: object) -> wire.Job:
+        """Start a job with a method of the client. In a trial, too slow is a failure."""
+
+        def start(wait: float) -> wire.Job:
+            return method(target, reason="selftest", wait=wait, **options)
+
         try:
             return run_job(self._client, start, self._timeout)
         except Stop as stop:

@@ -6,25 +6,15 @@ import typer
 
 from attachsvc.agent.folders import Folders
 from attachsvc.cli.commands.agent.display import subject, when_it_runs
-from attachsvc.cli.commands.agent.options import (
-    DEV,
-    STATE,
-    SYSFS,
-    WORKLOADS,
-    Dev,
-    StateFolder,
-    Sysfs,
-    Workloads,
-)
+from attachsvc.cli.commands.agent.options import takes_folders
 from attachsvc.cli.output import say
 
 
+@takes_folders
 def cleanup(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what it would do.")] = False,
-    workloads: Workloads = WORKLOADS,
-    state: StateFolder = STATE,
-    sysfs: Sysfs = SYSFS,
-    dev: Dev = DEV,
+    *,
+    folders: Folders,
 ) -> None:
     """Tidy the state folder, and list what is left over.
 
@@ -34,7 +24,6 @@ def cleanup(
     from attachsvc.agent.plan.progress import MountState
     from attachsvc.agent.status import read_status
 
-    folders = Folders(workloads, state, sysfs, dev)
     found = read_status(folders)
     for leftover in found.leftovers if dry_run else map(remove_if_empty, found.leftovers):
         if leftover.reason:

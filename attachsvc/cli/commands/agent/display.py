@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from attachsvc.agent.folders import Folders
 from attachsvc.cli.output import say, show_table
+from attachsvc.cli.text import usage
 
 if TYPE_CHECKING:
     from attachsvc.agent.plan.progress import StatusLine
@@ -22,21 +23,17 @@ def when_it_runs(folders: Folders) -> str:
 
 
 def show_status(found: "Status") -> None:
-    rows = [
-        (m.workload, m.path, m.volume_id, m.state.value, _usage(m), m.reason) for m in found.mounts
-    ]
-    if rows:
-        show_table(rows, ("WORKLOAD", "PATH", "VOLUME", "STATE", "USED", "WHY"))
+    if found.mounts:
+        show_table(map(_row, found.mounts), ("WORKLOAD", "PATH", "VOLUME", "STATE", "USED", "WHY"))
     else:
         say("No workload asks for a mount.")
     for remark in _remarks(found):
         say(remark)
 
 
-def _usage(line: "StatusLine") -> str | None:
-    if not line.size_bytes or line.used_bytes is None:
-        return None
-    return f"{line.used_bytes / line.size_bytes:.0%} of {line.size_bytes / 2**30:,.1f} GiB"
+def _row(line: "StatusLine") -> tuple[str | None, ...]:
+    used = usage(line.used_bytes, line.size_bytes)
+    return (line.workload, line.path, line.volume_id, line.state.value, used, line.reason)
 
 
 def _remarks(found: "Status") -> Iterable[str]:

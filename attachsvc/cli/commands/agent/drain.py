@@ -7,19 +7,12 @@ import typer
 from attachsvc.agent.folders import Folders
 from attachsvc.cli.commands.agent.display import when_it_runs
 from attachsvc.cli.commands.agent.options import (
-    DEV,
-    STATE,
-    SYSFS,
     TIMEOUT,
-    WORKLOADS,
-    Dev,
-    StateFolder,
-    Sysfs,
     Timeout,
-    Workloads,
+    require_agent_has_run,
+    takes_folders,
 )
 from attachsvc.cli.commands.agent.wait import wait_until_none
-from attachsvc.cli.exits import ExitCode, Stop
 from attachsvc.cli.output import say
 
 if TYPE_CHECKING:
@@ -27,13 +20,12 @@ if TYPE_CHECKING:
     from attachsvc.agent.status import Status
 
 
+@takes_folders
 def drain(
     wait: Annotated[bool, typer.Option("--wait", help="Wait until all is detached.")] = False,
     timeout: Timeout = TIMEOUT,
-    workloads: Workloads = WORKLOADS,
-    state: StateFolder = STATE,
-    sysfs: Sysfs = SYSFS,
-    dev: Dev = DEV,
+    *,
+    folders: Folders,
 ) -> None:
     """Have the agent release every volume, until undrain.
 
@@ -50,9 +42,8 @@ def drain(
             and (line.volume_id or line.state == MountState.RELEASING)
         ]
 
-    folders = Folders(workloads, state, sysfs, dev)
-    if wait and not folders.lock_file.exists():  # or a mistyped folder would look drained
-        raise Stop(ExitCode.FAILED, f"no agent has ever run on {folders.state}; check --state")
+    if wait:
+        require_agent_has_run(folders)  # or a mistyped folder would look drained
     set_drained(folders, True)
     if wait:
         wait_until_none(remaining, folders, timeout, "not released")
@@ -61,15 +52,10 @@ def drain(
         say(f"Draining: the agent releases every volume{when_it_runs(folders)}.")
 
 
-def undrain(
-    workloads: Workloads = WORKLOADS,
-    state: StateFolder = STATE,
-    sysfs: Sysfs = SYSFS,
-    dev: Dev = DEV,
-) -> None:
+@takes_folders
+def undrain(folders: Folders) -> None:
     """End a drain."""
     from attachsvc.agent.state.drain import set_drained
 
-    folders = Folders(workloads, state, sysfs, dev)
     set_drained(folders, False)
     say(f"Not drained: the agent mounts what is asked for{when_it_runs(folders)}.")

@@ -6,16 +6,10 @@ import typer
 
 from attachsvc.agent.folders import Folders
 from attachsvc.cli.commands.agent.options import (
-    DEV,
-    STATE,
-    SYSFS,
     TIMEOUT,
-    WORKLOADS,
-    Dev,
-    StateFolder,
-    Sysfs,
     Timeout,
-    Workloads,
+    require_agent_has_run,
+    takes_folders,
 )
 from attachsvc.cli.commands.agent.wait import wait_until_none
 from attachsvc.cli.exits import ExitCode, Stop
@@ -27,13 +21,12 @@ if TYPE_CHECKING:
     from attachsvc.agent.status import Status
 
 
+@takes_folders
 def forget(
     workload: Annotated[str, typer.Argument(metavar="WORKLOAD", help="Its file's name.")],
     timeout: Timeout = TIMEOUT,
-    workloads: Workloads = WORKLOADS,
-    state: StateFolder = STATE,
-    sysfs: Sysfs = SYSFS,
-    dev: Dev = DEV,
+    *,
+    folders: Folders,
 ) -> None:
     """Stop managing a workload, and leave it mounted and attached.
 
@@ -46,16 +39,14 @@ def forget(
     from attachsvc.agent.state.forgotten import mark_forgotten
     from attachsvc.agent.status import read_status
 
-    folders = Folders(workloads, state, sysfs, dev)
-    if not folders.lock_file.exists():  # a marker in a mistyped folder would protect nothing
-        raise Stop(ExitCode.FAILED, f"no agent has ever run on {folders.state}; check --state")
+    require_agent_has_run(folders)  # a marker in a mistyped folder would protect nothing
     before = read_status(folders)
     known = {*before.forgotten, *(line.workload for line in before.mounts)}
     name = workload if workload in known else workload.removesuffix(".toml")
     if name not in known or source_of(name) != WORKLOAD_FOLDER:
-        raise Stop(ExitCode.FAILED, f"{workloads} has no workload {quoted(workload)}")
+        raise Stop(ExitCode.FAILED, f"{folders.workloads} has no workload {quoted(workload)}")
     _require_on_record_as(name, before, folders)
-    files = (each for each in WorkloadFolder(workloads)() if isinstance(each, Workload))
+    files = (each for each in WorkloadFolder(folders.workloads)() if isinstance(each, Workload))
     mark_forgotten(folders, name, next((it.modified for it in files if it.name == name), None))
     if not before.running:
         say(f"The agent forgets {name} when it next runs. Its file can be removed now.")

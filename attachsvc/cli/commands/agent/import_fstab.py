@@ -6,17 +6,7 @@ from typing import Annotated
 import typer
 
 from attachsvc.agent.folders import Folders
-from attachsvc.cli.commands.agent.options import (
-    DEV,
-    FSTAB,
-    STATE,
-    SYSFS,
-    WORKLOADS,
-    Dev,
-    StateFolder,
-    Sysfs,
-    Workloads,
-)
+from attachsvc.cli.commands.agent.options import FSTAB, takes_folders
 from attachsvc.cli.exits import ExitCode, Stop
 from attachsvc.cli.flags import takes_settings
 from attachsvc.cli.output import note, say
@@ -24,14 +14,13 @@ from attachsvc.settings import ClientSettings
 
 
 @takes_settings(ClientSettings, ["nvme_model"])
+@takes_folders
 def import_fstab(
     settings: ClientSettings,
     fstab: Annotated[Path, typer.Argument(metavar="[FSTAB]", help="It is only read.")] = FSTAB,
     write: Annotated[bool, typer.Option("--write", help="Write the files.")] = False,
-    workloads: Workloads = WORKLOADS,
-    state: StateFolder = STATE,
-    sysfs: Sysfs = SYSFS,
-    dev: Dev = DEV,
+    *,
+    folders: Folders,
 ) -> None:
     """Print or write a workload file for each EBS data volume in an fstab.
 
@@ -42,7 +31,7 @@ def import_fstab(
     from attachsvc.agent.fstab.lines import read_fstab
     from attachsvc.agent.host.commands import cause_of
 
-    folders, lines = Folders(workloads, state, sysfs, dev), read_fstab(fstab)
+    lines = read_fstab(fstab)
     try:
         found = importing.import_fstab(lines, Devices(folders, settings.nvme_model), folders)
         for line in (each for each in lines if each in found.left_out):
@@ -52,8 +41,11 @@ def import_fstab(
         for file, text in found.files.items():
             if write:
                 importing.write_new(file, text)
-            for each in [f"Wrote {file}"] if write else [f"# {file}", *text.split("\n")]:
-                say(each)
+                say(f"Wrote {file}")
+            else:
+                say(f"# {file}")
+                for each in text.split("\n"):
+                    say(each)
     except OSError as error:
         raise Stop(ExitCode.FAILED, f"cannot use {cause_of(error)}") from None
     if not found.files:

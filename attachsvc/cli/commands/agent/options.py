@@ -1,16 +1,17 @@
 """The flags that the agent's commands share."""
 
+import functools
+import inspect
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from attachsvc.agent.folders import Folders
 from attachsvc.cli.connection import parse_seconds
+from attachsvc.cli.exits import ExitCode, Stop
+from attachsvc.cli.flags import Command, flag_parameter, with_parameters
 
-WORKLOADS = Path("/etc/attachsvc/workloads.d")
-STATE = Path("/var/lib/attachsvc")
-SYSFS = Path("/sys")
-DEV = Path("/dev")
 FSTAB = Path("/etc/fstab")
 TIMEOUT = 300
 SETTING_FLAGS = [
@@ -32,14 +33,36 @@ def _parse_folder(text: str) -> Path:
     return Path(text)
 
 
-def _folder_option(help_text: str) -> Any:
-    return typer.Option(parser=_parse_folder, metavar="DIR", help=help_text)
+_FOLDERS = {  # each flag's default and help
+    "workloads": ("/etc/attachsvc/workloads.d", "The folder of workload files."),
+    "state": ("/var/lib/attachsvc", "The agent's own folder."),
+    "sysfs": ("/sys", "Where sysfs is mounted."),
+    "dev": ("/dev", "Where the device nodes are."),
+}
 
 
-Workloads = Annotated[Path, _folder_option("The folder of workload files.")]
-StateFolder = Annotated[Path, _folder_option("The agent's own folder.")]
-Sysfs = Annotated[Path, _folder_option("Where sysfs is mounted.")]
-Dev = Annotated[Path, _folder_option("Where the device nodes are.")]
+def takes_folders(command: Command) -> Command:
+    """Swap a command's parameter `folders` for a flag for each of them."""
+
+    @functools.wraps(command)
+    def run(*settings: Any, **arguments: Any) -> None:
+        folders = Folders(**{name: arguments.pop(name) for name in _FOLDERS})
+        command(*settings, folders=folders, **arguments)
+
+    own = [
+        each for each in inspect.signature(command).parameters.values() if each.name != "folders"
+    ]
+    for name, (default, help_text) in _FOLDERS.items():
+        option = typer.Option(parser=_parse_folder, metavar="DIR", help=help_text)
+        own.append(flag_parameter(name, Path, option, Path(default)))
+    return with_parameters(run, own)
+
+
+def require_agent_has_run(folders: Folders) -> None:
+    if not folders.lock_file.exists():
+        raise Stop(ExitCode.FAILED, f"no agent has ever run on {folders.state}; check --state")
+
+
 InstanceId = Annotated[
     str | None, typer.Option(metavar="ID", help="Default: ask the metadata service.")
 ]

@@ -11,18 +11,11 @@ import typer
 from attachsvc.agent.folders import Folders
 from attachsvc.cli.commands.agent.display import show_status
 from attachsvc.cli.commands.agent.options import (
-    DEV,
     SETTING_FLAGS,
-    STATE,
-    SYSFS,
     TIMEOUT,
-    WORKLOADS,
-    Dev,
     InstanceId,
-    StateFolder,
-    Sysfs,
     Timeout,
-    Workloads,
+    takes_folders,
 )
 from attachsvc.cli.exits import ExitCode, Stop
 from attachsvc.cli.flags import takes_settings
@@ -36,6 +29,7 @@ if TYPE_CHECKING:
 
 
 @takes_settings(ClientSettings, [*SETTING_FLAGS, "docker_socket", "docker_defaults"])
+@takes_folders
 def run(
     settings: ClientSettings,
     once: Annotated[
@@ -46,10 +40,8 @@ def run(
     xen: Annotated[
         bool, typer.Option("--xen", help="Find disks that have no serial by their device name.")
     ] = False,
-    workloads: Workloads = WORKLOADS,
-    state: StateFolder = STATE,
-    sysfs: Sysfs = SYSFS,
-    dev: Dev = DEV,
+    *,
+    folders: Folders,
 ) -> None:
     """Make the mounts that are asked for, and release the rest.
 
@@ -69,7 +61,7 @@ def run(
     configure_logging(settings.log_level)
     instance = Imds().instance_id() if instance_id is None else parse_instance_id(instance_id)
     on_signal: list[Callable[[], None]] = []
-    folders, stopped = Folders(workloads, state, sysfs, dev), _stop_on_signal(on_signal)
+    stopped = _stop_on_signal(on_signal)
     require_usable_host()
     warnings = warning_for_agent(folders.state), *missing_for(read_wanted(folders).mounts)
     for warning in filter(None, warnings):

@@ -8,18 +8,7 @@ import typer
 
 from attachsvc.agent.folders import Folders
 from attachsvc.cli.commands.agent.display import subject
-from attachsvc.cli.commands.agent.options import (
-    DEV,
-    STATE,
-    SYSFS,
-    TIMEOUT,
-    WORKLOADS,
-    Dev,
-    StateFolder,
-    Sysfs,
-    Timeout,
-    Workloads,
-)
+from attachsvc.cli.commands.agent.options import TIMEOUT, Timeout, takes_folders
 from attachsvc.cli.exits import ExitCode, Stop
 from attachsvc.cli.output import note
 from attachsvc.core.errors import quoted
@@ -31,22 +20,18 @@ if TYPE_CHECKING:
 _POLL = 0.25
 
 
+@takes_folders
 def wait(
     workload: Annotated[str, typer.Argument(metavar="WORKLOAD", help="Its file's name.")],
     timeout: Timeout = TIMEOUT,
-    workloads: Workloads = WORKLOADS,
-    state: StateFolder = STATE,
-    sysfs: Sysfs = SYSFS,
-    dev: Dev = DEV,
+    *,
+    folders: Folders,
 ) -> None:
-    """Wait for a workload's mounts, as in ExecStartPre."""
+    """Wait until all of a workload's mounts work."""
     from attachsvc.agent.plan.progress import MountState, StatusLine
     from attachsvc.agent.sources.workload_folder import read_wanted
 
-    folders, names = (
-        Folders(workloads, state, sysfs, dev),
-        (workload, workload.removesuffix(".toml")),
-    )
+    names = (workload, workload.removesuffix(".toml"))
 
     def missing(found: "Status") -> "list[StatusLine]":
         if found.drained:
@@ -54,16 +39,16 @@ def wait(
         if set(names) & set(found.forgotten):
             raise Stop(ExitCode.FAILED, f"the agent was told to forget {quoted(workload)}")
         wanted = read_wanted(folders)
-        for mistake in (each for each in wanted.mistakes if each.workload in (None, *names)):
+        if mistake := next((it for it in wanted.mistakes if it.workload in (None, *names)), None):
             if mistake.transient:
                 return [StatusLine(workload, None, None, MountState.WAITING, mistake.detail)]
             raise Stop(ExitCode.FAILED, mistake.detail)
         paths = {mount.path for mount in wanted.mounts if mount.workload in names}
         lines = [line for line in found.mounts if line.workload in names and line.path in paths]
         if not paths:
-            raise Stop(ExitCode.FAILED, f"{workloads} has no workload {quoted(workload)}")
-        for path in paths - {line.path for line in lines}:  # the file changed between the two reads
-            return [StatusLine(workload, path, None, MountState.WAITING, "")]
+            raise Stop(ExitCode.FAILED, f"{folders.workloads} has no workload {quoted(workload)}")
+        if unseen := paths - {line.path for line in lines}:  # the file changed between two reads
+            return [StatusLine(workload, unseen.pop(), None, MountState.WAITING, "")]
         return [line for line in lines if line.state != MountState.MOUNTED]
 
     wait_until_none(missing, folders, timeout, "not mounted")
@@ -78,8 +63,10 @@ def wait_until_none(
     deadline, said = time.monotonic() + timeout, list[str]()
     while lines := pending(found := read_status(folders)):
         causes = [": ".join(filter(None, (subject(each), each.reason))) for each in lines]
-        causes += ["no agent is running"] if found.running is False else []
-        causes += [found.state_problem] if found.state_problem else []
+        if found.running is False:
+            causes.append("no agent is running")
+        if found.state_problem:
+            causes.append(found.state_problem)
         if time.monotonic() >= deadline:
             raise Stop(ExitCode.FAILED, f"{what} after {timeout:g} s: {'; '.join(causes)}")
         for cause in (each for each in causes if each not in said):
