@@ -5,6 +5,7 @@ import ipaddress
 import os
 import re
 import tomllib
+import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -67,6 +68,12 @@ def _check_device_names(names: list[str]) -> list[str]:
     return names
 
 
+def _check_audience(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9._:/-]{1,200}", name):
+        raise ValueError(f"expected 1 to 200 ASCII letters, digits and ._:/-, not {quoted(name)}")
+    return name
+
+
 def _default_database() -> str:
     state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
     return sqlite_url(Path(state, "attachsvc", "state.db"))
@@ -100,9 +107,8 @@ class _Settings(BaseSettings):
         defer_build=True,
     )
 
-    audience: str | None = Field(
+    audience: Annotated[str, AfterValidator(_check_audience)] | None = Field(
         None,
-        pattern=r"^[A-Za-z0-9._:/-]{1,200}$",
         description="The deployment's name, the same on service and agents. Turns login on.",
     )
     sts_endpoint: str | None = Field(
@@ -281,13 +287,27 @@ def read_text(path: Path, what: str) -> str:
 
 def parse_toml(text: str) -> dict[str, Any]:
     """With any line ending, though TOML itself refuses a lone CR."""
-    return tomllib.loads(re.sub(r"\r\n?", "\n", text))
+    text = re.sub(r"\r\n?", "\n", text)
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise ValueError(f"{error}{_pasted_hint(text)}") from None
+
+
+def _pasted_hint(text: str) -> str:
+    """What comes along from a web page or a word processor looks right in an editor."""
+    found = re.search(r"[\xa0\u200b\u2018\u2019\u201c\u201d]|^```", text, re.MULTILINE)
+    if not found:
+        return ""
+    line = text.count("\n", 0, found.start()) + 1
+    what = "Markdown fence" if found[0] == "```" else unicodedata.name(found[0]).lower()
+    return f"; line {line} holds a {what}"
 
 
 def _read_config(path: Path) -> dict[str, Any]:
     try:
         values = parse_toml(read_text(path, "the settings file"))
-    except tomllib.TOMLDecodeError as error:
+    except (ValueError, RecursionError) as error:
         raise SetupError(f"{path} is not valid TOML: {error}") from None
     for key in sorted(values.keys() - _KNOWN):
         close = difflib.get_close_matches(key.lower(), _KNOWN, n=1)
@@ -302,5 +322,8 @@ def _describe(error: ValidationError, origins: Mapping[str, str]) -> str:
         where = f"{origins[str(each['loc'][0])]}: " if each["loc"] else ""
         if each["loc"][:1] == ("classes",):  # the only setting with tables inside it
             where = ".".join(map(str, each["loc"])) + where.removeprefix("classes")
-        causes.append(where + each["msg"].removeprefix("Value error, "))
+        cause = each["msg"].removeprefix("Value error, ")
+        if each["type"] in ("int_type", "bool_type") and isinstance(each["input"], str):
+            cause += ", written without quotes"
+        causes.append(where + cause)
     return "bad setting: " + "; ".join(causes)

@@ -73,3 +73,12 @@ def test_each_fault_is_named(machines, host, doctor, away, monkeypatch):
     assert "tools warning db cannot be formatted without mkfs.xfs; install xfsprogs" in found
     assert "did you mean path?" in found and "fstab warning line 1" in found
     assert "the service shares the agent's folder" in found and "service failed" in found
+
+
+def test_without_settings_it_names_the_units_file(host, invoke, monkeypatch):
+    monkeypatch.setattr("attachsvc.agent.doctor.examine", lambda *_: [])
+
+    bare = CliRunner().invoke(app, ["doctor", *host.flags])
+
+    assert "--config /etc/attachsvc/agent.toml" in bare.stderr
+    assert "--config" not in invoke("doctor").stderr

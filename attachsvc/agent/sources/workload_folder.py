@@ -5,7 +5,6 @@ import math
 import os
 import re
 import time
-import unicodedata
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -117,7 +116,7 @@ def _parse(path: Path, text: str) -> Workload | Mistake:
     try:
         document = parse_toml(text)
     except (ValueError, RecursionError) as error:
-        detail = f"{path} is not valid TOML: {error}{_pasted_hint(text)}"
+        detail = f"{path} is not valid TOML: {error}"
         return Mistake(path.stem, detail, text, garbled=True)
     try:
         return Workload(path.stem, str(path), tuple(parse_workload(path.stem, document)), text)
@@ -133,11 +132,3 @@ def _too_intricate(text: str) -> str | None:
     if any(key.count(".") >= _MOST_KEY_PARTS for key in re.split(r"[,=\r\n]", bare)):
         return f"it has a key of more than {_MOST_KEY_PARTS} dotted parts"
     return None
-
-
-def _pasted_hint(text: str) -> str:
-    """What a web page or a word processor puts in looks right in an editor."""
-    if found := re.search(r"[\xa0\u200b\u2018\u2019\u201c\u201d]", text):
-        line = text.count("\n", 0, found.start()) + 1
-        return f"; line {line} holds a {unicodedata.name(found[0]).lower()}"
-    return ""

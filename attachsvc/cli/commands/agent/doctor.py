@@ -9,6 +9,7 @@ from attachsvc.agent.folders import Folders
 from attachsvc.cli.commands.agent.options import FSTAB, SETTING_FLAGS, InstanceId, takes_folders
 from attachsvc.cli.findings import show_findings
 from attachsvc.cli.flags import takes_settings
+from attachsvc.cli.output import note
 from attachsvc.core.ids import parse_instance_id
 from attachsvc.settings import ClientSettings
 
@@ -33,6 +34,8 @@ def doctor(
     from attachsvc.logs import configure_logging
 
     configure_logging("error")
+    if "url" not in settings.model_fields_set:
+        note("No url is set. To check the unit's settings, give --config /etc/attachsvc/agent.toml")
     instance = None if instance_id is None else parse_instance_id(instance_id)
     findings = examine(settings, folders, instance, fstab)
     show_findings(findings, as_json, if_passed="Nothing failed.", if_failed="Fix: {checks}.")
