@@ -15,7 +15,7 @@ from tenacity import AsyncRetrying, retry_if_exception, stop_after_attempt, wait
 from attachsvc.clock import Clock
 from attachsvc.core.calls import Action, Call, Outcome, Result
 from attachsvc.core.errors import Code, Error
-from attachsvc.core.observation import ObservedInstance, ObservedVolume
+from attachsvc.core.observation import ObservedInstance, ObservedVolume, Read
 from attachsvc.ec2 import replies, results
 from attachsvc.ec2.pacer import Pacer, Share
 from attachsvc.ec2.parameters import parameters_of
@@ -135,9 +135,11 @@ class Ec2:
 
     async def volumes(
         self, ids: Sequence[str], *, background: bool = False
-    ) -> dict[str, ObservedVolume]:
+    ) -> dict[str, Read[ObservedVolume]]:
+        at = self._clock.now()
         pages = self._pages(VOLUMES, {"volume-id": ids}, "volumeSet", replies.volumes, background)
-        return {each.id: each async for page in pages for each in page.items}
+        found = {e.id: self._just_read(e, at) async for page in pages for e in page.items}
+        return {id: found.get(id) or self._just_read(None, at) for id in ids}
 
     def volume_pages(
         self,
@@ -151,34 +153,41 @@ class Ec2:
 
     async def instances(
         self, ids: Sequence[str], *, background: bool = False
-    ) -> dict[str, ObservedInstance]:
+    ) -> dict[str, Read[ObservedInstance]]:
         """A 5xx or a timeout is not tried again, since `instances_by_id` has the better chance."""
-        pages = self._instance_pages({"instance-id": ids}, background)
-        return {each.id: each async for page, _ in pages for each in page}
+        filters = {"instance-id": ids}
+        pages = self._pages(INSTANCES, filters, "reservationSet", replies.instances, background)
+        return await self._instance_reads(ids, pages)
 
     async def instances_by_id(
         self, ids: Sequence[str], *, background: bool = False
-    ) -> dict[str, ObservedInstance]:
+    ) -> dict[str, Read[ObservedInstance]]:
         """This works while a zone that holds none of them is disrupted. Nothing is prepaid."""
         assert ids, "an empty list means everything"
-        found: list[ObservedInstance] = []
+        at, params = self._clock.now(), {"InstanceIds": list(ids)}
         try:
-            async for page in self._walk(
-                INSTANCES,
-                {"InstanceIds": list(ids)},
-                "reservationSet",
-                replies.instances,
-                background,
-            ):
-                found += await self._with_types(page.items)
+            pages = self._walk(INSTANCES, params, "reservationSet", replies.instances, background)
+            return await self._instance_reads(ids, pages)
         except ReadFailed as failure:
             if failure.aws_code not in _NO_SUCH_INSTANCE:
                 raise
-            listed: dict[str, ObservedInstance] = {}
+            listed: dict[str, Read[ObservedInstance]] = {}
             for rest in _without_unknown(ids, failure.detail):
                 listed |= await self.instances_by_id(rest, background=background)
-            return listed
-        return {each.id: each for each in found}
+            return {id: listed.get(id) or self._just_read(None, at) for id in ids}
+
+    async def _instance_reads(
+        self, ids: Sequence[str], pages: AsyncIterator[Page[ObservedInstance]]
+    ) -> dict[str, Read[ObservedInstance]]:
+        at, found = self._clock.now(), dict[str, Read[ObservedInstance]]()
+        async for page in pages:
+            ended_at = self._clock.now()  # asking for a type can take long
+            found |= {e.id: Read(e, at, ended_at) for e in await self._with_types(page.items)}
+        return {id: found.get(id) or self._just_read(None, at) for id in ids}
+
+    def _just_read(self, value: T | None, at: float) -> Read[T]:
+        """A read ends with its own page, so that a slow later one cannot make it look fresh."""
+        return Read(value, at, self._clock.now(), self._clock.ec2_offset)
 
     async def instances_in(self, zone: str, states: Sequence[str]) -> dict[str, ObservedInstance]:
         filters = {"availability-zone": [zone], "instance-state-name": states}
@@ -189,15 +198,12 @@ class Ec2:
         self, tags: Mapping[str, str]
     ) -> AsyncIterator[tuple[list[ObservedInstance], float]]:
         """Each page, with the time at which its call started."""
-        async for page, at in self._instance_pages(tag_filters(tags), background=True):
-            yield [each for each in page if tags.items() <= each.tags.items()], at
-
-    async def _instance_pages(
-        self, filters: Mapping[str, Sequence[str]], background: bool
-    ) -> AsyncIterator[tuple[list[ObservedInstance], float]]:
-        pages = self._pages(INSTANCES, filters, "reservationSet", replies.instances, background)
-        async for page in pages:
-            yield await self._with_types(page.items), page.at
+        filters = tag_filters(tags)
+        async for page in self._pages(
+            INSTANCES, filters, "reservationSet", replies.instances, True
+        ):
+            found = await self._with_types(page.items)
+            yield [each for each in found if tags.items() <= each.tags.items()], page.at
 
     async def _with_types(self, found: list[ObservedInstance]) -> list[ObservedInstance]:
         types = {name: await self._type(name) for name in sorted({each.type for each in found})}

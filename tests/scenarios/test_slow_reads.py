@@ -54,3 +54,19 @@ async def test_a_read_that_throttling_has_slowed_is_blamed_on_ec2(start):
     error = await refusal(volumes.read(volume, seconds=0.2))
 
     assert error.code == "unavailable" and "EC2 has throttled DescribeVolumes" in error.detail
+
+
+async def test_a_read_that_was_held_up_after_ec2_answered_does_not_prove_a_holder_down(start):
+    world = await start(reconcile_interval=3600)
+    old, new = world.ec2.add_instance(state="stopped"), world.ec2.add_instance()
+    volume = world.ec2.add_volume(on=old)
+    await world.attach(volume, new, takeover=True, wait=3)
+    world.ec2.lose_reply("DescribeInstanceTypes")  # which the next replica has to ask for again
+    await world.crash_and_restart(after=20)
+    await asyncio.sleep(2)
+    world.ec2.start(old)
+
+    ended = await world.get(volume, new)
+
+    assert world.sent("DetachVolume") == []
+    assert ended.error.code == "volume_in_use"

@@ -62,9 +62,7 @@ class Inventory:
                 unlisted.pop(each.id, None)
         # Paging can skip a volume, so only a read by id proves one gone.
         for ids in chunks(list(unlisted), MOST_IDS):
-            at = clock.now()
-            found = await ec2.volumes(ids, background=True)
-            await self._absorb({each: Read(found.get(each), at, clock.now()) for each in ids})
+            await self._absorb(await ec2.volumes(ids, background=True))
 
     def _offer(self, reads: Reads) -> None:
         self._offered |= {

@@ -1,20 +1,20 @@
 """Reads of EC2 on behalf of requests."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import AsyncIterator, Awaitable, Sequence
 from typing import Any, TypeVar
 
 from cachetools import TTLCache
 
 from attachsvc.clock import Clock
 from attachsvc.control.observe import job_reads
-from attachsvc.control.observe.batcher import Batcher, in_one_part
+from attachsvc.control.observe.batcher import Batcher, Part
 from attachsvc.control.observe.directory import InstanceDirectory
 from attachsvc.control.observe.read_timeout import ReadTimeout
 from attachsvc.control.observe.zones import InstanceReader
 from attachsvc.control.tasks import Tasks
 from attachsvc.core.attachment.record import Pair
-from attachsvc.core.observation import Read
+from attachsvc.core.observation import ObservedVolume, Read
 from attachsvc.core.reads import Observation, Resource, Target
 from attachsvc.core.steps import GUARD_AGE
 from attachsvc.ec2.gateway import INSTANCES, VOLUMES, Ec2
@@ -31,8 +31,7 @@ class Observer:
         self.timeout = timeout = ReadTimeout(ec2.health)
         self.directory = InstanceDirectory()
         self.instance_reader = reader = InstanceReader(ec2, store, self.directory, clock, tasks)
-        volumes = in_one_part(ec2.volumes, clock)
-        self.volumes = Batcher(volumes, ec2.shares[VOLUMES], clock, tasks, timeout)
+        self.volumes = Batcher(self._read_volumes, ec2.shares[VOLUMES], clock, tasks, timeout)
         self.instances = Batcher(reader.read, ec2.shares[INSTANCES], clock, tasks, timeout)
         self._batchers: dict[Resource, Batcher[Any]] = {
             Resource.VOLUME: self.volumes,
@@ -67,3 +66,6 @@ class Observer:
 
     def release_callers(self) -> None:
         self.timeout.cut_short()
+
+    async def _read_volumes(self, ids: Sequence[str]) -> AsyncIterator[Part[ObservedVolume]]:
+        yield Part(ids, await self._ec2.volumes(ids))

@@ -59,11 +59,9 @@ class InstanceReader:
         """Every id is in exactly one part, which has either its read or an error."""
         left = list(ids)
         while left and not self._ec2.instance_filter_fails:
-            at, chunk = self._clock.now(), left[:MOST_IDS]
+            chunk = left[:MOST_IDS]
             try:
-                part = self._part(
-                    chunk, await self._ec2.instances(chunk, background=background), at
-                )
+                part = self._part(await self._ec2.instances(chunk, background=background))
                 self._failed_zones.clear()
             except ReadFailed as failure:
                 if failure.may_be_a_zone:
@@ -160,19 +158,15 @@ class InstanceReader:
     async def _by_id(
         self, ids: list[str], background: bool, before: _Failure | None
     ) -> Part[ObservedInstance]:
-        at = self._clock.now()
         if before:
             before.retrying = True
         try:
-            return self._part(ids, await self._ec2.instances_by_id(ids, background=background), at)
+            return self._part(await self._ec2.instances_by_id(ids, background=background))
         finally:
             if before:
                 before.retrying = False
 
-    def _part(
-        self, ids: list[str], found: dict[str, ObservedInstance], at: float
-    ) -> Part[ObservedInstance]:
-        for each in found.values():
-            self._directory.learn(each)
-        now = self._clock.now()
-        return Part(ids, {id: Read(found.get(id), at, now) for id in ids})
+    def _part(self, reads: dict[str, Read[ObservedInstance]]) -> Part[ObservedInstance]:
+        for each in reads.values():
+            self._directory.learn(each.value)
+        return Part(list(reads), reads)
