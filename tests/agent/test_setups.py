@@ -6,6 +6,7 @@ import struct
 
 import pytest
 
+from attachsvc.agent.host.mount_table import read_mount_table
 from attachsvc.agent.state.drain import set_drained
 from attachsvc.agent.status import read_status
 from tests.support.host import MIB, make_image, reasons, sh
@@ -137,6 +138,56 @@ def test_an_outer_path_can_come_and_go_around_an_inner_one(host, converge, neste
     host.drop("data")
     converge()
     assert data not in host.mounts() and canaries([log]) == ["log"]
+
+
+RELEASES_OF_THE_OUTER = {
+    "outer removed": lambda host: host.drop("data"),
+    "both removed": lambda host: (host.drop("data"), host.drop("log")),
+    "drained": lambda host: set_drained(host.folders, True),
+    "other subpath": lambda host: host.file("data").write_text(
+        host.file("data").read_text() + 'subpath = "other"'
+    ),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("release", RELEASES_OF_THE_OUTER)
+def test_the_inner_path_stays_while_a_process_uses_the_outer(host, converge, nested, release):
+    data, _ = nested
+    converge()
+    before = read_mount_table().visible_at(str(data))
+
+    with (data / "canary").open():
+        RELEASES_OF_THE_OUTER[release](host)
+        converge(expect=False, until=f"{data} is in use by")
+        assert canaries(nested) == ["data", "log"]
+
+    converge()
+    assert before not in read_mount_table().entries
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("release", ["outer removed", "both removed", "drained"])
+def test_the_inner_directory_stays_sealed_until_the_outer_path_has_gone(
+    host, converge, nested, release
+):
+    data, log = nested
+    converge()
+    outer = host.file("data").read_text()
+    (data / "other").mkdir()
+    sh("mount", "-t", "tmpfs", "no process", data / "other")
+
+    RELEASES_OF_THE_OUTER[release](host)
+    converge(expect=False, until=f"{data} is in use by the mount at")
+    with pytest.raises(PermissionError):
+        (log / "segment").touch()
+
+    sh("umount", data / "other")
+    converge()
+    host.file("data").write_text(outer.replace(str(data), str(host.path("elsewhere"))))
+    set_drained(host.folders, False)
+    converge()
+    (host.path("elsewhere") / "pg/wal/not sealed").touch()
 
 
 @pytest.mark.slow

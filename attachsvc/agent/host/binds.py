@@ -77,11 +77,19 @@ def set_flags(entry: MountEntry, flags: Collection[str]) -> None:
         syscalls.set_mount_flags(root, flags)
 
 
-def unmount(entry: MountEntry) -> None:
+def unmount(entry: MountEntry, sealed_inside: Collection[str]) -> None:
+    """A seal would travel with the volume, so those on it are lifted, and put back if it stays."""
     with mount_root(entry):
         pass  # only a check: the descriptor itself would keep the mount busy
     with _busy_explained(entry):
-        syscalls.umount(entry.path)
+        try:
+            for path in sealed_inside:
+                unseal(path)
+            syscalls.umount(entry.path)
+        except OSError:
+            for path in sealed_inside:
+                _set_sealed(path, True)
+            raise
 
 
 def require_bare(path: str) -> None:
@@ -105,6 +113,10 @@ def remove_bare(path: str) -> None:
 
 
 def unseal(path: str) -> None:
+    _set_sealed(path, False)
+
+
+def _set_sealed(path: str, sealed: bool) -> None:
     try:
         directory = open_directory(path, os.O_RDONLY)
     except OSError as error:
@@ -112,7 +124,7 @@ def unseal(path: str) -> None:
             return
         raise
     with closing(directory):
-        _set_immutable(directory, False)
+        _set_immutable(directory, sealed)
 
 
 def _ids_of(owner: str) -> tuple[int, int]:

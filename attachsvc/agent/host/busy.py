@@ -16,12 +16,21 @@ _MOST_NAMED = 8
 
 
 def users_of_mount(entry: MountEntry) -> str:
-    def uses_it(pid: str) -> bool:
-        links = (*_open_paths(pid), *_mapped_paths(pid))
-        return any(is_within(path, entry.path) for path in links)
-
     inner = [f"the mount at {each.path}" for each in read_mount_table().below(entry.path)]
-    return _listed([*inner, *_processes(uses_it)])
+    return _listed([*inner, *_processes(lambda pid: _has_open_within(pid, entry.path))])
+
+
+def processes_using(entry: MountEntry) -> str | None:
+    """For a mount with others inside it, of which the kernel says only that it is busy."""
+
+    def uses_it(pid: str) -> bool:
+        # A container may have something else at that path.
+        return _has_open_within(pid, entry.path) and any(
+            each.number == entry.number for each in read_mount_table(pid).all_at(entry.path)
+        )
+
+    users = list(_processes(uses_it))
+    return _listed(users) if users else None
 
 
 def users_of_disk(disk: Disk, sysfs: Path) -> str:
@@ -55,6 +64,10 @@ def _processes(holds: Callable[[str], bool]) -> Iterator[str]:
             if holds(pid):
                 name = Path("/proc", pid, "comm").read_text(errors="replace").strip()
                 yield f"{name} (pid {pid})"
+
+
+def _has_open_within(pid: str, folder: str) -> bool:
+    return any(is_within(path, folder) for path in (*_open_paths(pid), *_mapped_paths(pid)))
 
 
 def _open_paths(pid: str) -> Iterator[str]:

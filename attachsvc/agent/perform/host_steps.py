@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 from attachsvc.agent.folders import Folders
 from attachsvc.agent.host import binds, disks, filesystems
-from attachsvc.agent.host.busy import users_of_disk
+from attachsvc.agent.host.busy import processes_using, users_of_disk
 from attachsvc.agent.host.commands import HostError
 from attachsvc.agent.host.health import is_frozen
 from attachsvc.agent.model.disks import Contents, Disk, Partition
-from attachsvc.agent.model.mounts import is_within
+from attachsvc.agent.model.mounts import MountEntry, is_within
 from attachsvc.agent.model.records import Formatting, Probed, VolumeCache, VolumeRecord
 from attachsvc.agent.plan import steps
 from attachsvc.agent.plan.blankness import is_our_unfinished_format, objection_to_format, uuid_for
@@ -170,11 +170,16 @@ class HostSteps:
         if step.pulled and self._record(step.volume).mountable:
             self._ledger.change(step.volume, mountable=None)  # so that the service is asked again
             self._ledger.cache(step.volume, attachment=None)
-        if not (step.pulled or step.died) and is_frozen(step.entry):
-            # Unmounted, it would stay frozen and busy, and a thaw needs a mount.
-            detail = f"its filesystem is frozen; `fsfreeze --unfreeze {step.path}` thaws it"
-            raise HostError(detail, transient=True)
-        binds.unmount(step.entry)
+        if not (step.pulled or step.died):
+            _require_thawed(step.entry)
+        for outer in step.around:
+            _require_thawed(outer)
+            if users := processes_using(outer):
+                raise HostError(f"{outer.path} is in use by {users}", transient=True)
+        binds.unmount(step.entry, step.sealed_inside)
+        for path in step.sealed_inside:
+            self._ledger.cache_sealed(path, False)
+            self._ledger.set_seal(path, None)
         self._remove_if_dockers(step.path)
         if step.died and step.path == self._folders.staging(step.volume):
             cached, now = self._cached(step.volume), self._clock()
@@ -230,3 +235,10 @@ class HostSteps:
 
     def _cached(self, volume: str) -> VolumeCache:
         return self._ledger.now.cached.get(volume, VolumeCache())
+
+
+def _require_thawed(entry: MountEntry) -> None:
+    """Unmounted, a frozen filesystem would stay frozen and busy, and a thaw needs a mount."""
+    if is_frozen(entry):
+        detail = f"its filesystem is frozen; `fsfreeze --unfreeze {entry.path}` thaws it"
+        raise HostError(detail, transient=True)

@@ -2,9 +2,13 @@
 
 An inner path's directory lives on the outer volume. So it is made and mounted only once the outer
 one is in place, and it is cleared away before the outer one is mounted or unmounted.
+
+Whoever uses the outer path must never write to the bare inner directory. So the inner mount stays
+until nothing is seen to use the outer one, and its directory stays sealed until that has gone.
 """
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from posixpath import normpath
 
@@ -34,11 +38,20 @@ def clear_inside(host: HostFacts, path: str, *, leaving: bool) -> MountProgress 
             return waiting(_overlaps(inner))
     for inner in inner_paths:
         if (facts := _wanted_at(host, inner)) and (entry := facts.binds.get(inner)):
-            return waiting(f"unmounting {inner}, which is inside it", _unmount(facts, entry))
-    for inner in inner_paths:
-        if _is_bare_and_sealed(host, inner):
-            return waiting(f"unsealing {inner}, which is inside it", steps.Unseal(inner))
+            return waiting(f"unmounting {inner}, which is inside it", _unmount(host, facts, entry))
+    if not leaving and (sealed := _sealed_inside(host, path)):
+        return waiting(f"unsealing {sealed[0]}, which is inside it", steps.Unseal(sealed[0]))
     return None
+
+
+def leaving_around(host: HostFacts, path: str) -> Iterator[MountEntry]:
+    """The agent's working mounts above the path that are no longer wanted as they are."""
+    for volume, record in host.ledger.volumes.items():
+        for outer in (each for each in folders_above(path) if each in record.paths):
+            facts = volume_facts(host, volume)
+            entry = facts.binds.get(outer)
+            if entry and entry not in facts.dead and not _is_in_place(host, outer):
+                yield entry
 
 
 def unmounting(
@@ -50,7 +63,7 @@ def unmounting(
 ) -> MountProgress:
     """Take one of the volume's mounts away, and first whatever is inside it."""
     first = clear_inside(host, entry.path, leaving=True)
-    progress = first or waiting(reason, _unmount(facts, entry))
+    progress = first or waiting(reason, _unmount(host, facts, entry))
     if entry in facts.dead:
         died = host.health.get(entry.number, Health()).dead
         why = "its disk was pulled away" if entry in facts.pulled else died
@@ -90,11 +103,22 @@ def not_ready_without_inner(host: HostFacts, lines: list[StatusLine]) -> list[St
     return [judged(line) for line in lines]
 
 
-def _unmount(facts: VolumeFacts, entry: MountEntry) -> steps.Unmount:
-    pulled = entry in facts.pulled
+def _unmount(host: HostFacts, facts: VolumeFacts, entry: MountEntry) -> steps.Unmount:
+    pulled, dead = entry in facts.pulled, entry in facts.dead
     return steps.Unmount(
-        facts.volume, entry.path, entry, pulled, entry in facts.dead and not pulled
+        facts.volume,
+        entry.path,
+        entry,
+        pulled=pulled,
+        died=dead and not pulled,
+        around=() if dead else tuple(leaving_around(host, entry.path)),
+        sealed_inside=_sealed_inside(host, entry.path),
     )
+
+
+def _sealed_inside(host: HostFacts, path: str) -> tuple[str, ...]:
+    inside = host.paths_inside.get(path, [])
+    return tuple(each for each in inside if _is_bare_and_sealed(host, each))
 
 
 def _wanted_at(host: HostFacts, path: str) -> VolumeFacts | None:

@@ -10,7 +10,7 @@ from attachsvc.agent.plan import steps
 from attachsvc.agent.plan.binding import seal_step
 from attachsvc.agent.plan.facts import HostFacts, volume_facts
 from attachsvc.agent.plan.mounting import plan_wanted
-from attachsvc.agent.plan.nesting import not_ready_without_inner
+from attachsvc.agent.plan.nesting import leaving_around, not_ready_without_inner
 from attachsvc.agent.plan.progress import (
     MountProgress,
     MountState,
@@ -113,6 +113,8 @@ def _paths(host: HostFacts) -> Iterator[StepAndLine]:
             yield None, progress.line(host, mount.workload, mount.path, mount.volume)
     in_use |= {mount.path for mount in host.wanted.mounts}
     for path, workload in host.ledger.seals.items():
-        if not (path in in_use or host.table.all_at(path) or host.doubt_about(workload, path)):
+        if path in in_use or host.table.all_at(path) or host.doubt_about(workload, path):
+            continue
+        if not any(leaving_around(host, path)):  # or unmounting the outer path unseals it
             progress = releasing("unsealing the directory", steps.Unseal(path))
             yield progress.step, progress.line(host, workload, path, None)

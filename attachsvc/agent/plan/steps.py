@@ -118,6 +118,12 @@ class Unmount(_BindStep):
     entry: MountEntry
     pulled: bool = False  # its disk is gone
     died: bool = False  # its disk is there, but its filesystem no longer works
+    around: tuple[MountEntry, ...] = ()  # outer mounts that leave next, and must be unused first
+    sealed_inside: tuple[str, ...] = ()  # directories on it that are unsealed as it leaves
+
+    @property
+    def resources(self) -> tuple[str, ...]:
+        return (*super().resources, *self.sealed_inside)
 
 
 @dataclass(frozen=True)
