@@ -129,6 +129,30 @@ def test_a_frozen_filesystem_keeps_its_path_until_it_is_thawed(
     assert ec2.holders(volume) == []
 
 
+@pytest.mark.slow
+def test_a_frozen_ext4_with_errors_is_ready_and_does_not_keep_the_agent_from_ending(
+    machines, host, converge, service
+):
+    volume = machines.add_volume({})
+    path = host.want("db", volume, options="errors=continue")
+    converge()
+    with open(f"/sys/fs/ext4/{host.disks[volume][1].name}/trigger_fs_error", "w") as trigger:
+        trigger.write("a test")
+    sh("fsfreeze", "--freeze", path)
+
+    run = [ATTACHSVC, "agent", "run", f"--instance-id={host.instance}", *host.flags]
+    with subprocess.Popen(run, env=service.env, stderr=subprocess.PIPE, text=True) as agent:
+        try:
+            about_the_mount = next(line for line in agent.stderr if str(path) in line)
+            agent.terminate()
+            assert agent.wait(30) == 0
+        finally:
+            agent.kill()
+            sh("fsfreeze", "--unfreeze", path)
+
+    assert "needs fsck" in about_the_mount
+
+
 def test_a_mount_inside_one_path_does_not_appear_in_another(machines, host, converge):
     volume = machines.add_volume({"secrets/canary": "alive"})
     app, backup = host.want("app", volume), host.want("backup", volume, read_only=True)

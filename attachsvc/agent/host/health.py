@@ -16,10 +16,11 @@ from attachsvc.agent.model.mounts import MountEntry
 _ABSENT_ATTRIBUTE = "user.attachsvc.absent"
 _SHUT_DOWN = "its filesystem has shut down"
 _REFUSES_WRITES = "its filesystem refuses writes after an error"
+_writable_despite: dict[str, int] = {}  # by device number, the count of errors when last so
 
 
 def check_health(entries: Iterable[MountEntry]) -> dict[str, Health]:
-    """By device number, for the filesystems that have something wrong. Nothing is written."""
+    """By device number, for the filesystems that have something wrong. No file is changed."""
     asked = list(entries)
     health = dict.fromkeys(asked, Health(known=False)) | answers(_health, asked)
     found = [(entry.number, each) for entry, each in health.items() if each != Health()]
@@ -38,7 +39,8 @@ def is_frozen(entry: MountEntry) -> bool:
 
 
 def _health(entry: MountEntry) -> Health:
-    has_errors = entry.filesystem in EXT_FAMILY and _errors_count(entry.number) > 0
+    errors = _errors_count(entry.number) if entry.filesystem in EXT_FAMILY else 0
+    has_errors = errors > 0
     if "shutdown" in entry.options:
         return Health(_SHUT_DOWN, has_errors)
     if "emergency_ro" in entry.options or (has_errors and "ro" in entry.options):
@@ -49,12 +51,24 @@ def _health(entry: MountEntry) -> Health:
         path = f"/proc/self/fd/{root}"
         if _fails_with(errno.EIO, lambda: (os.fstat(root), os.getxattr(path, _ABSENT_ATTRIBUTE))):
             return Health(_SHUT_DOWN, has_errors)
-        # Linux 6.1 shows an ext4 with an aborted journal as rw. Removing an attribute that is not
-        # there needs the journal, and changes nothing.
-        may_write = has_errors and "ro" not in entry.flags
-        if may_write and _fails_with(errno.EROFS, lambda: os.removexattr(path, _ABSENT_ATTRIBUTE)):
+        if has_errors and "ro" not in entry.flags and _is_journal_aborted(entry, path, errors):
             return Health(_REFUSES_WRITES, has_errors)
     return Health(None, has_errors)
+
+
+def _is_journal_aborted(entry: MountEntry, root: str, errors: int) -> bool:
+    """Linux 6.1 shows such an ext4 as rw, so only a write tells. Removing an attribute that is not
+    there is one that changes nothing.
+
+    On a frozen filesystem it would wait for the thaw, and not even SIGKILL could end the agent.
+    Ruling that out takes a remount, which the kernel logs, so it is done only after a new error.
+    """
+    if _writable_despite.get(entry.number) == errors or is_frozen(entry):
+        return False
+    if _fails_with(errno.EROFS, lambda: os.removexattr(root, _ABSENT_ATTRIBUTE)):
+        return True
+    _writable_despite[entry.number] = errors
+    return False
 
 
 def _errors_count(number: str) -> int:
