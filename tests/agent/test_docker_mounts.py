@@ -4,6 +4,7 @@ import contextlib
 import os
 import socket
 import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -125,6 +126,29 @@ def test_a_container_may_use_the_same_path_as_a_workload(docker, machines, host,
 
     with container(host, docker.mount(name), taken):
         assert docker.wanted_after(LONG) == [name]
+
+
+@pytest.mark.slow
+def test_a_container_that_chroot_hides_keeps_its_volume_attached(docker, ec2, host, name, volume):
+    path, inside = docker.mount(name), host.root / "container"
+    (path / "jail").mkdir()
+    inside.mkdir()
+    program = """import os, sys
+os.chdir(sys.argv[1]); os.chroot("jail"); print("up", flush=True)
+sys.stdin.read(); print(open("canary").read())"""
+    script = 'mount --bind "$0" "$1" && exec "$2" -c "$3" "$1"'
+    command = ["unshare", "-m", "--propagation=slave", "sh", "-c", script, path, inside]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+
+    with subprocess.Popen([*command, sys.executable, program], text=True, **pipes) as process:
+        assert process.stdout.readline() == "up\n"
+        assert docker.wanted_after(LONG) == []
+        run_until(docker.agent, lambda: "is in use by" in reasons(docker.agent.status))
+        assert [line.state for line in docker.agent.status.mounts] == ["releasing"]
+        assert ec2.holders(volume) == [host.instance]
+        assert process.communicate()[0] == "alive\n"
+
+    run_until(docker.agent, lambda: not ec2.holders(volume))
 
 
 @pytest.mark.slow
