@@ -287,5 +287,4 @@ class DockerVolumes:
             use.bind = table.visible_at(self._records.mount_point(key)) or use.bind
             if use.bind:
                 binds[key] = use.bind
-        own = [entry for entry in table.entries if entry.path in self._own_paths]
-        return find_users(self._folders, binds, own)
+        return find_users(self._folders, table, binds, self._own_paths)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from attachsvc.agent.host.mount_table import read_mount_table
+from attachsvc.agent.host.processes import describe_process, mounts_in_other_namespaces, process_ids
 from attachsvc.agent.model.disks import Disk
 from attachsvc.agent.model.mounts import MountEntry, is_within
 
@@ -36,34 +37,27 @@ def processes_using(entry: MountEntry) -> str | None:
 def users_of_disk(disk: Disk, sysfs: Path) -> str:
     folder = sysfs / "block" / disk.name
     numbers = {disk.number, *(each.read_text().strip() for each in folder.glob("*[0-9]/dev"))}
-    namespaces = {os.readlink("/proc/self/ns/mnt")}
-
-    def mounts_it(pid: str) -> bool:
-        if (namespace := os.readlink(f"/proc/{pid}/ns/mnt")) in namespaces:
-            return False
-        namespaces.add(namespace)
-        return any(entry.number in numbers for entry in read_mount_table(pid).entries)
 
     def has_it_open(pid: str) -> bool:
         return any(os.path.basename(path) == disk.name for path in _open_paths(pid))
 
     here = (entry for entry in read_mount_table().entries if entry.number in numbers)
+    elsewhere = dict.fromkeys(pid for pid, _ in mounts_in_other_namespaces(numbers))
     return _listed(
         [
             *(f"the mount at {entry.path}" for entry in here),
             *(f"the device {each.name}" for each in folder.glob("holders/*")),
-            *(f"a mount in the namespace of {each}" for each in _processes(mounts_it)),
+            *(f"a mount in the namespace of {describe_process(pid)}" for pid in elsewhere),
             *_processes(has_it_open),
         ]
     )
 
 
 def _processes(holds: Callable[[str], bool]) -> Iterator[str]:
-    for pid in sorted(filter(str.isdecimal, os.listdir("/proc")), key=int):
+    for pid in process_ids():
         with contextlib.suppress(OSError):  # it has exited
             if holds(pid):
-                name = Path("/proc", pid, "comm").read_text(errors="replace").strip()
-                yield f"{name} (pid {pid})"
+                yield describe_process(pid)
 
 
 def _has_open_within(pid: str, folder: str) -> bool:

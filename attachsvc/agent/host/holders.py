@@ -10,6 +10,7 @@ from pathlib import Path
 
 from attachsvc.agent.host.disks import kernel_name
 from attachsvc.agent.host.mount_table import unescape
+from attachsvc.agent.host.processes import describe_process, mounts_in_other_namespaces
 from attachsvc.agent.model.disks import Disk
 
 _MAPPER_KINDS = {"LVM": "the LVM volume", "CRYPT": "the dm-crypt device"}
@@ -39,29 +40,15 @@ def swap_numbers(swaps: Path = Path("/proc/swaps")) -> set[str]:
 
 def mounted_elsewhere(numbers: Collection[str]) -> dict[str, str]:
     """For those of the device numbers that are mounted outside the agent's table, by what."""
-    found = dict(_in_other_namespaces(numbers)) if numbers else {}
+    found: dict[str, str] = {}
+    for pid, entry in mounts_in_other_namespaces(numbers):
+        if entry.number not in found:
+            owner = describe_process(pid)
+            found[entry.number] = f"a mount at {entry.path} in the namespace of {owner}"
     for number in (each for each in numbers if each not in found):
         if kind := _live_filesystem(kernel_name(number)):
             found[number] = f"a mount of its {kind} filesystem"
     return found
-
-
-def _in_other_namespaces(numbers: Collection[str]) -> Iterator[tuple[str, str]]:
-    seen, missing = {os.readlink("/proc/self/ns/mnt")}, {each.encode() for each in numbers}
-    for pid in sorted(filter(str.isdecimal, os.listdir("/proc")), key=int):
-        with contextlib.suppress(OSError):  # it has exited
-            if (namespace := os.readlink(f"/proc/{pid}/ns/mnt")) in seen:
-                continue
-            for line in Path("/proc", pid, "mountinfo").read_bytes().split(b"\n")[:-1]:
-                _, _, number, _, path, _ = line.split(b" ", 5)
-                if number in missing:
-                    missing.remove(number)
-                    owner = f"{_text(f'/proc/{pid}/comm')} (pid {pid})"
-                    yield (
-                        number.decode(),
-                        f"a mount at {unescape(path)} in the namespace of {owner}",
-                    )
-            seen.add(namespace)
 
 
 def _live_filesystem(name: str) -> str | None:

@@ -14,10 +14,10 @@ def read_mount_table(process: str = "self") -> MountTable:
 
 @functools.lru_cache(maxsize=1)  # from one pass to the next it is mostly the same
 def parse_mount_table(text: bytes) -> MountTable:
-    return MountTable(_entry(line) for line in text.split(b"\n") if line)
+    return MountTable(parse_entry(line) for line in text.split(b"\n") if line)
 
 
-def _entry(line: bytes) -> MountEntry:
+def parse_entry(line: bytes) -> MountEntry:
     fields = [unescape(field) for field in line.split(b" ")]
     filesystem, _source, options = fields[fields.index("-", 6) + 1 :][:3]
     return MountEntry(

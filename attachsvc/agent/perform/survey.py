@@ -74,7 +74,7 @@ def _rebuilt(
         and (is_within(entry.path, dockers) or not is_within(entry.path, state))
         and not is_within(state, entry.path)
     }
-    name = next((disk.name for disk in host.disks.whole if staging.number in disk.numbers), None)
+    disk = host.disk_by_number.get(staging.number)
     return replace(
         record,
         paths=paths | record.paths,
@@ -82,5 +82,5 @@ def _rebuilt(
         touched=True,
         has_data=True,
         number=staging.number,
-        device=record.device or name,
+        device=record.device or (disk.name if disk else None),
     )

@@ -47,6 +47,11 @@ class HostFacts:
         return {mount.path: mount for mount in self.to_mount}
 
     @cached_property
+    def disk_by_number(self) -> dict[str, Disk]:
+        """A partition's number gives its whole disk."""
+        return {number: disk for disk in self.disks.whole for number in disk.numbers}
+
+    @cached_property
     def recorded_paths(self) -> frozenset[str]:
         return frozenset(path for record in self.ledger.volumes.values() for path in record.paths)
 
@@ -151,7 +156,7 @@ def volume_facts(host: HostFacts, volume: str, mounts: tuple[WantedMount, ...] =
     pulled = tuple(each for each in ours if each.number not in alive)
     dead = tuple(e for e in ours if e in pulled or host.health.get(e.number, Health()).dead)
     cached = host.ledger.cached.get(volume, VolumeCache())
-    nameless = (d for d in host.disks.whole if record.number in d.numbers and not d.serial)
+    nameless = (d for d in host.disks.whole if not d.serial and record.number in d.numbers)
     disks_to_check = (*disks, *(disk for disk in nameless if disk not in disks))
     return VolumeFacts(
         volume,
@@ -181,8 +186,7 @@ def _staging(host: HostFacts, volume: str, record: VolumeRecord) -> tuple[MountE
             continue
         if entry.number not in host.disks.numbers:
             return entry, False
-        disk = next((each for each in host.disks.whole if entry.number in each.numbers), None)
-        if disk is None:
+        if (disk := host.disk_by_number.get(entry.number)) is None:
             continue
         nameless = host.xen and not disk.serial and disk.name.startswith(("xvd", "sd"))
         if disk.volume == volume or record.number == entry.number or nameless:
