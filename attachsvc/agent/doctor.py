@@ -45,13 +45,12 @@ def _judged(check: str, problem: str | None, otherwise: str) -> Finding:
 
 def _disks(folders: Folders, nvme_model: str) -> Finding:
     try:
-        disks = scan_disks(folders.sysfs, nvme_model).whole
+        disks = scan_disks(folders.sysfs, nvme_model)
     except OSError as error:
         return Finding("disks", Verdict.FAILED, f"cannot read {cause_of(error)}; check --sysfs")
-    if volumes := [disk for disk in disks if disk.volume]:
+    if volumes := [disk for disk in disks.whole if disk.volume]:
         return Finding("disks", Verdict.OK, f"EBS disks that are attached: {len(volumes)}")
-    on_xen = any(disk.name.startswith("xvd") for disk in disks)
-    advice = "run the agent with --xen" if on_xen else "outside EC2, set nvme_model"
+    advice = "run the agent with --xen" if disks.on_xen else "outside EC2, set nvme_model"
     return Finding("disks", Verdict.WARNING, f"no disk has an EBS serial and model; {advice}")
 
 

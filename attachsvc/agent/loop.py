@@ -38,9 +38,9 @@ from attachsvc.agent.sources.workload_folder import WorkloadFolder
 from attachsvc.agent.state.drain import is_drained, keep_spare_marker
 from attachsvc.agent.state.ledger import Ledger
 from attachsvc.agent.state.lock import take_lock
+from attachsvc.agent.state.record_files import unusable_state_folder
 from attachsvc.agent.status import Status, save_status, why_state_is_full
 from attachsvc.client import Client
-from attachsvc.core.errors import SetupError
 
 # Seconds between passes without an event. Nothing announces a filesystem that fills or dies.
 _IDLE_INTERVAL, _BUSY_INTERVAL = 5, 1
@@ -274,7 +274,7 @@ def _recovered_ledger(folders: Folders, instance: str) -> Ledger:
             if leftover.reason is None:
                 ledger.recover(os.path.basename(leftover.path), FOUND_WITHOUT_RECORD)
     except OSError as error:
-        raise SetupError(f"cannot use the state folder: {cause_of(error)}") from None
+        raise unusable_state_folder(error) from None
     return ledger
 
 

@@ -55,8 +55,8 @@ def complete_options(
 
 
 def check_defaults(defaults: Mapping[str, str]) -> None:
-    for key in defaults.keys() & {"volume", f"{_TAG}Name"}:
-        raise SetupError(f"docker_defaults: {key} would give every name the same volume")
+    if naming := defaults.keys() & {"volume", f"{_TAG}Name"}:
+        raise SetupError(f"docker_defaults: {min(naming)} would give every name the same volume")
     try:
         complete_options("any", {}, defaults)
     except WorkloadError as error:

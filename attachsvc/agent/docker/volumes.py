@@ -89,10 +89,12 @@ class DockerVolumes:
             self._changed.notify_all()
 
     def create(self, name: str, given: Mapping[str, str]) -> None:
-        options, known = complete_options(name, given, self._defaults), None
+        options = complete_options(name, given, self._defaults)
         with self._changed:
-            with contextlib.suppress(DamagedRecordError):
+            try:
                 known = self._records.read(key_of(name))
+            except DamagedRecordError:
+                known = None
             if known and given and known.options != options:
                 raise RefusedError("it exists with other options; `docker volume rm` it first")
             if known:

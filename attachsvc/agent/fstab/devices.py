@@ -10,7 +10,7 @@ from attachsvc.agent.host.commands import HostError, cause_of
 from attachsvc.agent.host.disks import node_of, scan_disks
 from attachsvc.agent.host.filesystems import tags_of
 from attachsvc.agent.host.mount_table import read_mount_table
-from attachsvc.agent.model.disks import Disk, Partition
+from attachsvc.agent.model.disks import XEN_PREFIXES, Disk, Partition
 
 _TAGS = {
     "UUID": "UUID",
@@ -41,11 +41,10 @@ class Devices:
         self._all = [
             Device(disk, part)
             for disk in scan_disks(folders.sysfs, nvme_model).whole
-            if disk.size and (disk.serial or disk.name.startswith(("xvd", "sd", "dm-", "md")))
-            for part in (disk.part(None), *disk.partitions)
-            if part
+            if disk.size and (disk.serial or disk.name.startswith((*XEN_PREFIXES, "dm-", "md")))
+            for part in disk.parts
         ]
-        self.unreadable: list[str] = []
+        self.unreadable_hint = ""  # to end a message with, if a disk could not be read
 
     def is_mounted(self, path: str) -> bool:
         return self._table.visible_at(path) is not None
@@ -89,7 +88,7 @@ class Devices:
                 tags = tags_of(node_of(self._folders, device.part))
             except (OSError, HostError) as error:
                 cause = cause_of(error) if isinstance(error, OSError) else str(error)
-                self.unreadable.append(cause)
+                self.unreadable_hint = self.unreadable_hint or f"; {cause}"
                 continue
             found[device] = {key.removesuffix("_ENC"): _decoded(tags[key]) for key in sorted(tags)}
         return found

@@ -148,7 +148,7 @@ class _Importer:
             raise _LeftOut(f"{mounted.part.name} is mounted there, which is not what it names")
         found = [mounted] if mounted else named
         if not found:
-            hint = "".join(f"; {cause}" for cause in self._devices.unreadable[:1])
+            hint = self._devices.unreadable_hint
             raise _LeftOut(f"no attached EBS volume is {quoted(line.source)}{hint}")
         if len(found) > 1:
             names = " and ".join(each.disk.volume or each.part.name for each in found)
@@ -162,7 +162,7 @@ class _Importer:
     def _filesystem_keys(self, line: FstabLine, device: Device) -> dict[str, str | int | bool]:
         found = self._devices.filesystem_on(device)
         if found not in FILESYSTEMS:
-            hint = "".join(f"; {cause}" for cause in self._devices.unreadable[:1])
+            hint = self._devices.unreadable_hint
             raise _LeftOut(
                 f"found {found or 'nothing'} on {device.part.name}, not ext or XFS{hint}"
             )
@@ -203,7 +203,7 @@ def _with_inherited_flags(options: str, of_source: str) -> str:
     if flags.intersection(options.split(",")):
         return options
     source = parse_options([of_source])
-    inherited = sorted(source.flags - {"relatime"}) + ["ro"] * bool(source.read_only)
+    inherited = sorted(source.flags - {"relatime"}) + (["ro"] if source.read_only else [])
     return ",".join(filter(None, [options, *inherited]))
 
 

@@ -21,8 +21,8 @@ class FstabLine:
     checked: bool = False  # by fsck, at boot
     fault: str | None = None  # why it cannot be read
 
-    def has_option(self, *names: str) -> bool:
-        return not set(names).isdisjoint(self.options.split(","))
+    def has_option(self, name: str) -> bool:
+        return name in self.options.split(",")
 
 
 def read_fstab(file: Path) -> list[FstabLine]:

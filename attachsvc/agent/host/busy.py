@@ -36,13 +36,12 @@ def processes_using(entry: MountEntry) -> str | None:
 
 def users_of_disk(disk: Disk, sysfs: Path) -> str:
     folder = sysfs / "block" / disk.name
-    numbers = {disk.number, *(each.read_text().strip() for each in folder.glob("*[0-9]/dev"))}
 
     def has_it_open(pid: str) -> bool:
         return any(os.path.basename(path) == disk.name for path in _open_paths(pid))
 
-    here = (entry for entry in read_mount_table().entries if entry.number in numbers)
-    elsewhere = dict.fromkeys(pid for pid, _ in mounts_in_other_namespaces(numbers))
+    here = (entry for entry in read_mount_table().entries if entry.number in disk.numbers)
+    elsewhere = dict.fromkeys(pid for pid, _ in mounts_in_other_namespaces(disk.numbers))
     return _listed(
         [
             *(f"the mount at {entry.path}" for entry in here),

@@ -13,7 +13,7 @@ from pathlib import Path
 from attachsvc.agent.folders import Folders
 from attachsvc.agent.host.commands import HostError
 from attachsvc.agent.host.directories import closing
-from attachsvc.agent.model.disks import EBS_MODEL, Disk, Disks, Partition
+from attachsvc.agent.model.disks import EBS_MODEL, XEN_PREFIXES, Disk, Disks, Partition
 
 _SECTOR = 512  # sysfs counts in these, whatever the disk's own sectors are
 
@@ -31,14 +31,11 @@ def scan_disks(sysfs: Path, nvme_model: str = EBS_MODEL) -> Disks:
 @contextlib.contextmanager
 def held(folders: Folders, disk: Disk) -> Iterator[int]:
     """The disk, open, locked and checked to be the same. While open it keeps its number."""
-    descriptor = _open(folders, disk, os.O_RDONLY)
-    try:
+    with closing(_open(folders, disk, os.O_RDONLY)) as descriptor:
         # udev honours this lock, and a tool that outlived an earlier agent still holds it.
         fcntl.flock(descriptor, fcntl.LOCK_EX)
         check_identity(folders, disk)
         yield descriptor
-    finally:
-        os.close(descriptor)
 
 
 @contextlib.contextmanager
@@ -75,6 +72,11 @@ def is_unused(folders: Folders, part: Disk | Partition) -> bool:
     return True
 
 
+def number_of(status: os.stat_result) -> str:
+    """Of a device node, as sysfs and the mount table spell it."""
+    return f"{os.major(status.st_rdev)}:{os.minor(status.st_rdev)}"
+
+
 def kernel_name(number: str) -> str:
     """What the running kernel calls the device in its log and in /sys/fs. Empty if it is gone."""
     try:
@@ -94,8 +96,7 @@ def _open(folders: Folders, disk: Disk | Partition, flags: int) -> int:
     except FileNotFoundError:
         raise HostError(f"{node} does not exist yet", transient=True) from None
     status = os.fstat(descriptor)
-    number = f"{os.major(status.st_rdev)}:{os.minor(status.st_rdev)}"
-    if not stat.S_ISBLK(status.st_mode) or number != disk.number:
+    if not stat.S_ISBLK(status.st_mode) or number_of(status) != disk.number:
         os.close(descriptor)
         raise HostError(f"{node} is not the block device {disk.number}", transient=True)
     return descriptor
@@ -111,7 +112,7 @@ def _read_disk(sysfs: Path, name: str, nvme_model: str) -> Disk | None:
     volume = (
         f"vol-{match[1]}" if match and _attribute(folder, "device/model") == nvme_model else None
     )
-    may_be_a_volume = match or name.startswith(("xvd", "sd"))
+    may_be_a_volume = match or name.startswith(XEN_PREFIXES)
     partitions = tuple(_read_partitions(folder)) if may_be_a_volume else ()
     return Disk(name, number, int(sectors) * _SECTOR, serial, volume, partitions)
 

@@ -7,7 +7,7 @@ import os
 import struct
 
 from attachsvc.agent.host.commands import HostError, run
-from attachsvc.agent.host.disks import kernel_name
+from attachsvc.agent.host.disks import kernel_name, number_of
 from attachsvc.agent.host.false_signatures import false_among
 from attachsvc.agent.host.kernel_log import explained_by_kernel
 from attachsvc.agent.model.disks import EXT_FAMILY, FILESYSTEMS, Contents
@@ -70,8 +70,7 @@ def mount(node: str, descriptor: int, path: str, filesystem: str, options: tuple
     # A volume restored from a snapshot has its original's UUID, which XFS would refuse.
     joined = ",".join(("rw", *options, *(["nouuid"] if filesystem == "xfs" else [])))
     arguments = ("--no-canonicalize", "--internal-only", "-t", filesystem, "-o", joined)
-    device = os.fstat(descriptor).st_rdev
-    name = kernel_name(f"{os.major(device)}:{os.minor(device)}")
+    name = kernel_name(number_of(os.fstat(descriptor)))
     with explained_by_kernel("the kernel refused", name, filesystem):
         where = ("--source", node, "--target", path)
         run("mount", *arguments, *where, lock=descriptor, means_damage=_kernel_found_damage)

@@ -24,6 +24,7 @@ def check_health(entries: Iterable[MountEntry]) -> dict[str, Health]:
     asked = list(entries)
     health = dict.fromkeys(asked, Health(known=False)) | answers(_health, asked)
     found = [(entry.number, each) for entry, each in health.items() if each != Health()]
+    # Where two mounts of one filesystem disagree, the one that found it dead comes last and counts.
     return dict(sorted(found, key=lambda each: each[1].dead is not None))
 
 

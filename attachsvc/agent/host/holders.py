@@ -8,7 +8,7 @@ import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from attachsvc.agent.host.disks import kernel_name
+from attachsvc.agent.host.disks import kernel_name, number_of
 from attachsvc.agent.host.mount_table import unescape
 from attachsvc.agent.host.processes import describe_process, mounts_in_other_namespaces
 from attachsvc.agent.model.disks import Disk
@@ -33,8 +33,7 @@ def swap_numbers(swaps: Path = Path("/proc/swaps")) -> set[str]:
     for fields in map(str.split, _text(str(swaps)).splitlines()):
         if fields[1:2] == ["partition"]:
             with contextlib.suppress(OSError):
-                device = os.stat(unescape(os.fsencode(fields[0]))).st_rdev
-                numbers.add(f"{os.major(device)}:{os.minor(device)}")
+                numbers.add(number_of(os.stat(unescape(os.fsencode(fields[0])))))
     return numbers
 
 

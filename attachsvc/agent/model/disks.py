@@ -5,6 +5,7 @@ from dataclasses import dataclass
 EBS_MODEL = "Amazon Elastic Block Store"
 EXT_FAMILY = ("ext2", "ext3", "ext4")
 FILESYSTEMS = (*EXT_FAMILY, "xfs")
+XEN_PREFIXES = ("xvd", "sd")  # of the names that a kernel may give to Xen's disks
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +29,11 @@ class Disk:
     def numbers(self) -> set[str]:
         return {self.number, *(each.number for each in self.partitions)}
 
+    @property
+    def parts(self) -> "tuple[Disk | Partition, ...]":
+        """The whole disk, and each of its partitions."""
+        return (self, *self.partitions)
+
     def part(self, index: int | None) -> "Disk | Partition | None":
         """That partition, or without an index the whole disk."""
         if index is None:
@@ -39,6 +45,10 @@ class Disk:
 class Disks:
     whole: tuple[Disk, ...] = ()
     numbers: frozenset[str] = frozenset()  # of every block device, partitions included
+
+    @property
+    def on_xen(self) -> bool:
+        return any(disk.name.startswith("xvd") for disk in self.whole)
 
 
 @dataclass(frozen=True, slots=True)

@@ -103,3 +103,10 @@ class LedgerContents:
     sealed_now: frozenset[str] = frozenset()  # seen bare and sealed since the last bind or start
     reported: Reported | None = None  # None while it is unknown which report stands
     ever_reported: bool = False
+
+    def record_of(self, volume: str) -> VolumeRecord:
+        """An empty one if the volume has none."""
+        return self.volumes.get(volume, VolumeRecord())
+
+    def cache_of(self, volume: str) -> VolumeCache:
+        return self.cached.get(volume, VolumeCache())

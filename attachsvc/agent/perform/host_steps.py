@@ -231,10 +231,10 @@ class HostSteps:
         return contents
 
     def _record(self, volume: str) -> VolumeRecord:
-        return self._ledger.now.volumes.get(volume, VolumeRecord())
+        return self._ledger.now.record_of(volume)
 
     def _cached(self, volume: str) -> VolumeCache:
-        return self._ledger.now.cached.get(volume, VolumeCache())
+        return self._ledger.now.cache_of(volume)
 
 
 def _require_thawed(entry: MountEntry) -> None:

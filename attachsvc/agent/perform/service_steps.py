@@ -1,13 +1,12 @@
 """Carrying out the steps that talk to the service."""
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import structlog
 
 from attachsvc.agent.folders import Folders
 from attachsvc.agent.host import disks
-from attachsvc.agent.model.records import FOUND_WITHOUT_RECORD, Reported, VolumeCache
+from attachsvc.agent.model.records import FOUND_WITHOUT_RECORD, Reported
 from attachsvc.agent.model.summary import Summary
 from attachsvc.agent.plan import steps
 from attachsvc.agent.state.ledger import Ledger
@@ -65,7 +64,7 @@ class ServiceSteps:
             if step.claim:
                 self._ledger.set_claim(step.claim.name, volume)
                 self._ledger.cache_awaited(step.claim.name, None)
-            answers = self._ledger.now.cached.get(volume, VolumeCache()).answers_without_disk
+            answers = self._ledger.now.cache_of(volume).answers_without_disk
             self._ledger.cache(
                 volume,
                 attachment=attachment,
@@ -99,7 +98,7 @@ class ServiceSteps:
 
     def end_claim(self, step: steps.EndClaim) -> None:
         """A claim ends with its attachment, but the reply that named the volume may be lost."""
-        with _ignoring(_ABSENT):
+        try:
             attachment = self._client.get_claim(step.name, self._instance)
             over = attachment.finished and attachment.state != "attached"
             if not over and not attachment.volume_id:
@@ -111,6 +110,9 @@ class ServiceSteps:
                     self._take_attachment(attachment)
                     self._ledger.set_claim(step.name, attachment.volume_id)
                 return
+        except Error as error:
+            if error.code not in _ABSENT:
+                raise
         self._ledger.forget_claim(step.name)
 
     def _send_report(self, step: steps.Report) -> None:
@@ -227,12 +229,3 @@ class ServiceSteps:
             self._ledger.change(step.volume, in_use=True)
             return None
         return self._client.detach(step.volume, self._instance, generation=generation, wait=_WAIT)
-
-
-@contextlib.contextmanager
-def _ignoring(codes: tuple[Code, ...]) -> Iterator[None]:
-    try:
-        yield
-    except Error as error:
-        if error.code not in codes:
-            raise

@@ -22,11 +22,11 @@ def with_usage(host: HostFacts, lines: Iterable[StatusLine]) -> tuple[StatusLine
     """A mount that is dead, covered or does not answer has none."""
     entries = [(line, _working_mount(host, line)) for line in lines]
     usage = answers(_usage, {entry for _, entry in entries if entry})
-    return tuple(
-        replace(line, size_bytes=size, used_bytes=used)
-        for line, entry in entries
-        for size, used in [(entry and usage.get(entry)) or (None, None)]
-    )
+    measured = []
+    for line, entry in entries:
+        size, used = (entry and usage.get(entry)) or (None, None)
+        measured.append(replace(line, size_bytes=size, used_bytes=used))
+    return tuple(measured)
 
 
 def reported_mounts(lines: Iterable[StatusLine]) -> tuple[ReportedMount, ...]:
@@ -46,7 +46,7 @@ def reported_mounts(lines: Iterable[StatusLine]) -> tuple[ReportedMount, ...]:
 
 def present_volumes(host: HostFacts) -> tuple[str, ...] | None:
     """None on Xen, whose disks do not say which volume they are."""
-    if host.xen or any(disk.name.startswith("xvd") for disk in host.disks.whole):
+    if host.xen or host.disks.on_xen:
         return None
     return tuple(sorted({disk.volume for disk in host.disks.whole if disk.volume}))[:_MOST_DISKS]
 
@@ -84,9 +84,10 @@ def _holders_here(host: HostFacts, disk: Disk, volume: str, swap: set[str]) -> I
 def _working_mount(host: HostFacts, line: StatusLine) -> MountEntry | None:
     record = host.ledger.volumes.get(line.volume_id or "")
     entry = host.table.visible_at(line.path or "")
-    if not (record and entry and record.number == entry.number in host.disks.numbers):
+    if not (record and entry and record.number == entry.number):
         return None
-    return None if host.health.get(entry.number, Health()).dead else entry
+    pulled = entry.number not in host.disks.numbers
+    return None if pulled or host.health.get(entry.number, Health()).dead else entry
 
 
 def _usage(entry: MountEntry) -> tuple[int, int] | None:

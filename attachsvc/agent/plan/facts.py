@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from attachsvc.agent.model.disks import FILESYSTEMS, Disk, Disks, Health
+from attachsvc.agent.model.disks import FILESYSTEMS, XEN_PREFIXES, Disk, Disks, Health
 from attachsvc.agent.model.mounts import MountEntry, MountTable, folders_above
 from attachsvc.agent.model.records import (
     UNKNOWN_WORKLOAD,
@@ -137,7 +137,7 @@ class VolumeFacts:
 
 
 def volume_facts(host: HostFacts, volume: str, mounts: tuple[WantedMount, ...] = ()) -> VolumeFacts:
-    record = host.ledger.volumes.get(volume, VolumeRecord())
+    record = host.ledger.record_of(volume)
     disks = tuple(d for d in host.disks.whole if d.size and _is_disk_of(host, d, volume, record))
     staging, staging_alive = _staging(host, volume, record)
     alive = {number for disk in disks for number in disk.numbers}
@@ -155,7 +155,7 @@ def volume_facts(host: HostFacts, volume: str, mounts: tuple[WantedMount, ...] =
     ours = [each for each in (*binds.values(), staging) if each]
     pulled = tuple(each for each in ours if each.number not in alive)
     dead = tuple(e for e in ours if e in pulled or host.health.get(e.number, Health()).dead)
-    cached = host.ledger.cached.get(volume, VolumeCache())
+    cached = host.ledger.cache_of(volume)
     nameless = (d for d in host.disks.whole if not d.serial and record.number in d.numbers)
     disks_to_check = (*disks, *(disk for disk in nameless if disk not in disks))
     return VolumeFacts(
@@ -176,7 +176,7 @@ def volume_facts(host: HostFacts, volume: str, mounts: tuple[WantedMount, ...] =
 def _is_disk_of(host: HostFacts, disk: Disk, volume: str, record: VolumeRecord) -> bool:
     if disk.serial or not host.xen or not record.device:
         return disk.volume == volume
-    return disk.name.startswith(("xvd", "sd")) and letter_of(disk.name) == letter_of(record.device)
+    return disk.name.startswith(XEN_PREFIXES) and letter_of(disk.name) == letter_of(record.device)
 
 
 def _staging(host: HostFacts, volume: str, record: VolumeRecord) -> tuple[MountEntry | None, bool]:
@@ -188,7 +188,7 @@ def _staging(host: HostFacts, volume: str, record: VolumeRecord) -> tuple[MountE
             return entry, False
         if (disk := host.disk_by_number.get(entry.number)) is None:
             continue
-        nameless = host.xen and not disk.serial and disk.name.startswith(("xvd", "sd"))
+        nameless = host.xen and not disk.serial and disk.name.startswith(XEN_PREFIXES)
         if disk.volume == volume or record.number == entry.number or nameless:
             return entry, disk.size > 0 and disk.volume in (volume, None)
     return None, False

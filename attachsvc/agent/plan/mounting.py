@@ -125,8 +125,8 @@ def _staging_progress(host: HostFacts, facts: VolumeFacts) -> MountProgress:
 def _why_no_disk(host: HostFacts, facts: VolumeFacts) -> str:
     if facts.disks:
         return f"several disks claim to be it: {', '.join(disk.name for disk in facts.disks)}"
-    on_xen = any(disk.name.startswith("xvd") for disk in host.disks.whole)
-    hint = "; Xen disks have no serial, so they need --xen" if on_xen and not host.xen else ""
+    needs_flag = host.disks.on_xen and not host.xen
+    hint = "; Xen disks have no serial, so they need --xen" if needs_flag else ""
     return f"its disk has not appeared in {host.sysfs}/block{hint}"
 
 
@@ -199,7 +199,7 @@ def _growth(facts: VolumeFacts) -> steps.Grow | None:
     if facts.staging is None or all("ro" in mount.flags for mount in facts.mounts):
         return None
     for disk in facts.disks:
-        for part in (disk.part(None), *disk.partitions):
-            if part and part.number == facts.staging.number and part.size > facts.cached.grown_to:
+        for part in disk.parts:
+            if part.number == facts.staging.number and part.size > facts.cached.grown_to:
                 return steps.Grow(facts.volume, disk, part, facts.staging)
     return None

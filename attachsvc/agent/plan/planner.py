@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from attachsvc.agent.model.records import VolumeRecord
 from attachsvc.agent.model.wanted import WantedMount, joint_claim
 from attachsvc.agent.plan import steps
 from attachsvc.agent.plan.binding import seal_step
@@ -77,7 +76,7 @@ def _got_a_taken_volume(
     host: HostFacts, volume: str, mount: WantedMount, mounts: list[WantedMount]
 ) -> bool:
     """Whether a pool's claim was given a volume that another path already uses here."""
-    recorded = host.ledger.volumes.get(volume, VolumeRecord()).paths
+    recorded = host.ledger.record_of(volume).paths
     newcomer = mount.claim is not None and mount.claim.pool and mount.path not in recorded
     return newcomer and (bool(recorded) or len(mounts) > 1)
 

@@ -198,9 +198,9 @@ KEYS = [field.alias or name for name, field in MountKeys.model_fields.items()]
 
 
 def parse_workload(name: str, document: dict[str, Any]) -> list[WantedMount]:
-    for key in sorted(document.keys() - {"mount"}):
-        misplaced = key in KEYS
-        hint = "; it belongs below [[mount]]" if misplaced else _suggestion(key, ["mount"])
+    if unknown := document.keys() - {"mount"}:
+        key = min(unknown)
+        hint = "; it belongs below [[mount]]" if key in KEYS else _suggestion(key, ["mount"])
         raise WorkloadError(f"unknown key {quoted(key)}{hint}")
     tables = document.get("mount")
     if not tables:

@@ -68,7 +68,7 @@ def read_wanted(folders: Folders) -> WantedMounts:
 
 def _read_folder(folder: Path) -> list[Workload | Mistake]:
     try:
-        listing = answers(_list, [folder]).get(folder)
+        listing = answers(os.listdir, [folder]).get(folder)
     except OSError as error:
         return [Mistake(None, f"cannot read the folder {folder}: {error.strerror}")]
     if listing is None:
@@ -85,10 +85,6 @@ def _read_folder(folder: Path) -> list[Workload | Mistake]:
     if max(len(names), mounts) > MAX_MOUNTS:
         return [Mistake(None, f"{folder} has more than {MAX_MOUNTS} files or mounts")]
     return results
-
-
-def _list(folder: Path) -> list[str]:
-    return os.listdir(folder)
 
 
 def _is_workload(name: str) -> bool:

@@ -4,9 +4,7 @@ import contextlib
 import os
 
 from attachsvc.agent.folders import Folders
-from attachsvc.agent.host.commands import cause_of
-from attachsvc.agent.state.record_files import sync_folder, write_atomically
-from attachsvc.core.errors import SetupError
+from attachsvc.agent.state.record_files import sync_folder, unusable_state_folder, write_atomically
 
 
 def is_drained(folders: Folders) -> bool:
@@ -23,7 +21,7 @@ def set_drained(folders: Folders, drained: bool) -> None:
         elif drained:
             write_atomically(new, "")
     except OSError as error:
-        raise SetupError(f"cannot use the state folder: {cause_of(error)}") from None
+        raise unusable_state_folder(error) from None
 
 
 def keep_spare_marker(folders: Folders) -> None:

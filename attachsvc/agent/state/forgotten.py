@@ -10,9 +10,11 @@ import os
 from pathlib import Path
 
 from attachsvc.agent.folders import Folders
-from attachsvc.agent.host.commands import cause_of
-from attachsvc.agent.state.record_files import remove_durably, write_atomically
-from attachsvc.core.errors import SetupError
+from attachsvc.agent.state.record_files import (
+    remove_durably,
+    unusable_state_folder,
+    write_atomically,
+)
 
 
 def mark_forgotten(folders: Folders, workload: str, modified: int | None) -> None:
@@ -21,7 +23,7 @@ def mark_forgotten(folders: Folders, workload: str, modified: int | None) -> Non
         text = json.dumps({"workload": workload, "modified": modified})
         write_atomically(_marker(folders, workload), text + "\n")
     except OSError as error:
-        raise SetupError(f"cannot use the state folder: {cause_of(error)}") from None
+        raise unusable_state_folder(error) from None
 
 
 def read_forgotten(folders: Folders) -> dict[str, int | None]:

@@ -18,7 +18,6 @@ from attachsvc.agent.model.records import (
     LedgerContents,
     Reported,
     SealRecord,
-    VolumeCache,
     VolumeRecord,
 )
 from attachsvc.agent.state import record_files
@@ -51,7 +50,7 @@ class Ledger:
     def change(self, volume: str, **fields: Any) -> None:
         """Change a volume's record, creating it if there is none."""
         with self.lock:
-            record = replace(self.now.volumes.get(volume, VolumeRecord()), **fields)
+            record = replace(self.now.record_of(volume), **fields)
             if record != self.now.volumes.get(volume):
                 self._write(volume, record)
                 self._set(volumes=self.now.volumes | {volume: record})
@@ -77,7 +76,7 @@ class Ledger:
 
     def cache(self, volume: str, **fields: Any) -> None:
         with self.lock:
-            cached = replace(self.now.cached.get(volume, VolumeCache()), **fields)
+            cached = replace(self.now.cache_of(volume), **fields)
             self._set(cached=self.now.cached | {volume: cached})
 
     def set_claim(self, name: str, volume: str | None) -> None:
@@ -131,7 +130,9 @@ class Ledger:
             for n in names
             if VOLUME_NAME.fullmatch(n)
         }
-        claims = {n: self._read(n, ClaimRecord, ClaimRecord()) for n in names if _is_claim(n)}
+        claims = {
+            n: self._read(n, ClaimRecord, ClaimRecord()) for n in names if _CLAIM_NAME.fullmatch(n)
+        }
         _, seals = record_files.read_record(self._file(_SEALS), SealRecord) or ("", SealRecord())
         self._set(
             volumes={name: record for name, record in volumes.items() if record},
@@ -157,10 +158,6 @@ class Ledger:
             log.warning("dropping another instance's record", record=name, instance_id=found[0])
             return None
         return found[1]
-
-
-def _is_claim(name: str) -> bool:
-    return _CLAIM_NAME.fullmatch(name) is not None
 
 
 def _without(mapping: dict[str, Any], key: str) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import os
 import struct
 
 from attachsvc.agent.folders import Folders
-from attachsvc.agent.host.commands import cause_of
+from attachsvc.agent.state.record_files import unusable_state_folder
 from attachsvc.core.errors import SetupError
 
 # Unlike flock, this kind of lock can be asked about without taking it.
@@ -19,7 +19,7 @@ def take_lock(folders: Folders) -> int:
         folders.state.mkdir(parents=True, exist_ok=True)
         descriptor = os.open(folders.lock_file, os.O_RDWR | os.O_CREAT, 0o600)
     except OSError as error:
-        raise SetupError(f"cannot use the state folder: {cause_of(error)}") from None
+        raise unusable_state_folder(error) from None
     try:
         fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, _WHOLE_FILE)
     except OSError:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
+from attachsvc.agent.host.commands import cause_of
 from attachsvc.agent.model.records import ClaimRecord, SealRecord, VolumeRecord
 from attachsvc.core.errors import SetupError
 
@@ -20,6 +21,10 @@ R = TypeVar("R", VolumeRecord, ClaimRecord, SealRecord)
 _ADAPTERS: dict[type, TypeAdapter[Any]] = {
     kind: TypeAdapter(kind) for kind in (VolumeRecord, ClaimRecord, SealRecord)
 }
+
+
+def unusable_state_folder(error: OSError) -> SetupError:
+    return SetupError(f"cannot use the state folder: {cause_of(error)}")
 
 
 def read_record(path: Path, kind: type[R]) -> tuple[str, R] | None:
