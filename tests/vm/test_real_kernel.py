@@ -84,7 +84,7 @@ def test_hot_plugged_disks_are_formatted_and_mounted(guest):
     for name, filesystem in FILESYSTEMS.items():
         wait_for_line(guest, name, mounted=True)
         assert guest.run(f"findmnt -no FSTYPE /srv/{name}") == filesystem
-        guest.run(f"echo {name} > /srv/{name}/canary")
+        guest.run(f"cd /srv/{name}; echo {name} > canary; sync canary .")
     assert all(name.startswith("/dev/nvme") for name in disk_names(guest).values())
     print(guest.run("uname -r"))
 
