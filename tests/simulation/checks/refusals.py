@@ -208,9 +208,18 @@ def _attach_failed(it):
     """EC2 took our attach, and it did not last."""
     states = it.past.states(*it.pair, it.asked_from - SETTLE_TIME, it.at)
     return any(
-        each and each.by == "call" and not (after and after.state in ("attaching", "attached"))
+        (each.by == "call" or _passes_for_ours(it, each))
+        and not (after and after.state in ("attaching", "attached"))
         for each, after in pairwise(states)
+        if each
     )
+
+
+def _passes_for_ours(it, by_hand):
+    """It is on the letter of our call, which got no answer or which a crash may have cut short."""
+    calls = (each for each in it.own_calls(it.asked_from) if each.action == "AttachVolume")
+    unanswered = it.past.troubled(it.asked_from, it.at) or any(not e.answered for e in calls)
+    return unanswered and letter(by_hand.device) in map(letter, it.option("device"))
 
 
 def _forbidden(it):
