@@ -70,6 +70,7 @@ async def test_a_stop_that_0_1_0_observed_is_not_called_safe_until_it_is_read_ag
         tx.run(schema.instances.update().filter_by(instance_id=old).values(body=json.dumps(body)))
 
     world.transact(store_as_released)
+    world.ec2.refuse("DescribeInstances", "UnauthorizedOperation")  # so the stored one has to do
     explained = await world.service.volumes.explain(volume)
     assert explained.attachments[0].instance_state == "possibly hibernated"
     assert explained.next_command is None

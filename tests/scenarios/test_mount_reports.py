@@ -195,6 +195,19 @@ async def test_a_held_disk_leaves_a_stopped_instance(start):
     assert (await world.detach(volume, instance)).state == "detached"
 
 
+async def test_explain_knows_at_once_that_the_holder_has_stopped(start):
+    world = await start(reconcile_interval=3600)
+    instance, volume = await attached(world)
+    await world.report(instance, volume)
+    world.ec2.stop(instance)
+    await asyncio.sleep(60)
+
+    told = await world.service.volumes.explain(volume)
+
+    assert told.attachments[0].instance_state == "stopped"
+    assert "--takeover" in told.next_command
+
+
 async def test_dropping_a_held_disk_for_the_agent_goes_on_the_record(start):
     world = await start()
     instance, volume = await attached(world)

@@ -17,7 +17,13 @@ from attachsvc.core.attachment.record import Pair, Record
 from attachsvc.core.attachment.requests import unknown_problem
 from attachsvc.core.chunks import chunks
 from attachsvc.core.errors import Error, error_of
-from attachsvc.core.observation import CLASS_TAG, ObservedVolume, Read, attachment_in
+from attachsvc.core.observation import (
+    CLASS_TAG,
+    ObservedInstance,
+    ObservedVolume,
+    Read,
+    attachment_in,
+)
 from attachsvc.core.volume import advice as volume_advice
 from attachsvc.core.volume.inventory import Entry, entry_of
 from attachsvc.store import (
@@ -34,7 +40,7 @@ from attachsvc.store import (
 from attachsvc.store.transaction import Transaction
 
 _EVENTS_TOLD, _JOBS_TOLD = 10, 5
-_EXPLAIN_TIMEOUT = 5.0
+_EXPLAIN_TIMEOUT, _HOLDERS_TIMEOUT = 5.0, 2.0
 
 
 class Volumes:
@@ -73,12 +79,13 @@ class Volumes:
             read = await self._deps.observer.volumes.read(volume_id, _EXPLAIN_TIMEOUT)
         except Error as error:
             trouble = error.detail
+        holders = await self._holders_now(read)
 
         def tell(tx: Transaction) -> wire.Explanation:
             listed = list(self._health.find(tx, mounts.Query(volume_ids=[volume_id])))
             shown = self._health.shown(tx, listed)
             holdings = self._holdings(tx, {volume_id: read})[volume_id]
-            every = [self._with_agents_word(each, listed) for each in holdings]
+            every = [self._up_to_date(each, holders, listed) for each in holdings]
             latest = max(every, key=lambda each: each.record.updated_at, default=None)
             told = [each for each in every if each.current or each.record.revoked or each is latest]
             lifecycle, paused = lifecycles.get(tx, volume_id), meta.pause(tx) is not None
@@ -108,9 +115,30 @@ class Volumes:
 
         return await self._store.read(tell)
 
-    def _with_agents_word(self, holding: Holding, listed: list[mounts.Listed]) -> Holding:
-        here = tuple(each.mount for each in listed if each.instance_id == holding.instance.id)
-        return replace(holding, instance=self._health.presence.dated(holding.instance), mounts=here)
+    async def _holders_now(self, read: Read[ObservedVolume] | None) -> dict[str, ObservedInstance]:
+        """The advice depends on whether a holder has stopped.
+
+        Only known instances are read, since a read makes the service track an instance. If the
+        read fails, what the last sweep showed has to do.
+        """
+        observer = self._deps.observer
+        shown = read.value.attachments if read and read.value else ()
+        ids = [id for each in shown if (id := each.instance_id) and observer.directory.knows(id)]
+        try:
+            reads = await observer.timeout.within(
+                _HOLDERS_TIMEOUT, observer.instances.read_all(ids)
+            )
+        except Error:
+            return {}
+        return {id: each.value for id, each in reads.items() if each.value}
+
+    def _up_to_date(
+        self, holding: Holding, holders: Mapping[str, ObservedInstance], listed: list[mounts.Listed]
+    ) -> Holding:
+        instance = self._health.presence.dated(holding.instance)
+        instance = replace(instance, observed=holders.get(instance.id, instance.observed))
+        here = tuple(each.mount for each in listed if each.instance_id == instance.id)
+        return replace(holding, instance=instance, mounts=here)
 
     def _as_read(self, tx: Transaction, reads: Iterable[Read[ObservedVolume]]) -> list[wire.Volume]:
         found = {each.value.id: (each.value, each.at) for each in reads if each.value}
