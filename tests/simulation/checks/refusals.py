@@ -7,6 +7,7 @@ from itertools import pairwise
 
 from attachsvc.core.errors import Code
 from tests.simulation.checks.answers import ends_alone
+from tests.simulation.checks.calls import claims_that_moved_on
 from tests.simulation.checks.past import BLIND, SLACK, pair_of, require
 from tests.simulation.story import SETTINGS, SETTLE_TIME
 from tests.support.ec2sim.things import letter
@@ -132,6 +133,12 @@ def _device_mismatch(it):
     states = it.past.states(*it.pair, it.unsettled_from, it.at)
     present = {letter(each.device) for each in states if each}
     present |= {letter(each.options.get("device", "")) for each in it.company}
+    present |= {  # a claim was trying this volume then, and ended up with another
+        letter(call.params["Device"])
+        for call in it.past.attaches
+        if pair_of(call) == it.pair
+        if any(e.open_during(it.request.began, it.at) for e in claims_that_moved_on(it.past, call))
+    }
     return wanted and len(wanted | present) > 1
 
 
