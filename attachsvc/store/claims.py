@@ -67,6 +67,12 @@ def remember(tx: Transaction, search: Search, volume: ObservedVolume) -> None:
         lifecycles.note_set(tx, fellows, its_set.key)
 
 
+def other_taker(tx: Transaction, volume_set: VolumeSet, instance_id: str) -> str | None:
+    """Another instance that is getting a volume of the set."""
+    found = attachments.of_volumes(tx, _members(tx, volume_set))
+    return next((e.instance_id for e in found if e.attach and e.instance_id != instance_id), None)
+
+
 def remembered_in(tx: Transaction, volume_set: VolumeSet) -> frozenset[str]:
     """The live copies of the volumes that claims have had in this set, and still expect there."""
     live = {lifecycles.live_copy_of(tx, each) for each in _members(tx, volume_set)}

@@ -83,6 +83,26 @@ async def test_a_takeover_gets_the_whole_set_of_a_holder_that_is_down(start):
     assert (await claim(world, new, "log", takeover=True)).volume_id == log
 
 
+async def test_a_holder_that_comes_back_does_not_race_the_takeover_of_its_set(start):
+    world = await start()
+    old, new, disks = world.ec2.add_instance(), world.ec2.add_instance(), ("data", "log")
+    volumes = broker(world, 0)
+    for disk in disks:
+        await claim(world, old, disk)
+    world.ec2.stop(old)
+    world.ec2.detach_seconds = 20
+    await asyncio.sleep(60)
+    taking = asyncio.gather(*(claim(world, new, disk, takeover=True) for disk in disks))
+    await world.until(lambda: len(world.sent("DetachVolume")) == 2)
+
+    world.ec2.start(old)
+    for disk in disks:
+        error = await refusal(claim(world, old, disk))
+        assert (error.code, error.holder) == ("no_volume_free", new)
+
+    assert [each.volume_id for each in await taking] == volumes
+
+
 async def test_an_instance_keeps_to_its_set_even_if_the_database_is_lost(start):
     world = await start()
     instance = world.ec2.add_instance()

@@ -24,11 +24,13 @@ from attachsvc.core.attachment.record import (
     Pair,
     Phase,
     Record,
+    VolumeSet,
 )
 from attachsvc.core.attachment.steps import Change, StoredState
 from attachsvc.core.errors import Code, Error, Problem, error_of
 from attachsvc.core.observation import ObservedVolume, Read
 from attachsvc.store import attachments, instances, jobs
+from attachsvc.store import claims as stored_claims
 from attachsvc.store.store import Work
 from attachsvc.store.topics import answer_topic, attachment_topic, instance_topic
 from attachsvc.store.transaction import Transaction
@@ -157,6 +159,8 @@ class Attachments:
         stays = stored.record.managed and stored.record.holds_volume and not stored.record.leaving
         if not stays and (problem := requests.barred(jobs.bar_on(tx, pair.volume_id), request)):
             raise error_of(problem)
+        if claim and claim.volume_set and not (stays or stored.record.attach):
+            _check_no_other_taker(tx, claim.volume_set, pair)
         change = requests.accept_attach(stored.record, request, tx.now, claim)
         if arrived_at is not None:
             change = requests.counting_reads_from(arrived_at, stored, change)
@@ -234,6 +238,13 @@ class Attachments:
             self._backlog.admit(tx, record.instance_id)
         attachments.apply(tx, change)
         return replace(record, updated_at=tx.now)
+
+
+def _check_no_other_taker(tx: Transaction, volume_set: VolumeSet, pair: Pair) -> None:
+    """If two instances both asked for every volume of a set, each could end up with a part."""
+    if taker := stored_claims.other_taker(tx, volume_set, pair.instance_id):
+        detail = f"{taker} is getting the set that {pair.volume_id} belongs to"
+        raise Error(Code.NO_VOLUME_FREE, detail, holder=taker)
 
 
 def require_admin(caller: Caller, what: str) -> None:

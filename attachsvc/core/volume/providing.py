@@ -113,11 +113,19 @@ def may_create(
     return True
 
 
-def check_joinable(search: Search, stored: Stored, its_set: VolumeSet, follow_zone: bool) -> None:
+def check_joinable(
+    search: Search,
+    stored: Stored,
+    its_set: VolumeSet,
+    unlisted: Sequence[Unlisted],
+    *,
+    follow_zone: bool,
+) -> None:
     """A new volume must not end up apart from the rest of its set."""
     name, terms = claims.in_words(its_set), search.terms
+    members = claims.members_of(search, stored)
     coming_here = (search.instance.id, its_set) in stored.promised_sets
-    for each in claims.members_of(search, stored):
+    for each in members:
         if search.set_of(each) != its_set or coming_here:
             continue
         if busy := stored.busy.get(each.id):
@@ -125,6 +133,12 @@ def check_joinable(search: Search, stored: Stored, its_set: VolumeSet, follow_zo
         may_be_apart = terms.unique and (follow_zone or terms.per_zone)
         if each.zone != search.instance.zone and not may_be_apart:
             detail = f"{name} has {each.id} in {each.zone}, and it would not follow here"
+            raise Error(Code.NO_VOLUME_FREE, detail)
+    if its_set == claims.own_set(search, stored, members):
+        return
+    for new in unlisted:
+        if (new.tags.get(its_set.key), new.tags.get(GROUP_TAG)) == (its_set.value, its_set.group):
+            detail = f"a volume of {name} is being made, or is too new to show: {new.name}"
             raise Error(Code.NO_VOLUME_FREE, detail)
 
 

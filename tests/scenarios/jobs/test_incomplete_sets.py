@@ -142,3 +142,46 @@ async def test_a_half_restored_set_is_whole_once_the_restore_is_repeated(begin):
     new = (await jobs.create(replaces=copy, snapshot_id=snapshots[0])).replacements
 
     assert [world.ec2.volume(new[each]).snapshot for each in (copy, log)] == snapshots
+
+
+def claim_of_primary(world, instance, disk, **terms):
+    tags, terms = {"disk": disk, "broker": "primary"}, terms | {"class_name": "db"}
+    return world.claim(disk, instance, tags, same="broker", unique=True, **terms)
+
+
+async def test_no_volume_is_made_for_a_set_whose_first_is_anothers_and_too_new_to_show(
+    begin, monkeypatch
+):
+    world, _ = await begin(follow_zone=True)
+    first, second = (world.ec2.add_instance(zone=each, tags=IN_DB) for each in (ZONE, OTHER_ZONE))
+    world.ec2.create_seconds = world.ec2.attach_seconds = 1
+    claims = world.service.claims
+    provide = claims._providing.start
+
+    async def after_the_first_has_its_volume(*arguments):
+        monkeypatch.setattr(claims._providing, "start", provide)
+        await claim_of_primary(world, first, "log")
+        return await provide(*arguments)
+
+    monkeypatch.setattr(claims._providing, "start", after_the_first_has_its_volume)
+    error = await refusal(claim_of_primary(world, second, "data"))
+
+    assert error.code == "no_volume_free" and len(world.ec2.made_volumes()) == 1
+
+
+async def test_no_volume_is_made_for_a_set_whose_untagged_volume_is_being_moved(begin):
+    world, jobs = await begin(follow_zone=True)
+    instance = world.ec2.add_instance(tags=IN_DB)
+    data = (await claim_of_primary(world, instance, "data")).volume_id
+    await world.ask(lambda it: it.claims.release(ANYONE, instance, "data", 300))
+    await asyncio.sleep(30)
+    world.ec2.snapshot_seconds = 600
+    moving = asyncio.ensure_future(jobs.move(data))
+    await world.until(lambda: world.sent("CreateSnapshot"))
+    world.ec2.set_tags(data, {})
+    await asyncio.sleep(30)
+
+    error = await refusal(claim_of_primary(world, instance, "log"))
+
+    assert error.code == "no_volume_free" and world.ec2.made_volumes() == [data]
+    moving.cancel()

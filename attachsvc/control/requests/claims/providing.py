@@ -79,7 +79,9 @@ class Providing:
                 raise refusal
             providing.check_not_untagged(search, stored)
             if its_set:
-                providing.check_joinable(search, stored, its_set, volume_class.follow_zone)
+                providing.check_joinable(
+                    search, stored, its_set, unlisted, follow_zone=volume_class.follow_zone
+                )
         key = providing.memory_key(search, its_set)
         if key and (had := lifecycles.volume_had_by(tx, key)):
             raise providing.lost(had, its_set)
