@@ -13,6 +13,7 @@ from tests.support.ec2sim.things import letter
 SLACK = 1.0  # for a reply or a call that is on its way
 GUARD_AGE = 3.0  # the promise: a call goes out only on reads that are at most this old
 BLIND = SETTLE_TIME + GUARD_AGE + SLACK
+_ZONE_RESTS = 1.0  # after a zone's instances could not be read, before they are read again
 _SLOWED_FOR = 20.0  # the longest that a throttle keeps requests' reads below their usual rate
 
 
@@ -85,16 +86,18 @@ class Past:
             if start <= each.at <= end and pair_of(each) == (volume, instance)
         ]
 
-    def a_read_failed(self, start, end):
+    def a_read_failed(self, start, end, action=None):
         """A read that times out is known to have failed only `read_timeout` later."""
         start -= self.story.world.read_timeout
-        return any(start <= e.at <= end and (e.fault or e.outcome != "ok") for e in self.reads)
+        reads = (e for e in self.reads if start <= e.at <= end and action in (None, e.action))
+        return any(each.fault or each.outcome != "ok" for each in reads)
 
     def could_not_read(self, start, end):
         """A read failed, the service was in trouble, or it had slowed down as EC2 told it to."""
         throttles = (each.at for each in self.reads if each.outcome == "RequestLimitExceeded")
         slowed = any(start - _SLOWED_FOR <= at <= end for at in throttles)
-        return slowed or self.troubled(start, end) or self.a_read_failed(start, end)
+        resting = self.a_read_failed(start - _ZONE_RESTS - SLACK, end, "DescribeInstances")
+        return slowed or resting or self.troubled(start, end) or self.a_read_failed(start, end)
 
     def troubled(self, start, end, *kinds):
         return any(
