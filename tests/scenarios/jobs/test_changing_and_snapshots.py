@@ -176,3 +176,24 @@ async def test_a_job_takes_only_so_many_keys_and_they_go_when_it_is_pruned(begin
     await jobs.ended(job)
     world.transact(lambda tx: stored_jobs.prune(tx, tx.now + 1, 10))
     assert (await jobs.snapshot(volume, key="b")).id != job.id
+
+
+@pytest.mark.parametrize("meanwhile", ["one leaves", "another comes"])
+async def test_a_job_names_every_snapshot_that_its_late_call_took(begin, meanwhile):
+    world, jobs = await begin()
+    ec2, instance = world.ec2, world.ec2.add_instance()
+    data, log = ec2.add_volume(on=instance), ec2.add_volume(on=instance)
+    ec2.attach_seconds = ec2.detach_seconds = 0.1
+    ec2.land_late("CreateSnapshots", 5)
+    job = await jobs.snapshot(data, log, wait=1)
+    if meanwhile == "one leaves":
+        ec2.detach_by_hand(log)
+    else:
+        ec2.attach_by_hand(ec2.add_volume(), instance, "/dev/sdp")
+
+    await asyncio.sleep(1200)
+
+    job = await world.service.jobs.get(job.id, 0)
+    assert job.state == ("failed" if meanwhile == "one leaves" else "done")
+    assert set(job.snapshot_ids) == {each.id for each in ec2.snapshots()}
+    assert len(job.snapshot_ids) == (1 if meanwhile == "one leaves" else 3)

@@ -45,13 +45,17 @@ def find_effect(given: JobInput) -> JobStep | None:
     search = search_for(given.job)
     if look := given.look((search,)):
         return look
-    found: tuple[ObservedSnapshot, ...] = given.read(search).value or ()
-    earliest: dict[str, str] = {}
-    for each in sorted(found, key=lambda each: (each.started_at, each.id)):
-        earliest.setdefault(each.volume_id, each.id)
-    if all(each in earliest for each in capture.volume_ids):
-        return _taken(given, capture, tuple(earliest[each] for each in capture.volume_ids))
-    return None
+    read, earliest = given.read(search), dict[str, ObservedSnapshot]()
+    for each in sorted(read.value or (), key=lambda each: (each.started_at, each.id)):
+        # A call for several volumes takes whichever the instance has when the call lands.
+        if len(capture.volume_ids) > 1 or each.volume_id in capture.volume_ids:
+            earliest.setdefault(each.volume_id, each)
+    if not earliest:
+        return None
+    started_at = max(each.started_at for each in earliest.values()) - read.ec2_offset
+    if earliest.keys() >= set(capture.volume_ids) or given.settled_since(read, started_at):
+        return _taken(given, capture, tuple(each.id for each in earliest.values()))
+    return given.wait("EC2 shows only some of the snapshots so far", (search,))
 
 
 def search_for(job: Job) -> Target:
