@@ -127,6 +127,7 @@ class Replica:
             rules=world.rules,
         )
         self._requests = {}
+        self.started = asyncio.Event()  # the real server accepts no connection before that
         self.dying = None
 
     async def call(self, action, params):

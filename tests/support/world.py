@@ -63,6 +63,7 @@ class World:
         except Error:
             replica.kill()
             raise
+        replica.started.set()
         return replica
 
     async def crash_and_restart(self, after=1):
@@ -124,7 +125,12 @@ class World:
 
     async def ask(self, request, on=None):
         replica = on or self.replica
-        return await replica.serve(request(replica.service))
+
+        async def once_started():
+            await replica.started.wait()
+            return await request(replica.service)
+
+        return await replica.serve(once_started())
 
     async def attach(self, volume, instance, *, wait=300, caller=ANYONE, on=None, **options):
         pair, body = Pair(instance, volume), wire.AttachRequest(**options)

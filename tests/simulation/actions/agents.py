@@ -30,7 +30,7 @@ async def _present_token(story, agent, on):
     token, began, authentication = agent.token, story.now(), on.service.authentication
     try:
         known = on.alive and authentication.recall(token)
-        caller = known or await on.serve(authentication.look_up(token))
+        caller = known or await story.world.ask(lambda _: authentication.look_up(token), on)
     except Error as error:
         if error.code != Code.UNAUTHENTICATED:
             raise
