@@ -225,8 +225,10 @@ def _attach_failed(it):
 def _passes_for_ours(it, by_hand):
     """It is on the letter of our call, which got no answer or which a crash may have cut short."""
     calls = (each for each in it.own_calls(it.asked_from) if each.action == "AttachVolume")
-    unanswered = it.past.troubled(it.asked_from, it.at) or any(not e.answered for e in calls)
-    return unanswered and letter(by_hand.device) in map(letter, it.option("device"))
+    devices = [each.params["Device"] for each in calls if not each.answered]
+    if it.past.troubled(it.asked_from, it.at, "restart", "stop", "freeze", "database", "outage"):
+        devices += it.option("device")  # EC2 may never have seen the call that was recorded
+    return letter(by_hand.device) in map(letter, devices)
 
 
 def _forbidden(it):
