@@ -195,14 +195,16 @@ async def test_a_held_disk_leaves_a_stopped_instance(start):
     assert (await world.detach(volume, instance)).state == "detached"
 
 
-async def test_explain_knows_at_once_that_the_holder_has_stopped(start):
-    world = await start(reconcile_interval=3600)
+@pytest.mark.parametrize("standby", [False, True])
+async def test_explain_knows_at_once_that_the_holder_has_stopped(start, standby):
+    world = await start(reconcile_interval=3600, shared=standby)
     instance, volume = await attached(world)
     await world.report(instance, volume)
     world.ec2.stop(instance)
     await asyncio.sleep(60)
 
-    told = await world.service.volumes.explain(volume)
+    replica = await world.start() if standby else world.replica
+    told = await replica.service.volumes.explain(volume)
 
     assert told.attachments[0].instance_state == "stopped"
     assert "--takeover" in told.next_command

@@ -118,12 +118,14 @@ class Volumes:
     async def _holders_now(self, read: Read[ObservedVolume] | None) -> dict[str, ObservedInstance]:
         """The advice depends on whether a holder has stopped.
 
-        Only known instances are read, since a read makes the service track an instance. If the
+        Only tracked instances are read, since a read makes the service track an instance. If the
         read fails, what the last sweep showed has to do.
         """
         observer = self._deps.observer
         shown = read.value.attachments if read and read.value else ()
-        ids = [id for each in shown if (id := each.instance_id) and observer.directory.knows(id)]
+        holders = [each.instance_id for each in shown if each.instance_id]
+        stored = await self._store.read(lambda tx: instances.get_many(tx, holders))
+        ids = [each.id for each in stored if each.observed]
         try:
             reads = await observer.timeout.within(
                 _HOLDERS_TIMEOUT, observer.instances.read_all(ids)
