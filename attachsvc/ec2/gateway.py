@@ -97,7 +97,7 @@ class Ec2:
             if action != TYPES
         }
         self._share_lines = {action: FairSemaphore() for action in self.shares}
-        self.health = ReadHealth(clock, self.shares)
+        self.health = ReadHealth(clock, {each: self.shares[each] for each in (VOLUMES, INSTANCES)})
         self._types: dict[str, InstanceType] = {}
         self._unknown_types: TTLCache[str, InstanceType] = TTLCache(2000, 300, clock.now)
         self._asking_for_type = asyncio.Lock()
