@@ -3,7 +3,7 @@
 import json
 from dataclasses import astuple
 
-from sqlalchemy import bindparam, insert, or_, select
+from sqlalchemy import ColumnElement, bindparam, delete, insert, or_, select
 
 from attachsvc.core.attachment.record import Record, VolumeSet
 from attachsvc.core.observation import ObservedVolume
@@ -14,6 +14,7 @@ from attachsvc.store.schema import attachments as records
 from attachsvc.store.schema import set_members
 from attachsvc.store.transaction import Transaction
 
+_LONGEST_LINE = 1000  # of volumes that have replaced one another
 _BODIES = select(records.c.body)
 _RECENT = records.c.updated_at > bindparam("since")
 _OF_INSTANCE = _BODIES.where(records.c.instance_id == bindparam("id")).order_by(records.c.volume_id)
@@ -67,6 +68,15 @@ def remember(tx: Transaction, search: Search, volume: ObservedVolume) -> None:
         lifecycles.note_set(tx, fellows, its_set.key)
 
 
+def is_in_a_set(tx: Transaction, volume_id: str) -> bool:
+    """Whether a claim has had it, or a volume that it replaces, as a part of a set."""
+    return tx.run(select(set_members).where(_of_line(tx, volume_id))).first() is not None
+
+
+def leave_sets(tx: Transaction, volume_id: str) -> None:
+    tx.run(delete(set_members).where(_of_line(tx, volume_id)))
+
+
 def other_taker(tx: Transaction, volume_set: VolumeSet, instance_id: str) -> str | None:
     """Another instance that is getting a volume of the set."""
     found = attachments.of_volumes(tx, _members(tx, volume_set))
@@ -88,6 +98,10 @@ def failed_since(tx: Transaction, since: float, instance_ids: list[str] | None) 
 def let_go_since(tx: Transaction, since: float) -> list[str]:
     """The volumes that the service is detaching, or has detached since then."""
     return sorted(set(tx.run(_LET_GO, since=since).scalars()))
+
+
+def _of_line(tx: Transaction, volume_id: str) -> ColumnElement[bool]:
+    return set_members.c.volume_id.in_(lifecycles.line_of(tx, volume_id, _LONGEST_LINE))
 
 
 def _members(tx: Transaction, volume_set: VolumeSet) -> list[str]:

@@ -202,7 +202,10 @@ def holders_to_read(search: Search) -> list[str]:
 
 def members_of(search: Search, stored: Stored) -> list[ObservedVolume]:
     """The volumes of the search that count, as matches or as parts of a set."""
-    return [e for e in search.volumes if e.id not in stored.replaced and _counts(search, e)]
+    live = (each for each in search.volumes if each.id not in stored.replaced)
+    return [
+        each for each in live if _counts(search, each) and not _is_unfinished_copy(each, stored)
+    ]
 
 
 def half_moved_sets(search: Search, members: list[ObservedVolume]) -> dict[VolumeSet | None, str]:
@@ -247,6 +250,12 @@ def _counts(search: Search, volume: ObservedVolume) -> bool:
         else each.letter == _USUAL_ROOT_LETTER
         for each in volume.attachments
     )
+
+
+def _is_unfinished_copy(volume: ObservedVolume, stored: Stored) -> bool:
+    """Until the job that makes it has ended, its original is the one that counts."""
+    original = volume.tags.get(REPLACES_TAG)
+    return volume.id in stored.busy and original in stored.busy and original not in stored.replaced
 
 
 def _check_unique(search: Search, matches: list[ObservedVolume]) -> None:

@@ -185,3 +185,35 @@ async def test_no_volume_is_made_for_a_set_whose_untagged_volume_is_being_moved(
 
     assert error.code == "no_volume_free" and world.ec2.made_volumes() == [data]
     moving.cancel()
+
+
+async def test_a_volume_that_was_forgotten_and_given_other_tags_has_left_its_set(begin):
+    world, jobs = await begin(follow_zone=True, max_volumes=9)
+    broker(world.ec2)
+    (data, log), _ = await used_and_backed_up(world, jobs)
+    world.ec2.set_tags(log, IN_DB | {"role": "solo", "attachsvc:class": "db"})
+    await jobs.forget(log)
+
+    for zone in (ZONE, OTHER_ZONE, ZONE):
+        instance = world.ec2.add_instance(zone=zone, tags=IN_DB)
+        claimed = await world.claim("c", instance, {"role": "solo"}, unique=True, class_name="db")
+        assert world.ec2.volume(claimed.volume_id).zone == zone
+        await world.ask(lambda it, instance=instance: it.claims.release(ANYONE, instance, "c", 300))
+        await asyncio.sleep(30)
+
+    assert list((await jobs.move(data)).replacements) == [data]
+
+
+@pytest.mark.parametrize("unique", [False, True])
+async def test_the_copies_of_a_running_move_are_neither_rivals_nor_half_a_set(begin, unique):
+    world, jobs = await begin()
+    data, _ = broker(world.ec2)
+    world.ec2.create_seconds = 100
+    job = await jobs.move(data, wait=0)
+    await world.until(lambda: world.sent("CreateVolume"))
+    await asyncio.sleep(15)
+
+    instance = world.ec2.add_instance(tags=IN_DB)
+    error = await refusal(claim(world, instance, "data", unique=unique))
+
+    assert error.retryable and f"busy with the move job {job.id}" in error.detail

@@ -39,7 +39,7 @@ async def find(deps: Dependencies, volume: ObservedVolume, key: str | None = Non
     if key is None:
         return FoundSet([volume], [], {})
     if key not in volume.tags:
-        if await deps.store.read(lambda tx: lifecycles.remembered_among(tx, [volume.id])):
+        if await deps.store.read(lambda tx: claims.is_in_a_set(tx, volume.id)):
             raise lost(volume.id)
         return FoundSet([volume], [], {})
     its_set = VolumeSet(key, volume.tags[key], volume.tags.get(GROUP_TAG))

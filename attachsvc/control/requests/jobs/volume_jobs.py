@@ -22,7 +22,7 @@ from attachsvc.core.volume.jobs import deleting, modifying, specs
 from attachsvc.core.volume.jobs.job import Capture, Job, JobKind
 from attachsvc.ec2 import listings
 from attachsvc.ec2.gateway import SNAPSHOTS
-from attachsvc.store import lifecycles
+from attachsvc.store import claims, lifecycles
 from attachsvc.store.transaction import Transaction
 
 
@@ -103,6 +103,7 @@ class VolumeJobs:
 
         def write(tx: Transaction) -> wire.Forgotten:
             if was_remembered := lifecycles.forget_claims_on(tx, volume_id):
+                claims.leave_sets(tx, volume_id)
                 detail = "its claim no longer waits for it, and may be given a blank volume"
                 tx.events.append(
                     Event(Kind.VOLUME_FORGOTTEN, detail, actor, volume_id=volume_id, reason=reason)
