@@ -16,7 +16,9 @@ from attachsvc.agent.model.mounts import MountEntry
 _ABSENT_ATTRIBUTE = "user.attachsvc.absent"
 _SHUT_DOWN = "its filesystem has shut down"
 _REFUSES_WRITES = "its filesystem refuses writes after an error"
-_writable_despite: dict[str, int] = {}  # by device number, the count of errors when last so
+# By device number: the count of errors and the time of the last, when it was last found writable.
+# The count alone can come again, after an fsck or on another volume.
+_writable_despite: dict[str, tuple[int, int]] = {}
 
 
 def check_health(entries: Iterable[MountEntry]) -> dict[str, Health]:
@@ -40,7 +42,7 @@ def is_frozen(entry: MountEntry) -> bool:
 
 
 def _health(entry: MountEntry) -> Health:
-    errors = _errors_count(entry.number) if entry.filesystem in EXT_FAMILY else 0
+    errors = _ext4_number(entry, "errors_count") if entry.filesystem in EXT_FAMILY else 0
     has_errors = errors > 0
     if "shutdown" in entry.options:
         return Health(_SHUT_DOWN, has_errors)
@@ -64,17 +66,18 @@ def _is_journal_aborted(entry: MountEntry, root: str, errors: int) -> bool:
     On a frozen filesystem it would wait for the thaw, and not even SIGKILL could end the agent.
     Ruling that out takes a remount, which the kernel logs, so it is done only after a new error.
     """
-    if _writable_despite.get(entry.number) == errors or is_frozen(entry):
+    latest = errors, _ext4_number(entry, "last_error_time")
+    if _writable_despite.get(entry.number) == latest or is_frozen(entry):
         return False
     if _fails_with(errno.EROFS, lambda: os.removexattr(root, _ABSENT_ATTRIBUTE)):
         return True
-    _writable_despite[entry.number] = errors
+    _writable_despite[entry.number] = latest
     return False
 
 
-def _errors_count(number: str) -> int:
+def _ext4_number(entry: MountEntry, name: str) -> int:
     try:
-        with open(f"/sys/fs/ext4/{kernel_name(number)}/errors_count", "rb", buffering=0) as file:
+        with open(f"/sys/fs/ext4/{kernel_name(entry.number)}/{name}", "rb", buffering=0) as file:
             return int(file.read(32))
     except OSError:
         return 0
