@@ -37,7 +37,7 @@ from attachsvc.agent.sources.combine import Source
 from attachsvc.agent.sources.workload_folder import WorkloadFolder
 from attachsvc.agent.state.drain import is_drained, keep_spare_marker
 from attachsvc.agent.state.ledger import Ledger
-from attachsvc.agent.state.lock import take_lock
+from attachsvc.agent.state.lock import release_lock, take_lock
 from attachsvc.agent.state.record_files import unusable_state_folder
 from attachsvc.agent.status import Status, save_status, why_state_is_full
 from attachsvc.client import Client
@@ -80,7 +80,7 @@ class Agent:
             self._ledger = _recovered_ledger(folders, instance)
             self._events = HostEvents(folders)
         except BaseException:
-            os.close(self._lock)
+            release_lock(self._lock)
             raise
         keep_spare_marker(folders)
         self._performers = _performers(
@@ -111,7 +111,7 @@ class Agent:
     def close(self) -> None:
         self._ledger.close()
         self._events.close()
-        os.close(self._lock)
+        release_lock(self._lock)
 
     def run(self, stopped: Callable[[], bool]) -> None:
         """Whoever makes `stopped` true should call `wake`."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import errno
 import os
 import subprocess
 import time
@@ -9,8 +10,10 @@ import time
 import pytest
 
 from attachsvc import Code, Error
+from attachsvc.agent.host import health
 from attachsvc.agent.host.mount_table import read_mount_table
 from attachsvc.agent.state.drain import set_drained
+from attachsvc.agent.state.lock import is_running, release_lock, take_lock
 from attachsvc.agent.status import read_status
 from tests.support.environment import ATTACHSVC
 from tests.support.host import Spy, make_image, reasons, run_until, sh
@@ -151,6 +154,32 @@ def test_a_frozen_ext4_with_errors_is_ready_and_does_not_keep_the_agent_from_end
             sh("fsfreeze", "--unfreeze", path)
 
     assert "needs fsck" in about_the_mount
+
+
+def test_an_error_is_new_even_if_the_count_of_errors_is_as_before(
+    machines, host, converge, monkeypatch
+):
+    path = host.want("db", machines.add_volume({}))
+    converge()
+    entry, sysfs = entry_at(path), {"errors_count": 1, "last_error_time": 1000}
+    monkeypatch.setattr(health, "_ext4_number", lambda _, name: sysfs[name])
+    assert health.check_health([entry])[entry.number].dead is None
+
+    def aborted_journal_on_linux_6_1(*_):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    sysfs["last_error_time"] = 2000
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "removexattr", aborted_journal_on_linux_6_1)
+        assert "refuses writes" in health.check_health([entry])[entry.number].dead
+
+
+def test_the_lock_is_released_even_while_a_child_has_its_descriptor(host):
+    lock = take_lock(host.folders)
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, pass_fds=[lock]):
+        release_lock(lock)
+
+        assert is_running(host.folders) is False
 
 
 def test_a_mount_inside_one_path_does_not_appear_in_another(machines, host, converge):

@@ -11,10 +11,10 @@ from attachsvc.core.errors import SetupError
 # Unlike flock, this kind of lock can be asked about without taking it.
 _FLOCK = struct.Struct("hhqqi4x")
 _WHOLE_FILE = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
+_UNLOCK = _FLOCK.pack(fcntl.F_UNLCK, os.SEEK_SET, 0, 0, 0)
 
 
 def take_lock(folders: Folders) -> int:
-    """Closing the descriptor releases it."""
     try:
         folders.state.mkdir(parents=True, exist_ok=True)
         descriptor = os.open(folders.lock_file, os.O_RDWR | os.O_CREAT, 0o600)
@@ -28,6 +28,12 @@ def take_lock(folders: Folders) -> int:
             f"another agent is running on {folders.state}; `attachsvc agent status` shows its work"
         ) from None
     return descriptor
+
+
+def release_lock(descriptor: int) -> None:
+    """Closing alone would leave it held by a child that is just starting, and has a copy."""
+    fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, _UNLOCK)
+    os.close(descriptor)
 
 
 def is_running(folders: Folders) -> bool | None:
