@@ -23,6 +23,7 @@ LOGINS = 0.1, 20
 RECORDED_REFUSALS = 0.2, 30
 _CALLERS = 100_000
 _ROUNDING = 1e-6
+_BETWEEN_WRITES = 0.001
 
 
 class Buckets:
@@ -81,12 +82,13 @@ class Limits:
         self._turnstile = FairSemaphore()
 
     async def take_turn(self) -> None:
-        """Let one write through for each pass of the event loop.
+        """Let writes through one by one, and in a burst leave a moment between them.
 
-        Otherwise every request of a burst is parsed before the first of them gets any further.
+        Otherwise every request of a burst is parsed before the first of them gets any further,
+        since the event loop keeps the GIL from the database's threads.
         """
         async with self._turnstile:
-            await asyncio.sleep(0)
+            await asyncio.sleep(_BETWEEN_WRITES if self._turnstile.ahead() else 0)
 
     def admit(self, caller: Caller) -> None:
         if caller.instance_id:

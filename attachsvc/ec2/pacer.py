@@ -9,7 +9,7 @@ from attachsvc.fairness import FairSemaphore
 _DOUBLING_TIME = 10.0  # after a throttle, the rate doubles every so many seconds until it is full
 _SLOWEST = 1 / 16  # of the full rate
 _SAMPLES = 16  # the latest round trips that are remembered
-_EARLY_BY = 0.75  # of a round trip
+_EARLY_BY = 0.9  # of a round trip
 _MOST_ADVANCE = 0.9  # of a token: a whole one would make the burst larger than EC2's
 _LONGEST_SLEEP = 0.25  # a release or a recovery can bring the next token nearer
 
@@ -23,7 +23,7 @@ class Pacer:
 
     That caution costs a round trip, since the last reply took time to come back and the next call
     takes time to get there. To win most of it back, a token is handed out before it is due, by
-    three quarters of the quickest recent round trip.
+    nine tenths of the quickest recent round trip.
     """
 
     def __init__(self, burst: float, rate: float, clock: Clock) -> None:
