@@ -70,3 +70,20 @@ async def test_a_read_that_was_held_up_after_ec2_answered_does_not_prove_a_holde
 
     assert world.sent("DetachVolume") == []
     assert ended.error.code == "volume_in_use"
+
+
+@pytest.mark.parametrize("adopting", [False, True])
+async def test_an_attach_ends_although_the_instance_takes_far_longer_to_read_than_the_volume(
+    start, monkeypatch, adopting
+):
+    world = await start()
+    instance, call = world.ec2.add_instance(), world.replica.call
+    volume = world.ec2.add_volume(on=instance if adopting else None)
+
+    async def slow_for_instances(action, params):
+        await asyncio.sleep(12 if action == "DescribeInstances" else 0)
+        return await call(action, params)
+
+    monkeypatch.setattr(world.replica, "call", slow_for_instances)
+
+    assert (await world.attach(volume, instance, wait=60)).state == "attached"

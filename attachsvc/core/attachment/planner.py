@@ -130,9 +130,14 @@ def _attach_was_sent(given: PlanInput) -> bool:
 
 
 def _first_look(given: PlanInput) -> Step:
-    """Ask for the instance alongside the volume if it is going to be needed."""
+    """Ask for the instance alongside the volume if it is going to be needed, and is not in hand.
+
+    Were both always read together, the volume's read could grow old, again and again, while a busy
+    service waits for the instance's.
+    """
     record = given.record
     placing = record.attach is not None and not record.holds_volume
+    placing = placing and given.instance(record.instance_id) is None
     unknown = record.call is None and record.unfinished and given.any_instance is None
     instance = reads.instances(record.instance_id) if placing or unknown else ()
     return Look(instance + reads.volumes(record.volume_id))
