@@ -126,3 +126,17 @@ async def test_a_detach_for_a_takeover_was_asked_for_by_the_taker(start):
     await world.attach(volume, world.ec2.add_instance(), caller=BOB, takeover=True, wait=5)
 
     assert await asked(world, volume) == {"detaching": "bob", "attaching": "bob"}
+
+
+async def test_a_detach_that_finds_anothers_attachment_gone_takes_it_off_the_mapping(start):
+    world = await start(reconcile_interval=3600)
+    instance = world.ec2.add_instance()
+    volume = world.ec2.add_volume(on=instance)
+    assert (await world.entry(volume, instance)).state == "attached"
+    world.ec2.detach_by_hand(volume)
+    await asyncio.sleep(30)
+
+    assert (await world.detach(volume, instance)).state == "detached"
+
+    assert await world.entry(volume, instance) is None
+    assert (await world.get(volume, instance)).state == "detached"

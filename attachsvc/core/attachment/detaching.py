@@ -89,6 +89,9 @@ def finish(given: PlanInput) -> Step:
         asked=record.asked_for_state,
         revoked=record.revoked or request.override,
     )
+    if any(each.volume_id == record.volume_id for each in given.stored.instance.foreign([record])):
+        # Others attached and detached it. The mapping's older read must not outlast this answer.
+        record = replace(record, settled_at=max(record.settled_at, given.read.at))
     if request.cause is Cause.ASKED:
         record = replace(record.answering(request.number, None), error=None)
     if request.cause is Cause.STUCK and record.attach:
