@@ -87,3 +87,23 @@ async def test_an_attach_ends_although_the_instance_takes_far_longer_to_read_tha
     monkeypatch.setattr(world.replica, "call", slow_for_instances)
 
     assert (await world.attach(volume, instance, wait=60)).state == "attached"
+
+
+@pytest.mark.parametrize("seconds", [4, 12])
+@pytest.mark.parametrize("quick_at_first", ["DescribeVolumes", "DescribeInstances"])
+async def test_an_attach_ends_although_two_slow_reads_have_got_out_of_step(
+    start, monkeypatch, quick_at_first, seconds
+):
+    world = await start(reconcile_interval=3600)
+    instance, volume, call = world.ec2.add_instance(), world.ec2.add_volume(), world.replica.call
+    clock = asyncio.get_running_loop()
+    slow_from = clock.time() + 2
+
+    async def slow(action, params):
+        quick = action == quick_at_first and clock.time() < slow_from
+        await asyncio.sleep(seconds if action.startswith("Describe") and not quick else 0)
+        return await call(action, params)
+
+    monkeypatch.setattr(world.replica, "call", slow)
+
+    assert (await world.attach(volume, instance, wait=120)).state == "attached"

@@ -55,6 +55,7 @@ class Driver(Generic[State, Change]):
         self._seen = work.first_reads()
         self._group = fairness.NO_GROUP
         self._failed_at = 0.0
+        self._slow_look: tuple[Target, ...] = ()  # what the last step read, if that was slow
         self._recorded: _RecordedCall | None = None  # until its result is stored too
         self._ended: EndedCall | None = None
 
@@ -148,8 +149,9 @@ class Driver(Generic[State, Change]):
             self._turn.give_up()
         elif isinstance(step, Send) and self._ask_for_turn(step):
             return
-        progress = self._work.progress(stored, self._deps.clock.now())
-        targets = step.targets if isinstance(step, Look) else progress.polled + step.also
+        began = self._deps.clock.now()
+        progress = self._work.progress(stored, began)
+        targets = self._to_look_at(step) if isinstance(step, Look) else progress.polled + step.also
         when = self._when(progress, step, self._seen.oldest_at(progress.polled or targets))
         if self._seen.trouble:
             when = max(when, self._polling.after_failure(self._failed_at))
@@ -165,7 +167,18 @@ class Driver(Generic[State, Change]):
             arrived = {target: read for target, read in reads.items() if read.done()}
             for read in reads.values():
                 read.cancel()
+        was_slow = isinstance(step, Look) and self._deps.clock.now() - began > GUARD_AGE
+        self._slow_look = targets if was_slow else ()
         self._take_in(arrived)
+
+    def _to_look_at(self, step: Look) -> tuple[Target, ...]:
+        """Two slow reads are made together, as in turn each would outlast the other's validity.
+
+        If they have just been made together, the one that ended too soon is repeated alone.
+        """
+        if set(step.targets) <= set(self._slow_look):
+            return step.targets
+        return step.targets + self._slow_look
 
     def _when(self, progress: Progress, step: Look | Wait | Send[Change], read_at: float) -> When:
         if isinstance(step, Send):
