@@ -69,7 +69,9 @@ def remember(tx: Transaction, search: Search, volume: ObservedVolume) -> None:
 
 
 def is_in_a_set(tx: Transaction, volume_id: str) -> bool:
-    """Whether a claim has had it, or a volume that it replaces, as a part of a set."""
+    """Whether a claim still expects it, and has had it or a volume that it replaces in a set."""
+    if not lifecycles.remembered_among(tx, [volume_id]):
+        return False
     return tx.run(select(set_members).where(_of_line(tx, volume_id))).first() is not None
 
 
@@ -78,9 +80,13 @@ def leave_sets(tx: Transaction, volume_id: str) -> None:
 
 
 def other_taker(tx: Transaction, volume_set: VolumeSet, instance_id: str) -> str | None:
-    """Another instance that is getting a volume of the set."""
-    found = attachments.of_volumes(tx, _members(tx, volume_set))
-    return next((e.instance_id for e in found if e.attach and e.instance_id != instance_id), None)
+    """Another instance whose claim is getting a volume of the set."""
+    takers = (
+        each.instance_id
+        for each in attachments.of_volumes(tx, _members(tx, volume_set))
+        if each.attach and each.claim and each.claim.volume_set == volume_set
+    )
+    return next((each for each in takers if each != instance_id), None)
 
 
 def remembered_in(tx: Transaction, volume_set: VolumeSet) -> frozenset[str]:

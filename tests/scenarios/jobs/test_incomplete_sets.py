@@ -217,3 +217,33 @@ async def test_the_copies_of_a_running_move_are_neither_rivals_nor_half_a_set(be
     error = await refusal(claim(world, instance, "data", unique=unique))
 
     assert error.retryable and f"busy with the move job {job.id}" in error.detail
+
+
+async def put_another_in_its_place(world, volume):
+    tags = dict(world.ec2.volume(volume).tags)
+    world.ec2.set_tags(volume, IN_DB)
+    other = world.ec2.add_volume(tags=tags)
+    await asyncio.sleep(30)
+    return other
+
+
+async def test_a_volume_whose_claim_has_taken_another_in_its_place_is_moved_alone(begin):
+    world, jobs = await begin(max_volumes=9)
+    broker(world.ec2)
+    (_, log), _ = await used_and_backed_up(world, jobs)
+    other = await put_another_in_its_place(world, log)
+    assert (await claim(world, world.ec2.add_instance(tags=IN_DB), "log")).volume_id == other
+
+    assert list((await jobs.move(log)).replacements) == [log]
+
+
+async def test_an_attach_of_a_volume_that_has_left_a_set_does_not_hold_the_set_up(begin):
+    world, jobs = await begin(max_volumes=9)
+    broker(world.ec2)
+    (data, log), _ = await used_and_backed_up(world, jobs)
+    await put_another_in_its_place(world, log)
+    first, second = (world.ec2.add_instance(tags=IN_DB) for _ in range(2))
+    world.ec2.attach_seconds = 30
+    assert (await world.attach(log, first, wait=1)).state == "attaching"
+
+    assert (await claim(world, second, "data")).volume_id == data
