@@ -54,6 +54,10 @@ class Instance:
             return []
         return unrecorded(self.observed, self.observed_at, records)
 
+    def shows_as_foreign(self, record: Record) -> bool:
+        """EC2 last showed the record's volume here, and the record does not speak for that."""
+        return any(each.volume_id == record.volume_id for each in self.foreign([record]))
+
     def mountable(self, records: list[Record]) -> list[str]:
         """The reported volumes that are attached here with no detach pending."""
         attached = {each.volume_id for each in records if each.phase is Phase.ATTACHED}
