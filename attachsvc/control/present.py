@@ -86,7 +86,7 @@ def foreign(shown: ObservedAttachment, seen_at: float, *, nitro: bool) -> wire.A
 def pair(stored: Instance, record: Record) -> wire.Attachment | None:
     """None if nothing is known of it. A refusal's `error` stands beside what is really there."""
     nitro = bool(stored.observed and stored.observed.nitro)
-    shown = [each for each in stored.foreign([record]) if each.volume_id == record.volume_id]
+    shown = stored.foreign_for(record)
     if shown and not record.unfinished:
         kept = {"error": record.error and problem(record.error), "revoked": record.revoked}
         return foreign(shown[0], stored.observed_at, nitro=nitro).model_copy(update=kept)

@@ -89,7 +89,7 @@ def finish(given: PlanInput) -> Step:
         asked=record.asked_for_state,
         revoked=record.revoked or request.override,
     )
-    if given.stored.instance.shows_as_foreign(record):
+    if given.stored.instance.foreign_for(record):
         # Others attached and detached it. The mapping's older read must not outlast this answer.
         record = replace(record, settled_at=max(record.settled_at, given.read.at))
     if request.cause is Cause.ASKED:
@@ -267,7 +267,7 @@ def _seen_elsewhere(given: PlanInput) -> bool:
     record, instance = given.record, given.stored.instance
     if read := given.seen.instance(record.instance_id):
         instance = replace(instance, observed=read.value, observed_at=read.at)
-    return instance.shows_as_foreign(record)
+    return bool(instance.foreign_for(record))
 
 
 def _send(given: PlanInput, request: DetachRequest, own: ObservedAttachment) -> Send[Change]:

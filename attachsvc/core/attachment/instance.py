@@ -54,9 +54,9 @@ class Instance:
             return []
         return unrecorded(self.observed, self.observed_at, records)
 
-    def shows_as_foreign(self, record: Record) -> bool:
-        """EC2 last showed the record's volume here, and the record does not speak for that."""
-        return any(each.volume_id == record.volume_id for each in self.foreign([record]))
+    def foreign_for(self, record: Record) -> list[ObservedAttachment]:
+        """What EC2 last showed here of the record's volume, unless the record speaks for it."""
+        return [each for each in self.foreign([record]) if each.volume_id == record.volume_id]
 
     def mountable(self, records: list[Record]) -> list[str]:
         """The reported volumes that are attached here with no detach pending."""

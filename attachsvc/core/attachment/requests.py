@@ -192,9 +192,7 @@ def generation_problem(record: Record) -> Problem:
 
 def _check_detach(stored: StoredState, request: DetachRequest, looks_down: bool) -> None:
     record = stored.record
-    foreign = [
-        each for each in stored.instance.foreign([record]) if each.volume_id == record.volume_id
-    ]
+    foreign = stored.instance.foreign_for(record)
     observed = stored.instance.observed
     if observed and any(map(observed.is_root, foreign)):
         raise error_of(root_problem(record))
