@@ -10,6 +10,7 @@ from attachsvc.core.observation import ObservedVolume
 from attachsvc.core.volume import providing
 from attachsvc.core.volume.claims import Search, Stored
 from attachsvc.store import attachments, bodies, inventory, jobs, lifecycles
+from attachsvc.store.keys import digest
 from attachsvc.store.schema import attachments as records
 from attachsvc.store.schema import set_members
 from attachsvc.store.transaction import Transaction
@@ -23,7 +24,7 @@ _FAILED_ON = _FAILED.where(records.c.instance_id.in_(bindparam("ids", expanding=
 _LET_GO = select(records.c.volume_id).where(
     or_(records.c.state == "detaching", (records.c.state == "detached") & _RECENT)
 )
-_MEMBERS = select(set_members.c.volume_id).where(set_members.c.set_name == bindparam("name"))
+_MEMBERS = select(set_members.c.volume_id).where(set_members.c.digest == bindparam("digest"))
 
 
 def of_instance(tx: Transaction, instance_id: str) -> list[Record]:
@@ -54,7 +55,8 @@ def stored_for(tx: Transaction, search: Search, volume_set: VolumeSet | None = N
 
 def note_member(tx: Transaction, volume_set: VolumeSet, volume_id: str) -> None:
     if volume_id not in _members(tx, volume_set):
-        tx.run(insert(set_members), set_name=_name(volume_set), volume_id=volume_id)
+        name = _name(volume_set)
+        tx.run(insert(set_members), digest=digest(name), set_name=name, volume_id=volume_id)
 
 
 def remember(tx: Transaction, search: Search, volume: ObservedVolume) -> None:
@@ -111,7 +113,7 @@ def _of_line(tx: Transaction, volume_id: str) -> ColumnElement[bool]:
 
 
 def _members(tx: Transaction, volume_set: VolumeSet) -> list[str]:
-    return list(tx.run(_MEMBERS, name=_name(volume_set)).scalars())
+    return list(tx.run(_MEMBERS, digest=digest(_name(volume_set))).scalars())
 
 
 def _name(volume_set: VolumeSet) -> str:

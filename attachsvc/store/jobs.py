@@ -15,6 +15,7 @@ from attachsvc.core.volume.lifecycle import USABLE_STATES, busy_problem, replace
 from attachsvc.core.volume.tags import JOB_TAG, REPLACES_TAG, replaced_among
 from attachsvc.store import lifecycles
 from attachsvc.store.bodies import Body
+from attachsvc.store.keys import digest
 from attachsvc.store.schema import job_keys, job_volumes
 from attachsvc.store.schema import jobs as table
 from attachsvc.store.schema import lifecycles as lifecycle_table
@@ -66,7 +67,7 @@ def get(tx: Transaction, job_id: str) -> Job | None:
 
 
 def by_key(tx: Transaction, idempotency_key: str) -> Job | None:
-    query = select(job_keys.c.job_id).where(job_keys.c.idempotency_key == idempotency_key)
+    query = select(job_keys.c.job_id).where(job_keys.c.digest == digest(idempotency_key))
     return get(tx, job_id) if (job_id := tx.run(query).scalar()) else None
 
 
@@ -76,7 +77,8 @@ def count_keys(tx: Transaction, job_id: str) -> int:
 
 
 def add_key(tx: Transaction, job_id: str, idempotency_key: str) -> None:
-    tx.run(insert(job_keys), idempotency_key=idempotency_key, job_id=job_id)
+    row = {"digest": digest(idempotency_key), "idempotency_key": idempotency_key, "job_id": job_id}
+    tx.run(insert(job_keys), **row)
 
 
 def latest_of_claim(tx: Transaction, instance_id: str, claim_name: str) -> Job | None:

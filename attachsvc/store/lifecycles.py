@@ -10,6 +10,7 @@ from attachsvc.core.chunks import chunks
 from attachsvc.core.volume.lifecycle import Lifecycle
 from attachsvc.core.volume.tags import REPLACES_TAG
 from attachsvc.store.bodies import Body
+from attachsvc.store.keys import digest
 from attachsvc.store.schema import claimed_volumes, made_snapshots
 from attachsvc.store.schema import lifecycles as table
 from attachsvc.store.topics import volume_topic
@@ -22,7 +23,7 @@ _MADE_SINCE = _BODIES.where(table.c.made_at >= bindparam("since"), ~table.c.gone
 _IDS_MADE_SINCE = select(table.c.volume_id).where(
     table.c.class_name == bindparam("name"), table.c.made_at >= bindparam("since"), ~table.c.gone
 )
-_HAD = select(claimed_volumes.c.volume_id).where(claimed_volumes.c.claim_key == bindparam("key"))
+_HAD = select(claimed_volumes.c.volume_id).where(claimed_volumes.c.digest == bindparam("key"))
 
 
 def get(tx: Transaction, volume_id: str) -> Lifecycle:
@@ -101,11 +102,12 @@ def count_gone(tx: Transaction, volume_ids: Collection[str]) -> int:
 
 
 def volume_had_by(tx: Transaction, claim_key: str) -> str | None:
-    return tx.run(_HAD, key=claim_key).scalar()
+    return tx.run(_HAD, key=digest(claim_key)).scalar()
 
 
 def remember_claim(tx: Transaction, claim_key: str, volume_id: str) -> None:
-    tx.upsert(claimed_volumes, [{"claim_key": claim_key, "volume_id": volume_id}])
+    row = {"digest": digest(claim_key), "claim_key": claim_key, "volume_id": volume_id}
+    tx.upsert(claimed_volumes, [row])
 
 
 def forget_claims_on(tx: Transaction, volume_id: str) -> bool:

@@ -1,7 +1,8 @@
 """The tables as this release reads them. Only the migrations create or alter them.
 
 Where a table has a `body`, that JSON is the truth, and the other columns are derived from it for
-the sake of indexes and queries.
+the sake of indexes and queries. Indexed text is an id, a word of ours, a name whose length the API
+bounds, or a digest from `keys.py`.
 """
 
 from sqlalchemy import (
@@ -100,7 +101,8 @@ inventory = Table(
 set_members = Table(
     "set_members",
     metadata,
-    Column("set_name", Text, primary_key=True),
+    Column("digest", Text, primary_key=True),  # of set_name
+    Column("set_name", Text, nullable=False),
     Column("volume_id", Text, primary_key=True),
 )
 
@@ -124,7 +126,8 @@ jobs = Table(
 job_keys = Table(
     "job_keys",
     metadata,
-    Column("idempotency_key", Text, primary_key=True),
+    Column("digest", Text, primary_key=True),  # of idempotency_key
+    Column("idempotency_key", Text, nullable=False),
     Column("job_id", Text, nullable=False),
     Index("job_keys_job", "job_id"),
 )
@@ -164,7 +167,8 @@ made_snapshots = Table(
 claimed_volumes = Table(
     "claimed_volumes",
     metadata,
-    Column("claim_key", Text, primary_key=True),
+    Column("digest", Text, primary_key=True),  # of claim_key
+    Column("claim_key", Text, nullable=False),
     Column("volume_id", Text, nullable=False),
     Index("claimed_volumes_volume", "volume_id"),
 )

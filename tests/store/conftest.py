@@ -9,10 +9,14 @@ from attachsvc.store.store import transact
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
-def database(request, tmp_path):
-    url = f"sqlite:///{tmp_path}/state.db"
+def url(request, tmp_path):
     if request.param == "postgresql":
-        url = request.getfixturevalue("postgres").new_database()
+        return request.getfixturevalue("postgres").new_database()
+    return f"sqlite:///{tmp_path}/state.db"
+
+
+@pytest.fixture
+def database(url):
     with contextlib.closing(Database(url)) as database:
         database.prepare()
         yield database
