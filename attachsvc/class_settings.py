@@ -23,7 +23,7 @@ from attachsvc.core.observation import GROUP_TAG
 from attachsvc.core.sizes import parse_gib
 from attachsvc.core.volume import tags as own_tags
 from attachsvc.core.volume.classes import TYPES_WITH_IOPS, VolumeClass
-from attachsvc.durations import parse_duration
+from attachsvc.durations import parse_lifetime
 
 _TYPES = ("gp3", "gp2", "io2", "io1", "st1", "sc1", "standard")
 
@@ -34,16 +34,7 @@ _Tags = dict[
     Annotated[str, StringConstraints(min_length=1, max_length=128)],
     Annotated[str, StringConstraints(max_length=256)],
 ]
-
-
-def _duration_with_unit(value: object) -> object:
-    """Elsewhere a bare number is seconds. Here, `7` for seven days would delete a volume."""
-    if not (isinstance(value, str) and value.strip()[-1:].isalpha()):
-        raise ValueError(f'{quoted(str(value))} needs a unit, as in "12h" or "3d"')
-    return parse_duration(value)
-
-
-_Lifetime = Annotated[float, BeforeValidator(_duration_with_unit), Field(gt=0, le=3650 * 86400)]
+_Lifetime = Annotated[float, BeforeValidator(parse_lifetime), Field(gt=0, le=3650 * 86400)]
 
 
 class ClassSettings(BaseModel):

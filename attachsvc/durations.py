@@ -1,19 +1,55 @@
-"""Lengths of time, as settings and flags spell them."""
+"""Lengths of time, as settings and flags spell them. What could mean two things is refused."""
 
 import re
 
 from attachsvc.core.errors import quoted
 
-_SECONDS_PER = {"": 1, "ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_DAY = 86400
+_UNITS = (
+    (0.001, "ms"),
+    (1, "s|secs?|seconds?|"),
+    (60, "m|mins?|minutes?"),
+    (3600, "h|hrs?|hours?"),
+    (_DAY, "d|days?"),
+    (7 * _DAY, "w|weeks?"),
+)
+_DURATION = re.compile(r"(\d+\.?\d*|\.\d+)\s*([A-Za-z]*)")
 
 
 def parse_duration(value: object) -> object:
-    """Seconds from `90`, `90s`, `2m`, `1h` or `30d`."""
+    """Seconds from `90`, `90s`, `2m`, `1h`, `30d` or `2 weeks`. Raises ValueError."""
     if isinstance(value, bool):
         raise ValueError("expected seconds, or a duration such as 90s or 2m")
     if not isinstance(value, str):
         return value
-    match = re.fullmatch(r"(\d+\.?\d*|\.\d+) *(ms|s|m|min|h|d|)", value.strip().lower())
-    if not match:
-        raise ValueError(f"{quoted(value)} is neither seconds nor a duration such as 90s or 2m")
-    return float(match[1]) * _SECONDS_PER[match[2]]
+    if match := _DURATION.fullmatch(value.strip()):
+        number, unit = match.groups()
+        if unit == "M":
+            raise _minutes_or_months(value, number)
+        for seconds, spellings in _UNITS:
+            if re.fullmatch(spellings, unit.lower()):
+                return float(number) * seconds
+        for days, spellings in ((30, "mos?|mons?|months?"), (365, "y|yrs?|years?")):
+            if re.fullmatch(spellings, unit.lower()):
+                fix = f"{float(number) * days:g}d"
+                raise ValueError(f"{quoted(value)} has no fixed length; write days, such as {fix}")
+    raise ValueError(f"{quoted(value)} is neither seconds nor a duration such as 90s or 2m")
+
+
+def parse_lifetime(value: object) -> object:
+    """Seconds for which something is kept before it is deleted. Raises ValueError.
+
+    It is stricter than `parse_duration`. Here people mean days by `7`, and months by `6m`, as
+    backup tools do, so either would delete far too early.
+    """
+    match = _DURATION.fullmatch(str(value).strip())
+    if not isinstance(value, str) or (match and not match[2]):
+        raise ValueError(f'{quoted(str(value))} needs a unit, as in "12h" or "3d"')
+    if match and match[2] == "m":
+        raise _minutes_or_months(value, match[1])
+    return parse_duration(value)
+
+
+def _minutes_or_months(text: str, number: str) -> ValueError:
+    fix = f"write {number}min or {float(number) * 30:g}d"
+    return ValueError(f"{quoted(text)} could be minutes or months; {fix}")

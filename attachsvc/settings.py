@@ -25,7 +25,9 @@ from attachsvc.class_settings import ClassSettings
 from attachsvc.core.errors import SetupError, quoted
 from attachsvc.core.letters import letter_of
 from attachsvc.core.volume.classes import CLASS_NAME
-from attachsvc.durations import parse_duration
+from attachsvc.durations import parse_duration, parse_lifetime
+
+_MOST_DAYS = 3650
 
 
 def _split_list(value: object) -> object:
@@ -74,6 +76,13 @@ def _check_audience(name: str) -> str:
     return name
 
 
+def _parse_retention(value: object) -> object:
+    """A bare number is seconds only if it is too large to be meant as days."""
+    text = str(value).strip()
+    is_seconds = re.fullmatch(r"[0-9]+(\.[0-9]*)?", text) and float(text) > _MOST_DAYS
+    return float(text) if is_seconds else parse_lifetime(value)
+
+
 def _default_database() -> str:
     state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
     return sqlite_url(Path(state, "attachsvc", "state.db"))
@@ -91,7 +100,7 @@ def is_loopback(host: str) -> bool:
 
 
 Duration = Annotated[
-    float, BeforeValidator(parse_duration), Field(gt=0, le=3650 * 86400, allow_inf_nan=False)
+    float, BeforeValidator(parse_duration), Field(gt=0, le=_MOST_DAYS * 86400, allow_inf_nan=False)
 ]
 Rate = Annotated[float, Field(gt=0, le=1e9, allow_inf_nan=False)]
 Count = Annotated[int, Field(ge=1, le=10**9)]
@@ -214,7 +223,9 @@ class Settings(_Settings):
     max_waiting: Count = Field(20_000, description="Requests that may be held open at once.")
     max_unfinished: Count = Field(10_000, description="Attachments that may be unfinished.")
     cache_size: Count = Field(20_000, description="Mappings kept in memory.")
-    event_retention: Duration = Field(30 * 86400, description="How long history is kept.")
+    event_retention: Annotated[Duration, BeforeValidator(_parse_retention)] = Field(
+        30 * 86400, description="How long history is kept."
+    )
     max_events: Count = Field(5_000_000, description="Events kept, however recent.")
 
     @model_validator(mode="after")
@@ -242,7 +253,7 @@ def load_settings(kind: type[S], flags: Mapping[str, Any], config: Path | None =
     """`flags` may hold None for those not given. `config` defaults to ATTACHSVC_CONFIG."""
     if config is None and os.environ.get("ATTACHSVC_CONFIG"):
         config = Path(os.environ["ATTACHSVC_CONFIG"])
-    if re.search(r"://[^/]*:[^/]*@|[?&]password=", str(flags.get("database"))):
+    if re.search(r"://[^/]*:[^/]*@|[?&](ssl)?password=", str(flags.get("database"))):
         raise SetupError(
             "--database holds a password, which every user of this machine could read; "
             "set ATTACHSVC_DATABASE or use the settings file"

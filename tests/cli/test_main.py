@@ -105,6 +105,22 @@ def test_a_bad_duration_names_its_flag(run, nowhere, value):
         assert done.code == 2 and flag in done.err
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["detach", VOLUME, "--timeout"],
+        ["events", "--since"],
+        ["token", "create", "--role", "admin", "--expires-in"],
+        ["serve", "--queue-timeout"],
+    ],
+    ids=lambda command: command[-1],
+)
+def test_a_capital_m_is_refused_with_its_flag_and_the_fix(run, nowhere, command):
+    done = run(*command, "6M")
+
+    assert done.code == 2 and command[-1] in done.err and "write 6min or 180d" in done.err
+
+
 def test_a_service_that_is_away_is_exit_4(run, nowhere):
     done = run("status", "--json")
 

@@ -139,7 +139,7 @@ async def test_names_that_others_made_are_listed_as_they_are(start):
 
 
 async def test_history_and_ended_records_are_dropped_in_time(start):
-    world = await start(event_retention=3600, max_events=5, reconcile_interval=86400)
+    world = await start(event_retention="1h", max_events=5, reconcile_interval=86400)
     instance, ended, revoked = (
         world.ec2.add_instance(),
         world.ec2.add_volume(),

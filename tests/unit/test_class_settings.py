@@ -42,6 +42,15 @@ def config(tmp_path):
         ("grow_at", "0.85", "integer|whole"),
         ("delete_after_idle", "3", "needs a unit"),
         ("delete_replaced_after", '"7"', "needs a unit"),
+        ("delete_replaced_after", '"6M"', "minutes or months; write 6min or 180d"),
+        ("delete_replaced_after", '"6m"', "minutes or months; write 6min or 180d"),
+        ("delete_after_idle", '"6mo"', "write days, such as 180d"),
+        ("delete_after_idle", '"1y"', "write days, such as 365d"),
+        ("delete_after_idle", "00:30:00", "needs a unit"),
+        ("size", '"100M"', "not a size"),
+        ("size", '"1.000"', "not a size"),
+        ("size", '"1,000GiB"', "not a size"),
+        ("size", "107374182400", "not a size"),
     ],
 )
 def test_a_mistake_names_the_class_and_the_key(config, key, value, cause):

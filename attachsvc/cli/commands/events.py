@@ -15,7 +15,7 @@ from attachsvc.cli.output import note, say, show_json
 from attachsvc.cli.text import event_in_words
 from attachsvc.cli.waiting import TEMPORARY_ERRORS
 from attachsvc.client import Client
-from attachsvc.core.errors import Error, quoted
+from attachsvc.core.errors import Error
 
 _LONG_POLL = 25  # seconds for each long poll: less than proxies' idle timeouts
 _AFTER_ERROR = 1
@@ -30,9 +30,10 @@ def parse_since(text: str) -> datetime:
         pass
     try:
         return datetime.now(UTC) - timedelta(seconds=parse_seconds(text))
-    except typer.BadParameter:
-        expected = "a duration such as 2h nor a time such as 2026-01-31T03:00Z"
-        raise typer.BadParameter(f"{quoted(text)} is neither {expected}") from None
+    except typer.BadParameter as error:
+        raise typer.BadParameter(
+            f"{error.message}; or give a time such as 2026-01-31T03:00Z"
+        ) from None
 
 
 @takes_client

@@ -211,10 +211,13 @@ def _transact(url: str, work: "Callable[[Transaction], M]", *, may_create: bool 
 
 
 def _lifetime(text: str) -> float:
-    with contextlib.suppress(typer.BadParameter):
-        if (seconds := parse_seconds(text)) >= 1:
-            return seconds
-    raise Stop(ExitCode.USAGE, f"--expires-in {quoted(text)} is not a duration from 1s to 3650d")
+    try:
+        seconds = parse_seconds(text)
+    except typer.BadParameter as error:
+        raise Stop(ExitCode.USAGE, f"--expires-in: {error.message}") from None
+    if seconds < 1:
+        raise Stop(ExitCode.USAGE, f"--expires-in {quoted(text)} is shorter than 1s")
+    return seconds
 
 
 def _shown(token: wire.Token) -> dict[str, str | None]:

@@ -277,7 +277,7 @@ async def test_after_a_restore_a_claim_gets_the_new_volume_even_with_a_lost_data
 
 @pytest.mark.slow
 async def test_a_class_deletes_only_the_idle_volumes_of_its_pool(begin):
-    world, jobs = await begin(delete_after_idle="5m", max_volumes=9)
+    world, jobs = await begin(delete_after_idle="5min", max_volumes=9)
     a, b, c, d = instances(world, 4)
     idle, busy = [(await claim(world, each, POOL)).volume_id for each in (a, b)]
     kept = [busy, (await claim(world, c)).volume_id, (await of_a_broker(world, d, "log")).volume_id]

@@ -92,7 +92,7 @@ async def test_only_its_own_snapshots_are_deleted(begin):
 
 
 async def test_a_class_deletes_what_a_move_left_once_its_time_has_passed(begin):
-    world, jobs = await begin(delete_replaced_after="10m")
+    world, jobs = await begin(delete_replaced_after="10min")
     old = await jobs.settled_volume()
     new = (await jobs.move(old)).volume_id
 
@@ -105,7 +105,7 @@ async def test_a_class_deletes_what_a_move_left_once_its_time_has_passed(begin):
 
 
 async def test_a_class_keeps_the_old_copy_if_the_live_one_is_lost(begin):
-    world, jobs = await begin(delete_replaced_after="5m")
+    world, jobs = await begin(delete_replaced_after="5min")
     old = await jobs.settled_volume()
     world.ec2.delete_volume((await jobs.move(old)).volume_id)
 

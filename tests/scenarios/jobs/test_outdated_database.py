@@ -30,7 +30,7 @@ def release(world, instance):
 
 @pytest.mark.slow
 async def test_a_volume_that_was_idle_in_the_backup_may_have_been_used_since(begin, tmp_path):
-    world, _ = await begin(delete_after_idle="10m")
+    world, _ = await begin(delete_after_idle="10min")
     instance = world.ec2.add_instance(tags=IN_DB)
     volume = (await world.claim("db", instance, {"pool": "cache"}, class_name="db")).volume_id
     await release(world, instance)
