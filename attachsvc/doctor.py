@@ -32,7 +32,7 @@ from attachsvc.ec2.gateway import INSTANCES, TYPES, VOLUMES
 from attachsvc.ec2.transport import REFUSED_KEY, Transport
 from attachsvc.settings import Settings, unknown_variables
 from attachsvc.shared_folder import refuse_if_left_behind, warning_for_service
-from attachsvc.store import health, meta, timeline, tokens
+from attachsvc.store import health, meta, notify, timeline, tokens
 from attachsvc.store.database import Database
 from attachsvc.store.transaction import Transaction
 
@@ -111,6 +111,8 @@ def _check_database(settings: Settings, region: str | None) -> Iterator[Finding]
             if warning := warning_for_service(database.path):
                 yield Finding("folder", Verdict.WARNING, warning)
             yield from _look_into(database, settings, region)
+            if database.shared:
+                yield from (*_check_encoding(database), _check_listening(database))
     except (SetupError, Error) as error:
         yield Finding("database", Verdict.FAILED, str(error))
 
@@ -154,6 +156,21 @@ def _check_contents(
     if pause := meta.pause(tx):
         detail = f"{pause.actor} paused every attach and detach; `attachsvc resume` lifts that"
         yield Finding("pause", Verdict.WARNING, detail)
+
+
+def _check_encoding(database: Database) -> Iterator[Finding]:
+    with database.explaining(), database.begin(write=False) as connection:
+        encoding = connection.exec_driver_sql("SHOW server_encoding").scalar()
+    if encoding not in ("UTF8", "SQL_ASCII"):  # the second stores any bytes
+        detail = f"{encoding} cannot hold every tag and reason; use a database with ENCODING 'UTF8'"
+        yield Finding("encoding", Verdict.WARNING, detail)
+
+
+def _check_listening(database: Database) -> Finding:
+    if problem := notify.hearing_problem(database):
+        fix = "connect to the primary directly, or through a pooler in session mode"
+        return Finding("LISTEN", Verdict.FAILED, f"{problem}; {fix}")
+    return Finding("LISTEN", Verdict.OK, "it hears a NOTIFY from another connection")
 
 
 def _require_writable(path: Path) -> None:

@@ -17,17 +17,11 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from attachsvc.core.errors import Code, Error, SetupError
 from attachsvc.shared_folder import refuse_if_left_behind
+from attachsvc.store import postgres_url
 
 THREADS = 4
 _WRITE_LOCK = 0x61747461  # any number, as long as every replica uses the same
 _FORMAT = "SELECT version_num FROM alembic_version"
-_POSTGRES_OPTIONS = {
-    "connect_timeout": "3",
-    "tcp_user_timeout": "8000",
-    "keepalives_idle": "5",
-    "keepalives_interval": "2",
-    "application_name": "attachsvc",
-}
 # A replica that freezes inside a transaction loses its session, and the write lock with it.
 _POSTGRES_SESSION = (
     "SET idle_in_transaction_session_timeout = '3s'; SET statement_timeout = '10s'; "
@@ -40,13 +34,19 @@ class Database:
 
     def __init__(self, url: str, *, only_to_look: bool = False) -> None:
         """`only_to_look` leaves an SQLite file, and its folder, exactly as they are."""
-        self.url = _parse(url)
-        self.path = Path(self.url.database or "") if self.url.drivername == "sqlite" else None
-        self.name = str(self.path or self.url.set(query={}).render_as_string(hide_password=True))
-        if self.path is None:
-            self.engine = _postgres(self.url)
+        self.path: Path | None = None
+        self.parameters: dict[str, Any] = {}  # for any connection to PostgreSQL
+        if postgres_url.SCHEME.match(url := url.strip()):
+            self.parameters = postgres_url.parameters_of(url)
+            self.name, self.engine = (
+                postgres_url.name_of(self.parameters),
+                _postgres(self.parameters),
+            )
         else:
-            self.engine = _sqlite_read_only(self.path) if only_to_look else _sqlite(self.url)
+            parsed = _parse_sqlite(url)
+            self.path = Path(parsed.database or "")
+            self.name = str(self.path)
+            self.engine = _sqlite_read_only(self.path) if only_to_look else _sqlite(parsed)
         self._lock: int | None = None
         self._format: str | None = None  # as `prepare` left it
         self._newer_format: str | None = None
@@ -163,15 +163,13 @@ def cause(error: BaseException) -> str:
     return f"{text}; another program is writing to it" if "is locked" in text else text
 
 
-def _parse(text: str) -> URL:
+def _parse_sqlite(text: str) -> URL:
     try:
-        url = make_url(text.strip())
+        url = make_url(text)
     except (ArgumentError, ValueError):
         url = URL.create("unknown")
     if url.drivername == "sqlite" and url.database not in (None, "", ":memory:") and not url.host:
         return url.set(database=os.path.expanduser(url.database or ""))
-    if url.drivername in ("postgresql", "postgres", "postgresql+psycopg"):
-        return url.set(drivername="postgresql", query=_POSTGRES_OPTIONS | dict(url.query))
     raise SetupError("bad setting: database must be sqlite:///PATH or postgresql://USER@HOST/NAME")
 
 
@@ -200,18 +198,14 @@ def _sqlite_read_only(path: Path) -> Engine:
     return create_engine("sqlite://", creator=connect, poolclass=NullPool)
 
 
-def _postgres(url: URL) -> Engine:
-    try:
-        engine = create_engine(
-            url.set(drivername="postgresql+psycopg"),
-            pool_size=THREADS + 1,
-            pool_pre_ping=True,
-            hide_parameters=True,
-        )
-    except ImportError:
-        raise SetupError(
-            "PostgreSQL needs the extra `postgres`: pip install '.[postgres]'"
-        ) from None
+def _postgres(parameters: dict[str, Any]) -> Engine:
+    engine = create_engine(
+        "postgresql+psycopg://",
+        connect_args=parameters,
+        pool_size=THREADS + 1,
+        pool_pre_ping=True,
+        hide_parameters=True,
+    )
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _: Any) -> None:

@@ -2,11 +2,12 @@
 
 import asyncio
 import json
+import secrets
+from collections.abc import Iterable, Iterator
 
 import structlog
 from sqlalchemy import text
 
-from attachsvc.core.chunks import chunks
 from attachsvc.store.changes import Changes
 from attachsvc.store.database import Database, cause
 from attachsvc.store.topics import ANYTHING, Topic
@@ -15,24 +16,63 @@ from attachsvc.store.transaction import Transaction
 log = structlog.get_logger()
 
 _NOTIFY = text("SELECT pg_notify('attachsvc', :payload)")
-_TOPICS_PER_PAYLOAD = 100  # a payload holds 8,000 bytes
+_PAYLOAD_BYTES = 7900  # for topics; a payload holds 8,000, with the sender's name
 _PING_INTERVAL, _PING_TIMEOUT = 1.0, 3.0
 
 
 def send(tx: Transaction, sender: str) -> None:
-    topics = list(tx.topics) if tx.on_postgres else []
-    for some in chunks(topics, _TOPICS_PER_PAYLOAD):
+    for some in _in_payloads(tx.topics if tx.on_postgres else ()):
         tx.run(_NOTIFY, payload=json.dumps([sender, some]))
+
+
+def _in_payloads(topics: Iterable[Topic]) -> Iterator[list[Topic]]:
+    """A topic that is too long for any payload is announced as `ANYTHING`."""
+    some: list[Topic] = []
+    used = 0
+    for each in topics:
+        topic = each if _size(each) <= _PAYLOAD_BYTES else ANYTHING
+        if used + _size(topic) > _PAYLOAD_BYTES:
+            yield some
+            some, used = [], 0
+        some.append(topic)
+        used += _size(topic)
+    if some:
+        yield some
+
+
+def _size(topic: Topic) -> int:
+    return len(json.dumps(topic)) + len(", ")
+
+
+def hearing_problem(database: Database) -> str | None:
+    """Why a LISTEN does not hear another connection's NOTIFY. No replica hears this trial."""
+    import psycopg  # an optional extra
+
+    channel = f"attachsvc_trial_{secrets.token_hex(8)}"
+    try:
+        with (
+            psycopg.connect(**database.parameters, autocommit=True) as listener,
+            psycopg.connect(**database.parameters, autocommit=True) as sender,
+        ):
+            listener.execute(f"LISTEN {channel}")
+            sender.execute(f"NOTIFY {channel}")
+            heard = list(listener.notifies(timeout=_PING_TIMEOUT, stop_after=1))
+            listener.execute(f"UNLISTEN {channel}")  # a pooler keeps the session
+    except psycopg.Error as error:
+        return cause(error)
+    return (
+        None if heard else f"a NOTIFY from another connection was not heard in {_PING_TIMEOUT:g} s"
+    )
 
 
 async def listen(database: Database, own_name: str, changes: Changes) -> None:
     import psycopg  # an optional extra
 
-    url = database.url.render_as_string(hide_password=False).replace("+", "%20")
     loop = asyncio.get_running_loop()
     while True:
         try:
-            async with await psycopg.AsyncConnection.connect(url, autocommit=True) as connection:
+            connecting = psycopg.AsyncConnection.connect(**database.parameters, autocommit=True)
+            async with await connecting as connection:
                 await connection.execute("LISTEN attachsvc")
                 if changes.complete:  # the first time; there may have been news since the start
                     changes.publish([ANYTHING])

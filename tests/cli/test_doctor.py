@@ -8,6 +8,7 @@ from attachsvc.ec2.transport import Reply
 from attachsvc.store.database import Database
 from tests.support.ec2sim import Ec2Sim, SimServer
 from tests.support.environment import free_port
+from tests.support.pooler import deaf_pooler
 
 
 @pytest.fixture
@@ -198,6 +199,29 @@ def test_a_database_is_judged_and_left_as_it_was(doctor, tmp_path, spoil, cause)
 
     assert cause in doctor()["database"]
     assert files_in(tmp_path) == before
+
+
+def test_listen_is_proven_and_a_pooler_that_loses_notifications_fails(
+    doctor, postgres, monkeypatch
+):
+    monkeypatch.setenv("PGPASSWORD", postgres.password)
+    url = postgres.new_database().replace(f":{postgres.password}", "")
+    assert doctor("--database", url)["LISTEN"].startswith("ok")
+
+    with deaf_pooler(postgres.port) as port:
+        found = doctor("--database", f"{url}?port={port}&sslmode=disable&gssencmode=disable")
+
+    assert found["database"].startswith("ok")
+    assert found["LISTEN"].startswith("failed") and "session mode" in found["LISTEN"]
+
+
+def test_an_encoding_that_cannot_hold_every_tag_is_a_warning(doctor, postgres, monkeypatch):
+    monkeypatch.setenv("PGPASSWORD", postgres.password)
+    postgres.execute("CREATE DATABASE latin ENCODING 'LATIN1' TEMPLATE template0")
+
+    found = doctor("--database", postgres.url("latin").replace(f":{postgres.password}", ""))
+
+    assert found["encoding"].startswith("warning: LATIN1")
 
 
 def test_postgresql_is_not_set_up_and_its_password_is_not_shown(run, cloud, postgres, monkeypatch):

@@ -67,7 +67,7 @@ class Postgres:
 
     def __init__(self, **settings):
         self.port, self._settings = free_port(), _SERVER_SETTINGS | settings
-        self._password = secrets.token_hex(12)
+        self.password = secrets.token_hex(12)
         self._numbers = itertools.count(1)
         self._process = None
         # Not pytest's tmp_path, which another account cannot enter.
@@ -79,14 +79,17 @@ class Postgres:
             os.chown(self._folder, account["user"], account["group"])
 
     def url(self, database="postgres"):
-        return f"postgresql://attachsvc:{self._password}@127.0.0.1:{self.port}/{database}"
+        return f"postgresql://attachsvc:{self.password}@127.0.0.1:{self.port}/{database}"
 
     def new_database(self):
         """Create an empty database and return its URL."""
         name = f"test_{next(self._numbers)}"
-        with self._connect() as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+        self.execute(f"CREATE DATABASE {name}")
         return self.url(name)
+
+    def execute(self, statement):
+        with self._connect() as connection:
+            connection.execute(statement)
 
     def start(self):
         if self._process is None:
@@ -141,7 +144,7 @@ class Postgres:
 
     def _create_cluster(self):
         password = self._folder / "password"
-        password.write_text(self._password)
+        password.write_text(self.password)
         password.chmod(0o644)  # The folder around it is private.
         options = ["--username=attachsvc", f"--pwfile={password}", "--auth=scram-sha-256"]
         options += ["--encoding=UTF8", "--locale=C", "--no-sync"]
