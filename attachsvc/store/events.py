@@ -1,7 +1,9 @@
 """The event table."""
 
+import re
 from dataclasses import dataclass, fields
 from datetime import UTC, datetime
+from typing import Any
 
 from sqlalchemy import delete, func, insert, select
 
@@ -16,6 +18,7 @@ from attachsvc.store.transaction import Transaction
 
 FIELDS = tuple(each.name for each in fields(Event))
 _INSERT = insert(table)
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")  # PostgreSQL takes no NUL, and UTF-8 no surrogate
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,11 +35,18 @@ class Query:
 def flush(tx: Transaction) -> None:
     if tx.events:
         at = tx.now + tx.wall_offset  # events are for people, and keep the time they were given
-        rows = [{name: getattr(each, name) for name in FIELDS} for each in tx.events]
+        rows: list[dict[str, Any]] = [
+            {name: _storable(getattr(each, name)) for name in FIELDS} for each in tx.events
+        ]
         for row, event in zip(rows, tx.events, strict=True):
             row |= {"at": at, "state": _state_after(tx, event)}
         tx.connection.execute(_INSERT, rows)
         tx.announce(EVENTS)
+
+
+def _storable(text: str | None) -> str | None:
+    """An event quotes callers, users' names and EC2, and must not cost the change that it tells."""
+    return text and _UNSTORABLE.sub("\ufffd", text)
 
 
 def _state_after(tx: Transaction, event: Event) -> str | None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import secrets
 from pathlib import Path
 
@@ -14,6 +15,12 @@ from attachsvc.store.transaction import Transaction
 _TRIAL_BYTES = 64 * 1024
 _KEY = "trial"
 _POSTGRES_READ_ONLY = "25006"
+# How PostgreSQL's codes begin for a lost connection, a lack of disk or memory, a shutdown, an I/O
+# error and a missing privilege.
+_POSTGRES_UNWELL = ("08", "53", "57P", "58", "42501", _POSTGRES_READ_ONLY)
+_SQLITE_UNWELL = re.compile(
+    "SQLITE_(BUSY|CANTOPEN|CORRUPT|FULL|IOERR|NOMEM|NOTADB|PERM|PROTOCOL|READONLY)"
+)
 
 
 def disk_problem(path: Path) -> str | None:
@@ -26,6 +33,13 @@ def disk_problem(path: Path) -> str | None:
         if disk.f_blocks and free_blocks * disk.f_frsize < _TRIAL_BYTES:
             return "its disk is full"
     return None
+
+
+def bars_all_work(error: DBAPIError) -> bool:
+    """Whether the database itself is unwell. Any other error is about one transaction's work."""
+    on_sqlite = bool(_SQLITE_UNWELL.match(getattr(error.orig, "sqlite_errorname", "")))
+    on_postgres = (getattr(error.orig, "sqlstate", None) or "").startswith(_POSTGRES_UNWELL)
+    return error.connection_invalidated or on_sqlite or on_postgres
 
 
 def is_read_only(error: DBAPIError) -> bool:

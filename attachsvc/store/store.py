@@ -1,14 +1,19 @@
-"""Runs transactions off the event loop, and announces what they changed."""
+"""Runs transactions off the event loop, and announces what they changed.
+
+A transaction can fail in two ways. If the database is unwell, the replica is unready until a trial
+write goes through. If it only refuses this one transaction, nobody but its caller is affected.
+"""
 
 import asyncio
 import contextlib
 import uuid
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import structlog
-from sqlalchemy.exc import DataError, DBAPIError, IntegrityError, ProgrammingError
+from pydantic_core import PydanticSerializationError
+from sqlalchemy.exc import DBAPIError
 
 from attachsvc.clock import Clock
 from attachsvc.core.errors import Code, Error
@@ -28,7 +33,8 @@ log = structlog.get_logger()
 
 _CHECK_EVERY = 1.0
 _MARK_EVERY = 1.0
-_NOT_PERMITTED = "42501"  # PostgreSQL's code for a missing privilege
+# For a lone surrogate in a column or in a body, and for an integer beyond 64 bits.
+_UNSTORABLE = (UnicodeEncodeError, PydanticSerializationError, OverflowError)
 
 
 def transact(database: Database, now: float, work: Work[T], *, write: bool = True) -> T:
@@ -42,11 +48,18 @@ def transact(database: Database, now: float, work: Work[T], *, write: bool = Tru
 
 
 class _Failed(Error):
-    """The driver raised an error. If it did so at the commit, that may have gone through."""
+    """The database is unwell. If that showed at the commit, the commit may have gone through."""
 
     def __init__(self, error: DBAPIError, topics: Collection[Topic]) -> None:
         super().__init__(Code.UNAVAILABLE, f"the database cannot be used: {cause(error)}")
-        self.topics, self.by_its_data = topics, isinstance(error, DataError)
+        self.topics = topics
+
+
+class Refused(Error):
+    """The database works, but not for this transaction, which has changed nothing."""
+
+    def __init__(self, error: Exception) -> None:
+        super().__init__(Code.UNAVAILABLE, f"the database refuses it: {cause(error)}")
 
 
 class Store:
@@ -76,6 +89,24 @@ class Store:
             future = self._run(self._writer, lambda: self._transact(work, write=True))
             future.add_done_callback(lambda done: self._announce(done, author))
             return await self._result_of(future)
+
+    async def write_each(
+        self, ids: Sequence[str], work: Callable[[Transaction, Sequence[str]], T]
+    ) -> tuple[list[T], dict[str, Refused]]:
+        """Do `work` for all these ids in one transaction or, if that is refused, for each alone.
+
+        Returns the result of each transaction that went through, and the ids that were refused.
+        """
+        try:
+            return [await self.write(lambda tx: work(tx, ids))], {}
+        except Refused as error:
+            if len(ids) == 1:
+                error.detail = f"{ids[0]} cannot be stored, as {error.detail}"
+                log.warning("work_refused", ids=list(ids), detail=error.detail)
+                return [], {ids[0]: error}
+        alone = [await self.write_each([each], work) for each in ids]
+        results = [result for some, _ in alone for result in some]
+        return results, {id: error for _, refused in alone for id, error in refused.items()}
 
     def problem(self) -> str | None:
         """Why it cannot take a write now, as far as can be told without making one."""
@@ -139,10 +170,10 @@ class Store:
                 if write:
                     self._finish(tx)
                 return result, tx
-        except DBAPIError as error:
-            permitted = getattr(error.orig, "sqlstate", None) != _NOT_PERMITTED
-            if isinstance(error, IntegrityError | ProgrammingError) and permitted:
-                raise  # a fault of ours
+        except (DBAPIError, *_UNSTORABLE) as error:
+            if not isinstance(error, DBAPIError) or (tx and not health.bars_all_work(error)):
+                log.error("transaction_refused", exc_info=error)
+                raise Refused(error) from None
             if health.is_read_only(error):
                 self.database.engine.dispose()  # only new connections can be writable again
             raise _Failed(error, tx.topics if tx else ()) from None
@@ -157,7 +188,7 @@ class Store:
 
     def _note_failure(self, done: asyncio.Future[Any]) -> None:
         error = None if done.cancelled() else done.exception()
-        if isinstance(error, _Failed) and not error.by_its_data:
+        if isinstance(error, _Failed):
             if self._failure is None:
                 log.warning("database_unusable", detail=error.detail)
             self._failure = error.detail

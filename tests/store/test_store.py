@@ -10,7 +10,6 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from sqlalchemy import event, func
-from sqlalchemy.exc import IntegrityError
 
 from attachsvc.clock import Clock
 from attachsvc.core.access import Role
@@ -31,7 +30,7 @@ from attachsvc.core.observation import ObservedInstance
 from attachsvc.metrics import Metrics
 from attachsvc.store import attachments, events, instances, lease, meta, schema, tokens, volumes
 from attachsvc.store.database import Database
-from attachsvc.store.store import Store, transact
+from attachsvc.store.store import Refused, Store, transact
 from attachsvc.store.topics import ANYTHING, attachment_topic, instance_topic
 
 HELD = Record("i-1", "vol-1", phase=Phase.ATTACHED, device="/dev/sdf", in_unique_indexes=True)
@@ -91,7 +90,7 @@ def test_a_record_comes_back_whole_with_its_neighbours(do):
 def test_the_database_itself_keeps_letters_and_volumes_exclusive(database, do, rival):
     do(save(HELD))
     store = Store(database, Clock(), Metrics())
-    with contextlib.closing(store), pytest.raises(IntegrityError):
+    with contextlib.closing(store), pytest.raises(Refused, match=r"(?i)unique constraint"):
         asyncio.run(store.write(save(rival)))
 
     do(save(HELD.entering(Phase.APART), rival))

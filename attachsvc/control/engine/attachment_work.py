@@ -1,5 +1,6 @@
 """Attachments as a kind of work for the engine."""
 
+from dataclasses import replace
 from enum import Enum, auto
 
 from attachsvc.control.dependencies import Dependencies
@@ -9,7 +10,7 @@ from attachsvc.control.observe.directory import group_of
 from attachsvc.core import reads
 from attachsvc.core.attachment.planner import advance, next_timeout
 from attachsvc.core.attachment.record import Pair, Phase
-from attachsvc.core.attachment.steps import Change, PlanInput, StoredState
+from attachsvc.core.attachment.steps import Change, PlanInput, StoredState, change
 from attachsvc.core.calls import Action, Outcome
 from attachsvc.core.reads import Observation
 from attachsvc.core.steps import Decision, EndedCall
@@ -42,6 +43,7 @@ class AttachmentWorkKind:
 class AttachmentWork:
     def __init__(self, pair: Pair, deps: Dependencies, polling: Polling) -> None:
         self._pair, self._deps, self._polling = pair, deps, polling
+        self.ids = tuple(pair)
         self.topics = (volume_topic(pair.volume_id), report_topic(pair.instance_id), PAUSE)
         self.nearby_topics = (instance_topic(pair.instance_id),)
 
@@ -67,6 +69,11 @@ class AttachmentWork:
 
     def save(self, tx: Transaction, before: StoredState, change: Change) -> None:
         attachments.apply(tx, change, before.instance)
+
+    def save_wait(self, tx: Transaction, reason: str) -> None:
+        record = attachments.get(tx, self._pair)
+        if record.unfinished and record.waiting_for != reason:
+            attachments.apply(tx, change(replace(record, waiting_for=reason)))
 
     def group(self, stored: StoredState, seen: Observation) -> str:
         read = seen.instance(self._pair.instance_id)

@@ -5,8 +5,11 @@ is to be stored or sent is planned once more, inside the transaction that checks
 """
 
 import asyncio
+import contextlib
 from collections.abc import Mapping
 from typing import Any, Generic, NamedTuple
+
+import structlog
 
 from attachsvc import fairness
 from attachsvc.control.dependencies import Dependencies
@@ -30,9 +33,13 @@ from attachsvc.core.steps import (
     Wait,
 )
 from attachsvc.store.changes import Watch
+from attachsvc.store.store import Refused
 from attachsvc.store.transaction import Transaction
 
+log = structlog.get_logger()
+
 _DATABASE_RETRY = 0.5
+_REFUSAL_RETRY = 10.0  # seldom, since each try takes a turn at the one write lock
 _OVERSLEPT = Result(Outcome.UNSENT, "the service stalled between recording the call and making it")
 
 
@@ -86,10 +93,12 @@ class Driver(Generic[State, Change]):
             self._stored = None
         try:
             decision = await self._decide()
-        except Error:  # the database is away, or the lease is lost
+        except Error as error:  # the database is away or refuses this, or the lease is lost
             self._stored = None
             self._turn.give_up()
-            await asyncio.sleep(_DATABASE_RETRY)
+            if isinstance(error, Refused):
+                await self._say_refused(error)
+            await asyncio.sleep(_REFUSAL_RETRY if isinstance(error, Refused) else _DATABASE_RETRY)
             return True
         if self._recorded:
             self._ended = EndedCall(self._recorded.at, await self._send(self._recorded))
@@ -99,6 +108,18 @@ class Driver(Generic[State, Change]):
         else:
             await self._observe(decision.stored, decision.step, news)
         return True
+
+    async def _say_refused(self, error: Refused) -> None:
+        """Make the refusal what the work waits for. If that is refused too, only the log tells."""
+        reason = f"its next step cannot be stored, as {error.detail}"
+        log.warning("work_refused", ids=list(self._work.ids), detail=reason)
+
+        def write(tx: Transaction) -> None:
+            self._leadership.check(tx)
+            self._work.save_wait(tx, reason)
+
+        with contextlib.suppress(Error):
+            await self._deps.store.write(write, author=self)
 
     async def _decide(self) -> Decision[State, Change]:
         store = self._deps.store

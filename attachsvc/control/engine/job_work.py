@@ -1,5 +1,7 @@
 """Jobs as a kind of work for the engine."""
 
+from dataclasses import replace
+
 from attachsvc.control.dependencies import Dependencies
 from attachsvc.control.engine.polling import SLOWEST, AcceptedCall, Polling
 from attachsvc.control.engine.work import Progress
@@ -60,6 +62,7 @@ class JobWork:
     def __init__(self, topic: Topic, deps: Dependencies, polling: Polling) -> None:
         self._id, *volume_ids = topic.ids
         self._deps, self._polling = deps, polling
+        self.ids = (self._id,)
         self.topics = (topic, PAUSE, *map(volume_topic, volume_ids))
 
     def nearby_matters(self, stored: StoredJob) -> bool:
@@ -99,6 +102,11 @@ class JobWork:
             if its_set := claimant.claim.volume_set:
                 claims.note_member(tx, its_set, job.new_volume_ids[0])
                 lifecycles.note_set(tx, job.new_volume_ids, its_set.key)
+
+    def save_wait(self, tx: Transaction, reason: str) -> None:
+        job = jobs.get(tx, self._id)
+        if job and job.running and job.waiting_for != reason:
+            jobs.save(tx, replace(job, waiting_for=reason), job)
 
     def progress(self, stored: StoredJob, now: float) -> Progress:
         job, accepted = stored.job, None

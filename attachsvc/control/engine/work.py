@@ -28,7 +28,11 @@ class Progress(NamedTuple):
 
 
 class Work(Protocol[State, Change]):
-    """One piece of work. Only `load` and `save` touch the store, and nothing here calls EC2."""
+    """One piece of work. Only `load` and the saves touch the store, and nothing calls EC2."""
+
+    @property
+    def ids(self) -> tuple[str, ...]:
+        """What the log calls it."""
 
     @property
     def topics(self) -> tuple[Topic, ...]:
@@ -56,6 +60,9 @@ class Work(Protocol[State, Change]):
         """The change of a `Send` is part of the decision only if it is that call's `turn`."""
 
     def save(self, tx: Transaction, before: State, change: Change) -> None: ...
+
+    def save_wait(self, tx: Transaction, reason: str) -> None:
+        """Store what it waits for, if it is unfinished, and as little else as possible."""
 
     def group(self, stored: State, seen: Observation) -> str:
         """The `attachsvc:group` among which it takes its turns, or `fairness.NO_GROUP`."""

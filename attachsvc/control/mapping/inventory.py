@@ -28,6 +28,7 @@ class Inventory:
         self._deps, self._store = deps, deps.store
         self._offered: dict[str, Read[ObservedVolume]] = {}
         self._gathering = False
+        self._refused: dict[str, Error] = {}  # not stored, since the latest sweep began
         self._one_batch, self._one_sweep = asyncio.Lock(), asyncio.Lock()
         self.swept_at = 0.0  # when this replica's last complete sweep began
         deps.observer.volumes.on_read = self._offer
@@ -55,6 +56,7 @@ class Inventory:
 
     async def _sweep(self) -> None:
         ec2, clock = self._deps.ec2, self._deps.clock
+        self._refused = {}
         unlisted = dict.fromkeys(await self._store.read(inventory.ids))
         async for page in ec2.volume_pages({"tag-key": [GROUP_TAG]}, background=True):
             await self._absorb({each.id: Read(each, page.at, clock.now()) for each in page.items})
@@ -63,6 +65,8 @@ class Inventory:
         # Paging can skip a volume, so only a read by id proves one gone.
         for ids in chunks(list(unlisted), MOST_IDS):
             await self._absorb(await ec2.volumes(ids, background=True))
+        if self._refused:  # the rest is stored, but the sweep does not vouch for every volume
+            raise next(iter(self._refused.values()))
 
     def _offer(self, reads: Reads) -> None:
         self._offered |= {
@@ -83,8 +87,10 @@ class Inventory:
 
     async def _absorb_some(self, reads: Reads) -> None:
         if changed := await self._store.read(lambda tx: self._changes(tx, reads)):
-            news = {id: reads[id] for id in changed}
-            await self._store.write(lambda tx: self._save(tx, news))
+            _, refused = await self._store.write_each(
+                list(changed), lambda tx, ids: self._save(tx, {id: reads[id] for id in ids})
+            )
+            self._refused |= refused
 
     def _save(self, tx: Transaction, reads: Reads) -> None:
         inventory.save(tx, changes := self._changes(tx, reads))

@@ -83,16 +83,13 @@ class Presence:
     async def note_silences(self) -> None:
         silent = (await self._store.read(self.missing))[Hearing.SILENT]
         for ids in chunks([each.id for each in silent if not each.noted_silent], _PER_TRANSACTION):
-            await self._note(ids)
+            await self._store.write_each(ids, self._note)
 
-    async def _note(self, instance_ids: Collection[str]) -> None:
-        def write(tx: Transaction) -> None:
-            dated = map(self.dated, instances.get_many(tx, instance_ids))
-            silent = [each for each in dated if each.report.silent and each.report.revision]
-            instances.save(tx, silent)
-            tx.announce(*(report_topic(each.id) for each in silent))
-
-        await self._store.write(write)
+    def _note(self, tx: Transaction, instance_ids: Collection[str]) -> None:
+        dated = map(self.dated, instances.get_many(tx, instance_ids))
+        silent = [each for each in dated if each.report.silent and each.report.revision]
+        instances.save(tx, silent)
+        tx.announce(*(report_topic(each.id) for each in silent))
 
     def _on_change(self, topics: Collection[Topic]) -> None:
         for topic in topics:

@@ -5,7 +5,8 @@ one costs no database access, and one that changes nothing costs no write.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Collection, Mapping
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from itertools import chain
 
 from cachetools import LRUCache
 
@@ -38,6 +39,7 @@ class Reconciler:
         # For each comparison under way, its instances that have not changed in the store meanwhile.
         self._unchanged: dict[object, set[str]] = {}
         self._missing_since: dict[str, float] = {}
+        self._refused: dict[str, Error] = {}  # the instances whose latest read is not stored
         self._offered: dict[str, Read[ObservedInstance]] = {}
         self._next_batch: asyncio.Task[list[Event]] | None = None
         self._one_batch, self._one_sweep = asyncio.Lock(), asyncio.Lock()
@@ -52,6 +54,8 @@ class Reconciler:
         """Read the instance now. On return the store has what EC2 showed."""
         read = await self._deps.observer.instances.read(instance_id)
         events = await asyncio.shield(self._offer({instance_id: read}))
+        if refusal := self._refused.get(instance_id):
+            raise Error(refusal.code, refusal.detail)
         return read.value, [each for each in events if each.instance_id == instance_id]
 
     async def reconcile(self, instance_id: str | None) -> tuple[int, list[Event]]:
@@ -78,8 +82,8 @@ class Reconciler:
             return self._last_sweep[1:]
 
     async def _sweep(self) -> tuple[int, list[Event]]:
-        """What can be read is taken in. If anything cannot, the sweep then fails, so that only the
-        instances that it has seen count as fresh."""
+        """What can be read is taken in. If anything cannot be read or stored, the sweep then
+        fails, so that only the instances that it has taken in count as fresh."""
         tracked = await self._store.read(instances.tracked)
         listed: set[str] = set()
         events: list[Event] = []
@@ -95,7 +99,8 @@ class Reconciler:
             failure = part.error or failure
             events += await self._absorb(part.reads)
             await self._forget_gone(part.reads)
-        if failure:
+        refusals = (self._refused[each] for each in (*listed, *rest) if each in self._refused)
+        if failure := failure or next(refusals, None):
             raise failure
         return len(listed) + len(rest), events
 
@@ -135,11 +140,17 @@ class Reconciler:
             differing |= await self._compare({id: reads[id] for id in ids})
         suspects = {volume_id for each in differing.values() for volume_id in each}
         confirming = await self._deps.observer.volumes.read_all(suspects) if suspects else {}
-        events = []
+        events: list[Event] = []
+        refused: dict[str, Error] = {}
         for ids in chunks(list(differing), _PER_TRANSACTION):
-            events += await self._store_changes({id: reads[id] for id in ids}, confirming)
+            found, not_stored = await self._store.write_each(
+                ids, lambda tx, some: self._save(tx, {id: reads[id] for id in some}, confirming)
+            )
+            events += chain.from_iterable(found)
+            refused |= not_stored
+        self._refused = {id: it for id, it in self._refused.items() if id not in reads} | refused
         for id, read in reads.items():
-            if read.value:
+            if read.value and id not in refused:
                 self._seen_at[id] = max(read.at, self._seen_at.get(id, 0))
         return events
 
@@ -154,24 +165,21 @@ class Reconciler:
         self._agreed |= {id: shown for id, shown in agreeing.items() if id in unchanged}
         return differing
 
-    async def _store_changes(
-        self, reads: Reads, confirming: Mapping[str, Read[ObservedVolume]]
+    def _save(
+        self, tx: Transaction, reads: Reads, confirming: Mapping[str, Read[ObservedVolume]]
     ) -> list[Event]:
-        def write(tx: Transaction) -> list[Event]:
-            changed = []
-            for stored, records in attachments.with_instances(tx, reads).values():
-                ended = drift.is_terminated(reads[stored.id])
-                records = [self._corrected(tx, each, confirming, ended) for each in records]
-                instance, events = drift.absorb(stored, records, reads[stored.id], confirming)
-                changed += [instance] if instance != stored else []
-                tx.events += events
-            instances.save(tx, changed)
-            tx.announce(*(instance_topic(each.id) for each in changed))
-            others = [Pair(each.id, id) for each in changed for id in each.attached_by_others]
-            volumes.note_attached_by_others(tx, others)
-            return [each for each in tx.events if each.kind is Kind.DRIFT]
-
-        return await self._store.write(write)
+        changed = []
+        for stored, records in attachments.with_instances(tx, reads).values():
+            ended = drift.is_terminated(reads[stored.id])
+            records = [self._corrected(tx, each, confirming, ended) for each in records]
+            instance, events = drift.absorb(stored, records, reads[stored.id], confirming)
+            changed += [instance] if instance != stored else []
+            tx.events += events
+        instances.save(tx, changed)
+        tx.announce(*(instance_topic(each.id) for each in changed))
+        others = [Pair(each.id, id) for each in changed for id in each.attached_by_others]
+        volumes.note_attached_by_others(tx, others)
+        return [each for each in tx.events if each.kind is Kind.DRIFT]
 
     def _corrected(
         self,
@@ -196,7 +204,8 @@ class Reconciler:
             id for id, at in missing if self._missing_since.setdefault(id, at) + settle_time < at
         ]
         if gone:
-            for id in await self._store.write(lambda tx: _forget(tx, gone)):
+            forgotten, _ = await self._store.write_each(gone, _forget)
+            for id in chain.from_iterable(forgotten):
                 self._missing_since.pop(id, None)
 
     def _on_change(self, topics: Collection[Topic]) -> None:
@@ -228,7 +237,7 @@ def _is_conclusive(stored: Instance, records: list[Record], read_at: float) -> b
     return read_at >= max([stored.observed_at, *(each.settled_at for each in records)])
 
 
-def _forget(tx: Transaction, instance_ids: list[str]) -> list[str]:
+def _forget(tx: Transaction, instance_ids: Sequence[str]) -> list[str]:
     """Missing from a reply is not enough: DescribeVolumes must have shown every volume gone too."""
     empty = [
         stored.id
