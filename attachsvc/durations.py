@@ -25,7 +25,8 @@ def parse_duration(value: object) -> object:
     if match := _DURATION.fullmatch(value.strip()):
         number, unit = match.groups()
         if unit == "M":
-            raise _minutes_or_months(value, number)
+            fix = f"write {number}min or {float(number) * 30:g}d"
+            raise ValueError(f"{quoted(value)} could be minutes or months; {fix}")
         for seconds, spellings in _UNITS:
             if re.fullmatch(spellings, unit.lower()):
                 return float(number) * seconds
@@ -39,17 +40,9 @@ def parse_duration(value: object) -> object:
 def parse_lifetime(value: object) -> object:
     """Seconds for which something is kept before it is deleted. Raises ValueError.
 
-    It is stricter than `parse_duration`. Here people mean days by `7`, and months by `6m`, as
-    backup tools do, so either would delete far too early.
+    It needs a unit, since people mean days by `7`, and seconds would delete far too early.
     """
     match = _DURATION.fullmatch(str(value).strip())
     if not isinstance(value, str) or (match and not match[2]):
         raise ValueError(f'{quoted(str(value))} needs a unit, as in "12h" or "3d"')
-    if match and match[2] == "m":
-        raise _minutes_or_months(value, match[1])
     return parse_duration(value)
-
-
-def _minutes_or_months(text: str, number: str) -> ValueError:
-    fix = f"write {number}min or {float(number) * 30:g}d"
-    return ValueError(f"{quoted(text)} could be minutes or months; {fix}")

@@ -40,6 +40,7 @@ class Metrics:
         self.running_jobs = gauge("running_jobs", "Jobs that are running.", "kind")
         self.oldest_job = gauge("oldest_job_seconds", "Age of the oldest running job.", "kind")
         self.failed_jobs = gauge("failed_jobs", "Jobs that have failed in the last hour.")
+        self.kept_volumes = gauge("kept_volumes", "Old copies of volumes that are kept in doubt.")
         self.blocked_volumes = gauge("blocked_volumes", "Volumes that should grow, and cannot.")
         self.class_volumes = gauge("class_volumes", "Volumes that a class has.", "class")
         self.class_max_volumes = gauge("class_max_volumes", "Volumes that it may have.", "class")

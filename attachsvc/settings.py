@@ -27,7 +27,7 @@ from attachsvc.core.letters import letter_of
 from attachsvc.core.volume.classes import CLASS_NAME
 from attachsvc.durations import parse_duration, parse_lifetime
 
-_MOST_DAYS = 3650
+_MOST_DAYS = 999  # that anyone would write without a unit
 
 
 def _split_list(value: object) -> object:

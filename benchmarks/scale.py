@@ -167,12 +167,11 @@ async def _costed(deployment, size):
 
 
 def _version(connection):
-    """It changes with any write but the lease and the clock, which PostgreSQL gets each second."""
-    if connection.dialect.name == "sqlite":
-        return connection.exec_driver_sql("PRAGMA data_version").scalar()
-    query = "SELECT sum(xmin::text::bigint) FROM {}"
+    """It changes with any write but those of the lease and the clock, which go on all the time."""
     tables = metadata.tables.keys() - {"lease", "meta"} | {"meta WHERE key <> 'clock'"}
-    return {each: connection.exec_driver_sql(query.format(each)).scalar() for each in tables}
+    what = "*" if connection.dialect.name == "sqlite" else "sum(xmin::text::bigint)"
+    rows = (connection.exec_driver_sql(f"SELECT {what} FROM {each}") for each in sorted(tables))
+    return [hash(tuple(each)) for each in rows]
 
 
 async def restart(figures, options, folder):

@@ -47,6 +47,11 @@ class Leadership:
             self._held_until = at + term if taken.holder == self._name else 0
             self.swept_at = max(self.swept_at, taken.swept_at)
 
+    async def mark_time(self) -> None:
+        """Keep a quiet SQLite database, where no lease is renewed, from seeming to be behind."""
+        if not self._store.shared:
+            await self._store.write(self._store.mark_time)
+
     async def resign(self) -> None:
         async with self._one_at_a_time:
             held, self._resigned, self._held_until = self.held, True, 0

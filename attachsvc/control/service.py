@@ -45,6 +45,7 @@ from attachsvc.core.letters import DeviceNames
 from attachsvc.ec2.gateway import RECHECK_EVERY, Ec2
 from attachsvc.metrics import Metrics
 from attachsvc.settings import Settings
+from attachsvc.store import watching
 from attachsvc.store.store import Store
 from attachsvc.store.topics import LEASE
 
@@ -163,6 +164,7 @@ class Service:
             ("expiry", self._expiry.run, self.deps.settings.reconcile_interval),
             ("growth", self._growth.clear_old_blocks, self.deps.settings.reconcile_interval),
             ("silences", self._presence.note_silences, presence.NOTE_SILENCES_EVERY),
+            ("mark", self.leadership.mark_time, watching.MARK_EVERY),
             ("prune", self.history.prune, history.PRUNE_EVERY),
         )
         self._duties = [self._tasks.spawn(self._tasks.repeat(*duty)) for duty in duties]

@@ -32,6 +32,7 @@ class Kind(StrEnum):
     VOLUME_FORGOTTEN = "volume_forgotten"
     SNAPSHOT_DELETED = "snapshot_deleted"
     GROWTH_BLOCKED = "growth_blocked"
+    DATABASE_BEHIND = "database_behind"
     PAUSED = "paused"
     RESUMED = "resumed"
     TOKEN_CREATED = "token_created"

@@ -17,7 +17,7 @@ from attachsvc.core.volume.jobs.ending import discarded_copies
 from attachsvc.core.volume.jobs.job import Job, JobState
 from attachsvc.core.volume.jobs.steps import StoredJob, event_on_job
 from attachsvc.settings import sqlite_url
-from attachsvc.store import attachments, inventory, jobs, lifecycles, meta, schema
+from attachsvc.store import attachments, jobs, lifecycles, meta, schema, watching
 from attachsvc.store.database import Database
 from attachsvc.store.store import transact
 from attachsvc.store.transaction import Transaction
@@ -77,6 +77,7 @@ def _copy(database: Database, target: Path) -> None:
             raise sqlite3.DatabaseError(f"malformed: {judgement}")
         if not copy.execute("SELECT 1 FROM sqlite_master WHERE name = 'attachments'").fetchone():
             raise SetupError(f"{database.path} is not a database of attachsvc's")
+        watching.stamp_as_copy(copy)
 
 
 def _load(tx: Transaction, source: Connection, name: str, actor: str) -> None:
@@ -92,8 +93,6 @@ def _load(tx: Transaction, source: Connection, name: str, actor: str) -> None:
         attachments.apply(tx, dropped(attachments.get(tx, pair), _DROPPED))
     for job in jobs.running(tx):
         _drop_job(tx, job)
-    inventory.start_over(tx)
-    meta.start_history(tx)
     meta.set_pause(tx, Asked(actor, tx.now, _REASON))
     tx.events.append(Event(Kind.PAUSED, "paused", actor, reason=_REASON))
 

@@ -9,7 +9,7 @@ from attachsvc.core.attachment.record import Record, VolumeSet
 from attachsvc.core.observation import ObservedVolume
 from attachsvc.core.volume import providing
 from attachsvc.core.volume.claims import Search, Stored
-from attachsvc.store import attachments, bodies, inventory, jobs, lifecycles
+from attachsvc.store import attachments, bodies, inventory, jobs, lifecycles, lineage
 from attachsvc.store.keys import digest
 from attachsvc.store.schema import attachments as records
 from attachsvc.store.schema import set_members
@@ -47,7 +47,7 @@ def stored_for(tx: Transaction, search: Search, volume_set: VolumeSet | None = N
         own,
         by_volume,
         inventory.set_aside_among(tx, ids),
-        jobs.replacements_among(tx, search.volumes),
+        lineage.replacements_among(tx, search.volumes),
         jobs.busy_among(tx, search.volumes),
         promised,
     )
@@ -94,6 +94,14 @@ def other_taker(tx: Transaction, volume_set: VolumeSet, instance_id: str) -> str
 def remembered_in(tx: Transaction, volume_set: VolumeSet) -> frozenset[str]:
     """The live copies of the volumes that claims have had in this set, and still expect there."""
     live = {lifecycles.live_copy_of(tx, each) for each in _members(tx, volume_set)}
+    return lifecycles.remembered_among(tx, live)
+
+
+def remembered_beside(tx: Transaction, volume_ids: list[str]) -> frozenset[str]:
+    """Likewise, for every set that a claim has had one of these volumes in."""
+    sets = select(set_members.c.digest).where(set_members.c.volume_id.in_(volume_ids))
+    members = tx.run(select(set_members.c.volume_id).where(set_members.c.digest.in_(sets)))
+    live = {lifecycles.live_copy_of(tx, each) for each in members.scalars().all()}
     return lifecycles.remembered_among(tx, live)
 
 

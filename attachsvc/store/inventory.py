@@ -2,14 +2,15 @@
 
 import json
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import ColumnElement, Executable, Select, bindparam, delete, func, select
 
 from attachsvc.core.chunks import chunks
-from attachsvc.core.observation import CLASS_TAG, GROUP_TAG
+from attachsvc.core.observation import CLASS_TAG, GROUP_TAG, ObservedVolume
 from attachsvc.core.volume.inventory import Entry, SetAside
+from attachsvc.core.volume.tags import REPLACES_TAG
 from attachsvc.store import text_search
 from attachsvc.store.bodies import Body
 from attachsvc.store.schema import attachments
@@ -60,6 +61,13 @@ def ids_in_class(tx: Transaction, class_name: str) -> list[str]:
     return list(
         tx.run(select(table.c.volume_id).where(in_class, table.c.state != "deleting")).scalars()
     )
+
+
+def copies(tx: Transaction) -> list[ObservedVolume]:
+    """The volumes whose tags say that they were made to replace another."""
+    start = _tag_line(f"{REPLACES_TAG}=").removesuffix('"')
+    query = _BODIES.where(table.c.tags.contains(start, autoescape=True)).order_by(table.c.volume_id)
+    return [_ENTRY.parse(body).volume for body in tx.run(query).scalars().all()]
 
 
 def page(tx: Transaction, query: Query) -> list[Entry]:
@@ -114,16 +122,6 @@ def save(tx: Transaction, entries: Mapping[str, Entry | None]) -> None:
     _ENTRY.upsert(tx, table, [_row(each) for each in entries.values() if each])
     if gone := [volume_id for volume_id, each in entries.items() if each is None]:
         tx.run(delete(table).where(_THESE), ids=gone)
-
-
-def start_over(tx: Transaction) -> None:
-    """Keep only what a sweep cannot tell, so that the next one treats every volume as news.
-
-    What was idle in a backup may have been used since, and a copy may have become the live one.
-    """
-    tx.run(delete(table).where(~table.c.set_aside))
-    kept = [_ENTRY.parse(body) for body in tx.run(_BODIES).scalars().all()]
-    save(tx, {e.volume.id: replace(e, idle_since=e.idle_since and tx.now) for e in kept})
 
 
 def _load(tx: Transaction, query: Executable, volume_ids: Collection[str]) -> list[Entry]:

@@ -10,9 +10,9 @@ from sqlalchemy import Executable, bindparam, delete, func, insert, null, select
 from attachsvc.core.chunks import chunks
 from attachsvc.core.errors import Problem
 from attachsvc.core.observation import ObservedVolume
-from attachsvc.core.volume.jobs.job import Job, JobState
-from attachsvc.core.volume.lifecycle import USABLE_STATES, busy_problem, replaced_problem
-from attachsvc.core.volume.tags import JOB_TAG, REPLACES_TAG, replaced_among
+from attachsvc.core.volume.jobs.job import Job, JobKind, JobState
+from attachsvc.core.volume.lifecycle import busy_problem, replaced_problem
+from attachsvc.core.volume.tags import JOB_TAG
 from attachsvc.store import lifecycles
 from attachsvc.store.bodies import Body
 from attachsvc.store.keys import digest
@@ -116,10 +116,10 @@ def page(tx: Transaction, query: Query) -> list[Job]:
     return _load(tx, found)
 
 
-def failed_since(tx: Transaction, volume_id: str, moment: float) -> bool:
-    """Whether the volume's latest job failed, and no earlier than that."""
-    latest = page(tx, Query(1, volume_id=volume_id))
-    return any(each.state is JobState.FAILED and each.updated_at >= moment for each in latest)
+def failed_since(tx: Transaction, kind: JobKind, volume_id: str, moment: float) -> bool:
+    """Whether a job of this kind has failed on the volume, no earlier than that."""
+    failed = page(tx, Query(len(JobKind), JobState.FAILED.value, volume_id))
+    return any(each.kind is kind and each.updated_at >= moment for each in failed)
 
 
 def holding(tx: Transaction, volume_ids: Collection[str]) -> dict[str, Job]:
@@ -154,38 +154,6 @@ def bar_on(tx: Transaction, volume_id: str) -> Problem | None:
 def places_reserved(tx: Transaction) -> Counter[str]:
     """By class, for volumes that may exist already although their ids are not known."""
     return sum((each.places_needed for each in _load(tx, _RESERVING)), Counter())
-
-
-def replacements_among(tx: Transaction, volumes: Collection[ObservedVolume]) -> dict[str, str]:
-    """The replaced ones of these volumes, and those that one of these has replaced.
-
-    Each comes with its successor. The tags tell what the database may have lost, but for a copy
-    whose job is still running or has failed.
-    """
-    known = lifecycles.get_many(tx, [each.id for each in volumes])
-    finished = []
-    for each in volumes:
-        if REPLACES_TAG in each.tags and each.state in USABLE_STATES:
-            made = known[each.id].made if each.id in known else None
-            job = get(tx, each.tags.get(JOB_TAG, ""))
-            if not ((job and job.running) or (made and made.discarded)):
-                finished.append(each)
-    stored = {id: each.replaced_by for id, each in known.items() if each.replaced_by}
-    return replaced_among(finished) | stored
-
-
-def learn_replacements(tx: Transaction, volumes: Collection[ObservedVolume]) -> None:
-    """Store what these volumes' tags tell, as after a lost database."""
-    if copies := [each for each in volumes if REPLACES_TAG in each.tags]:
-        told = replacements_among(tx, copies)
-        lifecycles.save(
-            tx,
-            [
-                replace(each, replaced_by=told[each.volume_id], replaced_at=tx.now)
-                for each in lifecycles.get_each(tx, told)
-                if each.replaced_by is None
-            ],
-        )
 
 
 def save(tx: Transaction, job: Job, before: Job | None) -> Job:

@@ -67,9 +67,9 @@ def ids_made_in_class(tx: Transaction, class_name: str, since: float) -> frozens
     return frozenset(tx.run(_IDS_MADE_SINCE, name=class_name, since=since).scalars())
 
 
-def replaced_before(tx: Transaction, moment: float) -> list[Lifecycle]:
-    """Those of which the volume, or the snapshot that moved it, may still exist."""
-    query = _BODIES.where(table.c.replaced_at <= moment, ~table.c.gone | table.c.has_snapshot)
+def old_copies(tx: Transaction) -> list[Lifecycle]:
+    """The replaced ones of which the volume, or the snapshot that moved it, may still exist."""
+    query = _BODIES.where(table.c.replaced_at.is_not(None), ~table.c.gone | table.c.has_snapshot)
     return _parsed(tx.run(query.order_by(table.c.replaced_at)).scalars())
 
 
@@ -86,13 +86,19 @@ def save(tx: Transaction, lifecycles: Collection[Lifecycle]) -> None:
             had_it = claimed_volumes.c.volume_id == each.volume_id
             tx.run(update(claimed_volumes).where(had_it).values(volume_id=each.replaced_by))
         elif each.gone_at:
-            forget_claims_on(tx, each.volume_id)
+            _drop_claims_on(tx, each.volume_id)
         tx.announce(volume_topic(each.volume_id))
 
 
 def note_set(tx: Transaction, volume_ids: Collection[str], key: str) -> None:
     before = get_each(tx, volume_ids)
     save(tx, [replace(each, set_key=key) for each in before if each.set_key != key])
+
+
+def note_attached_again(tx: Transaction, volume_ids: Collection[str]) -> None:
+    """These are attached, which matters for those of them that have been replaced."""
+    old = (each for each in get_many(tx, volume_ids).values() if each.replaced_by)
+    save(tx, [replace(each, attached_again=True) for each in old if not each.attached_again])
 
 
 def count_gone(tx: Transaction, volume_ids: Collection[str]) -> int:
@@ -106,14 +112,17 @@ def volume_had_by(tx: Transaction, claim_key: str) -> str | None:
 
 
 def remember_claim(tx: Transaction, claim_key: str, volume_id: str) -> None:
+    if (before := volume_had_by(tx, claim_key)) and before != volume_id:
+        _note_unclaimed(tx, before)
     row = {"digest": digest(claim_key), "claim_key": claim_key, "volume_id": volume_id}
     tx.upsert(claimed_volumes, [row])
 
 
 def forget_claims_on(tx: Transaction, volume_id: str) -> bool:
     """Whether any claim remembered it."""
-    had_it = claimed_volumes.c.volume_id == volume_id
-    return tx.run(delete(claimed_volumes).where(had_it)).rowcount > 0
+    if was_remembered := _drop_claims_on(tx, volume_id):
+        _note_unclaimed(tx, volume_id)
+    return was_remembered
 
 
 def remembered_among(tx: Transaction, volume_ids: Collection[str]) -> frozenset[str]:
@@ -128,6 +137,16 @@ def note_snapshots(tx: Transaction, job_id: str, snapshot_ids: Iterable[str]) ->
 def own_snapshots_among(tx: Transaction, snapshot_ids: Collection[str]) -> frozenset[str]:
     column = made_snapshots.c.snapshot_id
     return frozenset(tx.run(select(column).where(column.in_(snapshot_ids))).scalars())
+
+
+def _drop_claims_on(tx: Transaction, volume_id: str) -> bool:
+    had_it = claimed_volumes.c.volume_id == volume_id
+    return tx.run(delete(claimed_volumes).where(had_it)).rowcount > 0
+
+
+def _note_unclaimed(tx: Transaction, volume_id: str) -> None:
+    """A volume that has held a unique claim's data never passes for a cache again."""
+    save(tx, [replace(get(tx, volume_id), was_claimed_as_unique=True)])
 
 
 def _parsed(bodies: Iterable[str]) -> list[Lifecycle]:

@@ -10,7 +10,7 @@ from attachsvc.clock import Clock
 from attachsvc.core.attachment.downtime import with_waits_postponed
 from attachsvc.core.attachment.steps import Rules, change
 from attachsvc.core.volume.jobs import downtime as job_downtime
-from attachsvc.store import attachments, jobs, timeline
+from attachsvc.store import attachments, jobs, timeline, watching
 from attachsvc.store.store import Store
 from attachsvc.store.timeline import Mark
 from attachsvc.store.transaction import Transaction
@@ -18,6 +18,7 @@ from attachsvc.store.transaction import Transaction
 log = structlog.get_logger()
 
 _TOLERATED_SKEW = 0.05
+_LEAST_STEP_BACK = 1.0  # between two marks; less may be the skew between two leaders
 
 
 class Timekeeper:
@@ -32,6 +33,7 @@ class Timekeeper:
 
     def catch_up(self, tx: Transaction) -> None:
         mark, clock = timeline.last_mark(tx), self._clock
+        loaded = not self._started and watching.renew_stamp(tx)
         if not self._started:
             self._unproven = timeline.resume(tx, clock, self._store.reference_time(tx))
             self._started = True
@@ -41,12 +43,21 @@ class Timekeeper:
                 clock.set(mark.at)
                 tx.now = mark.at
             self._follow(tx, mark)
+        if why := "the database was loaded from a copy" if loaded else self._why_behind(tx, mark):
+            watching.start_anew(tx, why)
         self._mark = mark
 
     def lead(self, tx: Transaction) -> None:
         if self._mark and self._unproven:
             self._postpone_waits(tx, self._mark.at)
         self._store.mark_time(tx)
+
+    def _why_behind(self, tx: Transaction, mark: Mark | None) -> str | None:
+        if mark and self._mark and mark.at < self._mark.at - _LEAST_STEP_BACK:
+            return "the database has gone back to an earlier moment"
+        if mark and tx.now - max(mark.at, watching.watched_from(tx)) > watching.LONGEST_GAP:
+            return f"the database is {(tx.now - mark.at) / 60:.0f} minutes behind"
+        return None
 
     def _follow(self, tx: Transaction, mark: Mark) -> None:
         """Take out the drift between two hosts."""

@@ -8,6 +8,7 @@ from sqlalchemy import bindparam, select
 from attachsvc.core.attachment.record import Pair, Record
 from attachsvc.core.volume import history
 from attachsvc.core.volume.history import VolumeHistory
+from attachsvc.store import lifecycles
 from attachsvc.store.bodies import VOLUME_HISTORY
 from attachsvc.store.schema import volumes as table
 from attachsvc.store.transaction import Transaction
@@ -33,11 +34,15 @@ def save(tx: Transaction, histories: list[VolumeHistory]) -> None:
 
 
 def note_attachments(tx: Transaction, records: Collection[Record]) -> None:
+    # Only an attach with `restore` can be of a volume that has been replaced.
+    looking = [e.volume_id for e in records if e.attach and e.attach.restore and e.holds_volume]
+    lifecycles.note_attached_again(tx, looking)
     reached = filter(history.has_reached_instance, records)
     _note(tx, [(each.volume_id, partial(history.attached, record=each)) for each in reached])
 
 
-def note_attached_by_others(tx: Transaction, pairs: Iterable[Pair]) -> None:
+def note_attached_by_others(tx: Transaction, pairs: Collection[Pair]) -> None:
+    lifecycles.note_attached_again(tx, [each.volume_id for each in pairs])
     attached = history.attached_by_others
     _note(tx, [(each.volume_id, partial(attached, instance_id=each.instance_id)) for each in pairs])
 

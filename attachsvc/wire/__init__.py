@@ -13,7 +13,7 @@ from attachsvc.wire.attachments import (
     DamageRequest,
     Mapping,
 )
-from attachsvc.wire.classes import BlockedGrowth, ClassUsage
+from attachsvc.wire.classes import BlockedGrowth, ClassUsage, KeptVolume
 from attachsvc.wire.common import (
     CLAIM_NAME,
     DEFAULT_WAIT,
@@ -85,6 +85,7 @@ __all__ = [
     "HeldDisk",
     "InstanceId",
     "Job",
+    "KeptVolume",
     "Login",
     "LoginRequest",
     "Mapping",

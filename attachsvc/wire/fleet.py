@@ -5,7 +5,7 @@ from datetime import datetime
 from pydantic import Field
 
 from attachsvc.wire.attachments import Attachment
-from attachsvc.wire.classes import BlockedGrowth, ClassUsage
+from attachsvc.wire.classes import BlockedGrowth, ClassUsage, KeptVolume
 from attachsvc.wire.common import Reason, Reply, Request
 from attachsvc.wire.jobs import Job
 from attachsvc.wire.mounts import Mount, SilentAgent
@@ -77,6 +77,8 @@ class Status(Reply):
     failed_job_list: list[Job] = Field([], description="The latest 20 of those.")
     blocked_volumes: int = Field(0, description="How many volumes should grow, and cannot.")
     blocked_volume_list: list[BlockedGrowth] = Field([], description="The 20 fullest of those.")
+    kept_volumes: int = Field(0, description="How many old copies are kept in doubt, and billed.")
+    kept_volume_list: list[KeptVolume] = Field([], description="The 20 oldest of those.")
     classes: list[ClassUsage] = Field([], description="How full each class is.")
     delete_on_termination: int = Field(
         0, description="How many data volumes would be deleted with their instances."

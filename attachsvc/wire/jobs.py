@@ -115,7 +115,7 @@ class Snapshot(Reply):
     size_gib: int = Field(description="Of its volume.")
     started_at: datetime
     tags: dict[str, str]
-    ours: bool = Field(description="This service took it, and so would delete it.")
+    ours: bool = Field(description="This service has a record of having taken it.")
 
 
 class Forgotten(Reply):

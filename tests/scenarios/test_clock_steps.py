@@ -3,6 +3,7 @@
 import asyncio
 
 import pytest
+from sqlalchemy import event
 
 from attachsvc.core.access import Role
 from attachsvc.core.errors import Error
@@ -220,13 +221,22 @@ async def test_a_lagging_read_proves_no_detach_of_what_was_just_attached_by_hand
     assert not (await world.detach(volume, instance, wait=5)).finished
 
 
-async def test_an_idle_service_writes_nothing(start):
+async def test_an_idle_service_writes_only_its_mark_once_a_minute(start):
     world = await start()
     await world.attach(world.ec2.add_volume(), world.ec2.add_instance())
-    await asyncio.sleep(120)
+    await asyncio.sleep(130)
+    written = []
+
+    def note(_connection, _cursor, statement, parameters, *_):
+        written.extend([parameters] if statement.startswith(("INSERT", "UPDATE")) else [])
+
     log = world.database.path.with_name("state.db-wal")
-    before = log.read_bytes()
+    event.listen(world.database.engine, "before_cursor_execute", note)
+    try:
+        await asyncio.sleep(300)
+        before = log.read_bytes()
+        await asyncio.sleep(45)
+    finally:
+        event.remove(world.database.engine, "before_cursor_execute", note)
 
-    await asyncio.sleep(300)
-
-    assert log.read_bytes() == before
+    assert [key for key, _ in written] == ["clock"] * 5 and log.read_bytes() == before

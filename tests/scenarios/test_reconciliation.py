@@ -156,5 +156,5 @@ async def test_history_and_ended_records_are_dropped_in_time(start):
     await world.start()
     await asyncio.sleep(1)
 
-    assert world.events() == []
+    assert [each.kind for each in world.events()] == ["database_behind"]
     assert [each.volume_id for each in world.records()] == [revoked]

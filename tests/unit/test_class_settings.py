@@ -43,7 +43,6 @@ def config(tmp_path):
         ("delete_after_idle", "3", "needs a unit"),
         ("delete_replaced_after", '"7"', "needs a unit"),
         ("delete_replaced_after", '"6M"', "minutes or months; write 6min or 180d"),
-        ("delete_replaced_after", '"6m"', "minutes or months; write 6min or 180d"),
         ("delete_after_idle", '"6mo"', "write days, such as 180d"),
         ("delete_after_idle", '"1y"', "write days, such as 365d"),
         ("delete_after_idle", "00:30:00", "needs a unit"),

@@ -12,6 +12,7 @@ PLAIN = {
     "90s": 90,
     "90 sec": 90,
     "6min": 360,
+    "6m": 360,
     "6 Minutes": 360,
     "1.5h": 5400,
     "12H": 43200,
@@ -27,8 +28,8 @@ def test_plain_spellings_are_read(parse):
     assert {text: parse(text) for text in PLAIN} == PLAIN
 
 
-def test_where_nothing_is_deleted_a_number_is_seconds_and_m_is_minutes():
-    assert [parse_duration(each) for each in (90, "90", "2m")] == [90, 90, 120]
+def test_where_nothing_is_deleted_a_number_is_seconds():
+    assert [parse_duration(each) for each in (90, "90")] == [90, 90]
 
 
 @pytest.mark.parametrize("parse", [parse_duration, parse_lifetime])
@@ -51,7 +52,7 @@ def test_a_doubtful_spelling_is_refused_with_the_fix(parse, text, fix):
 
 
 @pytest.mark.parametrize(
-    ("value", "cause"), [("30", "needs a unit"), ("3650", "needs a unit"), ("6m", "6min or 180d")]
+    ("value", "cause"), [("30", "needs a unit"), ("365", "needs a unit"), ("6M", "6min or 180d")]
 )
 def test_history_is_not_dropped_after_seconds_that_were_meant_as_days(monkeypatch, value, cause):
     monkeypatch.setenv("ATTACHSVC_EVENT_RETENTION", value)

@@ -2,7 +2,7 @@
 
 import { $, draw, element, say } from "./dom.js";
 import { titleOf } from "./lists.js";
-import { attachmentNotice, blockedNotice, jobNotice, mountNotice, silentNotice } from "./notices.js";
+import { attachmentNotice, blockedNotice, jobNotice, keptNotice, mountNotice, silentNotice } from "./notices.js";
 import { count, joined, link, prose, volumeLink } from "./parts.js";
 import { ago } from "./times.js";
 
@@ -11,7 +11,7 @@ const FOLDED = 4;
 export function showSummary(status, unfolded) {
   const inState = (state) => status.attachments[state] ?? 0;
   const ofMounts = status.failed_mounts + status.full_volumes + status.blocked_volumes + status.silent_agents;
-  const troubles = ofMounts + inState("uncertain") + status.failed_jobs;
+  const troubles = ofMounts + inState("uncertain") + status.failed_jobs + status.kept_volumes;
   document.title = `${troubles ? `(${troubles}) ` : ""}attachsvc ${status.region}`;
   say($("deployment"), status.region, element("span.wide", {}, ` · v${status.version}`));
   say($("banners"), banners(status));
@@ -33,6 +33,7 @@ export function showSummary(status, unfolded) {
     ...status.full_volume_list.map(mountNotice),
     ...status.blocked_volume_list.map(blockedNotice),
     ...status.silent_agent_list.map(silentNotice),
+    ...status.kept_volume_list.map(keptNotice),
     ...status.running_job_list.map(jobNotice),
     ...unfinished(false).map(attachmentNotice),
   ];

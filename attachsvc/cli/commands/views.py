@@ -231,6 +231,13 @@ def _job_troubles(fleet: wire.Status) -> Iterator[str]:
         [_job_in_words(each) for each in fleet.failed_job_list],
         "jobs --state failed",
     )
+    yield from _section(
+        fleet.kept_volumes,
+        f"{counted(fleet.kept_volumes, 'old volume')} KEPT in doubt, and billed until an admin "
+        "runs `attachsvc volume delete`",
+        [f"{named(e.volume_id, e.volume_name)}: {e.reason}" for e in fleet.kept_volume_list],
+        "volume list",
+    )
     for each in fleet.classes:
         if each.nearly_full:
             how = "FULL" if each.volumes >= each.max_volumes else "nearly FULL"

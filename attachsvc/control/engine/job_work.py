@@ -8,10 +8,11 @@ from attachsvc.control.engine.work import Progress
 from attachsvc.core.calls import Action
 from attachsvc.core.reads import Observation
 from attachsvc.core.steps import Decision, EndedCall
-from attachsvc.core.volume.jobs.job import Job, JobKind, JobState
+from attachsvc.core.volume.jobs.job import ClassRule, Job, JobKind, JobState
 from attachsvc.core.volume.jobs.planner import advance, next_timeout
 from attachsvc.core.volume.jobs.steps import ClassUsage, JobChange, JobInput, StoredJob
-from attachsvc.store import attachments, claims, inventory, jobs, lifecycles, meta
+from attachsvc.core.volume.spare import Cache, OldCopy
+from attachsvc.store import attachments, claims, jobs, lifecycles, meta, spare, volumes, watching
 from attachsvc.store.topics import PAUSE, Subject, Topic, job_topic, volume_topic
 from attachsvc.store.transaction import Transaction
 
@@ -32,26 +33,29 @@ class JobWorkKind:
         return JobWork(topic, self._deps, self._polling)
 
 
-def stored_job(tx: Transaction, job: Job, settle_time: float) -> StoredJob:
+def _stored_job(tx: Transaction, job: Job, settle_time: float) -> StoredJob:
     """Each kind of job reads only what its guards need."""
-    usage, idle_since, remembered = {}, {}, frozenset[str]()
+    usage = {}
     if job.places_needed and not job.has_called:
         reserved, since = jobs.places_reserved(tx), job.created_at - settle_time
         usage = {
             name: ClassUsage(lifecycles.ids_made_in_class(tx, name, since), reserved[name])
             for name in job.places_needed
         }
-    if job.kind is JobKind.DELETE and job.rule:
-        entries = inventory.get_many(tx, job.volume_ids)
-        idle_since = {id: each.idle_since for id, each in entries.items() if each.idle_since}
-        remembered = lifecycles.remembered_among(tx, job.volume_ids)
+    expiring: OldCopy | Cache | None = None
+    if job.rule is ClassRule.REPLACED:
+        expiring = spare.old_copy(tx, lifecycles.get(tx, job.volume_ids[0]))
+    elif job.rule is ClassRule.IDLE:
+        expiring = spare.cache(tx, job.volume_ids[0])
+    copies = volumes.get_many(tx, job.new_volume_ids) if job.replaces else []
     return StoredJob(
         job,
         lifecycles.get_many(tx, job.all_volume_ids),
         tuple(attachments.of_volumes(tx, job.volume_ids)) if job.needs_detached else (),
         usage,
-        idle_since,
-        remembered,
+        expiring,
+        copies_used=frozenset(each.volume_id for each in copies if each.attached_by_others),
+        watched_from=watching.watched_from(tx),
         paused=meta.pause(tx) is not None,
     )
 
@@ -77,7 +81,7 @@ class JobWork:
     def load(self, tx: Transaction) -> StoredJob:
         job = jobs.get(tx, self._id)
         assert job is not None, "a job is pruned only long after it has ended"
-        return stored_job(tx, job, self._deps.rules.settle_time)
+        return _stored_job(tx, job, self._deps.rules.settle_time)
 
     def plan(
         self,

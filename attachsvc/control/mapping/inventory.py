@@ -14,7 +14,7 @@ from attachsvc.core.errors import Error
 from attachsvc.core.observation import GROUP_TAG, ObservedVolume, Read
 from attachsvc.core.volume.inventory import Entry, absorb, held_by_others
 from attachsvc.ec2.gateway import MOST_IDS
-from attachsvc.store import attachments, inventory, jobs, volumes
+from attachsvc.store import attachments, inventory, lineage, volumes
 from attachsvc.store.transaction import Transaction
 
 Reads = Mapping[str, Read[ObservedVolume]]
@@ -59,14 +59,30 @@ class Inventory:
         self._refused = {}
         unlisted = dict.fromkeys(await self._store.read(inventory.ids))
         async for page in ec2.volume_pages({"tag-key": [GROUP_TAG]}, background=True):
-            await self._absorb({each.id: Read(each, page.at, clock.now()) for each in page.items})
+            times = page.at, clock.now(), clock.ec2_offset
+            await self._absorb({each.id: Read(each, *times) for each in page.items})
             for each in page.items:
                 unlisted.pop(each.id, None)
         # Paging can skip a volume, so only a read by id proves one gone.
         for ids in chunks(list(unlisted), MOST_IDS):
             await self._absorb(await ec2.volumes(ids, background=True))
+        await self._learn_from_tags()
         if self._refused:  # the rest is stored, but the sweep does not vouch for every volume
             raise next(iter(self._refused.values()))
+
+    async def _learn_from_tags(self) -> None:
+        """Store the replacements that only the tags tell of, as after a lost database.
+
+        A volume that the inventory lacks is read first: it may exist, and be in no group.
+        """
+        told = await self._store.read(lineage.told_by_tags)
+        listed = await self._store.read(lambda tx: inventory.get_many(tx, told)) if told else {}
+        for ids in chunks([each for each in told if each not in listed], MOST_IDS):
+            for volume_id, read in (await self._deps.ec2.volumes(ids, background=True)).items():
+                if read.value:
+                    del told[volume_id]
+        if told:
+            await self._store.write(lambda tx: lineage.learn(tx, told))
 
     def _offer(self, reads: Reads) -> None:
         self._offered |= {
@@ -94,7 +110,6 @@ class Inventory:
 
     def _save(self, tx: Transaction, reads: Reads) -> None:
         inventory.save(tx, changes := self._changes(tx, reads))
-        jobs.learn_replacements(tx, [each.volume for each in changes.values() if each])
         # Such a volume may hold data, even if its instance is not tracked.
         held = {id: each for id, each in changes.items() if each and each.volume.attachments}
         records = attachments.by_volume(tx, held)

@@ -50,6 +50,6 @@ def _one_search_each(
             if number:
                 await ec2.take_share(action)
             at, found = clock.now(), await search(ec2, json.loads(tags))
-            yield Part([tags], {tags: Read(found, at, clock.now())})
+            yield Part([tags], {tags: Read(found, at, clock.now(), clock.ec2_offset)})
 
     return parts

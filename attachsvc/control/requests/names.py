@@ -3,10 +3,10 @@
 from attachsvc import wire
 from attachsvc.control.dependencies import Dependencies
 from attachsvc.control.observe.read_timeout import READ_TIMEOUT
-from attachsvc.core.observation import DELETED_STATES, ObservedInstance, ObservedVolume
+from attachsvc.core.observation import DELETED_STATES, GROUP_TAG, ObservedInstance, ObservedVolume
 from attachsvc.core.volume.tags import REPLACES_TAG
 from attachsvc.ec2.gateway import INSTANCES, VOLUMES, tag_filters
-from attachsvc.store import jobs
+from attachsvc.store import lineage
 
 _MOST = 20
 _GONE = ("terminated", *DELETED_STATES)  # EC2 lists these for a while
@@ -39,7 +39,9 @@ async def _search(
 
 async def _not_live(deps: Dependencies, volumes: list[ObservedVolume]) -> set[str]:
     """A copy inherits the name, which passes to it when its job is done, and never passes back."""
-    replaced = await deps.store.read(lambda tx: jobs.replacements_among(tx, volumes))
-    standing = {each.id for each in volumes if each.id not in replaced}
-    unfinished = {each.id for each in volumes if each.tags.get(REPLACES_TAG) in standing}
+    replaced = await deps.store.read(lambda tx: lineage.replacements_among(tx, volumes))
+    standing = {(e.id, e.tags.get(GROUP_TAG)) for e in volumes if e.id not in replaced}
+    unfinished = {
+        e.id for e in volumes if (e.tags.get(REPLACES_TAG), e.tags.get(GROUP_TAG)) in standing
+    }
     return replaced.keys() | unfinished

@@ -36,6 +36,7 @@ from attachsvc.store import (
     meta,
     mounts,
     set_aside,
+    watching,
 )
 from attachsvc.store.transaction import Transaction
 
@@ -153,6 +154,10 @@ class Volumes:
         reads = {e.volume.id: Read(e.volume, e.observed_at, e.observed_at) for e in entries}
         holdings = self._holdings(tx, reads)
         replaced = {id: each.replaced_by for id, each in lifecycles.get_many(tx, reads).items()}
+        since = watching.watched_from(tx)  # what was idle before may have been used unseen
+        entries = [
+            replace(e, idle_since=e.idle_since and max(e.idle_since, since)) for e in entries
+        ]
         return [
             _volume(each, holdings[each.volume.id], seen_at, replaced.get(each.volume.id))
             for each in entries

@@ -127,6 +127,7 @@ class ClaimTerms:
     unique: bool = False
     per_zone: bool = False
     same: str | None = None
+    has_class: bool = False  # so it stays within its instance's group, whoever asks
     request: int = 0  # the number of the attach that was made for it
     tried: tuple[str, ...] = ()  # the volumes that failed before this one
     unusable: int = 0  # how many of those failed for a cause of their own

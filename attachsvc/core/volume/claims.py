@@ -47,6 +47,15 @@ class Search:
     def wanted_tags(self) -> dict[str, str]:
         return self.tags | ({GROUP_TAG: self.terms.group} if self.terms.group else {})
 
+    @property
+    def own_group(self) -> str | None:
+        """The instance's. Only for an instance that has none do the claim's tags name one."""
+        return self.instance.tags.get(GROUP_TAG) or self.wanted_tags.get(GROUP_TAG)
+
+    def is_out_of_bounds(self, volume: ObservedVolume) -> bool:
+        """Whether the claim has a class, and the volume is of another group than its own."""
+        return self.terms.has_class and volume.tags.get(GROUP_TAG) not in (None, self.own_group)
+
     def matches(self, volume: ObservedVolume) -> bool:
         in_a_set = self.terms.same is None or self.terms.same in volume.tags
         return in_a_set and self.wanted_tags.items() <= volume.tags.items()
@@ -159,7 +168,8 @@ def refusal(search: Search, stored: Stored) -> Error:
     if not search.complete:
         detail = f"none of the volumes in {zone} with these tags is free"
     elif not matches:
-        scope = f" in this instance's {GROUP_TAG}" if search.terms.group else ""
+        confined = search.terms.group or search.terms.has_class
+        scope = f" in this instance's {GROUP_TAG}" if confined else ""
         detail = f"no volume{scope} has these tags" + (f" and a tag {quoted(same)}" if same else "")
         if len(members) < len(search.volumes):
             detail += ", other than a root volume, a replaced one or one that is being deleted"
@@ -184,7 +194,7 @@ def refusal(search: Search, stored: Stored) -> Error:
 
 def may_hide_a_rival(search: Search) -> bool:
     """Only the holders can tell which of several matches of a unique claim are root volumes."""
-    matches = [each for each in search.volumes if search.matches(each)]
+    matches = [e for e in search.volumes if search.matches(e) and not search.is_out_of_bounds(e)]
     return search.terms.unique and len(matches) > 1
 
 
@@ -202,7 +212,8 @@ def holders_to_read(search: Search) -> list[str]:
 
 def members_of(search: Search, stored: Stored) -> list[ObservedVolume]:
     """The volumes of the search that count, as matches or as parts of a set."""
-    live = (each for each in search.volumes if each.id not in stored.replaced)
+    within = (each for each in search.volumes if not search.is_out_of_bounds(each))
+    live = (each for each in within if each.id not in stored.replaced)
     return [
         each for each in live if _counts(search, each) and not _is_unfinished_copy(each, stored)
     ]

@@ -23,6 +23,7 @@ class Entry:
     observed_at: float  # of the first read that showed it like this
     idle_since: float | None = None
     set_aside: SetAside | None = None
+    idle_since_by_ec2: float | None = None  # the same moment as `idle_since`, by EC2's clock
 
     @property
     def worth_keeping(self) -> bool:
@@ -30,9 +31,15 @@ class Entry:
         return GROUP_TAG in self.volume.tags or self.set_aside is not None
 
 
-def entry_of(volume: ObservedVolume, at: float, before: Entry | None = None) -> Entry:
-    idle_since = None if volume.attachments else (before and before.idle_since) or at
-    return Entry(volume, at, idle_since, before.set_aside if before else None)
+def entry_of(
+    volume: ObservedVolume, at: float, before: Entry | None = None, ec2_offset: float = 0
+) -> Entry:
+    aside = before.set_aside if before else None
+    if volume.attachments:
+        return Entry(volume, at, None, aside)
+    if before and before.idle_since:
+        return replace(before, volume=volume, observed_at=at)
+    return Entry(volume, at, at, aside, at + ec2_offset)
 
 
 def absorb(
@@ -45,7 +52,7 @@ def absorb(
         return before if before and read.at < before.observed_at + settle_time else None
     if any(_lags_behind(record, read.value, read.at) for record in records):
         return before
-    after = entry_of(read.value, read.at, before)
+    after = entry_of(read.value, read.at, before, read.ec2_offset)
     return after if after.worth_keeping else None
 
 

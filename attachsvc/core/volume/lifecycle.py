@@ -23,6 +23,14 @@ class Made:
 
 
 @dataclass(frozen=True, slots=True)
+class Replacement:
+    """The proof that a job of this service, and not a mere tag, made a volume an old copy."""
+
+    ec2_time: float  # when, by EC2's clock
+    with_ids: tuple[str, ...] = ()  # all the volumes that the job replaced
+
+
+@dataclass(frozen=True, slots=True)
 class GrowthBlock:
     reason: str
     until: float | None  # None if only a change to the class can lift it
@@ -33,8 +41,11 @@ class Lifecycle:
     volume_id: str
     made: Made | None = None
     set_key: str | None = None  # the tag key by which a claim has taken it as part of a set
+    was_claimed_as_unique: bool = False  # by a claim that no longer remembers it
     replaced_by: str | None = None
     replaced_at: float | None = None
+    replacement: Replacement | None = None
+    attached_again: bool = False  # while it was not the live copy, so it may have writes of its own
     move_snapshot_id: str | None = None  # the snapshot through which it was moved
     gone_at: float | None = None  # when it was deleted, or an admin gave it up for lost
     size_gib: int | None = None  # after our last change, which a lagging read may not show

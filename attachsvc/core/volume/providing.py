@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import count
 
 from attachsvc.core.attachment.record import VolumeSet
-from attachsvc.core.errors import Code, Error
+from attachsvc.core.errors import Code, Error, quoted
 from attachsvc.core.observation import GROUP_TAG, ObservedVolume
 from attachsvc.core.volume import claims
 from attachsvc.core.volume.claims import Search, Stored
@@ -27,9 +27,8 @@ class Unlisted:
 
 
 def scoped_tags(search: Search) -> dict[str, str]:
-    """The claim's tags and its group, which for any caller is the instance's unless they say."""
-    group = search.instance.tags.get(GROUP_TAG)
-    return ({GROUP_TAG: group} if group else {}) | search.wanted_tags
+    """The claim's tags and its group."""
+    return ({GROUP_TAG: search.own_group} if search.own_group else {}) | search.wanted_tags
 
 
 def tags_in_set(search: Search, its_set: VolumeSet | None) -> dict[str, str]:
@@ -162,6 +161,20 @@ def check_not_untagged(search: Search, stored: Stored) -> None:
         detail = (
             f"this claim had {had}, which is still attached here but lacks the claim's tags, and a "
             "blank volume must not take its place; put the tags back, or detach it to give it up"
+        )
+        raise Error(Code.NO_VOLUME_FREE, detail)
+
+
+def check_has_group(search: Search) -> None:
+    """An instance that merely lacks its group's tag must not get a blank volume for its data."""
+    if search.own_group is None and (
+        found := next(
+            (e for e in search.volumes if search.matches(e) and GROUP_TAG in e.tags), None
+        )
+    ):
+        detail = (
+            f"this instance has no {GROUP_TAG} tag, while {found.id}, which has the claim's tags, "
+            f"is in the group {quoted(found.tags[GROUP_TAG])}; give the instance its group"
         )
         raise Error(Code.NO_VOLUME_FREE, detail)
 

@@ -46,19 +46,33 @@ def for_replacing(old_id: str, old_tags: Mapping[str, str]) -> dict[str, str]:
     return {REPLACES_TAG: old_id, LINEAGE_TAG: f"{first}/{place + 1}"}
 
 
-def replaced_among(volumes: Iterable[ObservedVolume]) -> dict[str, str]:
-    """What the tags alone tell: each replaced volume's id, with that of a later copy."""
-    copies: dict[str, list[tuple[int, str]]] = {}
-    replaced = {}
-    for each in volumes:
+def replaced_among(
+    copies: Iterable[ObservedVolume], known: Mapping[str, ObservedVolume]
+) -> dict[str, str]:
+    """What the tags of these copies tell: each replaced volume's id, with that of a later copy.
+
+    A copy's tags prove nothing of a volume that `known` shows to be in another group. A clone that
+    was made for staging, say, has production's tags but for the group.
+    """
+    lines: dict[tuple[str | None, str], list[tuple[int, str]]] = {}
+    direct = []
+    for each in copies:
         if old := each.tags.get(REPLACES_TAG):
-            replaced[old] = each.id
-            first, place = _lineage(each.id, each.tags)
-            copies.setdefault(first, [(0, first)]).append((place, each.id))
-    for lineage in copies.values():
-        last_place, last = max(lineage)
-        replaced = {id: last for place, id in lineage if place < last_place} | replaced
-    return {old: new for old, new in replaced.items() if old != new}
+            group, (first, place) = each.tags.get(GROUP_TAG), _lineage(each.id, each.tags)
+            direct.append((group, old, each.id))
+            lines.setdefault((group, first), [(0, first)]).append((place, each.id))
+    # A copy names the volume that it replaced. Only where that copy is gone do the places count.
+    across_gaps = []
+    for (group, _), line in lines.items():
+        (last_place, last), places = max(line), {place for place, _ in line}
+        across_gaps += [
+            (group, id, last) for n, id in line if n < last_place and n + 1 not in places
+        ]
+    return {
+        old: new
+        for group, old, new in (*across_gaps, *direct)
+        if old != new and (old not in known or known[old].tags.get(GROUP_TAG) == group)
+    }
 
 
 def _lineage(volume_id: str, tags: Mapping[str, str]) -> tuple[str, int]:

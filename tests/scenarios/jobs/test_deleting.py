@@ -23,15 +23,14 @@ async def test_its_own_volume_is_deleted_even_just_after_it_was_made(begin, faul
     assert (event.actor, event.reason) == ("on-call", "a drill")
 
 
-async def test_a_volume_with_copied_tags_is_not_ours_nor_is_any_after_a_lost_database(begin):
+async def test_an_admin_deletes_what_has_the_tag_of_a_job_even_after_a_lost_database(begin):
     world, jobs = await begin()
-    ours = await jobs.settled_volume()
-    lookalike = world.ec2.add_volume(tags=world.ec2.volume(ours).tags)
-
-    assert (await refusal(jobs.delete(lookalike))).code == "not_ours"
+    ours, others = await jobs.settled_volume(), world.ec2.add_volume(tags={"role": "primary"})
     await world.lose_database()
-    assert (await refusal(jobs.delete(ours))).code == "not_ours"
+
+    assert (await refusal(jobs.delete(others))).code == "not_ours"
     assert world.sent("DeleteVolume") == []
+    assert (await jobs.delete(ours)).state == "done" and world.ec2.made_volumes() == []
 
 
 @pytest.mark.parametrize("change", ["attached", "untagged"])
@@ -79,36 +78,13 @@ async def test_a_delete_waits_for_an_attach_that_may_still_land(begin):
     assert (await jobs.ended(job)).state == "done"
 
 
-async def test_only_its_own_snapshots_are_deleted(begin):
+async def test_only_snapshots_with_the_tag_of_a_job_are_deleted(begin):
     world, jobs = await begin()
     volume = world.ec2.add_volume()
-    [ours] = (await jobs.snapshot(volume)).snapshot_ids
-    lookalike = world.ec2.add_snapshot(volume, tags=world.ec2.snapshot(ours).tags)
+    [ours], others = (await jobs.snapshot(volume)).snapshot_ids, world.ec2.add_snapshot(volume)
+    await world.lose_database()
 
-    assert (await refusal(jobs.delete_snapshot(lookalike))).code == "not_ours"
+    assert (await refusal(jobs.delete_snapshot(others))).code == "not_ours"
     assert (await refusal(jobs.delete_snapshot("snap-00000000"))).code == "snapshot_not_found"
     assert (await jobs.delete_snapshot(ours)).state == "done"
-    assert [each.id for each in world.ec2.snapshots()] == [lookalike]
-
-
-async def test_a_class_deletes_what_a_move_left_once_its_time_has_passed(begin):
-    world, jobs = await begin(delete_replaced_after="10min")
-    old = await jobs.settled_volume()
-    new = (await jobs.move(old)).volume_id
-
-    await asyncio.sleep(590)
-    assert world.ec2.made_volumes() == [old, new] and len(world.ec2.snapshots()) == 1
-    await asyncio.sleep(200)
-
-    assert world.ec2.made_volumes() == [new] and world.ec2.snapshots() == []
-    assert [each.actor for each in jobs.all()[2:]] == ["attachsvc"] * 2
-
-
-async def test_a_class_keeps_the_old_copy_if_the_live_one_is_lost(begin):
-    world, jobs = await begin(delete_replaced_after="5min")
-    old = await jobs.settled_volume()
-    world.ec2.delete_volume((await jobs.move(old)).volume_id)
-
-    await asyncio.sleep(600)
-
-    assert world.ec2.made_volumes() == [old] and len(world.ec2.snapshots()) == 1
+    assert [each.id for each in world.ec2.snapshots()] == [others]

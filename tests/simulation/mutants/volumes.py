@@ -9,7 +9,7 @@ from attachsvc.core.calls import CreateVolume
 from attachsvc.core.errors import Code, Problem
 from attachsvc.core.observation import ObservedInstance
 from attachsvc.core.steps import Wait
-from attachsvc.core.volume import claims
+from attachsvc.core.volume import claims, spare
 from attachsvc.core.volume.classes import VolumeClass
 from attachsvc.core.volume.jobs import creating, deleting, planner, snapshotting, vacating
 from attachsvc.core.volume.jobs.steps import JobChange, StoredJob, fail, send
@@ -93,16 +93,14 @@ def grows_without_limit(patch):
 
 @caught_as("deleted unasked", "DeleteVolume")
 def expires_the_volumes_of_any_claim(patch):
-    idle_too_long = deleting.idle_too_long
+    is_cache_due = spare.is_cache_due
 
-    def as_if_of_a_pool(volume, stored, *others):
-        before = stored.lifecycle(volume.id)
-        made = before.made and replace(before.made, for_pool=True)
-        own = {volume.id: replace(before, made=made, set_key=None)}
-        stored = replace(stored, lifecycles=own, claimed_as_unique=frozenset())
-        return idle_too_long(volume, stored, *others)
+    def as_if_of_a_pool(cache, *others):
+        made = cache.lifecycle.made and replace(cache.lifecycle.made, for_pool=True)
+        lifecycle = replace(cache.lifecycle, made=made, set_key=None, was_claimed_as_unique=False)
+        return is_cache_due(replace(cache, lifecycle=lifecycle, claimed_as_unique=False), *others)
 
-    patch.setattr(deleting, "idle_too_long", as_if_of_a_pool)
+    patch.setattr(spare, "is_cache_due", as_if_of_a_pool)
 
 
 @caught_as("deleted unasked", "DeleteSnapshot")

@@ -72,7 +72,8 @@ class Chooser:
         self._large_pools: TTLCache[frozenset[object], bool] = TTLCache(_REMEMBERED, 600, now)
         self._taken_at: TTLCache[str, float] = TTLCache(_REMEMBERED, 60, now)
         self._doubted: TTLCache[str, bool] = TTLCache(_REMEMBERED, 3600, now)
-        self._unassigned: WeakKeyDictionary[Listing[ObservedVolume], _Unassigned] = (
+        # Claims that may have different groups' volumes share a listing, but each deal it out anew.
+        self._unassigned: WeakKeyDictionary[Listing[ObservedVolume], dict[object, _Unassigned]] = (
             WeakKeyDictionary()
         )
 
@@ -130,10 +131,12 @@ class Chooser:
         # A volume whose attach is queued is still available to EC2, and has to be paged past.
         page_size = SMALL_POOL if waiting < SMALL_POOL / 2 else None
         listing = self.searches.volumes(request.ticket, filters, page_size)
-        unassigned = self._unassigned.setdefault(listing, _Unassigned())
+        bounds = search.terms.has_class and (search.own_group,)
+        unassigned = self._unassigned.setdefault(listing, {}).setdefault(bounds, _Unassigned())
         while volume := await self._next_free(request, listing, unassigned):
             one = replace(search, volumes=[volume], read_at=listing.at)
-            if search.matches(volume) and (record := await self._take(request, one, volume)):
+            wanted = search.matches(volume) and not search.is_out_of_bounds(volume)
+            if wanted and (record := await self._take(request, one, volume)):
                 return record
         known = {each.id: each for each in (*search.volumes, *unassigned.last_resorts)}
         read_at = min(listing.at, search.read_at or math.inf)

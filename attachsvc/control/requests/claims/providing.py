@@ -78,6 +78,7 @@ class Providing:
             if not providing.may_create(search, stored, its_set, unlisted):
                 raise refusal
             providing.check_not_untagged(search, stored)
+            providing.check_has_group(search)
             if its_set:
                 providing.check_joinable(
                     search, stored, its_set, unlisted, follow_zone=volume_class.follow_zone

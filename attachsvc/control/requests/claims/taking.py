@@ -140,9 +140,12 @@ class Claims:
     ) -> Search:
         instance = await self.instance(instance_id, deadline)
         group = groups.group_of(instance) if caller.is_agent else None
-        if group and body.tags.get(GROUP_TAG, group) != group:
-            raise Error(Code.FORBIDDEN, f"an agent claims only within its own {GROUP_TAG}")
+        own_group = instance.tags.get(GROUP_TAG) if group or body.class_name else None
+        if own_group and body.tags.get(GROUP_TAG, own_group) != own_group:
+            who = "an agent's claim" if group else "a claim with a class"
+            raise Error(Code.FORBIDDEN, f"{who} stays within its instance's own {GROUP_TAG}")
         terms = ClaimTerms(caller.name, group, body.takeover, body.unique, body.per_zone, body.same)
+        terms = replace(terms, has_class=bool(body.class_name))
         if body.class_name:
             find_class(self._deps.classes, body.class_name, group)
             check_given(body.tags | ({body.same: ""} if body.same else {}))
@@ -168,7 +171,8 @@ class Claims:
     async def _again(
         self, caller: Caller, held: Record, body: wire.ClaimRequest, wait: float
     ) -> wire.Attachment:
-        if body.unique and body.class_name:  # it may have got its volume from release 0.1.0
+        terms = held.claim and held.claim.terms
+        if body.unique and not (terms and terms.unique):  # it got its volume on other terms
             await self._remember(caller, held, body)
         again = wire.AttachRequest(takeover=body.takeover)
         return await self._requests.attach(caller, held.pair, again, wait, held.claim)
@@ -178,7 +182,7 @@ class Claims:
             instance = instances.get(tx, held.instance_id).observed
             terms = ClaimTerms(caller.name, unique=True, per_zone=body.per_zone)
             key = instance and memory_key(Search("", body.tags, terms, instance), None)
-            return key if key and lifecycles.volume_had_by(tx, key) is None else None
+            return key if key and lifecycles.volume_had_by(tx, key) != held.volume_id else None
 
         if key := await self._store.read(unremembered):
             await self._store.write(lambda tx: lifecycles.remember_claim(tx, key, held.volume_id))

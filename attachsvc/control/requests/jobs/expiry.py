@@ -1,26 +1,29 @@
-"""Asks for the deletions that classes call for: idle volumes of a pool, and replaced ones.
+"""Asks for the deletions that classes call for: idle caches, and old copies of volumes.
 
-The inventory suggests them. Each is a job, whose planner checks the rule again before the call.
+The store suggests them, and `core/volume/spare.py` decides on a read of EC2. Each deletion is a
+job, whose planner decides again just before the call.
 """
 
 import contextlib
-from dataclasses import replace
+from collections.abc import Mapping
 from functools import partial
 
 from attachsvc.control.dependencies import Dependencies
-from attachsvc.control.engine.job_work import stored_job
 from attachsvc.control.requests.jobs.accepting import Jobs
 from attachsvc.core.errors import Error
 from attachsvc.core.events import SERVICE
-from attachsvc.core.volume.classes import VolumeClass
+from attachsvc.core.observation import ObservedVolume, Read
+from attachsvc.core.volume import spare
 from attachsvc.core.volume.jobs import deleting
 from attachsvc.core.volume.jobs.job import ClassRule, Job, JobKind
+from attachsvc.core.volume.spare import Cache, OldCopy
 from attachsvc.store import inventory, jobs, lifecycles, meta
+from attachsvc.store import spare as stored_spare
 from attachsvc.store.transaction import Transaction
 
 _PER_PASS = 100
 _LARGEST_CLASS = 100_000
-_AFTER_A_FAILURE = 3600.0  # seconds before the same volume is tried again
+_AFTER_A_FAILURE = 3600.0  # seconds before the same deletion is tried again
 
 
 class Expiry:
@@ -28,64 +31,88 @@ class Expiry:
         self._deps, self._store, self._jobs = deps, deps.store, job_requests
 
     async def run(self) -> None:
-        """Not while paused: the job would keep claims from a volume that it could not delete."""
-        classes = self._deps.classes.values()
-        if not any(each.delete_after_idle or each.delete_replaced_after for each in classes):
+        classes, due = self._deps.classes.values(), []
+        if any(each.delete_after_idle for each in classes):
+            due += await self._idle_caches()
+        if any(each.delete_replaced_after for each in classes):
+            due += await self._old_copies()
+        # In a pause the job would keep claims from a volume that it could not delete.
+        if not due or await self._store.read(meta.pause) is not None:
             return
-        if await self._store.read(meta.pause):
-            return
-        due = await self._store.read(lambda tx: [j for c in classes for j in self._idle(tx, c)])
-        for job in (due + await self._replaced())[:_PER_PASS]:
+        for job in due:
             with contextlib.suppress(Error):  # a claim or another job has just taken it
                 await self._store.write(partial(self._jobs.accept, job=job))
 
-    def _idle(self, tx: Transaction, volume_class: VolumeClass) -> list[Job]:
-        if (kept := volume_class.delete_after_idle) is None:
+    async def _idle_caches(self) -> list[Job]:
+        if not (caches := await self._store.read(self._caches_that_seem_due)):
             return []
-        query = inventory.Query(_LARGEST_CLASS, state="available", class_name=volume_class.name)
-        due: list[Job] = []
-        for entry in inventory.page(tx, query):
-            if len(due) < _PER_PASS and entry.idle_since and tx.now >= entry.idle_since + kept:
-                job = self._deletion(ClassRule.IDLE, entry.volume.id)
-                stored = stored_job(tx, job, self._deps.rules.settle_time)
-                idle = deleting.idle_too_long(entry.volume, stored, self._deps.classes, tx.now)
-                due += [job] if idle and _is_worth_trying(tx, entry.volume.id) else []
-        return due
+        shown, classes = await self._deps.observer.volumes.read_all(caches), self._deps.classes
+        due = (id for id, each in caches.items() if spare.is_cache_due(each, shown[id], classes))
+        return [self._deletion(ClassRule.IDLE, each) for each in due]
 
-    async def _replaced(self) -> list[Job]:
-        """The snapshot of a move goes first, and the old volume at a later pass."""
-        classes, now = self._deps.classes, self._deps.clock.now()
-        kept = [each.delete_replaced_after for each in classes.values()]
-        if not any(kept):
-            return []
-        candidates = await self._store.read(
-            lambda tx: [
-                (each, lifecycles.live_copy_of(tx, each.volume_id))
-                for each in lifecycles.replaced_before(tx, now - min(filter(None, kept)))
-                if (each.made or each.move_snapshot_id) and _is_worth_trying(tx, each.volume_id)
-            ]
+    def _caches_that_seem_due(self, tx: Transaction) -> dict[str, Cache]:
+        """By the inventory, which spares EC2 a read of every idle volume at every pass."""
+        classes, found = self._deps.classes, dict[str, Cache]()
+        for name, kept in ((each.name, each.delete_after_idle) for each in classes.values()):
+            query = inventory.Query(_LARGEST_CLASS, state="available", class_name=name)
+            for entry in inventory.page(tx, query) if kept else ():
+                if len(found) >= _PER_PASS or tx.now < (entry.idle_since or tx.now) + (kept or 0):
+                    continue
+                volume_id, cache = entry.volume.id, stored_spare.cache(tx, entry.volume.id)
+                read = Read(entry.volume, tx.now, tx.now, self._deps.clock.ec2_offset)
+                due = spare.is_cache_due(cache, read, classes)
+                if due and not _has_just_failed(tx, JobKind.DELETE, volume_id):
+                    found[volume_id] = cache
+        return found
+
+    async def _old_copies(self) -> list[Job]:
+        """Each is read at every pass, due or not, so that an attach by hand does not go unseen."""
+        copies = await self._store.read(
+            lambda tx: [stored_spare.old_copy(tx, e) for e in lifecycles.old_copies(tx)]
         )
-        ids = {id for old, live_id in candidates for id in (old.volume_id, live_id)}
-        shown = await self._deps.observer.volumes.read_all(ids) if ids else {}
+        copies = [e for e in copies if e.lifecycle.replacement and not e.lifecycle.attached_again]
+        ids = {id for each in copies for id in (each.lifecycle.volume_id, *each.live_ids)}
+        if not ids:
+            return []
+        shown = await self._deps.observer.volumes.read_all(ids)
+        old = (shown[each.lifecycle.volume_id].value for each in copies)
+        if attached := [each.id for each in old if each and each.attachments]:
+            await self._store.write(lambda tx: lifecycles.note_attached_again(tx, attached))
+        due = [self._due(each, shown) for each in copies]
+        return (await self._store.read(lambda tx: _one_for_each(tx, due)))[:_PER_PASS]
+
+    def _due(self, old: OldCopy, shown: Mapping[str, Read[ObservedVolume]]) -> list[Job]:
+        """The deletions of the snapshot that moved the old copy, and of that volume itself."""
+        lifecycle, read = old.lifecycle, shown[old.lifecycle.volume_id]
+        live = {each: shown[each].value for each in old.live_ids}
+        if not spare.is_old_copy_due(old, read, live, self._deps.classes):
+            return []
         due = []
-        for old, live_id in candidates:
-            volume, live = shown[old.volume_id].value, shown[live_id].value
-            job = replace(self._deletion(ClassRule.REPLACED, old.volume_id), live_copy=live_id)
-            if live and old.move_snapshot_id:
-                job = replace(
-                    job, kind=JobKind.DELETE_SNAPSHOT, snapshots_to_delete=(old.move_snapshot_id,)
-                )
-                due += [job] if deleting.kept_long_enough(old, live, classes, now) else []
-            elif live and volume and not (volume.attachments or deleting.not_ours(old, volume)):
-                due += [job] if deleting.kept_long_enough(old, volume, classes, now) else []
+        if snapshot_id := lifecycle.move_snapshot_id:
+            due.append(self._deletion(ClassRule.REPLACED, lifecycle.volume_id, snapshot_id))
+        if read.value and not lifecycle.gone_at and deleting.was_made_here(lifecycle, read.value):
+            due.append(self._deletion(ClassRule.REPLACED, lifecycle.volume_id))
         return due
 
-    def _deletion(self, rule: ClassRule, volume_id: str) -> Job:
-        reason = f"its class's {rule} has passed"
+    def _deletion(self, rule: ClassRule, volume_id: str, snapshot_id: str | None = None) -> Job:
         return self._jobs.new(
-            JobKind.DELETE, SERVICE, rule=rule, reason=reason, volume_ids=(volume_id,)
+            JobKind.DELETE_SNAPSHOT if snapshot_id else JobKind.DELETE,
+            SERVICE,
+            rule=rule,
+            reason=f"its class's {rule} has passed",
+            volume_ids=(volume_id,),
+            snapshots_to_delete=(snapshot_id,) if snapshot_id else (),
         )
 
 
-def _is_worth_trying(tx: Transaction, volume_id: str) -> bool:
-    return not jobs.failed_since(tx, volume_id, tx.now - _AFTER_A_FAILURE)
+def _one_for_each(tx: Transaction, deletions_by_volume: list[list[Job]]) -> list[Job]:
+    """Of each volume's deletions, the first that has not just failed: it has one job at a time."""
+    left = (
+        [job for job in deletions if not _has_just_failed(tx, job.kind, job.volume_ids[0])]
+        for deletions in deletions_by_volume
+    )
+    return [each[0] for each in left if each]
+
+
+def _has_just_failed(tx: Transaction, kind: JobKind, volume_id: str) -> bool:
+    return jobs.failed_since(tx, kind, volume_id, tx.now - _AFTER_A_FAILURE)

@@ -1,4 +1,4 @@
-"""What the status and the gauges say of jobs, classes and volumes that cannot grow."""
+"""What the status and the gauges say of jobs, classes, and volumes that cannot grow or expire."""
 
 import math
 from typing import NamedTuple
@@ -7,15 +7,18 @@ from attachsvc import wire
 from attachsvc.control import present
 from attachsvc.control.dependencies import Dependencies
 from attachsvc.core.chunks import chunks
+from attachsvc.core.volume import spare
 from attachsvc.core.volume.classes import Classes, VolumeClass, class_of
 from attachsvc.core.volume.jobs.job import Job, JobKind, JobState
 from attachsvc.core.volume.lifecycle import Lifecycle
 from attachsvc.metrics import Metrics
 from attachsvc.store import inventory, job_totals, lifecycles, mounts
+from attachsvc.store import spare as stored_spare
 from attachsvc.store.transaction import Transaction
 
 _SHOWN = 20
 _FAILURES_LAST = 3600  # seconds for which a failed job counts as a trouble
+_INVENTORY_LAG = 5  # seconds until the inventory shows a job's new volume as usable
 _USAGE_LAG = 1  # a stored usage can be this many points from the reported one
 
 
@@ -28,6 +31,8 @@ class StatusOfJobs(NamedTuple):
     failed_job_list: list[wire.Job]
     blocked_volumes: int
     blocked_volume_list: list[wire.BlockedGrowth]
+    kept_volumes: int
+    kept_volume_list: list[wire.KeptVolume]
     classes: list[wire.ClassUsage]
 
 
@@ -35,6 +40,7 @@ def summary(tx: Transaction, deps: Dependencies) -> StatusOfJobs:
     running = job_totals.running(tx, _SHOWN)
     failed = job_totals.failed_since(tx, tx.now - _FAILURES_LAST, _SHOWN)
     blocked = still_blocked(tx, deps.classes, lifecycles.growth_blocked(tx))
+    kept = _kept_in_doubt(tx, deps.classes)
     return StatusOfJobs(
         running.total,
         [present.job(each) for each in running.first],
@@ -42,6 +48,8 @@ def summary(tx: Transaction, deps: Dependencies) -> StatusOfJobs:
         [present.job(each) for each in failed.first],
         len(blocked),
         blocked[:_SHOWN],
+        len(kept),
+        kept[:_SHOWN],
         [_usage(tx, each) for _, each in sorted(deps.classes.items())],
     )
 
@@ -87,9 +95,35 @@ def set_gauges(metrics: Metrics, status: wire.Status, running: list[Job], now: f
             metrics.jobs_ended.labels(kind, state)
     metrics.failed_jobs.set(status.failed_jobs)
     metrics.blocked_volumes.set(status.blocked_volumes)
+    metrics.kept_volumes.set(status.kept_volumes)
     for each in status.classes:
         metrics.class_volumes.labels(each.name).set(each.volumes)
         metrics.class_max_volumes.labels(each.name).set(each.max_volumes)
+
+
+def _kept_in_doubt(tx: Transaction, classes: Classes) -> list[wire.KeptVolume]:
+    """The old copies that a class or a failed job would have deleted, were they proven spare."""
+    old = [each for each in lifecycles.old_copies(tx) if not each.gone_at]
+    entries, kept = inventory.get_many(tx, [each.volume_id for each in old]), []
+    for lifecycle in (each for each in old if each.volume_id in entries):
+        volume = entries[lifecycle.volume_id].volume
+        its_class, discarded = (
+            class_of(classes, volume),
+            lifecycle.made and lifecycle.made.discarded,
+        )
+        if not (discarded or (its_class and its_class.delete_replaced_after)):
+            continue
+        copy = stored_spare.old_copy(tx, lifecycle)
+        live = {id: each.volume for id, each in inventory.get_many(tx, copy.live_ids).items()}
+        just_replaced = tx.now < (lifecycle.replaced_at or 0) + _INVENTORY_LAG
+        if just_replaced and lifecycle.replacement and not lifecycle.attached_again:
+            continue
+        if reason := spare.why_kept(copy, volume, live):
+            name, size = volume.tags.get("Name"), volume.size_gib
+            kept.append(
+                wire.KeptVolume(volume_id=volume.id, volume_name=name, size_gib=size, reason=reason)
+            )
+    return kept
 
 
 def _usage(tx: Transaction, of: VolumeClass) -> wire.ClassUsage:

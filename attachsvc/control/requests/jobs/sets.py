@@ -18,7 +18,7 @@ from attachsvc.core.volume.lifecycle import busy_problem, replaced_problem
 from attachsvc.core.volume.tags import JOB_TAG, LINEAGE_TAG, SET_TAG
 from attachsvc.ec2 import listings
 from attachsvc.ec2.gateway import MOST_IDS, SNAPSHOTS
-from attachsvc.store import claims, jobs, lifecycles
+from attachsvc.store import claims, jobs, lifecycles, lineage
 from attachsvc.store.transaction import Transaction
 
 MOST_IN_A_SET = 32
@@ -119,5 +119,5 @@ def _live(
         if each.made and tags.items() <= each.made.tags.items() and each.volume_id not in ids:
             detail = f"EC2 does not show {each.volume_id} yet, which is of the same set"
             raise Error(Code.VOLUME_BUSY, detail)
-    old = jobs.replacements_among(tx, shown)
+    old = lineage.replacements_among(tx, shown)
     return [each for each in shown if each.id not in old and each.state not in DELETED_STATES]

@@ -13,7 +13,7 @@ from attachsvc.control.requests.jobs.drafts import JobDrafts
 from attachsvc.core.access import Caller
 from attachsvc.core.attachment.requests import unknown_problem
 from attachsvc.core.calls import ModifyVolume
-from attachsvc.core.errors import Code, Error, error_of
+from attachsvc.core.errors import error_of
 from attachsvc.core.events import Event, Kind
 from attachsvc.core.observation import GROUP_TAG, ObservedSnapshot
 from attachsvc.core.volume import tags
@@ -91,7 +91,7 @@ class VolumeJobs:
             )
             if volume is None and not (lifecycle.made or remembered):
                 raise error_of(unknown_problem(volume_id))
-            if volume and (problem := deleting.not_ours(lifecycle, volume)):
+            if volume and (problem := deleting.not_ours(volume)):
                 raise error_of(problem)
             await self._drafts.require_detached([volume] if volume else [])
             return self._jobs.new(JobKind.DELETE, request.actor, volume_ids=(volume_id,))
@@ -128,9 +128,9 @@ class VolumeJobs:
         async def draft() -> Job:
             ids = (snapshot_id,)
             if not await self._store.read(lambda tx: lifecycles.own_snapshots_among(tx, ids)):
-                await self._drafts.snapshot(snapshot_id)
-                detail = f"this service has no record of having taken {snapshot_id}"
-                raise Error(Code.NOT_OURS, f"{detail}, so it does not delete it")
+                snapshot = await self._drafts.snapshot(snapshot_id)
+                if problem := deleting.not_ours(snapshot):
+                    raise error_of(problem)
             return self._jobs.new(JobKind.DELETE_SNAPSHOT, request.actor, snapshots_to_delete=ids)
 
         return await self._jobs.run(request, f"delete {snapshot_id}", draft)

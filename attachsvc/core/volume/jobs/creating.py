@@ -42,7 +42,7 @@ def admit(given: JobInput) -> JobStep | None:
 
 def plan(given: JobInput) -> JobStep | None:
     """None once every volume is available."""
-    if creation := _in_hand(given.job):
+    if creation := in_hand(given.job):
         return find_effect(given) or _create(given, creation)
     if waiting := [each for each in given.job.creations if not each.ready]:
         return _await_available(given, waiting[0])
@@ -51,12 +51,12 @@ def plan(given: JobInput) -> JobStep | None:
 
 def find_effect(given: JobInput) -> JobStep | None:
     """None if the latest reads show no volume from our calls for the creation in hand."""
-    creation, attempt, result = _in_hand(given.job), given.job.attempt, given.result
+    creation, attempt, result = in_hand(given.job), given.job.attempt, given.result
     assert creation is not None
     if attempt is None or result is None:
         return None
     if result.outcome is Outcome.ACCEPTED and result.new_ids:
-        return _exists(given, creation, result.new_ids[0])
+        return exists(given, creation, result.new_ids[0])
     if not attempt.may_land_until:
         return None
     search = search_for(given.job)
@@ -64,7 +64,7 @@ def find_effect(given: JobInput) -> JobStep | None:
         return look
     for each in given.read(search).value or ():
         if each.tags.get(REPLACES_TAG) == creation.replaces:
-            return _exists(given, creation, each.id)
+            return exists(given, creation, each.id)
     return None
 
 
@@ -112,7 +112,7 @@ def _rival(given: JobInput, search: tuple[Target, ...]) -> Problem | None:
     return None
 
 
-def _in_hand(job: Job) -> Creation | None:
+def in_hand(job: Job) -> Creation | None:
     return next((each for each in job.creations if each.volume_id is None), None)
 
 
@@ -130,7 +130,7 @@ def _create(given: JobInput, creation: Creation) -> JobStep:
     return send(given, CreateVolume(creation.spec, creation.client_token), guards)
 
 
-def _exists(given: JobInput, creation: Creation, volume_id: str) -> JobChange:
+def exists(given: JobInput, creation: Creation, volume_id: str) -> JobChange:
     job, spec, claimant = given.job, creation.spec, given.job.claimant
     is_pool = claimant is not None and claimant.unique_tags is None and SET_TAG not in spec.tags
     for_pool = is_pool and not job.replaces

@@ -1,8 +1,8 @@
-"""Deleting volumes and snapshots: only the service's own, and only as asked.
+"""Deleting volumes and snapshots, with the guards that are checked just before each call.
 
-Besides what an admin or a class asks for, a restore or a move that fails deletes the copies and
-snapshots that it had made. Nothing could attach those, and left behind they would pass for the live
-copy if the database were lost.
+An admin may delete whatever has the tag of a job. A class deletes only what `spare.py` proves to be
+spare. A restore or a move that fails deletes the copies and snapshots that it had made, if nobody
+can have used them: left behind, they would pass for the live copy if the database were lost.
 """
 
 from dataclasses import replace
@@ -11,21 +11,21 @@ from attachsvc.core import reads
 from attachsvc.core.calls import DeleteSnapshot, DeleteVolume, Outcome
 from attachsvc.core.errors import Code, Problem
 from attachsvc.core.events import Kind
-from attachsvc.core.observation import DELETED_STATES, ObservedVolume
+from attachsvc.core.observation import DELETED_STATES, ObservedSnapshot, ObservedVolume
 from attachsvc.core.reads import Resource, Target
-from attachsvc.core.volume.classes import Classes, class_of
-from attachsvc.core.volume.jobs.job import ClassRule, Job, JobKind
+from attachsvc.core.volume import spare
+from attachsvc.core.volume.jobs.job import Job, JobKind
 from attachsvc.core.volume.jobs.steps import (
     JobChange,
     JobInput,
     JobStep,
-    StoredJob,
     event_on_job,
     fail,
     refusal_problem,
     send,
 )
 from attachsvc.core.volume.lifecycle import USABLE_STATES, Lifecycle
+from attachsvc.core.volume.spare import OldCopy
 from attachsvc.core.volume.tags import JOB_TAG
 
 
@@ -66,31 +66,16 @@ def find_effect(given: JobInput) -> JobStep | None:
     return None
 
 
-def not_ours(lifecycle: Lifecycle, volume: ObservedVolume) -> Problem | None:
-    if lifecycle.made and volume.tags.get(JOB_TAG) == lifecycle.made.job_id:
+def not_ours(shown: ObservedVolume | ObservedSnapshot) -> Problem | None:
+    """Why not even an admin may have it deleted."""
+    if JOB_TAG in shown.tags:
         return None
-    detail = f"this service has no record of having made {volume.id}, so it does not delete it"
+    detail = f"{shown.id} lacks the tag {JOB_TAG}, and the service deletes only what it has made"
     return Problem(Code.NOT_OURS, detail)
 
 
-def idle_too_long(volume: ObservedVolume, stored: StoredJob, classes: Classes, now: float) -> bool:
-    """Only of a volume that a pool's claim made, and that no other kind of claim has had since."""
-    lifecycle, found = stored.lifecycle(volume.id), class_of(classes, volume)
-    if not (found and found.delete_after_idle and lifecycle.made and lifecycle.made.for_pool):
-        return False
-    if lifecycle.set_key or lifecycle.replaced_by or volume.id in stored.claimed_as_unique:
-        return False
-    if (since := stored.idle_since.get(volume.id)) is None:
-        return False
-    used_at = max((each.updated_at for each in stored.records_of(volume.id)), default=0)
-    return now >= max(since, used_at, lifecycle.made.at) + found.delete_after_idle
-
-
-def kept_long_enough(old: Lifecycle, of: ObservedVolume, classes: Classes, now: float) -> bool:
-    """Whether a replaced volume has been kept for as long as the class of `of` says."""
-    found = class_of(classes, of)
-    kept = found.delete_replaced_after if found else None
-    return kept is not None and old.replaced_at is not None and now >= old.replaced_at + kept
+def was_made_here(lifecycle: Lifecycle, volume: ObservedVolume) -> bool:
+    return lifecycle.made is not None and volume.tags.get(JOB_TAG) == lifecycle.made.job_id
 
 
 def _last_made_at(job: Job) -> float:
@@ -102,35 +87,68 @@ def _delete(given: JobInput, target: Target) -> JobStep:
     job, read = given.job, given.read(target)
     if refusal := given.refusal:
         return _give_up(given, target, refusal_problem(given, Code.EC2_REFUSED, refusal))
-    guards = (target, *reads.volumes(job.live_copy)) if job.live_copy else (target,)
+    guards = (target, *reads.volumes(*_also_guarded(given)))
     if look := given.look(guards):
         return look
-    volume: ObservedVolume | None = read.value if target.resource is Resource.VOLUME else None
-    if problem := _must_stay(given, volume):
+    shown: ObservedVolume | ObservedSnapshot | None = read.value
+    assert shown is not None, "find_effect has dealt with what is gone"
+    if problem := _must_stay(given, shown):
+        is_a_copy = job.replaces or isinstance(given.stored.expiring, OldCopy)
+        if is_a_copy and isinstance(shown, ObservedVolume) and shown.attachments:
+            used = replace(given.stored.lifecycle(shown.id), attached_again=True)
+            return replace(_give_up(given, target, problem), lifecycles=(used,))
         return _give_up(given, target, problem)
-    if volume and volume.state == "creating":
+    if shown.state == "creating":
         return given.wait(f"EC2 is still creating {target.id}", (target,))
-    return send(given, DeleteVolume(target.id) if volume else DeleteSnapshot(target.id), guards)
+    is_volume = isinstance(shown, ObservedVolume)
+    return send(given, DeleteVolume(target.id) if is_volume else DeleteSnapshot(target.id), guards)
 
 
-def _must_stay(given: JobInput, volume: ObservedVolume | None) -> Problem | None:
-    """`volume` is None if a snapshot is to be deleted."""
-    job, stored, classes, now = given.job, given.stored, given.classes, given.now
-    if volume and (problem := not_ours(stored.lifecycle(volume.id), volume)):
+def _also_guarded(given: JobInput) -> tuple[str, ...]:
+    """The volumes whose state tells whether the next deletion would lose anything."""
+    job, expiring = given.job, given.stored.expiring
+    if isinstance(expiring, OldCopy):
+        return (*job.volume_ids, *expiring.live_ids)
+    return job.volume_ids if job.kind is JobKind.MOVE else ()
+
+
+def _must_stay(given: JobInput, shown: ObservedVolume | ObservedSnapshot) -> Problem | None:
+    job, stored = given.job, given.stored
+    if problem := not_ours(shown):
         return problem
-    if volume and volume.attachments:
-        return Problem(Code.VOLUME_IN_USE, f"{volume.id} is attached")
-    if job.rule is ClassRule.IDLE:
-        due = volume is not None and idle_too_long(volume, stored, classes, now)
-    elif job.rule is ClassRule.REPLACED:
-        live = given.volume(job.live_copy or "").value
-        if live is None or live.state not in USABLE_STATES:
-            detail = f"the live copy {job.live_copy} is missing or unusable, so the old is kept"
-            return Problem(Code.SUPERSEDED, detail)
-        due = kept_long_enough(stored.lifecycle(job.volume_ids[0]), volume or live, classes, now)
-    else:
+    if isinstance(shown, ObservedVolume) and shown.attachments:
+        return Problem(Code.VOLUME_IN_USE, f"{shown.id} is attached")
+    if stored.in_doubt:
+        detail = "the service was down for long, or its database was put back, since it was asked"
+        return Problem(Code.EXPIRED, f"{shown.id} may have been used: {detail}")
+    if not (job.replaces or job.rule):
         return None
-    return None if due else Problem(Code.SUPERSEDED, f"{job.rule} no longer applies")
+    if isinstance(shown, ObservedVolume) and not was_made_here(stored.lifecycle(shown.id), shown):
+        return Problem(Code.NOT_OURS, f"this service has no record of having made {shown.id}")
+    why = _why_not_undone(given, shown.id) if job.replaces else _why_not_expired(given)
+    return Problem(Code.SUPERSEDED, why) if why else None
+
+
+def _why_not_undone(given: JobInput, made_id: str) -> str | None:
+    if made_id in given.stored.copies_used:
+        return f"someone has had {made_id} attached"
+    for volume_id in _also_guarded(given):
+        original = given.volume(volume_id).value
+        if original is None or original.state not in USABLE_STATES:
+            return f"it may be all that is left of {volume_id}"
+    return None
+
+
+def _why_not_expired(given: JobInput) -> str | None:
+    expiring, read = given.stored.expiring, given.volume(given.job.volume_ids[0])
+    if isinstance(expiring, OldCopy):
+        live = {each: given.volume(each).value for each in expiring.live_ids}
+        if why := spare.why_kept(expiring, read.value, live):
+            return f"{expiring.lifecycle.volume_id} is kept: {why}"
+        due = spare.is_old_copy_due(expiring, read, live, given.classes)
+    else:
+        due = expiring is not None and spare.is_cache_due(expiring, read, given.classes)
+    return None if due else f"{given.job.rule} no longer applies"
 
 
 def _give_up(given: JobInput, target: Target, problem: Problem) -> JobChange:

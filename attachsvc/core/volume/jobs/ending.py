@@ -8,7 +8,7 @@ from attachsvc.core.attachment.steps import Change
 from attachsvc.core.events import Kind
 from attachsvc.core.volume.jobs.job import Job, JobState
 from attachsvc.core.volume.jobs.steps import JobChange, JobInput, StoredJob, event_on_job
-from attachsvc.core.volume.lifecycle import Lifecycle
+from attachsvc.core.volume.lifecycle import Lifecycle, Replacement
 
 
 def done(given: JobInput) -> JobChange:
@@ -22,6 +22,8 @@ def done(given: JobInput) -> JobChange:
                 given.stored.lifecycle(each.replaces),
                 replaced_by=each.volume_id,
                 replaced_at=given.now,
+                replacement=_proof(given, job.volume_ids),
+                attached_again=False,
                 move_snapshot_id=each.spec.snapshot_id if job.captures else None,
             )
             lifecycles += [
@@ -41,18 +43,35 @@ def failed(given: JobInput) -> JobChange:
     assert job.error is not None
     event = event_on_job(job, Kind.JOB_FAILED, job.error.detail)
     event = replace(event, code=job.error.code, aws_request_id=job.error.aws_request_id)
-    return JobChange(job, (event,), discarded_copies(given.stored, given.now))
+    if job.copies_may_be_live:  # their tags will tell
+        return JobChange(job, (event,))
+    discarded = discarded_copies(given.stored, given.now, _proof(given, ()))
+    return JobChange(job, (event,), discarded)
 
 
-def discarded_copies(stored: StoredJob, now: float) -> tuple[Lifecycle, ...]:
+def discarded_copies(
+    stored: StoredJob, now: float, proof: Replacement | None = None
+) -> tuple[Lifecycle, ...]:
     """A copy that could not be deleted counts as replaced by its original, which stays live."""
     discarded = []
     for each in stored.job.creations:
         if each.replaces and each.volume_id:
             copy = stored.lifecycle(each.volume_id)
-            made = copy.made and replace(copy.made, discarded=True)
-            discarded.append(replace(copy, made=made, replaced_by=each.replaces, replaced_at=now))
+            discarded.append(
+                replace(
+                    copy,
+                    made=copy.made and replace(copy.made, discarded=True),
+                    replaced_by=each.replaces,
+                    replaced_at=now,
+                    replacement=proof,
+                    attached_again=copy.attached_again or each.volume_id in stored.copies_used,
+                )
+            )
     return tuple(discarded)
+
+
+def _proof(given: JobInput, replaced_ids: tuple[str, ...]) -> Replacement | None:
+    return None if given.stored.in_doubt else Replacement(given.ec2_time, replaced_ids)
 
 
 def _handed_over(job: Job, now: float) -> Change:

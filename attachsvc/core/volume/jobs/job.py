@@ -106,7 +106,6 @@ class Job:
     creations: tuple[Creation, ...] = ()
     modification: ModifyVolume | None = None
     snapshots_to_delete: tuple[str, ...] = ()
-    live_copy: str | None = None  # a class deletes what was replaced only while this one exists
 
     # How far it has got.
     state: JobState = JobState.RUNNING
@@ -119,6 +118,10 @@ class Job:
     snapshots_completed: bool = False
     earlier_modification_at: float | None = None  # by EC2's clock
     dealt_with: tuple[str, ...] = ()  # the volumes and snapshots that it has no more to delete
+    # What `resuming.py` found, if the database may have been put back while the job was running.
+    resumed_at: float = 0
+    outdated_snapshot_ids: tuple[str, ...] = ()
+    copies_may_be_live: bool = False
     fresh_after: float = 0  # only reads from then on count
     updated_at: float = 0
 

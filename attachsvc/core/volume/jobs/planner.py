@@ -26,6 +26,7 @@ from attachsvc.core.volume.jobs import (
     deleting,
     ending,
     modifying,
+    resuming,
     snapshotting,
     vacating,
 )
@@ -79,6 +80,8 @@ def plan(given: JobInput) -> JobStep:
         return end_call(given, CUT_SHORT)
     if job.error:
         return _wind_up(given)
+    if step := resuming.plan(given):
+        return step
     if problem := _not_worth_beginning(given):
         return fail(given, problem)
     for stage in _STAGES:
@@ -103,7 +106,7 @@ def _has_begun(job: Job) -> bool:
         result and result.outcome is Outcome.ACCEPTED
     )
     return in_effect or bool(
-        job.evicted or job.snapshot_ids or job.new_volume_ids or job.dealt_with
+        job.evicted or job.snapshot_ids or job.new_volume_ids or job.dealt_with or job.resumed_at
     )
 
 

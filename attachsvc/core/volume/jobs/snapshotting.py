@@ -47,6 +47,8 @@ def find_effect(given: JobInput) -> JobStep | None:
         return look
     read, earliest = given.read(search), dict[str, ObservedSnapshot]()
     for each in sorted(read.value or (), key=lambda each: (each.started_at, each.id)):
+        if each.id in given.job.outdated_snapshot_ids:
+            continue
         # A call for several volumes takes whichever the instance has when the call lands.
         if len(capture.volume_ids) > 1 or each.volume_id in capture.volume_ids:
             earliest.setdefault(each.volume_id, each)

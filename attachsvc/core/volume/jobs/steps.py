@@ -17,6 +17,7 @@ from attachsvc.core.steps import GUARD_AGE, PAUSED, Done, Look, Send, Wait
 from attachsvc.core.volume.classes import Classes
 from attachsvc.core.volume.jobs.job import Attempt, Job
 from attachsvc.core.volume.lifecycle import Lifecycle
+from attachsvc.core.volume.spare import Cache, OldCopy
 
 # Seconds before each new try after a conflict. They outlast EC2's 15 s between two snapshots.
 _CONFLICT_DELAYS = (1, 2, 4, 9, 15)
@@ -40,9 +41,15 @@ class StoredJob:
     lifecycles: Mapping[str, Lifecycle] = field(default_factory=dict)
     records: tuple[Record, ...] = ()  # of its volumes, on any instance
     usage: Mapping[str, ClassUsage] = field(default_factory=dict)  # by class
-    idle_since: Mapping[str, float] = field(default_factory=dict)  # by the inventory
-    claimed_as_unique: frozenset[str] = frozenset()
+    expiring: OldCopy | Cache | None = None  # if a class has asked for this deletion
+    copies_used: frozenset[str] = frozenset()  # its own copies that others were seen to attach
+    watched_from: float = 0  # the database may have missed anything before then
     paused: bool = False
+
+    @property
+    def in_doubt(self) -> bool:
+        """The job may have got further than the database knows."""
+        return self.job.created_at < self.watched_from
 
     def lifecycle(self, volume_id: str) -> Lifecycle:
         return self.lifecycles.get(volume_id) or Lifecycle(volume_id)
@@ -108,6 +115,12 @@ class JobInput:
 
     def volume(self, volume_id: str) -> Read[ObservedVolume]:
         return self.read(*reads.volumes(volume_id))
+
+    @property
+    def ec2_time(self) -> float:
+        """Now, by EC2's clock as the latest read showed it."""
+        latest = max(self.seen.reads.values(), key=lambda each: each.ended_at, default=None)
+        return self.now + (latest.ec2_offset if latest else 0)
 
     def settled_since(self, read: Read[Any], moment: float) -> bool:
         """The read cannot show a time before `moment`."""

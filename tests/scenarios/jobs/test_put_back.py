@@ -1,0 +1,208 @@
+"""A database that was put back behind the service's back costs no data.
+
+Each test copies the database's rows as a disk's snapshot would, lets the world go on, and then puts
+the rows back.
+"""
+
+import asyncio
+from contextlib import closing
+from types import SimpleNamespace
+from uuid import uuid4
+
+import pytest
+
+from attachsvc.core.access import ANYONE, Caller, Role
+from attachsvc.settings import sqlite_url
+from attachsvc.store import backup, schema
+from attachsvc.store.database import Database
+from tests.support.jobs import IN_DB, OTHER_ZONE
+from tests.support.world import refusal
+
+pytestmark = pytest.mark.looptime(noop_cycles=0)
+
+PRIMARY, LONG = {"role": "primary"}, 16 * 60
+
+
+def rows_of(world):
+    with world.database.begin(write=False) as connection:
+        tables = schema.metadata.sorted_tables
+        return {e: [dict(row) for row in connection.execute(e.select()).mappings()] for e in tables}
+
+
+def load(world, rows):
+    with world.database.begin(write=True) as connection:
+        for table, its_rows in rows.items():
+            connection.execute(table.delete())
+            if its_rows:
+                connection.execute(table.insert(), its_rows)
+
+
+async def put_back(world, rows, after=LONG):
+    world.replica.kill()
+    await asyncio.sleep(after)
+    load(world, rows)
+    world.ec2._tokens.clear()  # EC2 keeps client tokens for some hours only
+    await world.start()
+
+
+def rows_at_every_write(world):
+    """A list that grows by the database's rows at each write, until the next restart."""
+    seen, replica = [], world.replica
+
+    def note(writer, moment):
+        if writer is replica and moment == "after":
+            seen.append(rows_of(world))
+
+    world.on_write = note
+    return seen
+
+
+def claim(world, instance):
+    return world.claim("db", instance, PRIMARY, unique=True, class_name="db", wait=3000)
+
+
+def release(world, instance):
+    return world.ask(lambda it: it.claims.release(ANYONE, instance, "db", 300))
+
+
+async def all_ended(world, jobs):
+    await world.until(lambda: not any(each.running for each in jobs.all()))
+
+
+def behind(world):
+    return [each for each in world.events() if each.kind == "database_behind"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("since", ["in use", "free", "old one attached", "moved on"])
+@pytest.mark.parametrize("kind", ["move", "restore"])
+async def test_a_job_at_any_step_neither_repeats_nor_undoes_what_it_did(begin, kind, since):
+    world, jobs = await begin(max_volumes=10, delete_replaced_after="1d")
+    old = await jobs.settled_volume(tags=PRIMARY)
+    snapshot, seen = world.ec2.add_snapshot(old), rows_at_every_write(world)
+    if kind == "move":
+        live = (await jobs.move(old)).volume_id
+    else:
+        live = (await jobs.create(replaces=old, snapshot_id=snapshot, zone=OTHER_ZONE)).volume_id
+    moments, instance = list(seen), world.ec2.add_instance(zone=OTHER_ZONE, tags=IN_DB)
+    if since == "in use":
+        await claim(world, instance)
+    elif since == "old one attached":
+        await claim(world, instance)
+        await world.attach(old, world.ec2.add_instance(), restore=True)
+    elif since == "moved on":
+        between = (await jobs.move(live, "us-east-1a")).volume_id
+        await jobs.delete(live)
+        live = (await jobs.move(between)).volume_id
+        await jobs.delete(between)
+    calls = len(world.sent("Create") + world.sent("Delete"))
+
+    assert len(moments) > 5
+    for rows in moments:
+        await put_back(world, rows)
+        await all_ended(world, jobs)
+
+        assert len(world.sent("Create") + world.sent("Delete")) == calls
+        assert (await claim(world, instance)).volume_id == live
+        if since in ("free", "moved on"):
+            await release(world, instance)
+
+
+async def test_a_move_whose_volume_may_have_changed_takes_its_snapshot_anew(begin):
+    world, jobs = await begin()
+    old = await jobs.settled_volume()
+    world.ec2.snapshot_seconds = 60
+    job = await jobs.move(old, wait=30)
+    [first] = job.snapshot_ids
+
+    await world.crash_and_restart(after=LONG)
+    job = await jobs.ended(job)
+
+    assert job.state == "done" and world.ec2.volume(job.volume_id).snapshot != first
+    assert first in behind(world)[-1].detail
+
+
+async def test_a_restore_that_has_made_nothing_is_not_carried_out_after_the_gap(begin):
+    world, jobs = await begin()
+    old = await jobs.settled_volume()
+    world.ec2.lose_call("CreateVolume")
+    job = await jobs.create(replaces=old, snapshot_id=world.ec2.add_snapshot(old), wait=0)
+    await world.until(lambda: len(world.sent("CreateVolume")) == 2)
+
+    await world.crash_and_restart(after=LONG)
+
+    assert (await jobs.ended(job)).error.code == "expired" and world.ec2.made_volumes() == [old]
+
+
+@pytest.mark.slow
+async def test_a_claims_creation_finds_the_volume_that_it_made(begin):
+    world, jobs = await begin()
+    instance, seen = world.ec2.add_instance(tags=IN_DB), rows_at_every_write(world)
+    volume = (await claim(world, instance)).volume_id
+
+    for rows in list(seen):
+        await put_back(world, rows)
+        await all_ended(world, jobs)
+
+        assert (await claim(world, instance)).volume_id == volume
+        assert world.ec2.made_volumes() == [volume]
+
+
+async def test_a_delete_that_had_failed_is_not_tried_again(begin):
+    world, jobs = await begin()
+    volume = await jobs.settled_volume()
+    world.ec2.lose_call("DeleteVolume")
+    job = await jobs.delete(volume, wait=0)
+    await world.until(lambda: world.sent("DeleteVolume"))
+
+    await put_back(world, rows_of(world))
+
+    assert (await jobs.ended(job)).error.code == "expired" and world.ec2.made_volumes() == [volume]
+
+
+@pytest.mark.parametrize("how", ["long ago", "a backup put in place by hand", "while it runs"])
+async def test_an_old_copy_whose_use_the_database_has_lost_is_kept(begin, how, tmp_path):
+    world, jobs = await begin({"shared": how == "while it runs"}, delete_replaced_after="5m")
+    old, instance = await jobs.settled_volume(), world.ec2.add_instance()
+    await jobs.move(old)
+    rows = rows_of(world)
+    if "backup" in how:
+        backup.backup(world.database, tmp_path / "copy")
+        with closing(Database(sqlite_url(tmp_path / "copy"))) as copy:
+            rows = rows_of(SimpleNamespace(database=copy))
+    await world.attach(old, instance, restore=True)
+    await world.detach(old, instance)
+
+    if how == "while it runs":
+        load(world, rows)
+    else:
+        await put_back(world, rows, after=LONG if how == "long ago" else 1)
+    await asyncio.sleep(500)
+
+    status = await world.ask(lambda it: it.fleet.status())
+    assert world.sent("Delete") == [] and [e.volume_id for e in status.kept_volume_list] == [old]
+    assert len(behind(world)) == 1
+
+
+async def test_a_volume_that_was_blank_before_the_gap_is_not_known_to_be_blank_after_it(begin):
+    world, jobs = await begin()
+    volume, instance = await jobs.settled_volume(), world.ec2.add_instance(tags=IN_DB)
+    await put_back(world, rows_of(world))
+    await world.attach(volume, instance)
+    agent = Caller("agent", Role.AGENT, instance)
+
+    error = await refusal(world.grant_format(volume, instance, caller=agent, uuid=str(uuid4())))
+
+    assert "allow-format" in error.detail
+
+
+@pytest.mark.slow
+async def test_a_crash_after_a_quiet_hour_casts_no_doubt(begin):
+    world, jobs = await begin(delete_replaced_after="70m")
+    new = (await jobs.move(await jobs.settled_volume())).volume_id
+    await asyncio.sleep(3600)
+
+    await world.crash_and_restart(after=13 * 60)
+    await asyncio.sleep(200)
+
+    assert behind(world) == [] and world.ec2.made_volumes() == [new]
