@@ -83,6 +83,12 @@ def _parse_retention(value: object) -> object:
     return float(text) if is_seconds else parse_lifetime(value)
 
 
+def _check_absolute(path: Path) -> Path:
+    if not path.is_absolute():
+        raise ValueError(f"expected an absolute path, not {quoted(str(path))}")
+    return path
+
+
 def _default_database() -> str:
     state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
     return sqlite_url(Path(state, "attachsvc", "state.db"))
@@ -141,6 +147,9 @@ class ClientSettings(_Settings):
     nvme_model: str = Field(
         "Amazon Elastic Block Store",
         description="The model name of volumes' NVMe disks, for a cloud other than EC2.",
+    )
+    runtime_dir: Annotated[Path, AfterValidator(_check_absolute)] = Field(
+        Path("/run/attachsvc"), description="The folder for the agent's own mounts."
     )
     docker_socket: Path | None = Field(
         None, description="Serve Docker's volumes here, as /run/docker/plugins/attachsvc.sock."

@@ -1,4 +1,4 @@
-"""Keeps the service's folder apart from the agent's, below which volumes are mounted.
+"""Keeps the service's folder apart from the agent's, below which earlier agents mount volumes.
 
 The unit of release 0.1.0 gave the service /var/lib/attachsvc, which is the agent's too. When
 systemd finds a StateDirectory with another owner it chowns all that is below, through mounts.
@@ -57,8 +57,9 @@ def refuse_if_left_behind(database: Path) -> None:
 
 def _warning(folder: Path, sign: str) -> str:
     return (
-        f"the service shares the agent's folder {folder} ({sign}), so systemd can chown every "
-        f"file on the volumes that are mounted there; give the service its own: {_HOW}"
+        f"the service shares the agent's folder {folder} ({sign}), so systemd can chown the "
+        "agent's records, and every file on a volume that an agent up to 0.2.0 mounts there; "
+        f"give the service its own: {_HOW}"
     )
 
 

@@ -5,16 +5,18 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from attachsvc.agent.folders import Folders
-from attachsvc.agent.fstab.lines import read_fstab
 from attachsvc.agent.host import requirements
 from attachsvc.agent.host.commands import cause_of
 from attachsvc.agent.host.disks import scan_disks
+from attachsvc.agent.host.fstab import read_fstab
+from attachsvc.agent.host.mount_table import read_mount_table
 from attachsvc.agent.identity.imds import Imds
 from attachsvc.agent.identity.login import connect
 from attachsvc.agent.model.wanted import WantedMounts
 from attachsvc.agent.perform.wanted import gather_wanted
 from attachsvc.agent.plan.progress import MountState
 from attachsvc.agent.sources.workload_folder import WorkloadFolder
+from attachsvc.agent.state.runtime_folder import runtime_problem
 from attachsvc.agent.status import read_status, why_state_is_full
 from attachsvc.core.errors import Code, Error, SetupError
 from attachsvc.core.findings import Finding, Verdict
@@ -32,6 +34,7 @@ def examine(
         *(Finding("tools", Verdict.WARNING, it) for it in requirements.missing_for(wanted.mounts)),
         _disks(folders, settings.nvme_model),
         *_state_folder(folders),
+        _runtime_folder(folders),
         *_workloads(folders, wanted),
         *_fstab(fstab, wanted),
         *_service(settings, instance),
@@ -55,12 +58,27 @@ def _disks(folders: Folders, nvme_model: str) -> Finding:
 
 
 def _state_folder(folders: Folders) -> Iterator[Finding]:
-    nearest = next(each for each in (folders.state, *folders.state.parents) if os.path.exists(each))
-    usable = os.path.isdir(nearest) and os.access(nearest, os.W_OK | os.X_OK)
-    problem = why_state_is_full(folders) if usable else f"{nearest} is not a writable folder"
+    problem = _why_unwritable(folders.state) or why_state_is_full(folders)
     yield _judged("state folder", problem, str(folders.state))
     if warning := warning_for_agent(folders.state):
         yield Finding("state folder", Verdict.WARNING, warning)
+    for entry in read_mount_table().below(str(folders.state)):
+        detail = (
+            f"deleting it would delete the files of the mount at {entry.path}; the running agent "
+            f"moves its own mounts to {folders.runtime} once nothing uses them there"
+        )
+        yield Finding("state folder", Verdict.WARNING, detail)
+
+
+def _runtime_folder(folders: Folders) -> Finding:
+    problem = runtime_problem(folders) or _why_unwritable(folders.runtime)
+    return _judged("runtime folder", problem, str(folders.runtime))
+
+
+def _why_unwritable(folder: Path) -> str | None:
+    nearest = next(each for each in (folder, *folder.parents) if os.path.exists(each))
+    usable = os.path.isdir(nearest) and os.access(nearest, os.W_OK | os.X_OK)
+    return None if usable else f"{nearest} is not a writable folder"
 
 
 def _workloads(folders: Folders, wanted: WantedMounts) -> Iterator[Finding]:

@@ -37,10 +37,12 @@ from attachsvc.agent.sources.combine import Source
 from attachsvc.agent.sources.workload_folder import WorkloadFolder
 from attachsvc.agent.state.drain import is_drained, keep_spare_marker
 from attachsvc.agent.state.ledger import Ledger
-from attachsvc.agent.state.lock import release_lock, take_lock
+from attachsvc.agent.state.lock import FolderLocks
 from attachsvc.agent.state.record_files import unusable_state_folder
+from attachsvc.agent.state.runtime_folder import note_folders
 from attachsvc.agent.status import Status, save_status, why_state_is_full
 from attachsvc.client import Client
+from attachsvc.core.errors import SetupError
 
 # Seconds between passes without an event. Nothing announces a filesystem that fills or dies.
 _IDLE_INTERVAL, _BUSY_INTERVAL = 5, 1
@@ -57,7 +59,7 @@ PassListener = Callable[[Collection[StatusLine], Collection[str]], None]
 
 
 class Agent:
-    """It holds the state folder until it is closed. Closing it unmounts nothing."""
+    """It holds its state and runtime folders until it is closed. Closing it unmounts nothing."""
 
     def __init__(
         self,
@@ -72,17 +74,17 @@ class Agent:
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._folders, self._xen, self._clock = folders, xen, clock
-        self._nvme_model = nvme_model
+        self._instance, self._nvme_model = instance, nvme_model
         self._files = WorkloadFolder(folders.workloads, clock)
         self._other_sources, self._after_pass = tuple(other_sources), after_pass
-        self._lock = take_lock(folders)
+        self._locks = FolderLocks(folders)
         try:
             self._ledger = _recovered_ledger(folders, instance)
             self._events = HostEvents(folders)
         except BaseException:
-            release_lock(self._lock)
+            self._locks.release()
             raise
-        keep_spare_marker(folders)
+        self._prepare_state_folder()
         self._performers = _performers(
             HostSteps(folders, self._ledger, client, clock),
             ServiceSteps(folders, instance, self._ledger, client, clock),
@@ -111,7 +113,7 @@ class Agent:
     def close(self) -> None:
         self._ledger.close()
         self._events.close()
-        release_lock(self._lock)
+        self._locks.release()
 
     def run(self, stopped: Callable[[], bool]) -> None:
         """Whoever makes `stopped` true should call `wake`."""
@@ -177,6 +179,7 @@ class Agent:
         return before != self._wanted
 
     def _pass(self, *, start_steps: bool = True) -> None:
+        self._restore_state_folder()
         self._passed, drained = self._clock(), is_drained(self._folders)
         try:
             self._plan, report_due = self._make_plan()
@@ -199,6 +202,20 @@ class Agent:
             self._runner.next_retry(self._plan.steps, after=self._passed),
             report_due if start_steps else self._passed,
         )
+
+    def _prepare_state_folder(self) -> None:
+        keep_spare_marker(self._folders)
+        with contextlib.suppress(OSError):  # a full disk must not keep the agent from releasing
+            note_folders(self._folders)
+
+    def _restore_state_folder(self) -> None:
+        """Put back what someone has deleted. The next start and the other commands rely on it."""
+        with contextlib.suppress(OSError, SetupError):  # the next pass tries again
+            if self._locks.renew():
+                log.warning("the state folder was deleted, and is being written again")
+                self._prepare_state_folder()
+                self._saved = None
+            self._ledger.rewrite_missing()
 
     def _make_plan(self) -> tuple[AgentPlan, float]:
         host = self._survey()
@@ -248,7 +265,13 @@ class Agent:
         )
         failures, now = self._runner.failures, self._clock()
         self._startup_wait_over |= REPORT_KEY in failures or now - self._started >= _STARTUP_WAIT
-        return replace(host, failures=failures, startup_wait_over=self._startup_wait_over, now=now)
+        return replace(
+            host,
+            instance=self._instance,
+            failures=failures,
+            startup_wait_over=self._startup_wait_over,
+            now=now,
+        )
 
     def _look_for_leftovers(self, host: HostFacts) -> None:
         if self._clock() >= self._leftovers_due:
@@ -288,6 +311,8 @@ def _performers(host: HostSteps, service: ServiceSteps) -> dict[type, Callable[[
         steps.Format: host.format,
         steps.Stage: host.stage,
         steps.Bind: host.bind,
+        steps.CopyMount: host.copy_mount,
+        steps.RemoveOriginal: host.remove_original,
         steps.SetPermissions: host.set_permissions,
         steps.SetFlags: host.set_flags,
         steps.Grow: host.grow,

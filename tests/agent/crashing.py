@@ -1,6 +1,6 @@
 """Agents that die by SIGKILL after one effect on the world that no earlier one had.
 
-    python -m tests.agent.crashing URL INSTANCE WORKLOADS STATE SYSFS DEV
+    python -m tests.agent.crashing URL INSTANCE WORKLOADS STATE SYSFS DEV RUNTIME
 
 Each line on standard input forks one agent. The reply is the effect after which it died, or
 "converged". Forking spares each the time that Python takes to start.

@@ -72,6 +72,6 @@ def test_workloads_that_share_a_volume_need_name_its_class_only_once():
 def test_workloads_that_share_a_volume_cannot_name_two_classes():
     workloads = [Workload(n, f"{n}.toml", (mount({"class": n}, n),)) for n in "ab"]
 
-    wanted = combine([lambda: workloads], "/state")
+    wanted = combine([lambda: workloads], "/state", "/run")
 
     assert wanted.mounts == () and "class: b.toml says b" in wanted.mistakes[0].detail

@@ -35,7 +35,7 @@ def test_killed_at_each_step_of_format_mount_and_release(
             deaths.append(last)
 
     root = Path(__file__).parents[2]
-    with subprocess.Popen([*command, *astuple(host.folders)], cwd=root, **pipes) as agents:
+    with subprocess.Popen([*command, *astuple(host.folders)[:5]], cwd=root, **pipes) as agents:
         assert deaths_until_converged() >= {request_, "grant_format", "mount", "move_mount", "make"}
         (path / "canary").write_text("alive")
 

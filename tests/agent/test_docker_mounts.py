@@ -115,7 +115,7 @@ def test_the_kernel_decides_whatever_docker_said(docker, host, name, volume):
         docker.mount(name, "whose Unmount is lost")
 
     # A monitor that is given the host's files has copies of the mounts, and is no user.
-    with container(host, host.folders.state, "host/state", "--rbind"):
+    with container(host, host.folders.runtime, "host/run", "--rbind"):
         assert docker.wanted_after(LONG) == []
 
 

@@ -24,7 +24,7 @@ INSTANCE = "i-0123456789abcdef0"
 
 @pytest.fixture
 def folders(tmp_path):
-    return Folders(tmp_path, tmp_path / "state", tmp_path, tmp_path)
+    return Folders(tmp_path, tmp_path / "state", tmp_path, tmp_path, tmp_path / "run")
 
 
 @pytest.fixture

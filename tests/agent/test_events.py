@@ -16,7 +16,7 @@ TEXT = f'[[mount]]\nvolume = "{VOLUME}"\npath = "/srv/db"\n'
 def folders(tmp_path):
     for name in ("workloads", "state", "sys/block"):
         (tmp_path / name).mkdir(parents=True)
-    return Folders(*(tmp_path / name for name in ("workloads", "state", "sys", "dev")))
+    return Folders(*(tmp_path / name for name in ("workloads", "state", "sys", "dev", "run")))
 
 
 @pytest.fixture

@@ -145,6 +145,19 @@ def test_a_bind_from_a_volume_becomes_a_subpath(run):
     assert bind == {"volume": DATA, "path": "/srv/log", "subpath": "pg/log", "options": "ro"}
 
 
+def test_a_bind_whose_source_is_missing_is_imported_with_a_warning(run, tmp_path, monkeypatch):
+    (tmp_path / "a/present").mkdir(parents=True)
+    table = MOUNTS + f"3 1 259:10 / {tmp_path}/a rw - ext4 /dev/nvme1n1 rw\n".encode()
+    monkeypatch.setattr(devices, "read_mount_table", lambda: parse_mount_table(table))
+    binds = (f"{tmp_path}/a/{name} /srv/{name} none bind\n" for name in ("present", "absent"))
+
+    done = run(f"UUID=ab-cd {tmp_path}/a ext4\n" + "".join(binds))
+
+    assert [each.get("subpath") for each in mounts(done)] == [None, "present", "absent"]
+    assert "create_subpath" not in done.stdout and done.stderr.count("create_subpath") == 1
+    assert "a/absent does not exist" in done.stderr
+
+
 def test_a_bind_keeps_the_flags_that_it_gets_from_its_source(run):
     volume = "UUID=ab-cd /srv/a ext4 nosuid,noatime,discard\n"
 

@@ -22,7 +22,9 @@ def test_the_pages_workload_files_and_settings_are_accepted(tmp_path):
     for path, text in manual.files().items():
         Path(f"{tmp_path}{path}").write_text(text)
 
-    wanted = read_wanted(Folders(workloads, tmp_path / "state", tmp_path, tmp_path))
+    wanted = read_wanted(
+        Folders(workloads, tmp_path / "state", tmp_path, tmp_path, tmp_path / "run")
+    )
     config = manual.service_section("attachsvc-agent")["ExecStart"].split("--config ")[1]
     settings = load_settings(ClientSettings, {}, Path(f"{tmp_path}{config}"))
 

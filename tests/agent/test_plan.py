@@ -28,7 +28,7 @@ VOLUME, OTHER = "vol-0123456789abcdef0", "vol-0fedcba9876543210"
 DISK = Disk("nvme1n1", "259:1", 2**30, VOLUME.replace("-", ""), VOLUME)
 MOUNT = WantedMount("db", "/srv/db", VOLUME)
 ROOT = "1 0 259:0 / / rw,relatime - xfs /dev/nvme0n1 rw\n"
-STAGED = f"2 1 259:1 / /state/volumes/{VOLUME} rw,relatime - ext4 /dev/nvme1n1 rw\n"
+STAGED = f"2 1 259:1 / /run/attachsvc/volumes/{VOLUME} rw,relatime - ext4 /dev/nvme1n1 rw\n"
 BOUND = "3 1 259:1 / /srv/db rw,relatime shared:4 - ext4 /dev/nvme1n1 rw\n"
 ATTACHED = Attachment(
     instance_id="i-0123456789abcdef0",
@@ -67,7 +67,12 @@ def facts(
     present = Disks(disks, frozenset({"259:0", *(disk.number for disk in disks)}))
     mount_table = parse_mount_table((ROOT + table).encode())
     return HostFacts(
-        "/state/volumes", "/sys", WantedMounts(mounts, mistakes), mount_table, present, known
+        ("/run/attachsvc", "/state"),
+        "/sys",
+        WantedMounts(mounts, mistakes),
+        mount_table,
+        present,
+        known,
     )
 
 

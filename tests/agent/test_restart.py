@@ -111,7 +111,7 @@ def test_records_that_came_in_a_machine_image_are_not_this_instances(
     host.drop("db")
     converge()
     clone.staging(volume).mkdir(parents=True)
-    clone.folders.records.mkdir()
+    clone.folders.records.mkdir(parents=True)
     for name, text in image.items():
         (clone.folders.records / name).write_text(text)
     client.attach(volume, clone.instance)

@@ -145,7 +145,7 @@ RELEASES_OF_THE_OUTER = {
     "both removed": lambda host: (host.drop("data"), host.drop("log")),
     "drained": lambda host: set_drained(host.folders, True),
     "other subpath": lambda host: host.file("data").write_text(
-        host.file("data").read_text() + 'subpath = "other"'
+        host.file("data").read_text() + 'subpath = "other"\ncreate_subpath = true'
     ),
 }
 

@@ -19,13 +19,16 @@ def source(name, path, volume):
 def test_the_mounts_of_every_source_are_wanted():
     sources = source("db", "/srv/db", VOLUME), source("other/web", "/srv/web", OTHER)
 
-    assert [mount.workload for mount in combine(sources, "/state").mounts] == ["db", "other/web"]
+    assert [mount.workload for mount in combine(sources, "/state", "/run").mounts] == [
+        "db",
+        "other/web",
+    ]
 
 
 def test_two_sources_on_one_path_each_get_a_mistake():
     sources = source("db", "/srv/db", VOLUME), source("other/web", "/srv/db", OTHER)
 
-    wanted = combine(sources, "/state")
+    wanted = combine(sources, "/state", "/run")
 
     assert wanted.mounts == () and [each.source for each in wanted.mistakes] == ["", "other"]
 

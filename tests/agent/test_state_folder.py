@@ -34,7 +34,9 @@ of_0_2_0 = pytest.mark.parametrize("folders", [FIXTURE_0_2_0], indirect=True, id
 def folders(request, tmp_path):
     shutil.copytree(getattr(request, "param", FIXTURE), tmp_path, dirs_exist_ok=True)
     (tmp_path / "block").mkdir()
-    return Folders(tmp_path / "workloads.d", tmp_path / "state", tmp_path, tmp_path)
+    return Folders(
+        tmp_path / "workloads.d", tmp_path / "state", tmp_path, tmp_path, tmp_path / "run"
+    )
 
 
 def test_every_field_of_every_volumes_record_is_read(folders):
@@ -72,7 +74,7 @@ def test_the_claims_of_0_2_0_still_belong_to_its_workloads_and_to_docker(folders
     claimed = {mount.workload: known.claims[mount.claim.name] for mount in mounts if mount.claim}
     assert claimed == {"cache": POOLED, "kafka": KAFKA, "docker/pgdata": DOCKERS}
     assert {docker.read(key).name for key in docker.listing()} == {"pgdata", "unused"}
-    path = in_use.mounts[0].path.replace(str(folders.state), "/var/lib/attachsvc")
+    path = in_use.mounts[0].path.replace(str(folders.runtime), "/var/lib/attachsvc")
     assert known.volumes[DOCKERS].paths == {path: "docker/pgdata"}
 
 

@@ -13,7 +13,7 @@ from attachsvc import Code, Error
 from attachsvc.agent.host import health
 from attachsvc.agent.host.mount_table import read_mount_table
 from attachsvc.agent.state.drain import set_drained
-from attachsvc.agent.state.lock import is_running, release_lock, take_lock
+from attachsvc.agent.state.lock import FolderLocks, is_running
 from attachsvc.agent.status import read_status
 from tests.support.environment import ATTACHSVC
 from tests.support.host import Spy, make_image, reasons, run_until, sh
@@ -175,9 +175,9 @@ def test_an_error_is_new_even_if_the_count_of_errors_is_as_before(
 
 
 def test_the_lock_is_released_even_while_a_child_has_its_descriptor(host):
-    lock = take_lock(host.folders)
-    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, pass_fds=[lock]):
-        release_lock(lock)
+    locks = FolderLocks(host.folders)
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, pass_fds=[locks._state]):
+        locks.release()
 
         assert is_running(host.folders) is False
 

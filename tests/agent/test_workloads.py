@@ -17,7 +17,7 @@ TAGGED = '[[mount]]\ntags = { role = "pg-primary", env = "prod" }\npath = "/srv/
 @pytest.fixture
 def folders(tmp_path):
     (tmp_path / "workloads").mkdir()
-    return Folders(tmp_path / "workloads", tmp_path / "state", tmp_path, tmp_path)
+    return Folders(tmp_path / "workloads", tmp_path / "state", tmp_path, tmp_path, tmp_path / "run")
 
 
 @pytest.fixture

@@ -65,12 +65,10 @@ def undisturbed(guest):
     def look():
         return (
             guest.run(
-                "grep ' /dev/loop' /proc/1/mountinfo | grep -E ' /(srv|var)/' | cut -d' ' -f1-6"
+                "grep ' /dev/loop' /proc/1/mountinfo | grep -E ' /(srv|var|run)/' | cut -d' ' -f1-6"
             ),
             guest.run("find /srv -printf '%u:%g %m\\n' | sort -u; cat /srv/data/canary"),
-            guest.run(
-                "find /var/lib/attachsvc/volumes/* -maxdepth 1 -printf '%p %u:%g %m\\n' | sort"
-            ),
+            guest.run("find /run/attachsvc/volumes/* -maxdepth 1 -printf '%p %u:%g %m\\n' | sort"),
             guest.property("postgres-primary", "MainPID"),
             sql(guest, "SELECT count(*) FROM orders"),
         )
@@ -142,6 +140,16 @@ def test_the_agents_restart_and_its_death_disturb_nothing(guest):
         wait_for_the_agent(guest)
 
 
+def test_deleting_the_state_folder_under_the_running_agent_disturbs_nothing(guest):
+    records = guest.run("ls /var/lib/attachsvc/records")
+
+    with undisturbed(guest):
+        guest.run("rm -rf /var/lib/attachsvc")
+        guest.wait_for("grep -qs mounted /var/lib/attachsvc/status.json")
+        assert guest.run("ls /var/lib/attachsvc/records") == records
+        wait_for_the_agent(guest)
+
+
 def test_an_upgrade_restarts_the_agent_and_disturbs_nothing(guest):
     guest.run(f"dpkg-deb -R {DEB} /tmp/next; sed -i '/^Version:/s/$/.1/' /tmp/next/DEBIAN/control")
     guest.run("dpkg-deb -Znone -b /tmp/next /tmp/next.deb")
@@ -171,7 +179,7 @@ def test_a_database_in_the_agents_folder_keeps_working_and_is_moved_whole(guest)
     guest.run(
         "systemctl stop attachsvc; mv /var/lib/attachsvc-server/* /var/lib/attachsvc/\n"
         "rmdir /var/lib/attachsvc-server; usermod --home /var/lib/attachsvc attachsvc\n"
-        "chown attachsvc: /var/lib/attachsvc /var/lib/attachsvc/volumes /var/lib/attachsvc/records"
+        "chown attachsvc: /var/lib/attachsvc /var/lib/attachsvc/records"
     )
 
     with undisturbed(guest):

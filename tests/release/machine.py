@@ -25,6 +25,7 @@ _AS_ONE_USER = {"runuser -u attachsvc -- ": "", "-o attachsvc ": "", "-user atta
 class Machine:
     def __init__(self, root, env, more_flags=()):
         self.root, self._more_flags, self._running = root, more_flags, {}
+        self._runtime = env.get("ATTACHSVC_RUNTIME_DIR", f"{root}/run/attachsvc")
         for folder in _FOLDERS.split():
             (root / folder).mkdir(parents=True)
         self._boot_env = env | {"PATH": f"{root}/usr/local/bin:{root}/usr/bin:{env['PATH']}"}
@@ -34,7 +35,8 @@ class Machine:
     def localized(self, text):
         for words, instead in _AS_ONE_USER.items():
             text = text.replace(words, instead)
-        return re.sub(r"(?<![\w.])/(?=(etc|opt|usr|var)/)", f"{self.root}/", text)
+        text = re.sub(r"(?<![\w.])/(?=(etc|opt|usr|var)/)", f"{self.root}/", text)
+        return text.replace("/run/attachsvc", self._runtime)
 
     def write(self, path, text):
         Path(self.localized(path)).write_text(self.localized(text))

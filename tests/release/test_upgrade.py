@@ -60,8 +60,9 @@ class Fleet:
         self.machines = stack.enter_context(contextlib.closing(hosts.Machines(self.ec2)))
         self.host = self.machines.add_host(tags=IN_DB)
         self.server = Machine(folder / "server", sealed_environment(endpoint))
-        flags = [f"--instance-id={self.host.instance}", *self.host.flags]
-        self.instance = Machine(folder / "instance", sealed_environment(), flags)
+        flags = [f"--instance-id={self.host.instance}", *self.host.flags_of_every_release]
+        runtime = {"ATTACHSVC_RUNTIME_DIR": str(self.host.folders.runtime)}
+        self.instance = Machine(folder / "instance", sealed_environment() | runtime, flags)
         for each in (self.server, self.instance):
             stack.callback(each.close)
 
@@ -146,7 +147,8 @@ def written_to(file):
 def test_there_and_back_with_a_volume_in_use(fleet, old):
     server, instance, ec2 = fleet.server, fleet.instance, fleet.ec2
     volume, path = fleet.mount("db", {"journal": ""})
-    mounts, history = read_mount_table().below(str(fleet.host.root)), fleet.get("/v1/events")
+    mounts, history = fleet.host.mounts(), fleet.get("/v1/events")
+    bind = read_mount_table().visible_at(str(path))
     assert fleet.get("/v1/status")["version"] == "0.1.0"
     assert fleet.api.get("/v1/mounts").status_code == 404
 
@@ -167,6 +169,7 @@ def test_there_and_back_with_a_volume_in_use(fleet, old):
         instance.follow(*blocks("The agents"), ROOT)
         assert instance.command_of("attachsvc-agent")[0] == f"{instance.root}/usr/bin/attachsvc"
         eventually(lambda: ("db", "mounted") in workloads_reported(), within=90)
+        eventually(lambda: fleet.host.mounts() == [path, fleet.host.staging(volume)])
         instance.follow(f"/usr/local/bin/attachsvc agent wait db {' '.join(fleet.host.flags)}", old)
         fleet.check_it_is_guarded(volume)
         fleet.check_a_workload_comes_and_goes("with-the-new-agent")
@@ -179,7 +182,8 @@ def test_there_and_back_with_a_volume_in_use(fleet, old):
         fleet.check_it_is_guarded(volume)
         fleet.check_a_workload_comes_and_goes("after-going-back")
 
-    assert read_mount_table().below(str(fleet.host.root)) == mounts
+    assert read_mount_table().visible_at(str(path)) == bind
+    assert sorted(fleet.host.mounts()) == sorted(mounts)
     assert [each.kind for each in ec2.transitions if each.volume == volume] == ["attach"]
     assert (ec2.violations, fleet.host.pulled_in_use) == ([], [])
     assert "Traceback" not in server.log.read_text() + instance.log.read_text()

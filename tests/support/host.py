@@ -206,7 +206,8 @@ class Host:
     def __init__(self, machines, instance, xen):
         self.machines, self.instance, self.xen = machines, instance, xen
         self.root = machines.folder / instance
-        self.folders = Folders(*(self.root / n for n in ("workloads", "state", "sys", "dev")))
+        names = ("workloads", "state", "sys", "dev", "run")
+        self.folders = Folders(*(self.root / each for each in names), fstab=self.root / "fstab")
         for folder in (self.folders.workloads, self.folders.sysfs / "block", self.folders.dev):
             folder.mkdir(parents=True)
         self.disks = {}  # volume -> (kernel name, loop device)
@@ -217,6 +218,10 @@ class Host:
 
     @property
     def flags(self):
+        return [*self.flags_of_every_release, f"--runtime-dir={self.folders.runtime}"]
+
+    @property
+    def flags_of_every_release(self):
         names = ("workloads", "state", "sysfs", "dev")
         return [f"--{name}={getattr(self.folders, name)}" for name in names]
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 
 from attachsvc.agent.folders import Folders
 from attachsvc.agent.host.processes import mounts_in_other_namespaces
-from attachsvc.agent.model.mounts import MountEntry, MountTable, is_within
+from attachsvc.agent.model.mounts import DOCKER_MOUNTS, VOLUMES, MountEntry, MountTable, is_within
 
 
 def find_users(
@@ -16,16 +16,19 @@ def find_users(
     them, since a container may have its volume at /data while a workload has another there.
     """
     own = {(entry.path, entry.number) for entry in table.entries if entry.path in own_paths}
-    staging_folder = f"/{folders.state.name}/{folders.volumes.name}/"
-    docker_folder = f"/{folders.state.name}/{folders.docker_mounts.name}/"
+    own_folders = [
+        f"/{folder.name}/{name}/"
+        for folder in folders.mount_folders
+        for name in (VOLUMES, DOCKER_MOUNTS)
+    ]
 
-    def is_in_state_folder(path: str) -> bool:
+    def is_in_own_folder(path: str) -> bool:
         """A container that is given the host's / has copies of these mounts, under any prefix."""
-        return staging_folder in path or docker_folder in path
+        return any(folder in path for folder in own_folders)
 
     numbers = {bind.number for bind in binds.values()}
-    places = [(entry, "") for entry in table.entries if not is_in_state_folder(entry.path)]
-    for pid, entry in mounts_in_other_namespaces(numbers, is_in_state_folder):
+    places = [(entry, "") for entry in table.entries if not is_in_own_folder(entry.path)]
+    for pid, entry in mounts_in_other_namespaces(numbers, is_in_own_folder):
         places.append((entry, f" of process {pid}"))
     users: dict[str, str] = {}
     for entry, whose in places:

@@ -54,6 +54,7 @@ class _Use:
     """Of one wanted volume."""
 
     kept_until: float
+    record: DockerRecord | None = None  # to write again, should someone delete the state folder
     waiting: int = 0  # Mounts that are not answered yet
     unmatched: Counter[str] = field(default_factory=Counter)  # recent Mounts without an Unmount
     answered_at: float = 0  # the last Mount of this volume, or of another for the same container
@@ -147,6 +148,7 @@ class DockerVolumes:
                 self._records.write(replace(record, instance=self._instance))
             self._records.mark(key, wanted=True)
             use = self._uses.setdefault(key, _Use(self._clock()))
+            use.record = replace(record, instance=self._instance)
             with self._waiting(use):
                 self.on_change()
                 self._wait_until_mounted(key, use, mount)
@@ -164,6 +166,7 @@ class DockerVolumes:
     def workloads(self) -> list[Workload | Mistake]:
         with self._changed:
             with contextlib.suppress(OSError):  # they stay wanted, and the next call tries again
+                self._rewrite_missing_records()
                 self._take_up_records()
                 self._drop_unused()
             for use in self._uses.values():
@@ -249,17 +252,25 @@ class DockerVolumes:
                 each.waiting_beside -= 1
                 each.answered_at = use.answered_at
 
+    def _rewrite_missing_records(self) -> None:
+        """Without its record, a volume would be released under its running containers."""
+        for key in self._uses.keys() - self._records.listing().keys():
+            if record := self._uses[key].record:
+                self._records.write(record)
+                self._records.mark(key, wanted=True)
+
     def _take_up_records(self) -> None:
         """Those that an earlier agent left wanted. Their Unmounts may have been lost meanwhile."""
         wanted = {key for key, is_wanted in self._records.listing().items() if is_wanted}
         for key in wanted - self._uses.keys():
+            record = None
             with contextlib.suppress(DamagedRecordError):
                 if (record := self._records.read(key)) and record.instance != self._instance:
                     # It came here inside a machine image.
                     self._records.mark(key, wanted=False)
                     self._records.write(replace(record, instance=self._instance))
                     continue
-            use = self._uses[key] = _Use(self._clock())
+            use = self._uses[key] = _Use(self._clock(), record)
             use.kept_until += AFTER_MOUNT if self._find_bind(key) else AFTER_BOOT
 
     def _drop_unused(self) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from attachsvc.agent.folders import Folders
 from attachsvc.agent.fstab.devices import Device, Devices
-from attachsvc.agent.fstab.lines import FstabLine
+from attachsvc.agent.host.fstab import FstabLine
 from attachsvc.agent.host.hanging import answers
 from attachsvc.agent.model.disks import EXT_FAMILY, FILESYSTEMS, Disk
 from attachsvc.agent.model.mounts import MOUNT_FLAGS, is_within
@@ -62,7 +62,8 @@ def import_fstab(lines: list[FstabLine], devices: Devices, folders: Folders) -> 
     for mounts in volumes:
         file = _free_name(folders.workloads, mounts[0].line.path, result.files)
         result.files[file] = "\n".join(map(_table, mounts))
-        result.cautions += [(it.line, why) for it in mounts if (why := _caution(it, devices))]
+        cautions = ((it.line, _caution(it, mounts, devices)) for it in mounts)
+        result.cautions += [(line, why) for line, why in cautions if why]
     return result
 
 
@@ -79,7 +80,8 @@ def write_new(file: Path, text: str) -> None:
 
 class _Importer:
     def __init__(self, lines: list[FstabLine], devices: Devices, folders: Folders) -> None:
-        self._lines, self._devices, self._state = lines, devices, str(folders.state)
+        self._lines, self._devices = lines, devices
+        self._own_folders = str(folders.state), str(folders.runtime)
         self._managed = {mount.path: mount.workload for mount in read_wanted(folders).mounts}
         roots = [it for line in lines if line.path == "/" for it in devices.named(line.source)]
         mounted = devices.mounted_at("/")
@@ -119,8 +121,7 @@ class _Importer:
             raise _LeftOut("it is the root filesystem")
         if line.filesystem == "swap":
             raise _LeftOut("it is swap")
-        known = {*FILESYSTEMS, "auto"}.intersection(line.filesystem.split(","))
-        if not (known or line.has_option("bind")):
+        if not line.may_be_a_volume:
             raise _LeftOut(f"its type is {quoted(line.filesystem)}; the agent mounts ext and XFS")
         if not line.path.startswith("/"):
             raise _LeftOut("its path is not absolute")
@@ -128,7 +129,7 @@ class _Importer:
     def _check_path(self, line: FstabLine, path: str) -> None:
         if workload := self._managed.get(path):
             raise _LeftOut(f"the workload {workload} has that path already")
-        overlaps = is_within(self._state, path) or is_within(path, self._state)
+        overlaps = any(is_within(own, path) or is_within(path, own) for own in self._own_folders)
         if overlaps or path in _SYSTEM or is_within(path, "/boot"):
             raise _LeftOut("it has to be mounted before the agent starts")
         if twin := next((it for it in self._lines if it.path == line.path and it != line), None):
@@ -216,13 +217,23 @@ def _why_no_volume(disk: Disk) -> str:
     return f"{disk.name} is {kind}, not EBS"
 
 
-def _caution(mount: _Mount, devices: Devices) -> str | None:
+def _caution(mount: _Mount, of_volume: list[_Mount], devices: Devices) -> str | None:
     line = mount.line
+    if "subpath" in mount.keys and _is_source_missing(line, of_volume, devices):
+        return f"{line.source} does not exist; correct the subpath, or add create_subpath = true"
     if line.has_option("ro") and not line.has_option("bind"):
         return "the agent mounts the volume itself writable, and only this path read-only"
     if line.source.startswith("/dev/nvme") and not devices.is_mounted(line.path):
         return f"such names change at a reboot; check that {mount.device.disk.volume} is meant"
     return None
+
+
+def _is_source_missing(bind: FstabLine, of_volume: list[_Mount], devices: Devices) -> bool:
+    """That can be told only while the volume is mounted."""
+    above = (each.line.path for each in of_volume if is_within(bind.source, each.line.path))
+    if not any(map(devices.is_mounted, above)):
+        return False
+    return answers(os.path.lexists, [bind.source]).get(bind.source) is False
 
 
 def _free_name(folder: Path, path: str, taken: dict[Path, str]) -> Path:

@@ -17,8 +17,9 @@ from attachsvc.agent.host.directories import (
     closing,
     mount_root,
     open_directory,
-    open_subpath,
 )
+from attachsvc.agent.host.mount_table import read_mount_table
+from attachsvc.agent.host.subpaths import open_subpath
 from attachsvc.agent.model.mounts import MountEntry
 from attachsvc.core.errors import quoted
 
@@ -41,24 +42,27 @@ def bind(
         syscalls.move_mount(mount, target)
 
 
-def require_data_in(staging: MountEntry, subpath: str) -> None:
-    """Raises if the directory is missing or empty, while the volume has files outside it."""
-    with mount_root(staging) as root:
-        with os.scandir(f"/proc/self/fd/{root}") as entries:
-            other = next((e.name for e in entries if e.name not in (subpath, "lost+found")), None)
-        if other is None:
-            return
-        if os.path.lexists(f"/proc/self/fd/{root}/{subpath}"):
-            with (
-                closing(open_subpath(root, subpath)) as directory,
-                os.scandir(f"/proc/self/fd/{directory}") as entries,
-            ):
-                if any(entries):
-                    return
-    raise HostError(
-        f"the volume has files, such as {quoted(other)}, but none in {quoted(subpath)}; "
-        "set subpath to the directory to use, or to . for the volume's root"
-    )
+def copy_mount(original: MountEntry, path: str) -> None:
+    """The copy has the original's flags and peers, and copies of the mounts inside it."""
+    with (
+        mount_root(original) as root,
+        bare_directory(path) as target,
+        closing(syscalls.clone_mount(root, recursive=True)) as copy,
+    ):
+        syscalls.move_mount(copy, target)
+
+
+def remove_original(original: MountEntry) -> None:
+    """Unmount what `copy_mount` has copied, and remove its directory."""
+    with mount_root(original) as root:
+        # Otherwise the mounts inside would leave its peers too, which workloads may be using.
+        syscalls.make_private(root)
+    inside = read_mount_table().below(original.path)
+    for entry in (*sorted(inside, key=lambda each: each.path, reverse=True), original):
+        with _busy_explained(entry):
+            syscalls.umount(entry.path)
+    with contextlib.suppress(OSError):  # it holds files that the mount was hiding
+        os.rmdir(original.path)
 
 
 def set_permissions(staging: MountEntry, subpath: str, owner: str | None, mode: int | None) -> None:

@@ -14,9 +14,6 @@ from attachsvc.agent.host.commands import HostError
 from attachsvc.agent.model.mounts import MountEntry, folders_above, is_within
 from attachsvc.core.errors import quoted
 
-_WITHIN_THE_VOLUME = (
-    syscalls.RESOLVE_BENEATH | syscalls.RESOLVE_NO_XDEV | syscalls.RESOLVE_NO_SYMLINKS
-)
 _FAULTS = {
     errno.ELOOP: "is a symbolic link",
     errno.EXDEV: "is another mount",
@@ -61,21 +58,6 @@ def bare_directory(path: str, inner: Collection[str] = ()) -> Iterator[int]:
         yield directory
 
 
-def open_subpath(root: int, subpath: str) -> int:
-    def opened(path: str) -> int:
-        return syscalls.openat2(path, os.O_PATH | os.O_DIRECTORY, _WITHIN_THE_VOLUME, root)
-
-    reached = "."
-    try:
-        for part in filter(None, subpath.split("/")):
-            with closing(opened(reached)) as parent, contextlib.suppress(FileExistsError):
-                os.mkdir(part, 0o755, dir_fd=parent)
-            reached = os.path.normpath(f"{reached}/{part}")
-        return opened(reached)
-    except OSError as error:
-        raise HostError(f"subpath: {quoted(reached)} in the volume {_fault(error)}") from None
-
-
 def _make_directory(path: str) -> None:
     try:
         if not os.path.lexists(path):
@@ -87,7 +69,7 @@ def _make_directory(path: str) -> None:
                 os.mkdir(name, 0o755, dir_fd=parent)
         os.close(open_directory(path, os.O_PATH))
     except OSError as error:
-        raise HostError(f"{path} {_fault(error)}") from None
+        raise HostError(f"{path} {fault_of(error)}") from None
 
 
 def _first_hidden(path: str, inner: Collection[str], mount: int, directory: int) -> str | None:
@@ -105,7 +87,7 @@ def _first_hidden(path: str, inner: Collection[str], mount: int, directory: int)
     return None
 
 
-def _fault(error: OSError) -> str:
+def fault_of(error: OSError) -> str:
     return _FAULTS.get(error.errno or 0, f"cannot be used: {error.strerror}")
 
 

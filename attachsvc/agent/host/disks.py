@@ -16,6 +16,7 @@ from attachsvc.agent.host.directories import closing
 from attachsvc.agent.model.disks import EBS_MODEL, XEN_PREFIXES, Disk, Disks, Partition
 
 _SECTOR = 512  # sysfs counts in these, whatever the disk's own sectors are
+_SERIAL = re.compile(r"vol-?([0-9a-f]{17}|[0-9a-f]{8})")
 
 
 def scan_disks(sysfs: Path, nvme_model: str = EBS_MODEL) -> Disks:
@@ -26,6 +27,12 @@ def scan_disks(sysfs: Path, nvme_model: str = EBS_MODEL) -> Disks:
     with contextlib.suppress(FileNotFoundError):
         numbers.update(os.listdir(sysfs / "dev/block"))
     return Disks(whole, frozenset(numbers))
+
+
+def volumes_present(sysfs: Path) -> set[str]:
+    """The volumes whose id is the serial of a disk here, whatever its model."""
+    matches = (_SERIAL.fullmatch(disk.serial) for disk in scan_disks(sysfs).whole if disk.size)
+    return {f"vol-{match[1]}" for match in matches if match}
 
 
 @contextlib.contextmanager
@@ -108,7 +115,7 @@ def _read_disk(sysfs: Path, name: str, nvme_model: str) -> Disk | None:
     if not number or not sectors.isdecimal():  # just removed, or a hidden path of NVMe multipath
         return None
     serial = _attribute(folder, "device/serial")
-    match = re.fullmatch(r"vol-?([0-9a-f]{17}|[0-9a-f]{8})", serial)
+    match = _SERIAL.fullmatch(serial)
     volume = (
         f"vol-{match[1]}" if match and _attribute(folder, "device/model") == nvme_model else None
     )

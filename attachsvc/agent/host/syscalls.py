@@ -19,7 +19,7 @@ _NUMBERS = {
     "openat2": 437,
     "mount_setattr": 442,
 }
-_AT_FDCWD, _AT_EMPTY_PATH = -100, 0x1000
+_AT_FDCWD, _AT_EMPTY_PATH, _AT_RECURSIVE = -100, 0x1000, 0x8000
 _OPEN_TREE_CLONE = 0x1
 _MOVE_BOTH_BY_DESCRIPTOR = 0x04 | 0x40
 _MS_PRIVATE = 1 << 18
@@ -47,9 +47,9 @@ def openat2(path: str, flags: int, resolve: int, directory: int = _AT_FDCWD) -> 
     return _call("openat2", path, directory, os.fsencode(path), how, len(how))
 
 
-def clone_mount(directory: int) -> int:
+def clone_mount(directory: int, *, recursive: bool = False) -> int:
     """A bind of the directory that is not attached anywhere yet."""
-    flags = _OPEN_TREE_CLONE | _AT_EMPTY_PATH | os.O_CLOEXEC
+    flags = _OPEN_TREE_CLONE | _AT_EMPTY_PATH | os.O_CLOEXEC | (_AT_RECURSIVE if recursive else 0)
     return _call("open_tree", None, directory, b"", flags)
 
 
@@ -57,6 +57,12 @@ def set_mount_flags(mount: int, flags: Collection[str], *, leave_peers: bool = F
     wanted, propagation = sum(_ATTRIBUTES[f] for f in flags), _MS_PRIVATE if leave_peers else 0
     attributes = struct.pack("QQQQ", wanted, _ALL_ATTRIBUTES, propagation, 0)
     _call("mount_setattr", None, mount, b"", _AT_EMPTY_PATH, attributes, len(attributes))
+
+
+def make_private(mount: int) -> None:
+    """Keep what is mounted or unmounted inside the mount, at any depth, from reaching its peers."""
+    attributes, flags = struct.pack("QQQQ", 0, 0, _MS_PRIVATE, 0), _AT_EMPTY_PATH | _AT_RECURSIVE
+    _call("mount_setattr", None, mount, b"", flags, attributes, len(attributes))
 
 
 def remount(mount: int, options: Collection[str]) -> None:

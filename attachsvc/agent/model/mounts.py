@@ -7,6 +7,8 @@ from dataclasses import dataclass
 ATIME_FLAGS = frozenset({"noatime", "relatime", "strictatime"})
 # These belong to one mount. Any other option belongs to the filesystem, and so to all of them.
 MOUNT_FLAGS = ATIME_FLAGS | {"nosuid", "nodev", "noexec", "nodiratime"}
+# The agent's own mounts are in these two folders of its runtime folder.
+VOLUMES, DOCKER_MOUNTS = "volumes", "docker-mounts"
 
 
 @dataclass(frozen=True, slots=True)

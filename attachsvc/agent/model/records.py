@@ -39,7 +39,7 @@ class VolumeRecord:
     delete_on_termination: bool = False  # as the service last told us
     touched: bool = False  # we may have formatted or mounted it
     adopted: tuple[str, ...] = ()  # the paths whose present mount someone else made
-    left: tuple[str, ...] = ()  # the paths of forgotten workloads, for which it stays attached
+    left: tuple[str, ...] = ()  # paths that are forgotten or fstab's, for which it stays attached
     permissions: dict[str, str] = field(default_factory=dict)  # as last set, by path
     number: str | None = None  # this and the next three are as of our last mount
     uuid: str | None = None

@@ -38,6 +38,7 @@ class WantedMount:
     claim: TagClaim | None = None
     subpath: str = ""
     subpath_is_assumed: bool = False  # the user named none, so the data may be elsewhere
+    create_subpath: bool = False  # even on a volume that holds other things
     filesystem: str | None = None
     may_format: bool = False
     takeover: bool = False

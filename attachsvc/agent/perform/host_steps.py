@@ -1,18 +1,20 @@
 """Carrying out the steps on this machine. Each checks again what the plan took for granted."""
 
 import contextlib
+import os
 from collections.abc import Callable
 
 from attachsvc.agent.folders import Folders
-from attachsvc.agent.host import binds, disks, filesystems
+from attachsvc.agent.host import binds, disks, filesystems, subpaths
 from attachsvc.agent.host.busy import processes_using, users_of_disk
 from attachsvc.agent.host.commands import HostError
 from attachsvc.agent.host.health import is_frozen
 from attachsvc.agent.model.disks import Contents, Disk, Partition
-from attachsvc.agent.model.mounts import MountEntry, is_within
+from attachsvc.agent.model.mounts import MountEntry
 from attachsvc.agent.model.records import Formatting, Probed, VolumeCache, VolumeRecord
 from attachsvc.agent.plan import steps
 from attachsvc.agent.plan.blankness import is_our_unfinished_format, objection_to_format, uuid_for
+from attachsvc.agent.plan.subpaths import objection_to_subpath, to_list
 from attachsvc.agent.state.ledger import Ledger
 from attachsvc.client import Client
 
@@ -48,7 +50,7 @@ class HostSteps:
     def seal(self, step: steps.Seal) -> None:
         self._ledger.set_seal(step.path, step.workload)
         if step.bare:
-            if self._is_dockers(step.path):
+            if self._folders.is_dockers(step.path):
                 binds.remove_bare(step.path)
             else:
                 binds.seal(step.path, step.inner)
@@ -139,8 +141,10 @@ class HostSteps:
         with self._ledger.lock:
             adopted = tuple(each for each in self._record(step.volume).adopted if each != step.path)
             self._ledger.change(step.volume, adopted=adopted)
-        if step.mount.subpath_is_assumed:
-            binds.require_data_in(step.staging, step.mount.subpath)
+        if step.mount.subpath:
+            _provide_subpath(step)
+        if self._folders.is_dockers(step.path):  # after a reboot the runtime folder is empty
+            self._folders.docker_mounts.mkdir(mode=0o700, exist_ok=True)
         if step.mount.permissions:
             self.set_permissions(step)
         try:
@@ -149,6 +153,25 @@ class HostSteps:
             self._remove_if_dockers(step.path)
             raise
         self._ledger.cache_sealed(step.path, False)
+
+    def copy_mount(self, step: steps.CopyMount) -> None:
+        os.makedirs(os.path.dirname(step.path), mode=0o700, exist_ok=True)
+        with self._ledger.lock:
+            record, original = self._record(step.volume), step.original.path
+            if original in record.paths:
+                paths = record.paths | {step.path: record.paths[original]}
+                permissions = dict(record.permissions)
+                if original in permissions:  # or the owner and mode would be set again
+                    permissions[step.path] = permissions[original]
+                self._ledger.change(step.volume, paths=paths, permissions=permissions)
+        try:
+            binds.copy_mount(step.original, step.path)
+        except BaseException:
+            self._remove_if_dockers(step.path)
+            raise
+
+    def remove_original(self, step: steps.RemoveOriginal) -> None:
+        binds.remove_original(step.original)
 
     def set_permissions(self, step: steps.SetPermissions | steps.Bind) -> None:
         mount = step.mount
@@ -205,15 +228,12 @@ class HostSteps:
             users = users_of_disk(disk, self._folders.sysfs)
             raise HostError(f"{disk.name} is in use by {users}", transient=True)
 
-    def _is_dockers(self, path: str) -> bool:
+    def _remove_if_dockers(self, path: str) -> None:
         """Such a mount point exists only while its volume is on it.
 
         Docker would hand a container a sealed, empty directory. Without one, the start fails.
         """
-        return is_within(path, str(self._folders.docker_mounts))
-
-    def _remove_if_dockers(self, path: str) -> None:
-        if self._is_dockers(path):
+        if self._folders.is_dockers(path):
             with contextlib.suppress(OSError, HostError):  # someone else has put something there
                 binds.remove_bare(path)
 
@@ -235,6 +255,18 @@ class HostSteps:
 
     def _cached(self, volume: str) -> VolumeCache:
         return self._ledger.now.cache_of(volume)
+
+
+def _provide_subpath(step: steps.Bind) -> None:
+    """Create the subpath if it is missing, unless it would stand in for data that is elsewhere."""
+    subpath = step.mount.subpath
+    found = subpaths.list_directories(step.staging, [subpath, ""])
+    if subpath not in found:
+        found = subpaths.list_directories(step.staging, to_list(step.subpaths))
+    if objection := objection_to_subpath(step.mount, step.subpaths, found):
+        raise HostError(objection)
+    if subpath not in found:
+        subpaths.create_subpath(step.staging, subpath)
 
 
 def _require_thawed(entry: MountEntry) -> None:

@@ -4,12 +4,13 @@ The only thing ever removed is an empty directory, by rmdir, which cannot delete
 here recurses, and nothing looks inside a mount.
 """
 
+import contextlib
 import os
 from collections.abc import Collection
 from dataclasses import dataclass
 
 from attachsvc.agent.folders import Folders
-from attachsvc.agent.model.mounts import MountTable
+from attachsvc.agent.model.mounts import VOLUMES, MountTable
 from attachsvc.agent.state.ledger import VOLUME_NAME
 from attachsvc.core.errors import quoted
 
@@ -23,12 +24,11 @@ class Leftover:
 
 
 def find_leftovers(folders: Folders, table: MountTable, known: Collection[str]) -> list[Leftover]:
-    try:
-        names = sorted(set(os.listdir(folders.volumes)) - set(known))[:_MOST_LISTED]
-    except FileNotFoundError:
-        return []
-    paths = (f"{folders.volumes}/{name}" for name in names)
-    return [Leftover(path, _reason_to_keep(path, table)) for path in paths]
+    paths: list[str] = []
+    for folder in (each / VOLUMES for each in folders.mount_folders):
+        with contextlib.suppress(FileNotFoundError):
+            paths += (f"{folder}/{name}" for name in sorted(set(os.listdir(folder)) - set(known)))
+    return [Leftover(path, _reason_to_keep(path, table)) for path in paths[:_MOST_LISTED]]
 
 
 def remove_if_empty(leftover: Leftover) -> Leftover:

@@ -6,9 +6,11 @@ import structlog
 
 from attachsvc.agent.folders import Folders
 from attachsvc.agent.host import disks
+from attachsvc.agent.host.commands import HostError
 from attachsvc.agent.model.records import FOUND_WITHOUT_RECORD, Reported
 from attachsvc.agent.model.summary import Summary
 from attachsvc.agent.plan import steps
+from attachsvc.agent.plan.ownership import is_own_attachment
 from attachsvc.agent.state.ledger import Ledger
 from attachsvc.client import Client
 from attachsvc.core.errors import Code, Error
@@ -18,8 +20,8 @@ _WAIT = 5  # seconds for which one request waits for its answer
 # These say nothing of the attachment that was being followed.
 _NO_ANSWER = (Code.UNAVAILABLE, Code.TOO_MANY_REQUESTS, Code.UNAUTHENTICATED, Code.INTERNAL_ERROR)
 _ABSENT = (Code.ATTACHMENT_NOT_FOUND, Code.VOLUME_NOT_FOUND, Code.INSTANCE_NOT_FOUND)
-# An agent may always release what it attached, so a refusal means that someone else did.
-_NOT_OURS = (*_ABSENT, Code.GENERATION_MISMATCH, Code.ROOT_VOLUME, Code.FORBIDDEN)
+# A detach gets these if the attachment is gone, is someone else's, or was forgotten by the service.
+_MAYBE_NOT_OURS = (*_ABSENT, Code.GENERATION_MISMATCH, Code.ROOT_VOLUME, Code.FORBIDDEN)
 log = structlog.get_logger()
 
 
@@ -79,9 +81,13 @@ class ServiceSteps:
             if error.code == Code.VOLUME_MOUNTED:
                 self._ledger.cache_report(None)
                 error.retryable = True
-            if error.code not in _NOT_OURS:
+            if error.code not in _MAYBE_NOT_OURS:
                 raise
-            attachment = None
+            attachment = self._after_refusal(step, error)
+        if step.following and attachment and attachment.finished and self._has_disk(step):
+            # That answer came from the database alone. Asking again has EC2 read.
+            self._ledger.cache(step.volume, attachment=None)
+            return
         with self._ledger.lock:
             if attachment and not attachment.finished:
                 self._ledger.cache(step.volume, attachment=attachment)
@@ -205,6 +211,7 @@ class ServiceSteps:
             shared = attachment.shared
             fields |= {"generation": attachment.generation, "device": attachment.device}
             fields |= {"shared": shared, "ours": not shared, "set_value": attachment.set_value}
+            fields |= {"delete_on_termination": bool(attachment.delete_on_termination)}
             if not shared:
                 fields |= {"in_use": True, "mountable": (record and record.mountable) or None}
         self._ledger.change(volume, **fields)
@@ -217,13 +224,38 @@ class ServiceSteps:
         generation = record.generation
         if generation is None:
             current = self._client.attachment(step.volume, self._instance)
-            if current.finished and (current.shared or not current.managed):
+            asked_for = current.managed or is_own_attachment(record, current)
+            if current.finished and (current.shared or not asked_for):
                 return None  # our request would have adopted it, so it never arrived
             if current.finished and current.state == "attached" and current.device != record.device:
                 with self._ledger.lock:  # on Xen, its disk could not be found without the device
                     self._take_attachment(current)
                 return None
             generation = current.generation
+        return self._detach_if_free(step, generation)
+
+    def _after_refusal(self, step: steps.Detach, refusal: Error) -> Attachment | None:
+        """Go by what EC2 shows now. None if the agent has nothing to detach."""
+        record = self._ledger.now.volumes[step.volume]
+        devices = self._client.mapping(self._instance, fresh=True).devices
+        present = next((each for each in devices if each.volume_id == step.volume), None)
+        if present is None:
+            if self._has_disk(step):
+                raise HostError("EC2 does not show it, but its disk is still here", transient=True)
+            return None
+        # The service may refuse what the agent asked for by mistake, and never got to use.
+        mistaken = refusal.code == Code.FORBIDDEN and not record.touched
+        if mistaken or refusal.code == Code.ROOT_VOLUME or not is_own_attachment(record, present):
+            log.warning("it stays attached", volume_id=step.volume, reason=refusal.detail)
+            return None
+        if refusal.code == Code.FORBIDDEN:
+            raise refusal
+        return self._detach_if_free(step, present.generation)
+
+    def _has_disk(self, step: steps.Detach) -> bool:
+        return bool(step.disks) and step.volume in disks.volumes_present(self._folders.sysfs)
+
+    def _detach_if_free(self, step: steps.Detach, generation: str | None) -> Attachment | None:
         # Any earlier proof may be an outage old, and a volume that we never got has had none.
         if not all(disks.is_free(self._folders, disk) for disk in step.disks):
             self._ledger.change(step.volume, in_use=True)

@@ -72,7 +72,7 @@ def held_disks(host: HostFacts) -> tuple[HeldDisk, ...]:
 
 def _holders_here(host: HostFacts, disk: Disk, volume: str, swap: set[str]) -> Iterator[str]:
     record, numbers = host.ledger.volumes.get(volume), disk.numbers
-    ours = {host.staging_path(volume), *record.paths} if record and record.in_use else set()
+    ours = {*host.staging_paths(volume), *record.paths} if record and record.in_use else set()
     for entry in host.table.entries:
         if entry.number in numbers and entry.path not in ours:
             yield f"a mount at {entry.path}"

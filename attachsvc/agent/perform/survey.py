@@ -5,15 +5,17 @@ from dataclasses import replace
 
 from attachsvc.agent.folders import Folders
 from attachsvc.agent.host.disks import scan_disks
+from attachsvc.agent.host.fstab import paths_in_fstab
 from attachsvc.agent.host.health import check_health
 from attachsvc.agent.host.mount_table import read_mount_table
 from attachsvc.agent.model.disks import EBS_MODEL
-from attachsvc.agent.model.mounts import MountEntry, is_within
+from attachsvc.agent.model.mounts import VOLUMES, MountEntry, is_within
 from attachsvc.agent.model.records import FOUND_WITHOUT_RECORD, UNKNOWN_WORKLOAD, VolumeRecord
 from attachsvc.agent.model.wanted import WantedMounts
 from attachsvc.agent.plan.facts import HostFacts, volume_facts
 from attachsvc.agent.state.drain import is_drained
 from attachsvc.agent.state.ledger import VOLUME_NAME, Ledger
+from attachsvc.core.errors import SetupError
 
 
 def survey(
@@ -29,7 +31,7 @@ def survey(
     disks = scan_disks(folders.sysfs, nvme_model)
     with ledger.lock:
         host = HostFacts(
-            str(folders.volumes),
+            tuple(map(str, folders.mount_folders)),
             str(folders.sysfs),
             wanted,
             table,
@@ -38,7 +40,8 @@ def survey(
             is_drained(folders),
             xen,
         )
-        for entry in table.below(str(folders.volumes)):
+        staged = (e for each in folders.mount_folders for e in table.below(str(each / VOLUMES)))
+        for entry in staged:
             volume = os.path.basename(entry.path)
             record = ledger.now.volumes.get(volume)
             if not VOLUME_NAME.fullmatch(volume) or (record and record.in_use and record.number):
@@ -50,7 +53,18 @@ def survey(
                 )
         host = replace(host, ledger=ledger.now)
     ours = [each for volume in host.ledger.volumes for each in _to_check(host, volume)]
-    return replace(host, health=check_health(ours))
+    return replace(_with_fstab(host, folders), health=check_health(ours))
+
+
+def _with_fstab(host: HostFacts, folders: Folders) -> HostFacts:
+    """The fstab is read only while it matters: a recorded path is not its workload's any more."""
+    wanted = {(mount.path, mount.workload) for mount in host.wanted.mounts}
+    if all(record.paths.items() <= wanted for record in host.ledger.volumes.values()):
+        return host
+    try:
+        return replace(host, fstab_paths=paths_in_fstab(folders.fstab))
+    except SetupError as error:
+        return replace(host, fstab_problem=str(error))
 
 
 def _to_check(host: HostFacts, volume: str) -> list[MountEntry]:
@@ -66,13 +80,15 @@ def _rebuilt(
     host: HostFacts, folders: Folders, record: VolumeRecord, staging: MountEntry
 ) -> VolumeRecord:
     """With the record lost, the agent assumes that it made every mount of that disk."""
-    state, dockers = str(folders.state), str(folders.docker_mounts)
+
+    def may_be_bind(path: str) -> bool:
+        overlaps = (is_within(path, it) or is_within(it, path) for it in host.mount_folders)
+        return folders.is_dockers(path) or not any(overlaps)
+
     paths = {
         entry.path: UNKNOWN_WORKLOAD
         for entry in host.table.entries
-        if entry.number == staging.number
-        and (is_within(entry.path, dockers) or not is_within(entry.path, state))
-        and not is_within(state, entry.path)
+        if entry.number == staging.number and may_be_bind(entry.path)
     }
     disk = host.disk_by_number.get(staging.number)
     return replace(

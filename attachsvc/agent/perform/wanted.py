@@ -23,7 +23,7 @@ def gather_wanted(
     rewritten = {each.name for each in workloads if each.modified != markers.get(each.name)}
     forgotten = markers.keys() - rewritten
     kept = [each for each in files if isinstance(each, Mistake) or each.name not in forgotten]
-    wanted = combine([lambda: kept, *other_sources], str(folders.state))
+    wanted = combine([lambda: kept, *other_sources], str(folders.state), str(folders.runtime))
     return replace(wanted, forgotten=tuple(sorted(forgotten)))
 
 

@@ -67,7 +67,9 @@ def _unbound_progress(
     if obstacle or facts.staging is None:
         return obstacle or waiting("mounting")
     inner = wanted_inside(host, mount.path)
-    return waiting("binding", steps.Bind(facts.volume, mount.path, facts.staging, mount, inner))
+    subpaths = tuple(each.subpath for each in facts.mounts)
+    step = steps.Bind(facts.volume, mount.path, facts.staging, mount, inner, subpaths)
+    return waiting("binding", step)
 
 
 def _occupied_progress(host: HostFacts, facts: VolumeFacts, path: str) -> MountProgress:

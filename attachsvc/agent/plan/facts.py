@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from attachsvc.agent.model.disks import FILESYSTEMS, XEN_PREFIXES, Disk, Disks, Health
-from attachsvc.agent.model.mounts import MountEntry, MountTable, folders_above
+from attachsvc.agent.model.mounts import VOLUMES, MountEntry, MountTable, folders_above
 from attachsvc.agent.model.records import (
     UNKNOWN_WORKLOAD,
     LedgerContents,
@@ -28,7 +28,7 @@ class Failure:
 class HostFacts:
     """What is wanted, what the kernel shows and what the ledger holds, at one moment."""
 
-    staging_folder: str  # each volume is mounted once in here, and bound from there to its paths
+    mount_folders: tuple[str, ...]  # the runtime folder, then those that mounts move there from
     sysfs: str
     wanted: WantedMounts
     table: MountTable
@@ -41,6 +41,9 @@ class HostFacts:
     now: float = 0
     health: Mapping[str, Health] = field(default_factory=dict)  # of troubled filesystems, by number
     sandboxed: bool = False  # the table is of a namespace that may have changed the mounts' flags
+    instance: str | None = None  # the commands beside the agent do not know it
+    fstab_paths: frozenset[str] = frozenset()
+    fstab_problem: str | None = None  # why `fstab_paths` is not known
 
     @cached_property
     def mount_at(self) -> dict[str, WantedMount]:
@@ -71,7 +74,12 @@ class HostFacts:
         return () if self.drained else self.wanted.mounts
 
     def staging_path(self, volume: str) -> str:
-        return f"{self.staging_folder}/{volume}"
+        """Each volume is mounted once, at this path, and bound from there to the wanted paths."""
+        return self.staging_paths(volume)[0]
+
+    def staging_paths(self, volume: str) -> list[str]:
+        """The staging path, and then those at which an earlier agent may have left the mount."""
+        return [f"{folder}/{VOLUMES}/{volume}" for folder in self.mount_folders]
 
     def volume_of(self, mount: WantedMount) -> str | None:
         if mount.claim is None:
@@ -181,7 +189,8 @@ def _is_disk_of(host: HostFacts, disk: Disk, volume: str, record: VolumeRecord) 
 
 def _staging(host: HostFacts, volume: str, record: VolumeRecord) -> tuple[MountEntry | None, bool]:
     """Our mount of the volume, and whether its disk is still there. Any other mount is foreign."""
-    for entry in reversed(host.table.all_at(host.staging_path(volume))):
+    paths = host.staging_paths(volume)
+    for entry in (each for path in paths for each in reversed(host.table.all_at(path))):
         if entry.root != "/" or entry.filesystem not in FILESYSTEMS:
             continue
         if entry.number not in host.disks.numbers:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from attachsvc.agent.model.disks import Contents, Disk, Partition
 from attachsvc.agent.plan import steps
+from attachsvc.agent.plan.adoption import newly_adopted
 from attachsvc.agent.plan.binding import path_progress
 from attachsvc.agent.plan.blankness import objection_to_format
 from attachsvc.agent.plan.facts import HostFacts, VolumeFacts
@@ -16,6 +17,7 @@ from attachsvc.agent.plan.progress import (
     failed,
     waiting,
 )
+from attachsvc.agent.plan.termination import termination_obstacle
 
 _PROBE_INTERVAL = 30  # someone may repair or format by hand a disk that we refused
 _FIRST_REMOUNT_DELAY, _LONGEST_REMOUNT_DELAY = 5, 300
@@ -26,9 +28,8 @@ _PARTITION_TABLES = frozenset({"dos", "gpt"})
 def plan_wanted(host: HostFacts, facts: VolumeFacts) -> Iterator[StepAndLine]:
     paths = {mount.path: mount.workload for mount in facts.mounts}
     record_paths = None
-    if facts.record.unexplained or not paths.items() <= facts.record.paths.items():
-        new = (path for path in paths if path not in facts.record.paths)
-        adopted = tuple(path for path in new if host.table.all_at(path))
+    adopted = newly_adopted(host, facts)
+    if adopted or facts.record.unexplained or not paths.items() <= facts.record.paths.items():
         record_paths = steps.RecordPaths(facts.volume, paths, adopted)
     obstacle = waiting("recording it", record_paths) if record_paths else _obstacle(host, facts)
     if not record_paths:
@@ -96,7 +97,9 @@ def _obstacle(host: HostFacts, facts: VolumeFacts) -> MountProgress | None:
         if not facts.attached:
             return waiting(*attaching(facts))
         return MountProgress(MountState.WAITING, "reporting it to the service", needs_report=True)
-    return None if facts.staging else _staging_progress(host, facts)
+    if facts.staging:
+        return None
+    return termination_obstacle(host, facts) or _staging_progress(host, facts)
 
 
 def _staging_progress(host: HostFacts, facts: VolumeFacts) -> MountProgress:

@@ -9,6 +9,7 @@ from attachsvc.agent.plan import steps
 from attachsvc.agent.plan.binding import seal_step
 from attachsvc.agent.plan.facts import HostFacts, volume_facts
 from attachsvc.agent.plan.mounting import plan_wanted
+from attachsvc.agent.plan.moving import plan_moves
 from attachsvc.agent.plan.nesting import leaving_around, not_ready_without_inner
 from attachsvc.agent.plan.progress import (
     MountProgress,
@@ -67,6 +68,7 @@ def _volumes(host: HostFacts) -> Iterator[StepAndLine]:
             progress = failed("the pool gave it a volume that another path already has")
             yield None, progress.line(host, mount.workload, mount.path, volume)
         facts = volume_facts(host, volume, tuple(mount for mount in mounts if mount not in refused))
+        yield from plan_moves(host, facts)
         yield from plan_unwanted(host, facts)
         if facts.mounts:
             yield from plan_wanted(host, facts)

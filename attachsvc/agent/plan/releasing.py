@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from attachsvc.agent.model.records import UNKNOWN_WORKLOAD
 from attachsvc.agent.model.wanted import WORKLOAD_FOLDER
 from attachsvc.agent.plan import steps
+from attachsvc.agent.plan.adoption import is_adopted
 from attachsvc.agent.plan.facts import HostFacts, VolumeFacts
 from attachsvc.agent.plan.nesting import unmounting
 from attachsvc.agent.plan.progress import MountProgress, MountState, StepAndLine, releasing
@@ -30,9 +31,25 @@ def _path_progress(host: HostFacts, facts: VolumeFacts, path: str, workload: str
     entry = facts.binds.get(path)
     if entry not in facts.pulled and (kept := _reason_to_keep(host, facts, workload, path)):
         return kept
+    if entry not in facts.pulled and (left := _left_to_fstab(host, facts, path)):
+        return left
     if entry:
         return unmounting(host, facts, entry, MountState.RELEASING)
     return releasing("updating its record", steps.ForgetPath(facts.volume, path))
+
+
+def _left_to_fstab(host: HostFacts, facts: VolumeFacts, path: str) -> MountProgress | None:
+    """Removing an imported workload's file undoes the import, if fstab still has its line."""
+    is_another_disk = host.table.all_at(path) and path not in {*facts.binds, *facts.not_granted}
+    if host.drained or path in host.mount_at or is_another_disk:
+        return None
+    adopted = is_adopted(host, facts, path)
+    if host.fstab_problem and (adopted or facts.record.paths[path] == UNKNOWN_WORKLOAD):
+        return MountProgress(MountState.KEPT, f"fstab may still name it: {host.fstab_problem}")
+    if adopted and path in host.fstab_paths:
+        step = steps.ForgetPath(facts.volume, path, leave=True)
+        return releasing("fstab still names it, so it stays mounted and attached", step)
+    return None
 
 
 def _reason_to_keep(

@@ -99,6 +99,21 @@ class Bind(_BindStep):
     staging: MountEntry
     mount: WantedMount
     inner: tuple[str, ...] = ()  # the wanted paths inside this one
+    subpaths: tuple[str, ...] = ()  # all that this host asks for on the volume
+
+
+@dataclass(frozen=True)
+class CopyMount(_BindStep):
+    """Show one of the agent's own mounts at `path` too, with the mounts that are inside it."""
+
+    original: MountEntry
+
+
+@dataclass(frozen=True)
+class RemoveOriginal(_BindStep):
+    """Unmount a staging mount that has been copied, with the mounts that are inside it."""
+
+    original: MountEntry
 
 
 @dataclass(frozen=True)

@@ -34,13 +34,13 @@ class Workload:
 Source = Callable[[], Iterable[Workload | Mistake]]
 
 
-def combine(sources: Iterable[Source], state_folder: str) -> WantedMounts:
+def combine(sources: Iterable[Source], state_folder: str, runtime_folder: str) -> WantedMounts:
     results = [each for source in sources for each in source()]
     paths = {m.path for each in results if isinstance(each, Workload) for m in each.mounts}
     real = _real_paths(paths)
     results = [_resolved(each, real) if isinstance(each, Workload) else each for each in results]
     workloads = [each for each in results if isinstance(each, Workload)]
-    clashes = dict(_clashes(workloads, state_folder))
+    clashes = dict(_clashes(workloads, {"state": state_folder, "runtime": runtime_folder}))
     mistakes = [each for each in results if isinstance(each, Mistake)]
     mistakes += [
         Mistake(each.name, f"{each.origin}: {clash}", each.text, source=source_of(each.name))
@@ -84,13 +84,14 @@ def _resolved(workload: Workload, real: dict[str, str]) -> Workload | Mistake:
     return replace(workload, mounts=tuple(mounts))
 
 
-def _clashes(workloads: list[Workload], state: str) -> Iterator[tuple[str, str]]:
+def _clashes(workloads: list[Workload], own_folders: dict[str, str]) -> Iterator[tuple[str, str]]:
     mounts = [(workload.origin, mount) for workload in workloads for mount in workload.mounts]
     for origin, mount in mounts:
         if source_of(mount.workload) != WORKLOAD_FOLDER:
             continue  # the agent chose that path itself
-        if is_within(mount.path, state) or is_within(state, mount.path):
-            yield origin, f"path: {quoted(mount.path)} overlaps the state folder {state}"
+        for kind, folder in own_folders.items():
+            if is_within(mount.path, folder) or is_within(folder, mount.path):
+                yield origin, f"path: {quoted(mount.path)} overlaps the {kind} folder {folder}"
     yield from _repeated_paths(mounts)
     yield from _disagreements(mounts)
 

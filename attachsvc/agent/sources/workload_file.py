@@ -159,6 +159,7 @@ class MountKeys(BaseModel):
     skip_damaged: bool = False
     takeover: bool = False
     subpath: Annotated[_SystemText, AfterValidator(_subpath)] = ""
+    create_subpath: bool = False
     filesystem: (
         Annotated[Literal["ext4", "xfs", "ext3", "ext2"], BeforeValidator(_folded)] | None
     ) = None
@@ -232,6 +233,7 @@ def parse_mount(workload: str, table: dict[str, Any]) -> WantedMount:
         volume=keys.volume,
         claim=_claim(keys.tags, keys) if keys.tags else None,
         subpath=keys.subpath,
+        create_subpath=keys.create_subpath,
         filesystem=keys.filesystem,
         may_format=keys.format == "if-blank",
         takeover=keys.takeover,

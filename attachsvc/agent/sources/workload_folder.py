@@ -63,7 +63,7 @@ class WorkloadFolder:
 
 def read_wanted(folders: Folders) -> WantedMounts:
     """What is wanted at this moment, for the commands that run beside the agent."""
-    return combine([WorkloadFolder(folders.workloads)], str(folders.state))
+    return combine([WorkloadFolder(folders.workloads)], str(folders.state), str(folders.runtime))
 
 
 def _read_folder(folder: Path) -> list[Workload | Mistake]:

@@ -1,1 +1,1 @@
-"""The agent's state folder: its records, its lock and the drain marker."""
+"""The agent's state folder: its records, its locks and the drain marker."""

@@ -12,6 +12,7 @@ import structlog
 
 from attachsvc.agent.folders import Folders
 from attachsvc.agent.host.commands import HostError
+from attachsvc.agent.model.mounts import VOLUMES
 from attachsvc.agent.model.records import (
     FOUND_WITHOUT_RECORD,
     ClaimRecord,
@@ -64,12 +65,24 @@ class Ledger:
                 self._write(volume, record)
                 self._write(_SEALS, SealRecord(seals))
 
+    def rewrite_missing(self) -> None:
+        """Write again the records that someone has deleted. Raises OSError."""
+        with self.lock:
+            present = {path.stem for path in self._folders.records.glob("*.json")}
+            for volume in self.now.volumes.keys() - present:
+                self._write(volume, self.now.volumes[volume])
+            for name in self.now.claims.keys() - present:
+                self._write(name, ClaimRecord(self.now.claims[name]))
+            if self.now.seals and _SEALS not in present:
+                self._write(_SEALS, SealRecord(self.now.seals))
+
     def forget(self, volume: str) -> None:
         with self.lock:
             file = self._file(volume)
             # The directory goes first: an empty one without a record counts as a lost record.
-            with contextlib.suppress(OSError):
-                os.rmdir(self._folders.staging(volume))
+            for folder in self._folders.mount_folders:
+                with contextlib.suppress(OSError):
+                    os.rmdir(folder / VOLUMES / volume)
             record_files.remove_durably(file)
             volumes, cached = _without(self.now.volumes, volume), _without(self.now.cached, volume)
             self._set(volumes=volumes, cached=cached)

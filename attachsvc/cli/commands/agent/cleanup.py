@@ -16,7 +16,7 @@ def cleanup(
     *,
     folders: Folders,
 ) -> None:
-    """Tidy the state folder, and list what is left over.
+    """Tidy the runtime folder, and list what is left over.
 
     Only the empty directories of volumes that are gone are removed.
     """

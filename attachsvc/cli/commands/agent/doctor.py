@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from attachsvc.agent.folders import Folders
-from attachsvc.cli.commands.agent.options import FSTAB, SETTING_FLAGS, InstanceId, takes_folders
+from attachsvc.agent.folders import FSTAB, Folders
+from attachsvc.cli.commands.agent.options import SETTING_FLAGS, InstanceId, takes_folders
 from attachsvc.cli.findings import show_findings
 from attachsvc.cli.flags import takes_settings
 from attachsvc.cli.output import note

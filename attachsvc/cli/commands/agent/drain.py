@@ -19,6 +19,10 @@ if TYPE_CHECKING:
     from attachsvc.agent.plan.progress import StatusLine
     from attachsvc.agent.status import Status
 
+_STILL_ATTACHED = (
+    "its disk is still here, but it is not the agent's to detach; `attachsvc explain` shows whose"
+)
+
 
 @takes_folders
 def drain(
@@ -31,19 +35,30 @@ def drain(
 
     A drain lasts across restarts and reboots.
     """
-    from attachsvc.agent.plan.progress import MountState
+    from attachsvc.agent.host.disks import volumes_present
+    from attachsvc.agent.plan.progress import MountState, StatusLine
     from attachsvc.agent.state.drain import set_drained
+    from attachsvc.agent.status import read_status
+
+    seen: set[str | None] = set()
 
     def remaining(found: "Status") -> "list[StatusLine]":
-        return [
+        """What the agent still has, or else what it has let go of without having it detached."""
+        lines = [
             line
             for line in found.mounts
             if line.state != MountState.DRAINED
             and (line.volume_id or line.state == MountState.RELEASING)
         ]
+        seen.update(line.volume_id for line in lines)
+        return lines or [
+            StatusLine(None, None, volume, MountState.KEPT, _STILL_ATTACHED)
+            for volume in sorted(volumes_present(folders.sysfs) & seen)
+        ]
 
     if wait:
         require_agent_has_run(folders)  # or a mistyped folder would look drained
+        remaining(read_status(folders))  # before the agent can let go of any
     set_drained(folders, True)
     if wait:
         wait_until_none(remaining, folders, timeout, "not released")

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from attachsvc.agent.folders import Folders
-from attachsvc.cli.commands.agent.options import FSTAB, takes_folders
+from attachsvc.agent.folders import FSTAB, Folders
+from attachsvc.cli.commands.agent.options import takes_folders
 from attachsvc.cli.exits import ExitCode, Stop
 from attachsvc.cli.flags import takes_settings
 from attachsvc.cli.output import note, say
@@ -28,8 +28,8 @@ def import_fstab(
     """
     from attachsvc.agent.fstab import importing
     from attachsvc.agent.fstab.devices import Devices
-    from attachsvc.agent.fstab.lines import read_fstab
     from attachsvc.agent.host.commands import cause_of
+    from attachsvc.agent.host.fstab import read_fstab
 
     lines = read_fstab(fstab)
     try:

@@ -4,11 +4,13 @@ import contextlib
 import os
 import signal
 from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from attachsvc.agent.folders import Folders
+from attachsvc.agent.folders import FSTAB, Folders
 from attachsvc.cli.commands.agent.display import show_status
 from attachsvc.cli.commands.agent.options import (
     SETTING_FLAGS,
@@ -40,6 +42,9 @@ def run(
     xen: Annotated[
         bool, typer.Option("--xen", help="Find disks that have no serial by their device name.")
     ] = False,
+    fstab: Annotated[
+        Path, typer.Option(metavar="FILE", help="An adopted mount that it names is not released.")
+    ] = FSTAB,
     *,
     folders: Folders,
 ) -> None:
@@ -58,6 +63,7 @@ def run(
     from attachsvc.logs import configure_logging
 
     keep_heap_small()
+    folders = replace(folders, fstab=fstab)
     configure_logging(settings.log_level)
     instance = Imds().instance_id() if instance_id is None else parse_instance_id(instance_id)
     on_signal: list[Callable[[], None]] = []

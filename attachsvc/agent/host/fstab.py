@@ -5,7 +5,9 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from attachsvc.agent.host.hanging import answers
 from attachsvc.agent.host.mount_table import unescape
+from attachsvc.agent.model.disks import FILESYSTEMS
 from attachsvc.core.errors import SetupError
 
 _LARGEST = 2**20
@@ -24,6 +26,12 @@ class FstabLine:
     def has_option(self, name: str) -> bool:
         return name in self.options.split(",")
 
+    @property
+    def may_be_a_volume(self) -> bool:
+        """Whether it is a bind, or its type is one that the agent mounts."""
+        known = {*FILESYSTEMS, "auto"}.intersection(self.filesystem.split(","))
+        return bool(known) or self.has_option("bind")
+
 
 def read_fstab(file: Path) -> list[FstabLine]:
     try:
@@ -37,6 +45,13 @@ def read_fstab(file: Path) -> list[FstabLine]:
         raise SetupError(f"{file} holds NUL bytes, as UTF-16 does; save it as UTF-8")
     lines = enumerate(data.removeprefix(b"\xef\xbb\xbf").splitlines(), start=1)
     return [_parse(number, fields) for number, line in lines if (fields := _fields(line))]
+
+
+def paths_in_fstab(file: Path) -> frozenset[str]:
+    """Where it may mount a volume, as the kernel spells that. Raises SetupError."""
+    lines = read_fstab(file) if os.path.lexists(file) else []
+    paths = {line.path for line in lines if line.may_be_a_volume}
+    return frozenset({*paths, *answers(os.path.realpath, paths).values()})
 
 
 def _fields(line: bytes) -> list[str]:
