@@ -331,9 +331,6 @@ def _log_changes(before: Status, after: Status) -> None:
         say = log.warning if line.state in (MountState.FAILED, MountState.KEPT) else log.info
         subject = {"workload": line.workload, "path": line.path, "volume_id": line.volume_id}
         say(line.state.value, **subject, reason=line.reason)
-    remaining = {None, *(line.volume_id for line in after.mounts)}
-    for volume in {line.volume_id for line in before.mounts} - remaining:
-        log.info("released", volume_id=volume)
     for leftover in (each for each in after.leftovers if each not in before.leftovers):
         log.warning("left alone", path=leftover.path, reason=leftover.reason)
     if after.state_problem and not before.state_problem:

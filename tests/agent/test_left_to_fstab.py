@@ -1,6 +1,7 @@
 """Removing a workload's file leaves an adopted mount alone for as long as fstab names it."""
 
 import pytest
+from structlog.testing import capture_logs
 
 from attachsvc import Code, Error
 from attachsvc.agent.host.mount_table import read_mount_table
@@ -39,7 +40,9 @@ def test_it_stays_mounted_attached_and_protected(host, converge, client, ec2, im
 
     host.drop("db")
 
-    assert converge().mounts == ()
+    with capture_logs() as logs:
+        assert converge().mounts == ()
+    assert {"left attached", "released"} & {each["event"] for each in logs} == {"left attached"}
     assert host.mounts() == [path] and read_mount_table().visible_at(str(path)) == entry
     assert ec2.holders(volume) == [host.instance]
     with pytest.raises(Error) as refusal:

@@ -21,6 +21,7 @@ from tests.support.service_thread import ServiceThread
 pytestmark = pytest.mark.slow
 RUN = ("run", "--network=none", "--stop-timeout=0")
 GUIDE = Path(__file__).parents[2] / "docs/guides/docker.md"
+COMMIT_OF_0_2_0 = "c001a5a"
 
 
 class Agent:
@@ -31,11 +32,14 @@ class Agent:
         self.start()
         stack.callback(self.kill)
 
-    def start(self):
+    def start(self, checkout=None):
+        """`checkout` is that of an earlier release, to run in place of this one."""
         self._socket.unlink(missing_ok=True)
         command = [ATTACHSVC, "agent", "run", f"--instance-id={self.host.instance}"]
-        command += [f"--docker-socket={self._socket}", *self.host.flags]
-        self._process = subprocess.Popen(command, env=self._service.env)
+        command += [f"--docker-socket={self._socket}", *self.host.flags_of_every_release]
+        more = {"PYTHONPATH": checkout} if checkout else {}
+        more["ATTACHSVC_RUNTIME_DIR"] = self.host.folders.runtime
+        self._process = subprocess.Popen(command, env=self._service.env | more)
         eventually(self._socket.exists, within=60)
 
     def kill(self):
@@ -167,6 +171,35 @@ def test_a_container_without_its_volume_does_not_start(ec2, machines, docker):
     done = docker.attempt(*RUN, "--rm", use("at-root"), IMAGE, "ls", "/data")
 
     assert done.returncode != 0 and "set subpath" in done.stderr, done.stderr
+
+
+def test_a_container_runs_through_an_upgrade_from_0_2_0(ec2, machines, docker, agent, tmp_path):
+    command = ["git", "-C", GUIDE.parents[2], "archive", COMMIT_OF_0_2_0, "attachsvc"]
+    if (archive := subprocess.run(command, capture_output=True)).returncode != 0:
+        pytest.skip("needs a clone with the history of release 0.2.0")
+    subprocess.run(["tar", "-x", "-C", tmp_path], input=archive.stdout, check=True)
+    volume = machines.add_volume({"data/canary": "alive"}, tags={"Name": "upgraded"})
+
+    def below_state():
+        return [it for it in agent.host.mounts() if it.is_relative_to(agent.host.folders.state)]
+
+    eventually(lambda: not agent.host.mounts(), within=60)
+    agent.kill()
+    agent.start(tmp_path)
+    start(docker, "old", "upgraded")
+    assert len(below_state()) == 2
+
+    agent.kill()
+    agent.start()
+    eventually(lambda: not below_state(), within=60)
+
+    assert docker("exec", "old", "cat", "/data/canary") == "alive"
+    docker("cp", "old:/data/canary", tmp_path / "canary")
+    docker("restart", "--time=0", "old")
+    assert docker("exec", "old", "cat", "/data/canary") == (tmp_path / "canary").read_text()
+    assert (sent(ec2, "AttachVolume", volume), sent(ec2, "DetachVolume", volume)) == (1, 0)
+    docker("rm", "--force", "old")
+    wait_until_released(ec2, volume)
 
 
 def test_a_volume_outlasts_kills_and_is_released_without_an_unmount(ec2, machines, docker, agent):

@@ -91,11 +91,13 @@ class ServiceSteps:
         with self._ledger.lock:
             if attachment and not attachment.finished:
                 self._ledger.cache(step.volume, attachment=attachment)
-            elif not self._ledger.now.volumes[step.volume].in_use:  # or it is to be proven free
-                name = self._ledger.now.volumes[step.volume].given_up_by
+            elif not (record := self._ledger.now.volumes[step.volume]).in_use:  # or prove it free
+                name = record.given_up_by
                 if name and self._ledger.now.claims.get(name) == step.volume:
                     self._ledger.set_claim(name, None)
                 self._ledger.forget(step.volume)
+                stays = record.left or (attachment is None and self._has_disk(step))
+                log.info("left attached" if stays else "released", volume_id=step.volume)
 
     def give_up(self, step: steps.GiveUp) -> None:
         self._client.report_damage(step.claim_name, self._instance, step.volume, step.reason)
@@ -246,7 +248,7 @@ class ServiceSteps:
         # The service may refuse what the agent asked for by mistake, and never got to use.
         mistaken = refusal.code == Code.FORBIDDEN and not record.touched
         if mistaken or refusal.code == Code.ROOT_VOLUME or not is_own_attachment(record, present):
-            log.warning("it stays attached", volume_id=step.volume, reason=refusal.detail)
+            log.warning("not the agent's to detach", volume_id=step.volume, reason=refusal.detail)
             return None
         if refusal.code == Code.FORBIDDEN:
             raise refusal
