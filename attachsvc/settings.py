@@ -27,7 +27,8 @@ from attachsvc.core.letters import letter_of
 from attachsvc.core.volume.classes import CLASS_NAME
 from attachsvc.durations import parse_duration, parse_lifetime
 
-_MOST_DAYS = 999  # that anyone would write without a unit
+_MOST_DAYS = 3650
+_MOST_BARE_DAYS = 999  # that anyone would write without a unit
 
 
 def _split_list(value: object) -> object:
@@ -79,7 +80,7 @@ def _check_audience(name: str) -> str:
 def _parse_retention(value: object) -> object:
     """A bare number is seconds only if it is too large to be meant as days."""
     text = str(value).strip()
-    is_seconds = re.fullmatch(r"[0-9]+(\.[0-9]*)?", text) and float(text) > _MOST_DAYS
+    is_seconds = re.fullmatch(r"[0-9]+(\.[0-9]*)?", text) and float(text) > _MOST_BARE_DAYS
     return float(text) if is_seconds else parse_lifetime(value)
 
 

@@ -73,6 +73,11 @@ def old_copies(tx: Transaction) -> list[Lifecycle]:
     return _parsed(tx.run(query.order_by(table.c.replaced_at)).scalars())
 
 
+def moved_through(tx: Transaction, snapshot_ids: Collection[str]) -> dict[str, Lifecycle]:
+    """The old copies whose move took one of these snapshots."""
+    return {e.volume_id: e for e in old_copies(tx) if e.move_snapshot_id in snapshot_ids}
+
+
 def growth_blocked(tx: Transaction) -> list[Lifecycle]:
     query = _BODIES.where(table.c.growth_blocked, ~table.c.gone, table.c.replaced_at.is_(None))
     return _parsed(tx.run(query.order_by(table.c.volume_id)).scalars())

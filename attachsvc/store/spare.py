@@ -20,7 +20,8 @@ def cache(tx: Transaction, volume_id: str) -> Cache:
         lifecycles.get(tx, volume_id),
         inventory.get(tx, volume_id),
         claimed_as_unique=bool(lifecycles.remembered_among(tx, [volume_id])),
-        may_have_been_used_at=max([watching.watched_from(tx), *used_at]),
+        last_used_at=max(used_at, default=0),
+        watched_from=watching.watched_from(tx),
     )
 
 

@@ -61,6 +61,10 @@ def test_history_is_not_dropped_after_seconds_that_were_meant_as_days(monkeypatc
         load_settings(Settings, {})
 
 
+def test_history_may_be_kept_for_ten_years():
+    assert load_settings(Settings, {"event_retention": "3650d"}).event_retention == 3650 * DAY
+
+
 @pytest.mark.parametrize("value", [604800, 604800.0, "604800", "7d"])
 def test_a_retention_in_seconds_that_cannot_be_days_is_read(value):
     assert load_settings(Settings, {"event_retention": value}).event_retention == 7 * DAY

@@ -48,9 +48,10 @@ def _stored_job(tx: Transaction, job: Job, settle_time: float) -> StoredJob:
     elif job.rule is ClassRule.IDLE:
         expiring = spare.cache(tx, job.volume_ids[0])
     copies = volumes.get_many(tx, job.new_volume_ids) if job.replaces else []
+    moved = lifecycles.moved_through(tx, job.snapshots_to_delete) if job.snapshots_to_delete else {}
     return StoredJob(
         job,
-        lifecycles.get_many(tx, job.all_volume_ids),
+        lifecycles.get_many(tx, job.all_volume_ids) | moved,
         tuple(attachments.of_volumes(tx, job.volume_ids)) if job.needs_detached else (),
         usage,
         expiring,

@@ -32,7 +32,8 @@ class Cache:
     lifecycle: Lifecycle
     entry: Entry | None
     claimed_as_unique: bool
-    may_have_been_used_at: float
+    last_used_at: float
+    watched_from: float  # the database may have missed anything before then
 
 
 def why_kept(
@@ -91,7 +92,11 @@ def is_cache_due(cache: Cache, read: Read[ObservedVolume], classes: Classes) -> 
     pool_tags = {key: value for key, value in made.tags.items() if key not in found.tags}
     if not pool_tags.items() <= volume.tags.items():
         return False
-    since = max(entry.idle_since, made.at, cache.may_have_been_used_at)
+    # While nobody watched, a unique claim may have had it by a tag that it has been given since.
+    given_since = volume.tags.keys() - made.tags.keys() - found.tags.keys()
+    if made.at < cache.watched_from and any(not key.startswith("aws:") for key in given_since):
+        return False
+    since = max(entry.idle_since, made.at, cache.last_used_at, cache.watched_from)
     return _has_run_out(found.delete_after_idle, since, entry.idle_since_by_ec2 or 0, read)
 
 

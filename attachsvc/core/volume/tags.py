@@ -54,25 +54,28 @@ def replaced_among(
     A copy's tags prove nothing of a volume that `known` shows to be in another group. A clone that
     was made for staging, say, has production's tags but for the group.
     """
-    lines: dict[tuple[str | None, str], list[tuple[int, str]]] = {}
-    direct = []
-    for each in copies:
-        if old := each.tags.get(REPLACES_TAG):
-            group, (first, place) = each.tags.get(GROUP_TAG), _lineage(each.id, each.tags)
-            direct.append((group, old, each.id))
-            lines.setdefault((group, first), [(0, first)]).append((place, each.id))
-    # A copy names the volume that it replaced. Only where that copy is gone do the places count.
-    across_gaps = []
-    for (group, _), line in lines.items():
-        (last_place, last), places = max(line), {place for place, _ in line}
-        across_gaps += [
-            (group, id, last) for n, id in line if n < last_place and n + 1 not in places
-        ]
-    return {
-        old: new
-        for group, old, new in (*across_gaps, *direct)
-        if old != new and (old not in known or known[old].tags.get(GROUP_TAG) == group)
-    }
+    lines: dict[tuple[str | None, str], list[tuple[int, ObservedVolume]]] = {}
+    for each in (each for each in copies if REPLACES_TAG in each.tags):
+        first, place = _lineage(each.id, each.tags)
+        lines.setdefault((each.tags.get(GROUP_TAG), first), []).append((place, each))
+    direct, across_gaps = {}, {}
+    for (group, first), line in lines.items():
+        line.sort(key=lambda each: (each[0], each[1].id))
+        for place, copy in line:
+            old = known.get(old_id := copy.tags[REPLACES_TAG])
+            if old is None or old.tags.get(GROUP_TAG) == group:
+                direct[old_id] = copy.id
+            # The places still order the copies once one between them is deleted.
+            for earlier in (first, *(each.id for n, each in line if n < place)):
+                if earlier not in known or _could_descend_from(known[earlier], copy):
+                    across_gaps[earlier] = copy.id
+    return {old: new for old, new in (across_gaps | direct).items() if old != new}
+
+
+def _could_descend_from(old: ObservedVolume, copy: ObservedVolume) -> bool:
+    """A copy inherits every tag. One that lacks some may be of a clone that was given others."""
+    same_group = old.tags.get(GROUP_TAG) == copy.tags.get(GROUP_TAG)
+    return same_group and inherited_from(old).items() <= copy.tags.items()
 
 
 def _lineage(volume_id: str, tags: Mapping[str, str]) -> tuple[str, int]:

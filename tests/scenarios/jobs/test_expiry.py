@@ -91,6 +91,9 @@ async def test_an_old_copy_that_was_attached_again_is_kept_for_good(begin, how):
     assert world.sent("Delete") == []
     assert "no group" in how or "attached" in (await kept(world))[old]
     assert (await jobs.delete(old)).state == "done"
+    [snapshot] = world.ec2.snapshots()
+    assert f"snapshot delete {snapshot.id}" in (await kept(world))[old]
+    await jobs.delete_snapshot(snapshot.id)
     assert await kept(world) == {}
 
 

@@ -35,7 +35,9 @@ async def test_moving_a_clone_of_the_live_copy_leaves_that_live(begin, other_tag
     live = (await jobs.move(await jobs.settled_volume(tags=PRIMARY))).volume_id
     clone = world.ec2.add_volume(tags=world.ec2.volume(live).tags | other_tags)
 
-    await jobs.move(clone)
+    between = (await jobs.move(clone)).volume_id
+    await jobs.move(between, "us-east-1c")
+    await jobs.delete(between)
     await asyncio.sleep(130)
 
     instance = world.ec2.add_instance(zone=OTHER_ZONE, tags=IN_DB)
@@ -89,3 +91,16 @@ async def test_an_instance_that_lacks_its_group_gets_no_blank_volume_for_its_dat
     error = await refusal(world.claim("db", instance, PRIMARY, unique=True, class_name="db"))
 
     assert volume in error.detail and GROUP in error.detail and world.sent("CreateVolume") == []
+
+
+async def test_a_failed_moves_copy_is_outdated_by_later_moves_after_a_lost_database(begin):
+    world, jobs = await begin(max_volumes=10)
+    first = await jobs.settled_volume(tags=PRIMARY)
+    second = (await jobs.move(first)).volume_id
+    world.ec2.add_volume(tags=world.ec2.volume(second).tags, zone=OTHER_ZONE)
+    live = (await jobs.move(second, "us-east-1c")).volume_id
+    await world.lose_database()
+    await asyncio.sleep(15)
+
+    instance = world.ec2.add_instance(zone="us-east-1c", tags=IN_DB)
+    assert (await world.claim("db", instance, PRIMARY, unique=True)).volume_id == live

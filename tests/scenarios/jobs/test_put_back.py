@@ -148,6 +148,50 @@ async def test_a_claims_creation_finds_the_volume_that_it_made(begin):
         assert world.ec2.made_volumes() == [volume]
 
 
+async def test_a_job_that_had_ended_is_not_undone_because_its_original_is_attached(begin):
+    world, jobs = await begin()
+    old, seen = await jobs.settled_volume(tags=PRIMARY), rows_at_every_write(world)
+    job = await jobs.move(old)
+    midway = seen[len(seen) // 2]
+    await world.attach(old, world.ec2.add_instance(), restore=True)
+
+    await put_back(world, midway)
+
+    assert (await jobs.ended(job)).replacements == {old: job.volume_id}
+
+
+async def test_a_claim_that_was_released_since_does_not_get_the_volume_of_its_job(begin):
+    world, _ = await begin()
+    instance = world.ec2.add_instance(tags=IN_DB)
+    world.ec2.create_seconds = 20
+    await world.claim("db", instance, PRIMARY, unique=True, class_name="db", wait=5)
+    rows = rows_of(world)
+    await claim(world, instance)
+    await release(world, instance)
+
+    await put_back(world, rows)
+    await asyncio.sleep(60)
+
+    assert not world.ec2.data_volumes(instance)
+
+
+async def test_a_cache_that_may_have_been_a_unique_claims_meanwhile_is_kept(begin):
+    world, _ = await begin(delete_after_idle="30m")
+    instance = world.ec2.add_instance(tags=IN_DB)
+    volume = (await world.claim("db", instance, {"pool": "cache"}, class_name="db")).volume_id
+    await release(world, instance)
+    rows = rows_of(world)
+    world.ec2.set_tags(volume, world.ec2.volume(volume).tags | PRIMARY)
+    await asyncio.sleep(15)
+    await claim(world, instance)
+    await release(world, instance)
+
+    await put_back(world, rows)
+    await asyncio.sleep(2000)
+
+    assert world.ec2.made_volumes() == [volume]
+
+
 async def test_a_delete_that_had_failed_is_not_tried_again(begin):
     world, jobs = await begin()
     volume = await jobs.settled_volume()

@@ -171,8 +171,7 @@ class Claims:
     async def _again(
         self, caller: Caller, held: Record, body: wire.ClaimRequest, wait: float
     ) -> wire.Attachment:
-        terms = held.claim and held.claim.terms
-        if body.unique and not (terms and terms.unique):  # it got its volume on other terms
+        if body.unique:  # it may have got its volume on other terms
             await self._remember(caller, held, body)
         again = wire.AttachRequest(takeover=body.takeover)
         return await self._requests.attach(caller, held.pair, again, wait, held.claim)

@@ -7,6 +7,7 @@ from attachsvc import wire
 from attachsvc.control import present
 from attachsvc.control.dependencies import Dependencies
 from attachsvc.core.chunks import chunks
+from attachsvc.core.observation import ObservedVolume
 from attachsvc.core.volume import spare
 from attachsvc.core.volume.classes import Classes, VolumeClass, class_of
 from attachsvc.core.volume.jobs.job import Job, JobKind, JobState
@@ -103,27 +104,41 @@ def set_gauges(metrics: Metrics, status: wire.Status, running: list[Job], now: f
 
 def _kept_in_doubt(tx: Transaction, classes: Classes) -> list[wire.KeptVolume]:
     """The old copies that a class or a failed job would have deleted, were they proven spare."""
-    old = [each for each in lifecycles.old_copies(tx) if not each.gone_at]
-    entries, kept = inventory.get_many(tx, [each.volume_id for each in old]), []
-    for lifecycle in (each for each in old if each.volume_id in entries):
-        volume = entries[lifecycle.volume_id].volume
-        its_class, discarded = (
-            class_of(classes, volume),
-            lifecycle.made and lifecycle.made.discarded,
-        )
-        if not (discarded or (its_class and its_class.delete_replaced_after)):
-            continue
-        copy = stored_spare.old_copy(tx, lifecycle)
-        live = {id: each.volume for id, each in inventory.get_many(tx, copy.live_ids).items()}
-        just_replaced = tx.now < (lifecycle.replaced_at or 0) + _INVENTORY_LAG
-        if just_replaced and lifecycle.replacement and not lifecycle.attached_again:
-            continue
-        if reason := spare.why_kept(copy, volume, live):
-            name, size = volume.tags.get("Name"), volume.size_gib
+    old, kept = lifecycles.old_copies(tx), []
+    listed = inventory.get_many(tx, [each.volume_id for each in old if not each.gone_at])
+    for lifecycle in old:
+        volume = listed[lifecycle.volume_id].volume if lifecycle.volume_id in listed else None
+        if reason := _why_in_doubt(tx, lifecycle, volume, classes):
+            name, size = (volume.tags.get("Name"), volume.size_gib) if volume else (None, None)
             kept.append(
-                wire.KeptVolume(volume_id=volume.id, volume_name=name, size_gib=size, reason=reason)
+                wire.KeptVolume(
+                    volume_id=lifecycle.volume_id, volume_name=name, size_gib=size, reason=reason
+                )
             )
     return kept
+
+
+def _why_in_doubt(
+    tx: Transaction, lifecycle: Lifecycle, volume: ObservedVolume | None, classes: Classes
+) -> str | None:
+    """`volume` is None if it has been deleted, or has no group."""
+    made = lifecycle.made
+    its_class = (
+        class_of(classes, volume) if volume else classes.get((made and made.class_name) or "")
+    )
+    expires = (made and made.discarded) or (its_class and its_class.delete_replaced_after)
+    just_replaced = tx.now < (lifecycle.replaced_at or 0) + _INVENTORY_LAG
+    if just_replaced and lifecycle.replacement and not lifecycle.attached_again:
+        return None
+    if not expires or not (volume or lifecycle.gone_at):
+        return None
+    copy = stored_spare.old_copy(tx, lifecycle)
+    live = {id: each.volume for id, each in inventory.get_many(tx, copy.live_ids).items()}
+    reason = spare.why_kept(copy, volume, live)
+    if volume or not reason:
+        return reason
+    command = f"attachsvc snapshot delete {lifecycle.move_snapshot_id}"
+    return f"it is gone, but the snapshot of its move is left until `{command}`: {reason}"
 
 
 def _usage(tx: Transaction, of: VolumeClass) -> wire.ClassUsage:

@@ -156,7 +156,7 @@ def _give_up(given: JobInput, target: Target, problem: Problem) -> JobChange:
     job = given.job
     if job.error is None:
         return fail(given, problem)
-    detail = f"{job.error.detail}. Its unused {target.id} is left behind: {problem.detail}"
+    detail = f"{job.error.detail}. Its {target.id} is left behind: {problem.detail}"
     error, dealt_with = replace(job.error, detail=detail), (*job.dealt_with, target.id)
     return JobChange(replace(job, error=error, attempt=None, dealt_with=dealt_with))
 

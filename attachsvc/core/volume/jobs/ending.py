@@ -35,7 +35,9 @@ def done(given: JobInput) -> JobChange:
                 event_on_job(job, Kind.VOLUME_REPLACED, detail, volume_id)
                 for volume_id in (each.replaces, each.volume_id)
             ]
-    return JobChange(job, tuple(events), tuple(lifecycles), _handed_over(job, given.now))
+    # A claim from before a gap may have been released since. If it still stands, it asks again.
+    attach = Change(()) if given.stored.in_doubt else _handed_over(job, given.now)
+    return JobChange(job, tuple(events), tuple(lifecycles), attach)
 
 
 def failed(given: JobInput) -> JobChange:

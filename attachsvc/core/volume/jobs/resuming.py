@@ -15,6 +15,7 @@ from attachsvc.core.observation import DELETED_STATES, GROUP_TAG, ObservedVolume
 from attachsvc.core.volume.jobs import creating, ending, snapshotting
 from attachsvc.core.volume.jobs.job import Capture, Creation, JobKind
 from attachsvc.core.volume.jobs.steps import JobChange, JobInput, JobStep, event_on_job, fail
+from attachsvc.core.volume.lifecycle import USABLE_STATES
 from attachsvc.core.volume.tags import JOB_TAG, REPLACES_TAG, replaced_among
 
 _WHY = "the service was down for long, or its database was put back"
@@ -76,8 +77,8 @@ def _go_on(given: JobInput, volumes: dict[str, ObservedVolume]) -> JobChange:
     if why := _overtaken(given, volumes, unfinished_in_use=in_use and not whole):
         problem = Problem(Code.SUPERSEDED, f"{_WHY}, and {why}")
         return JobChange(replace(job, error=problem, copies_may_be_live=True))
-    if whole and in_use:
-        return ending.done(given)
+    if whole and all(volumes[each].state in USABLE_STATES for each in job.new_volume_ids):
+        return _finished(given, volumes)
     if job.new_volume_ids:
         return JobChange(replace(job, snapshots_completed=job.snapshots_completed or whole))
     # A creation that may yet land would be from the snapshot that is now in doubt.
@@ -87,6 +88,14 @@ def _go_on(given: JobInput, volumes: dict[str, ObservedVolume]) -> JobChange:
     if job.kind is JobKind.CREATE and job.has_called and job.claimant is None:
         return JobChange(job)
     return fail(given, Problem(Code.EXPIRED, f"{_WHY}; ask again if it is still wanted"))
+
+
+def _finished(given: JobInput, volumes: dict[str, ObservedVolume]) -> JobChange:
+    """Its copies may have been live for long, so an original that is attached does not undo it."""
+    change, attached = ending.done(given), {id for id, each in volumes.items() if each.attachments}
+    used = attached & set(given.job.volume_ids)
+    lifecycles = (replace(e, attached_again=e.volume_id in used) for e in change.lifecycles)
+    return replace(change, lifecycles=tuple(lifecycles))
 
 
 def _overtaken(
