@@ -14,6 +14,7 @@ import structlog
 from attachsvc import fairness
 from attachsvc.control.dependencies import Dependencies
 from attachsvc.control.engine.polling import AT_ONCE, Polling, When
+from attachsvc.control.engine.rereader import Rereader
 from attachsvc.control.engine.turn import Turn
 from attachsvc.control.engine.work import Progress, Work
 from attachsvc.control.leadership import Leadership
@@ -62,7 +63,7 @@ class Driver(Generic[State, Change]):
         self._seen = work.first_reads()
         self._group = fairness.NO_GROUP
         self._failed_at = 0.0
-        self._slow_look: tuple[Target, ...] = ()  # what the last step read, if that was slow
+        self._rereader = Rereader(deps, self._keep)
         self._recorded: _RecordedCall | None = None  # until its result is stored too
         self._ended: EndedCall | None = None
 
@@ -82,9 +83,10 @@ class Driver(Generic[State, Change]):
                     pass
             finally:
                 self._turn.give_up()
+                self._rereader.stop()
 
     async def _pass(self, news: Watch, nearby_news: Watch) -> bool:
-        """Whether another pass is needed."""
+        """Plan one step and take it. Returns whether another pass is needed."""
         if news.reset():
             self._stored = None
         if (
@@ -96,10 +98,15 @@ class Driver(Generic[State, Change]):
         except Error as error:  # the database is away or refuses this, or the lease is lost
             self._stored = None
             self._turn.give_up()
+            self._rereader.stop()
             if isinstance(error, Refused):
                 await self._say_refused(error)
             await asyncio.sleep(_REFUSAL_RETRY if isinstance(error, Refused) else _DATABASE_RETRY)
             return True
+        if isinstance(decision.step, Look):
+            self._rereader.note_asked(decision.step.targets)
+        else:
+            self._rereader.stop()
         if self._recorded:
             self._ended = EndedCall(self._recorded.at, await self._send(self._recorded))
         elif isinstance(decision.step, Done):
@@ -152,7 +159,7 @@ class Driver(Generic[State, Change]):
         return before, decision, tx.now
 
     def _ask_for_turn(self, step: Send[Change]) -> bool:
-        """Whether the turn has come. A service that is stopping makes no new call."""
+        """Queue for the call's turn, and say whether it has come. It never does during a stop."""
         if self._deps.store.changes.closing:
             return False
         self._turn.ask(step.call.action)
@@ -170,9 +177,8 @@ class Driver(Generic[State, Change]):
             self._turn.give_up()
         elif isinstance(step, Send) and self._ask_for_turn(step):
             return
-        began = self._deps.clock.now()
-        progress = self._work.progress(stored, began)
-        targets = self._to_look_at(step) if isinstance(step, Look) else progress.polled + step.also
+        progress = self._work.progress(stored, self._deps.clock.now())
+        targets = step.targets if isinstance(step, Look) else progress.polled + step.also
         when = self._when(progress, step, self._seen.oldest_at(progress.polled or targets))
         if self._seen.trouble:
             when = max(when, self._polling.after_failure(self._failed_at))
@@ -188,18 +194,11 @@ class Driver(Generic[State, Change]):
             arrived = {target: read for target, read in reads.items() if read.done()}
             for read in reads.values():
                 read.cancel()
-        was_slow = isinstance(step, Look) and self._deps.clock.now() - began > GUARD_AGE
-        self._slow_look = targets if was_slow else ()
         self._take_in(arrived)
-
-    def _to_look_at(self, step: Look) -> tuple[Target, ...]:
-        """Two slow reads are made together, as in turn each would outlast the other's validity.
-
-        If they have just been made together, the one that ended too soon is repeated alone.
-        """
-        if set(step.targets) <= set(self._slow_look):
-            return step.targets
-        return step.targets + self._slow_look
+        if self._seen.trouble:  # reads that fail are tried again, but never piled up
+            self._rereader.stop()
+        elif isinstance(step, Look):
+            self._rereader.note_given(arrived)
 
     def _when(self, progress: Progress, step: Look | Wait | Send[Change], read_at: float) -> When:
         if isinstance(step, Send):
@@ -218,10 +217,16 @@ class Driver(Generic[State, Change]):
     def _take_in(self, arrived: Mapping[Target, asyncio.Future[Read[Any]]]) -> None:
         if not arrived:
             return
-        reads, trouble = dict(self._seen.reads), None
+        trouble = None
         for target, read in arrived.items():
             if isinstance(error := read.exception(), Error):
                 trouble, self._failed_at = error.detail, self._deps.clock.now()
             else:
-                reads[target] = read.result()
-        self._seen = Observation(reads, trouble)
+                self._keep(target, read.result())
+        self._seen = Observation(self._seen.reads, trouble)
+
+    def _keep(self, target: Target, read: Read[Any]) -> None:
+        """Give the planner this read, unless one that started later has overtaken it."""
+        held = self._seen.reads.get(target)
+        if held is None or held.at <= read.at:
+            self._seen = Observation({**self._seen.reads, target: read}, self._seen.trouble)

@@ -24,6 +24,12 @@ class When(NamedTuple):
 AT_ONCE = When(0, 0)
 
 
+def next_refresh(after: float) -> When:
+    """The next of the moments at which all drivers renew their reads, and so share one call."""
+    due = (math.floor(after / _REFRESH) + 1) * _REFRESH
+    return When(due, due - POLL_INTERVAL)
+
+
 class AcceptedCall(NamedTuple):
     action: Action
     sent_at: float
@@ -38,7 +44,7 @@ class Polling:
         self._took[action].append(seconds)
 
     def first(self, call: AcceptedCall) -> When:
-        """Skips the first part of the transition, in which no such call has lately finished."""
+        """When to poll first after a call: not before such calls have lately begun to finish."""
         took = self._took[call.action]
         skip = min(_SKIPPED_PART * min(took), _LONGEST_SKIP) if len(took) >= _FEWEST_SAMPLES else 0
         return When(max(call.ended_at, call.sent_at + skip), 0)
@@ -58,7 +64,6 @@ class Polling:
 
     @staticmethod
     def before_turn(read_at: float, turn_at: float) -> When:
-        """Keeps the guards' reads fresh for a call that is queued, on a grid that all share."""
+        """When to read again for a call that is queued, so that its turn finds fresh reads."""
         after = max(read_at + 2 * POLL_INTERVAL, turn_at - GUARD_AGE + POLL_INTERVAL)
-        due = math.ceil(after / _REFRESH) * _REFRESH
-        return When(due, due - POLL_INTERVAL)
+        return next_refresh(after)

@@ -70,7 +70,7 @@ def plan(given: PlanInput) -> Step:
     # A read can also grow old in hand, while the database is away or the process stands still.
     too_old = given.now - max(given.rules.settle_time, GUARD_AGE)
     if read is None or read.at < record.fresh_after or read.ended_at < too_old:
-        return _first_look(given)
+        return Look(_needed_instance(given) + reads.volumes(record.volume_id))
     match record.phase:
         case Phase.APART | Phase.RESERVED:
             return _plan_apart(given)
@@ -129,18 +129,13 @@ def _attach_was_sent(given: PlanInput) -> bool:
     return record.made_by_our_call and record.occupies_slot and not record.leaving and in_progress
 
 
-def _first_look(given: PlanInput) -> Step:
-    """Ask for the instance alongside the volume if it is going to be needed, and is not in hand.
-
-    Were both always read together, the volume's read could grow old, again and again, while a busy
-    service waits for the instance's.
-    """
+def _needed_instance(given: PlanInput) -> tuple[reads.Target, ...]:
+    """The instance, if a later step would ask for it. Reading it with the volume saves a trip."""
     record = given.record
-    placing = record.attach is not None and not record.holds_volume
-    placing = placing and given.instance(record.instance_id) is None
+    if record.attach and not record.holds_volume and given.instance(record.instance_id) is None:
+        return reads.instances(record.instance_id)
     unknown = record.call is None and record.unfinished and given.any_instance is None
-    instance = reads.instances(record.instance_id) if placing or unknown else ()
-    return Look(instance + reads.volumes(record.volume_id))
+    return reads.instances(record.instance_id) if unknown else ()
 
 
 def _plan_apart(given: PlanInput) -> Step:
