@@ -31,7 +31,7 @@ class Token:
     id: str
     hash: str
     name: str
-    role: str  # a `Role`, or one that a newer release has added
+    role: Role
     instance_id: str | None
     created_at: float
     expires_at: float | None = None

@@ -30,10 +30,10 @@ _POSTGRES_SESSION = (
 
 
 class Database:
-    """Making one touches nothing. `prepare` creates or migrates it."""
+    """An SQLite file or a PostgreSQL database. Nothing is created or migrated until `prepare`."""
 
     def __init__(self, url: str, *, only_to_look: bool = False) -> None:
-        """`only_to_look` leaves an SQLite file, and its folder, exactly as they are."""
+        """With `only_to_look`, leave an SQLite file, and its folder, exactly as they are."""
         self.path: Path | None = None
         self.parameters: dict[str, Any] = {}  # for any connection to PostgreSQL
         if postgres_url.SCHEME.match(url := url.strip()):
@@ -53,10 +53,11 @@ class Database:
 
     @property
     def shared(self) -> bool:
-        """Several replicas may be using it."""
+        """Whether several replicas may be using it, which takes PostgreSQL."""
         return self.path is None
 
     def format_problem(self) -> str | None:
+        """What to say if a write has found the database migrated since `prepare`."""
         return self._newer_format and (
             f"a newer release has migrated the database to format {self._newer_format}, and "
             f"this replica knows {self._format}; restart it with that release"
@@ -76,7 +77,7 @@ class Database:
             self._format = connection.exec_driver_sql(_FORMAT).scalar()
 
     def needs_migration(self, connection: Connection) -> bool:
-        """Raises if it is not ours, or from a newer release."""
+        """Whether it is new or in an earlier format. Raises if in a later one, or not ours."""
         scripts = ScriptDirectory.from_config(_alembic(connection))
         revision = MigrationContext.configure(connection).get_current_revision()
         if revision is None and (tables := inspect(connection).get_table_names()):
@@ -110,9 +111,10 @@ class Database:
 
     @contextmanager
     def begin(self, *, write: bool) -> Iterator[Connection]:
-        """Once a newer release has migrated the database, every write is refused.
+        """Open a transaction. One that writes first waits for every other writer, on any replica.
 
-        So is every read after that, and the replica neither leads nor counts as ready.
+        A replica that was left running through an upgrade must not write to the migrated database.
+        Its first write is refused, and from then on so are its reads, and it is not ready.
         """
         with self.engine.connect() as connection:
             if self.shared and not write:
@@ -187,7 +189,7 @@ def _sqlite(url: URL) -> Engine:
 
 
 def _sqlite_read_only(path: Path) -> Engine:
-    """The usual engine would turn any file that it opens to write-ahead logging."""
+    """An engine that changes nothing. The usual one turns a file to write-ahead logging."""
 
     def connect() -> sqlite3.Connection:
         # Without a log nobody has it open, and mode=ro would leave an empty one behind.

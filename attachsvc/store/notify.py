@@ -10,7 +10,7 @@ from sqlalchemy import text
 
 from attachsvc.store.changes import Changes
 from attachsvc.store.database import Database, cause
-from attachsvc.store.topics import ANYTHING, Topic
+from attachsvc.store.topics import ANYTHING, Subject, Topic
 from attachsvc.store.transaction import Transaction
 
 log = structlog.get_logger()
@@ -26,7 +26,7 @@ def send(tx: Transaction, sender: str) -> None:
 
 
 def _in_payloads(topics: Iterable[Topic]) -> Iterator[list[Topic]]:
-    """A topic that is too long for any payload is announced as `ANYTHING`."""
+    """Split topics into lists that each fit a NOTIFY. One that fits none becomes `ANYTHING`."""
     some: list[Topic] = []
     used = 0
     for each in topics:
@@ -81,7 +81,7 @@ async def listen(database: Database, own_name: str, changes: Changes) -> None:
                     async for news in connection.notifies(timeout=_PING_INTERVAL):
                         sender, topics = json.loads(news.payload)
                         if sender != own_name:
-                            changes.publish([Topic(subject, tuple(ids)) for subject, ids in topics])
+                            changes.publish([Topic(Subject(s), tuple(ids)) for s, ids in topics])
                     # Cancelling the ping would itself wait for the server, so it is left to run.
                     alarm = loop.call_later(_PING_TIMEOUT, _lose, changes, "it does not answer")
                     try:

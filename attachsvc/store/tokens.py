@@ -35,7 +35,7 @@ def create(
     lifetime: float | None = None,
     from_login: bool = False,
 ) -> tuple[str, Token]:
-    """The token's text, which is not kept, and what is."""
+    """Make a token. Returns its secret text, which is not stored, and the token as it is stored."""
     text, token_id = PREFIX + secrets.token_urlsafe(32), secrets.token_hex(6)
     name = name or (f"agent:{instance_id}" if instance_id else f"{role}:{token_id}")
     expires_at = None if lifetime is None else tx.now + lifetime
@@ -51,9 +51,9 @@ def create(
 
 
 def find(tx: Transaction, token_hash: str) -> Token | None:
-    """A token whose role this release does not know lets nobody in."""
+    """The token with this hash, even if it has expired."""
     row = tx.run(select(table).where(table.c.hash == token_hash)).mappings().first()
-    return _token(row) if row and row["role"] in list(Role) else None
+    return _token(row) if row else None
 
 
 def usable(tx: Transaction, limit: int | None = None) -> list[Token]:
@@ -84,7 +84,7 @@ def revoke(tx: Transaction, id_or_name: str, actor: str) -> list[Token]:
 
 
 def revocations(tx: Transaction) -> int:
-    """A running service drops the tokens that it has cached when this number changes."""
+    """A count of revocations. When it changes, a running service drops its cached tokens."""
     return int(meta.get(tx, _REVOCATIONS) or 0)
 
 
@@ -97,4 +97,4 @@ def _is_live(tx: Transaction) -> ColumnElement[bool]:
 
 
 def _token(row: Any) -> Token:
-    return Token(**row)
+    return Token(**{**row, "role": Role(row["role"])})

@@ -22,7 +22,7 @@ class Subject(StrEnum):
 
 
 class Topic(NamedTuple):
-    subject: str  # a Subject, unless a newer replica announced it
+    subject: Subject
     ids: tuple[str, ...] = ()
 
 
@@ -51,7 +51,7 @@ def report_topic(instance_id: str) -> Topic:
 
 
 def job_topic(job_id: str, volume_ids: tuple[str, ...]) -> Topic:
-    """It names the job's volumes, so that its driver knows whose records to watch."""
+    """A job has changed. Its volumes are named too, so that its driver can watch their records."""
     return Topic(Subject.JOB, (job_id, *volume_ids))
 
 

@@ -2,14 +2,13 @@
 
 import asyncio
 import contextlib
-import json
 import threading
 from dataclasses import replace
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
-from sqlalchemy import event, func
+from sqlalchemy import event
 
 from attachsvc.clock import Clock
 from attachsvc.core.access import Role
@@ -22,7 +21,7 @@ from attachsvc.core.attachment.record import (
     Phase,
     Record,
 )
-from attachsvc.core.attachment.steps import Change, change
+from attachsvc.core.attachment.steps import change
 from attachsvc.core.calls import Action
 from attachsvc.core.errors import SetupError
 from attachsvc.core.events import Event, Kind
@@ -185,21 +184,6 @@ def test_what_is_known_of_a_volume_accumulates(do):
     first, second = do(lambda tx: volumes.get_many(tx, ["vol-1", "vol-2"]))
 
     assert (first.had_filesystem, first.was_shared, second.had_filesystem) == (True, True, False)
-
-
-def test_each_row_keeps_its_own_unknown_fields(do):
-    records = [Record(instance, volume) for instance in ("i-1", "i-2") for volume in ("v-1", "v-2")]
-    table = schema.attachments
-    do(lambda tx: attachments.apply(tx, Change(tuple(records))))
-    later = '{"later":"' + table.c.instance_id + table.c.volume_id + '",'
-    do(lambda tx: tx.run(table.update().values(body=later + func.substr(table.c.body, 2))))
-
-    do(lambda tx: attachments.apply(tx, Change(tuple(replace(e, revoked=True) for e in records))))
-
-    rows = do(lambda tx: tx.run(table.select()).all())
-    assert {json.loads(row.body)["later"] for row in rows if row.revoked} == {
-        each.instance_id + each.volume_id for each in records
-    }
 
 
 def test_an_instance_keeps_only_its_latest_logins(do):

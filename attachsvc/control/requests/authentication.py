@@ -39,8 +39,9 @@ class Authentication:
         if token is None:
             raise Error(Code.UNAUTHENTICATED, "the token is unknown, expired or revoked")
         # If a revocation was noticed meanwhile, this goes into a cache that is no longer used.
-        role = Role(token.role)
-        known[digest] = Caller(token.name, role, token.instance_id, token.id, token.expires_at)
+        known[digest] = Caller(
+            token.name, token.role, token.instance_id, token.id, token.expires_at
+        )
         return self._unexpired(known[digest])
 
     async def check_revocations(self) -> None:
