@@ -1,4 +1,7 @@
-"""Which replica changes EC2 and sweeps."""
+"""Decides which replica leads: the one that holds the lease changes EC2 and sweeps.
+
+Every replica keeps trying to take or renew the lease, and sets its clock in the same transaction.
+"""
 
 import asyncio
 import contextlib
@@ -8,7 +11,7 @@ import structlog
 from attachsvc.control.dependencies import Dependencies
 from attachsvc.core.errors import Code, Error
 from attachsvc.store import lease
-from attachsvc.store.timekeeper import Timekeeper
+from attachsvc.store.timeline import Timekeeper
 from attachsvc.store.transaction import Transaction
 
 log = structlog.get_logger()
@@ -21,7 +24,7 @@ class Leadership:
     def __init__(self, deps: Dependencies) -> None:
         self._store, self._clock = deps.store, deps.clock
         self._name = f"{deps.random.getrandbits(64):016x}"
-        self._timekeeper = Timekeeper(deps.store, deps.clock, deps.rules)
+        self._timekeeper = Timekeeper(deps.clock, deps.rules, deps.store.reference_time)
         self._term = deps.rules.lease_term
         self.renew_every = self._term / _RENEWALS_PER_TERM
         self._held_until = 0.0
@@ -31,7 +34,7 @@ class Leadership:
 
     @property
     def held(self) -> bool:
-        """As far as this replica knows. Only `check` can be relied on."""
+        """Whether this replica believes that it leads. Only `check` can be relied on."""
         return self._clock.now() < self._held_until
 
     def check(self, tx: Transaction) -> None:
@@ -64,7 +67,8 @@ class Leadership:
         alone = not self._store.shared
         taken = lease.take(tx, self._name, term, self.swept_at, even_if_held=alone)
         if taken.holder == self._name:
-            self._timekeeper.lead(tx)
+            self._timekeeper.postpone_waits(tx)
+            self._store.mark_time(tx)
         return taken, tx.now
 
     def _give_up(self, tx: Transaction) -> None:
