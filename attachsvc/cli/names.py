@@ -16,7 +16,10 @@ _SHOWN = 5
 def resolve(
     client: Client, kind: Literal["volume", "instance"], text: str, *, only_copy: bool = False
 ) -> str:
-    """A name that copies of a volume share means the live one, or with `only_copy`, none."""
+    """The id that `text` spells, or that of the one volume or instance with this Name tag.
+
+    A name that copies of a volume share means the live one. With `only_copy` it is refused.
+    """
     try:
         return _PARSERS[kind](text)
     except Error as error:
@@ -26,7 +29,7 @@ def resolve(
     try:
         found = client.named(kind, name)
     except Error as error:
-        if error.code in (Code.ROUTE_NOT_FOUND, Code.FORBIDDEN):  # 0.1.0, or an agent's token
+        if error.code == Code.FORBIDDEN:  # an agent's token may not look up names
             raise malformed from None
         error.detail = f"cannot look up the name {quoted(name)}: {error.detail}"
         raise

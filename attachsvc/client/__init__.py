@@ -8,7 +8,9 @@ from attachsvc.client.operations import OperationCalls
 
 
 class Client(AttachmentCalls, JobCalls, ListingCalls, OperationCalls, AgentCalls):
-    """Every method raises `Error`; a service that cannot be reached is `unavailable`.
+    """A connection to the service, with a method for each route.
+
+    Every method raises `Error`; a service that cannot be reached is `unavailable`.
 
     Methods that take `wait` hold on for that many seconds, and then return the attachment as it
     stands. Check `finished`, or pass it to `follow`. `token` may be a function, which is asked

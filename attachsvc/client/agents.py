@@ -1,14 +1,13 @@
 """The client's calls that exist for agents: login, mount reports and the format grant."""
 
 from collections.abc import Sequence
-from typing import Any
 from uuid import UUID
 
 from attachsvc import wire
 from attachsvc.client import paths
 from attachsvc.client.transport import BaseClient
-from attachsvc.core.errors import Error
 from attachsvc.wire.agents import fitted_report
+from attachsvc.wire.mistakes import checked
 
 
 class AgentCalls(BaseClient):
@@ -18,12 +17,13 @@ class AgentCalls(BaseClient):
         self, *, credential: str, date: str, session_token: str, signature: str
     ) -> wire.Login:
         """Trade the parts of a signed STS GetCallerIdentity for an agent token."""
-        body = {
-            "credential": credential,
-            "date": date,
-            "session_token": session_token,
-            "signature": signature,
-        }
+        body = checked(
+            wire.LoginRequest,
+            credential=credential,
+            date=date,
+            session_token=session_token,
+            signature=signature,
+        )
         return self._send(wire.Login, "POST", "/v1/login", body, {}, token=None)
 
     def report(
@@ -37,27 +37,26 @@ class AgentCalls(BaseClient):
         disks: Sequence[str] | None = None,
         held: Sequence[wire.HeldDisk] | None = None,
     ) -> wire.ReportReply:
-        """On `revision_mismatch`, read the revision from `get_report` and report again.
+        """Say what the instance has mounted. Texts are shortened to fit the request.
 
-        Texts are shortened to fit the request. A service of 0.1.0 gets only the fields it knows.
+        On `revision_mismatch`, read the revision from `get_report` and report again.
         """
-        body = {"mounted": mounted, "revision": revision, "filesystems": filesystems or []}
-        more: dict[str, Any] = {} if disks is None else {"disks": list(disks)}
-        if mounts is not None and self._answered_report != instance:
-            more["supersede"] = True
-        whole, path = fitted_report(body | more, mounts, held), f"{paths.instance(instance)}/report"
+        body = checked(
+            wire.ReportRequest,
+            mounted=mounted,
+            revision=revision,
+            filesystems=filesystems or [],
+            disks=disks,
+            supersede=mounts is not None and self._answered_report != instance,
+        )
+        path = f"{paths.instance(instance)}/report"
         self._answered_report = None
-        try:
-            reply = self._call(wire.ReportReply, "PUT", path, whole)
-        except Error as error:
-            if whole == body or "is not a field of this request" not in error.detail:
-                raise
-            reply = self._call(wire.ReportReply, "PUT", path, body)
+        reply = self._call(wire.ReportReply, "PUT", path, fitted_report(body, mounts, held))
         self._answered_report = instance
         return reply
 
     def get_report(self, instance: str) -> wire.Report:
-        """Before the first report this is an empty one of revision 0."""
+        """The instance's last report. Before the first, it is an empty one of revision 0."""
         return self._call(wire.Report, "GET", f"{paths.instance(instance)}/report")
 
     def grant_format(
@@ -70,7 +69,12 @@ class AgentCalls(BaseClient):
         noise: bool = False,
         false_signature: bool = False,
     ) -> wire.FormatGrant:
-        body = {"uuid": uuid and str(uuid), "approve": approve}
-        found = {"noise": noise, "false_signature": false_signature}
-        body |= {name: True for name in found if found[name]}  # 0.1.0 refuses these fields
+        """Ask to format the volume with this UUID or, as an admin, `approve` of its formatting."""
+        body = checked(
+            wire.FormatRequest,
+            uuid=uuid,
+            approve=approve,
+            noise=noise,
+            false_signature=false_signature,
+        )
         return self._call(wire.FormatGrant, "PUT", f"{paths.pair(volume, instance)}/format", body)

@@ -6,6 +6,7 @@ from attachsvc import wire
 from attachsvc.client import paths
 from attachsvc.client.transport import BaseClient, error_of_reply
 from attachsvc.core.errors import Code, Error
+from attachsvc.wire.mistakes import checked
 
 
 class AttachmentCalls(BaseClient):
@@ -20,7 +21,9 @@ class AttachmentCalls(BaseClient):
         restore: bool = False,
         wait: float = wire.DEFAULT_WAIT,
     ) -> wire.Attachment:
-        body = {"device": device, "takeover": takeover, "shared": shared, "restore": restore}
+        body = checked(
+            wire.AttachRequest, device=device, takeover=takeover, shared=shared, restore=restore
+        )
         return self._call(wire.Attachment, "PUT", paths.pair(volume, instance), body, wait=wait)
 
     def detach(
@@ -82,13 +85,16 @@ class AttachmentCalls(BaseClient):
         class_name: str | None = None,
         wait: float = wire.DEFAULT_WAIT,
     ) -> wire.Attachment:
-        body = {"tags": tags, "takeover": takeover, "unique": unique, "prefer": prefer}
-        # An older service refuses the keys that it does not know.
-        body |= {
-            key: value
-            for key, value in {"per_zone": per_zone, "same": same, "class": class_name}.items()
-            if value not in (None, False)
-        }
+        body = checked(
+            wire.ClaimRequest,
+            tags=tags,
+            takeover=takeover,
+            unique=unique,
+            prefer=prefer,
+            per_zone=per_zone,
+            same=same,
+            class_name=class_name,
+        )
         return self._call(wire.Attachment, "PUT", paths.claim(name, instance), body, wait=wait)
 
     def get_claim(self, name: str, instance: str, *, wait: float = 0) -> wire.Attachment:
@@ -103,5 +109,5 @@ class AttachmentCalls(BaseClient):
     def report_damage(self, name: str, instance: str, volume: str, reason: str) -> wire.Attachment:
         """Have the volume of a pool's claim set aside. A long reason is cut short."""
         printable = "".join(each if each.isprintable() else " " for each in reason[:500])
-        body = {"volume_id": volume, "reason": printable}
+        body = checked(wire.DamageRequest, volume_id=volume, reason=printable)
         return self._call(wire.Attachment, "PUT", f"{paths.claim(name, instance)}/damage", body)

@@ -3,7 +3,6 @@
 import re
 import time
 from collections.abc import Iterable, Iterator
-from typing import Any
 from uuid import uuid4
 
 from attachsvc import wire
@@ -11,12 +10,14 @@ from attachsvc.client import paths
 from attachsvc.client.transport import BaseClient, NoAnswer, error_of_reply
 from attachsvc.core.errors import Code, Error, quoted
 from attachsvc.core.ids import parse_snapshot_id, parse_volume_id
+from attachsvc.wire.common import Request
+from attachsvc.wire.mistakes import checked
 
 _PAUSES = (0.25, 1.0)  # seconds before each repeat of a request that got no answer
 
 
 class JobCalls(BaseClient):
-    """Each returns the job as it stands after `wait`. Check `finished`, or use `follow_job`.
+    """The calls that start a job return it as it stands after `wait`, and `follow_job` waits on.
 
     A request that creates or changes something carries an Idempotency-Key, and is sent again if no
     answer comes. Give `idempotency_key` to make your own repeats of the call as safe.
@@ -34,14 +35,15 @@ class JobCalls(BaseClient):
         idempotency_key: str | None = None,
         wait: float = wire.DEFAULT_WAIT,
     ) -> wire.Job:
-        body = {
-            "zone": zone,
-            "class": class_name,
-            "size_gib": size_gib,
-            "snapshot_id": snapshot,
-            "tags": tags or {},
-            "reason": reason,
-        }
+        body = checked(
+            wire.CreateVolumeRequest,
+            zone=zone,
+            class_name=class_name,
+            size_gib=size_gib,
+            snapshot_id=snapshot,
+            tags=tags or {},
+            reason=reason,
+        )
         return self._start("POST", "/v1/volumes", body, idempotency_key, wait)
 
     def restore_volume(
@@ -56,15 +58,16 @@ class JobCalls(BaseClient):
         idempotency_key: str | None = None,
         wait: float = wire.DEFAULT_WAIT,
     ) -> wire.Job:
-        """For admins. Replace a detached or lost volume, and the rest of its set."""
-        body = {
-            "replaces": parse_volume_id(volume),
-            "snapshot_id": parse_snapshot_id(snapshot),
-            "zone": zone,
-            "size_gib": size_gib,
-            "tags": tags or {},
-            "reason": reason,
-        }
+        """Replace a detached or lost volume, and the rest of its set. For admins."""
+        body = checked(
+            wire.CreateVolumeRequest,
+            replaces=parse_volume_id(volume),
+            snapshot_id=parse_snapshot_id(snapshot),
+            zone=zone,
+            size_gib=size_gib,
+            tags=tags or {},
+            reason=reason,
+        )
         return self._start("POST", "/v1/volumes", body, idempotency_key, wait)
 
     def change_volume(
@@ -79,10 +82,15 @@ class JobCalls(BaseClient):
         idempotency_key: str | None = None,
         wait: float = wire.DEFAULT_WAIT,
     ) -> wire.Job:
-        body = {"size_gib": size_gib, "type": type, "iops": iops, "throughput": throughput}
-        return self._start(
-            "PATCH", paths.volume(volume), body | {"reason": reason}, idempotency_key, wait
+        body = checked(
+            wire.ChangeVolumeRequest,
+            size_gib=size_gib,
+            type=type,
+            iops=iops,
+            throughput=throughput,
+            reason=reason,
         )
+        return self._start("PATCH", paths.volume(volume), body, idempotency_key, wait)
 
     def move_volume(
         self,
@@ -94,17 +102,17 @@ class JobCalls(BaseClient):
         wait: float = wire.DEFAULT_WAIT,
     ) -> wire.Job:
         """Replace a detached volume, and the rest of its set, by a copy in another zone."""
-        body = {"zone": zone, "reason": reason}
+        body = checked(wire.MoveVolumeRequest, zone=zone, reason=reason)
         return self._start("POST", f"{paths.volume(volume)}/move", body, idempotency_key, wait)
 
     def delete_volume(
         self, volume: str, *, reason: str, wait: float = wire.DEFAULT_WAIT
     ) -> wire.Job:
-        """For admins. Only a detached volume that the service made."""
+        """Delete a detached volume that the service made. For admins."""
         return self._call(wire.Job, "DELETE", paths.volume(volume), reason=reason, wait=wait)
 
     def forget_volume(self, volume: str, *, reason: str) -> wire.Forgotten:
-        """For admins. Let the claim that had a lost volume be given a blank one."""
+        """Let the claim that had a lost volume be given a blank one. For admins."""
         return self._call(wire.Forgotten, "POST", f"{paths.volume(volume)}/forget", reason=reason)
 
     def create_snapshots(
@@ -116,13 +124,13 @@ class JobCalls(BaseClient):
         idempotency_key: str | None = None,
         wait: float = wire.DEFAULT_WAIT,
     ) -> wire.Job:
-        """Of one volume, or at one moment of several that are attached to one instance."""
+        """Snapshot one volume, or at one moment several that are attached to one instance."""
         ids = map(parse_volume_id, [volumes] if isinstance(volumes, str) else volumes)
-        body = {"volume_ids": list(ids), "tags": tags or {}, "reason": reason}
+        body = checked(wire.SnapshotRequest, volume_ids=list(ids), tags=tags or {}, reason=reason)
         return self._start("POST", "/v1/snapshots", body, idempotency_key, wait)
 
     def snapshots(self, volume: str | None = None) -> Iterator[wire.Snapshot]:
-        """Newest first: all of one volume's, or else all that jobs have taken."""
+        """The snapshots of one volume, or else all that jobs have taken, newest first."""
         volume_id = None if volume is None else parse_volume_id(volume)
         page = wire.Page[wire.Snapshot]
         return self._items(page, "/v1/snapshots", volume_id=volume_id, limit=wire.MAX_PAGE)
@@ -130,12 +138,12 @@ class JobCalls(BaseClient):
     def delete_snapshot(
         self, snapshot: str, *, reason: str, wait: float = wire.DEFAULT_WAIT
     ) -> wire.Job:
-        """For admins. Only a snapshot that the service took."""
+        """Delete a snapshot that the service took. For admins."""
         path = f"/v1/snapshots/{parse_snapshot_id(snapshot)}"
         return self._call(wire.Job, "DELETE", path, reason=reason, wait=wait)
 
     def jobs(self, *, state: str | None = None, volume: str | None = None) -> Iterator[wire.Job]:
-        """Newest first. `state` is running, done or failed."""
+        """The jobs, newest first. `state` is running, done or failed."""
         volume_id = None if volume is None else parse_volume_id(volume)
         return self._items(wire.Page[wire.Job], "/v1/jobs", state=state, volume_id=volume_id)
 
@@ -159,7 +167,7 @@ class JobCalls(BaseClient):
         return job
 
     def _start(
-        self, method: str, path: str, body: dict[str, Any], key: str | None, wait: float
+        self, method: str, path: str, body: Request, key: str | None, wait: float
     ) -> wire.Job:
         key = str(uuid4()) if key is None else key
         if not re.fullmatch(r"[!-~]([ -~]{0,253}[!-~])?", key):

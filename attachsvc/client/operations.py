@@ -9,6 +9,7 @@ from attachsvc.client import paths
 from attachsvc.client.transport import BaseClient
 from attachsvc.core.errors import Code, Error
 from attachsvc.core.ids import parse_instance_id
+from attachsvc.wire.mistakes import checked
 
 
 class OperationCalls(BaseClient):
@@ -20,7 +21,7 @@ class OperationCalls(BaseClient):
         return self._call(wire.Reconciliation, "POST", "/v1/reconcile", instance_id=instance_id)
 
     def pause(self, reason: str = "") -> wire.Pause:
-        return self._call(wire.Pause, "PUT", "/v1/pause", {"reason": reason})
+        return self._call(wire.Pause, "PUT", "/v1/pause", checked(wire.PauseRequest, reason=reason))
 
     def resume(self) -> wire.Pause:
         return self._call(wire.Pause, "DELETE", "/v1/pause")
@@ -33,7 +34,7 @@ class OperationCalls(BaseClient):
     def clear_quarantine(
         self, instance: str, letter: str | None = None
     ) -> list[wire.QuarantinedLetter]:
-        """Returns the letters that were cleared: the one named, or all."""
+        """Clear one quarantined letter of the instance, or all. Returns those that were cleared."""
         page, path = wire.Page[wire.QuarantinedLetter], f"{paths.instance(instance)}/quarantine"
         return self._call(page, "DELETE", path, letter=letter).items
 
@@ -48,16 +49,18 @@ class OperationCalls(BaseClient):
         instance: str | None = None,
         expires_in: float | None = None,
     ) -> wire.NewToken:
-        """For admins. `instance` is for the role agent, and `expires_in` is in seconds."""
+        """Make a token, as an admin. An agent needs `instance`. `expires_in` is in seconds."""
         instance_id = instance and parse_instance_id(instance)
-        body = {"role": role, "name": name, "instance_id": instance_id, "expires_in": expires_in}
+        body = checked(
+            wire.TokenRequest, role=role, name=name, instance_id=instance_id, expires_in=expires_in
+        )
         return self._call(wire.NewToken, "POST", "/v1/tokens", body)
 
     def tokens(self) -> Iterator[wire.Token]:
         return self._items(wire.Page[wire.Token], "/v1/tokens", limit=wire.MAX_PAGE)
 
     def revoke_token(self, id_or_name: str) -> list[wire.Token]:
-        """Returns the tokens that were revoked: the one with that id, or all of that name."""
+        """Revoke the token with that id, or all of that name. Returns those that were revoked."""
         if not re.fullmatch(wire.TOKEN_NAME, id_or_name):
             raise Error(Code.INVALID_REQUEST, "that is neither a token's id nor its name")
         path = f"/v1/tokens/{quote(id_or_name, safe='')}"

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from attachsvc import wire
 from attachsvc.core.errors import Code, Error, quoted
+from attachsvc.wire.common import Request
 
 M = TypeVar("M", bound=BaseModel)
 NoAnswer = httpx2.HTTPError  # the cause of an Error for a request that may or may not have arrived
@@ -55,7 +56,9 @@ class BaseClient:
                 return
             query |= {"cursor": reply.next, "wait": None}
 
-    def _call(self, model: type[M], method: str, path: str, body: Any = None, **query: Any) -> M:
+    def _call(
+        self, model: type[M], method: str, path: str, body: Request | None = None, **query: Any
+    ) -> M:
         given = {key: value for key, value in query.items() if value is not None}
         return self._send(model, method, path, body, given, self._token())
 
@@ -64,7 +67,7 @@ class BaseClient:
         model: type[M],
         method: str,
         path: str,
-        body: Any,
+        body: Request | None,
         query: dict[str, Any],
         token: str | None,
     ) -> M:
@@ -72,9 +75,10 @@ class BaseClient:
         if key := query.pop("idempotency_key", None):
             headers["Idempotency-Key"] = key
         timeout = _timeout(query.get("wait", 0))
+        content = body and body.model_dump(mode="json", exclude_defaults=True)
         try:
             response = self._http.request(
-                method, path, json=body, params=query, headers=headers, timeout=timeout
+                method, path, json=content, params=query, headers=headers, timeout=timeout
             )
         except (httpx2.InvalidURL, UnicodeError) as error:
             raise Error(Code.INVALID_REQUEST, f"the request cannot be sent: {error}") from None

@@ -1,9 +1,7 @@
 """What an agent reports and asks for."""
 
-import json
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Any
 from uuid import UUID
 
 from pydantic import Field, StrictBool
@@ -17,6 +15,7 @@ from attachsvc.wire.mounts import (
     shortened,
 )
 
+_TEXTS = ("workload", "path", "reason", "by")
 _TEXT_LENGTHS = (MAX_AGENT_TEXT, 400, 200, 120, 80, 40, 20)
 
 
@@ -52,35 +51,37 @@ class ReportRequest(Request):
 
 
 def fitted_report(
-    body: dict[str, Any], mounts: Sequence[ReportedMount] | None, held: Sequence[HeldDisk] | None
-) -> dict[str, Any]:
-    """`body` with the mounts and the held disks, made to fit a request.
+    report: ReportRequest, mounts: Sequence[ReportedMount] | None, held: Sequence[HeldDisk] | None
+) -> ReportRequest:
+    """The report with the mounts and the held disks, made to fit a request.
 
     Texts are shortened first. If that is not enough, mounts are left out, the failed ones last.
     No held disk is ever left out.
     """
-
-    def items(models: Sequence[Request], length: int) -> list[dict[str, Any]]:
-        texts = ("workload", "path", "reason", "by")
-        return [
-            {key: shortened(it, length) if key in texts else it for key, it in each.items()}
-            for each in (model.model_dump(exclude_defaults=True) for model in models)
-        ]
-
-    def fits(whole: dict[str, Any]) -> bool:
-        encoded = json.dumps(whole, ensure_ascii=False, separators=(",", ":")).encode()
-        return len(encoded) <= MAX_BODY_BYTES
-
-    lists: dict[str, Sequence[Request] | None] = {"mounts": mounts, "held": held}
     for length in _TEXT_LENGTHS:
-        whole = body | {key: items(it, length) for key, it in lists.items() if it is not None}
-        if fits(whole):
+        lists = {
+            "mounts": _with_short_texts(mounts, length),
+            "held": _with_short_texts(held, length),
+        }
+        report = report.model_copy(update=lists)
+        if _fits(report):
             break
-    kept = whole.get("mounts", [])
-    while kept and (len(kept) > MAX_REPORTED_MOUNTS or not fits(whole)):
-        kept.sort(key=lambda each: each["state"] != "failed")
-        del kept[-8:]
-    return whole
+    while report.mounts and (len(report.mounts) > MAX_REPORTED_MOUNTS or not _fits(report)):
+        failed_first = sorted(report.mounts, key=lambda each: each.state != "failed")
+        report = report.model_copy(update={"mounts": failed_first[:-8]})
+    return report
+
+
+def _with_short_texts(items: Sequence[Request] | None, length: int) -> list[Request] | None:
+    def shorten(item: Request) -> Request:
+        texts = {name: shortened(text, length) for name, text in item if name in _TEXTS and text}
+        return item.model_copy(update=texts)
+
+    return None if items is None else [shorten(each) for each in items]
+
+
+def _fits(report: ReportRequest) -> bool:
+    return len(report.model_dump_json(exclude_defaults=True).encode()) <= MAX_BODY_BYTES
 
 
 class FormatRequest(Request):

@@ -14,6 +14,7 @@ import pytest
 import attachsvc
 from attachsvc import Client, Code, Error
 from tests.e2e.certificates import certificate
+from tests.support.environment import free_port
 
 VOLUME, INSTANCE = "vol-0123456789abcdef0", "i-0123456789abcdef0"
 
@@ -50,6 +51,18 @@ def test_a_url_that_cannot_be_meant_is_refused(rest):
 )
 def test_what_cannot_be_sent_is_an_error_like_any_other(client, options):
     assert refusal(client.detach, VOLUME, INSTANCE, **options).code == Code.INVALID_REQUEST
+
+
+@pytest.mark.parametrize("tags", [{}, {"a": "b\n"}, {"a": 1}, {"a" * 129: "b"}], ids=range(4))
+def test_a_bad_body_is_refused_unsent_and_in_the_services_words(client, service, tags):
+    headers = {"Authorization": f"Bearer {service.env['ATTACHSVC_TOKEN']}"}
+    path = f"/v1/instances/{INSTANCE}/claims/db"
+    problem = client._http.put(path, json={"tags": tags}, headers=headers).json()
+
+    with Client(f"http://127.0.0.1:{free_port()}") as unconnected:
+        error = refusal(unconnected.claim, "db", INSTANCE, tags)
+
+    assert (error.code, error.detail) == (Code.INVALID_REQUEST, problem["detail"])
 
 
 def test_a_time_with_no_zone_is_local(client, ec2, monkeypatch):

@@ -81,7 +81,9 @@ async def test_becoming_nearly_full_shows_at_once_and_does_not_flap(start):
     assert full == [0, 1, 1, 0]
 
 
-@pytest.mark.parametrize("fence", [{"mounts": [], "supersede": True}, {}], ids=["new", "0.1.0"])
+@pytest.mark.parametrize(
+    "fence", [{"mounts": [], "supersede": True}, {}], ids=["asked", "no mounts"]
+)
 async def test_a_delayed_report_cannot_undo_an_unchanged_one(start, fence):
     world = await start()
     instance, volume = await attached(world)

@@ -24,11 +24,6 @@ def client_of(answer):
     return client, sent
 
 
-def problem(status, code, detail):
-    body = {"title": "", "status": status, "code": code, "detail": detail, "retryable": False}
-    return httpx2.Response(status, json=body)
-
-
 def mount(volume, text, state="mounted"):
     sizes = {"size_bytes": 2**44, "used_bytes": 2**43}
     texts = {"workload": text[:64], "path": f"/{text}", "reason": f"start {text} end"}
@@ -60,18 +55,6 @@ def test_odd_text_is_mended():
     odd = wire.ReportedMount(state="failed", reason="a\nb\x00\x1b[2J\udcff\u202e <b>'é")
 
     assert odd.reason == "a b\ufffd\ufffd[2J\ufffd\ufffd <b>'é"
-
-
-def test_a_released_service_gets_the_fields_that_it_knows():
-    def released(body):
-        if body.model_fields_set - {"mounted", "revision", "filesystems"}:
-            return problem(422, "invalid_request", "'disks' is not a field of this request")
-        return httpx2.Response(200, json=ACCEPTED)
-
-    client, sent = client_of(released)
-
-    assert client.report(INSTANCE, VOLUMES[:1], mounts=[], disks=[]).revision == 1
-    assert sent[-1].mounted == VOLUMES[:1]
 
 
 def test_the_first_report_and_one_after_a_failure_supersede():

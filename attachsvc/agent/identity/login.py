@@ -22,6 +22,7 @@ from attachsvc.client.transport import M
 from attachsvc.core.errors import Code, Error, SetupError
 from attachsvc.core.login import host_of, sign, target_of
 from attachsvc.settings import ClientSettings
+from attachsvc.wire.common import Request
 
 _RENEW_BETWEEN = (0.4, 0.6)  # of a token's life, so that a fleet that started together spreads out
 _MAX_PAUSE = 30  # seconds between failed logins
@@ -132,7 +133,7 @@ class _LoginClient(Client):
         model: type[M],
         method: str,
         path: str,
-        body: Any,
+        body: Request | None,
         query: dict[str, Any],
         token: str | None,
     ) -> M:

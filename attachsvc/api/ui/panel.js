@@ -125,7 +125,7 @@ function about({ set_aside: aside, ...volume }) {
 }
 
 function holder({ attachment, ...known }, mounts, report, ifNotShown) {
-  // An older agent says only which volumes are mounted.
+  // A report need not have `mounts`, and then says only which volumes are mounted.
   const mounted = report ? report.mounted.includes(attachment.volume_id) : known.reported_mounted;
   const reportedAt = report?.revision ? report.at : known.reported_at;
   const inBrief = reportedAt ? [mounted ? "mounted, " : "not mounted, ", ago(reportedAt)] : "no report";

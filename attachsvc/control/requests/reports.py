@@ -46,16 +46,17 @@ class _Incoming:
 
     @property
     def needs_new_revision(self) -> bool:
-        """An earlier report with this revision may still arrive, and must then be refused.
+        """Whether to store it even if it repeats the last, so that a delayed report is refused.
 
-        Agents of 0.1.0 send no `mounts`, and cannot say whether that is so.
+        An agent asks for that with `supersede`. The API also promises it to a report that has a
+        revision and no `mounts`.
         """
         body = self.body
         return body.revision is not None and (body.supersede or body.mounts is None)
 
     @property
     def fingerprint(self) -> bytes:
-        """Of all but the usage. It is kept for every agent, as the report itself is too large."""
+        """A hash of the report without its usage, which is small enough to keep for every agent."""
         lines = [each.apart_from_usage for each in self.mounts]
         content = self.from_agent, self.report, self.body.filesystems, lines
         return hashlib.sha256(to_json(content)).digest()
@@ -147,7 +148,7 @@ def _load(tx: Transaction, incoming: _Incoming) -> tuple[Instance, list[Record]]
 
 
 def _as_repeat(tx: Transaction, incoming: _Incoming) -> _Repeat | None:
-    """None if the report has anything to store."""
+    """What is needed to answer the report and its repeats, or None if it has anything to store."""
     stored, records = _load(tx, incoming)
     last = stored.report
     if not (last.revision and stored.observed):
@@ -203,7 +204,7 @@ def _for_histories(
 
 
 def _overruled(caller: Caller, stored: Instance, report: Report) -> list[Event]:
-    """Such a report opens the way for a detach, so it goes on the record."""
+    """An event for each volume that the report drops, since that opens the way for a detach."""
     detail = "no longer reported mounted, on the word of a token that is not the agent's"
     before = dict.fromkeys([*stored.report.mounted, *stored.report.held])
     dropped = (each for each in before if not report.in_use(each))
