@@ -30,12 +30,12 @@ def told_by_tags(tx: Transaction) -> dict[str, str]:
     copies = {each.id: each for each in _finished_copies(tx, inventory.copies(tx))}
     named = replaced_among(copies.values(), copies)
     known = {id: each.volume for id, each in inventory.get_many(tx, named).items()}
-    told = replaced_among(copies.values(), known)
+    told = replaced_among(copies.values(), known | copies)
     news = {}
     for old in lifecycles.get_each(tx, told):
         later = copies[told[old.volume_id]]
         # Of a volume that is gone, only its making still tells the group.
-        made = None if old.volume_id in known else old.made
+        made = None if old.volume_id in known or old.volume_id in copies else old.made
         apart = made is not None and made.tags.get(GROUP_TAG) != later.tags.get(GROUP_TAG)
         if old.replaced_by is None and not apart:
             news[old.volume_id] = later.id
