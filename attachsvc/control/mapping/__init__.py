@@ -1,1 +1,1 @@
-"""Each instance's device letters: the cache that serves them, and the reconciler."""
+"""What EC2 shows of instances and volumes: the sweeps that store it, and the mappings' cache."""

@@ -12,11 +12,12 @@ from cachetools import LRUCache
 
 from attachsvc.control.dependencies import Dependencies
 from attachsvc.control.leadership import Leadership
+from attachsvc.control.mapping.sweeper import Absorbed, Sweep, Sweeper
+from attachsvc.control.observe.batcher import Part
 from attachsvc.core.attachment import drift
 from attachsvc.core.attachment.instance import Instance
 from attachsvc.core.attachment.record import Pair, Record
 from attachsvc.core.attachment.requests import unknown_problem
-from attachsvc.core.chunks import chunks
 from attachsvc.core.errors import Code, Error, error_of
 from attachsvc.core.events import Event, Kind
 from attachsvc.core.observation import ObservedInstance, ObservedVolume, Read
@@ -27,84 +28,61 @@ from attachsvc.store.transaction import Transaction
 
 Reads = Mapping[str, Read[ObservedInstance]]
 
-_PER_TRANSACTION = 25
 
+class Reconciler(Sweeper[ObservedInstance]):
+    """The sweeper of instances. It corrects their mappings, and records the drift."""
 
-class Reconciler:
+    PER_TRANSACTION = 25
+    GATHER_FOR = 0  # callers wait for these writes
+
     def __init__(self, deps: Dependencies, leadership: Leadership) -> None:
-        self._deps, self._store, self._leadership = deps, deps.store, leadership
+        super().__init__(deps, deps.observer.instances)
+        self._leadership = leadership
         self._seen_at: LRUCache[str, float] = LRUCache(deps.settings.cache_size)
         # What EC2 last showed, for as long as the store is known to agree with it.
         self._agreed: dict[str, ObservedInstance] = {}
         # For each comparison under way, its instances that have not changed in the store meanwhile.
         self._unchanged: dict[object, set[str]] = {}
         self._missing_since: dict[str, float] = {}
-        self._refused: dict[str, Error] = {}  # the instances whose latest read is not stored
-        self._offered: dict[str, Read[ObservedInstance]] = {}
-        self._next_batch: asyncio.Task[list[Event]] | None = None
-        self._one_batch, self._one_sweep = asyncio.Lock(), asyncio.Lock()
-        self._last_sweep: tuple[float, int, list[Event]] = (0, 0, [])
         deps.store.changes.listen(self._on_change)
-        deps.observer.instances.on_read = self._offer
 
     def seen_at(self, instance_id: str) -> float:
+        """When the latest read of the instance began that the store is known to have taken in."""
         return max(self._leadership.swept_at, self._seen_at.get(instance_id, 0))
 
     async def refresh(self, instance_id: str) -> tuple[ObservedInstance | None, list[Event]]:
         """Read the instance now. On return the store has what EC2 showed."""
         read = await self._deps.observer.instances.read(instance_id)
-        events = await asyncio.shield(self._offer({instance_id: read}))
-        if refusal := self._refused.get(instance_id):
+        batch = self._offer({instance_id: read})
+        assert batch is not None, "every read of an instance is of interest"
+        absorbed = await asyncio.shield(batch)
+        if refusal := absorbed.refused.get(instance_id):
             raise Error(refusal.code, refusal.detail)
-        return read.value, [each for each in events if each.instance_id == instance_id]
+        return read.value, [each for each in absorbed.drift if each.instance_id == instance_id]
 
-    async def reconcile(self, instance_id: str | None) -> tuple[int, list[Event]]:
-        """For a caller, whose hanging up cancels nothing."""
+    async def reconcile(self, instance_id: str | None) -> Sweep:
+        """Read one instance for a caller, or all of them. Hanging up cancels nothing."""
         if instance_id is None:
-            return await asyncio.shield(self._deps.tasks.spawn(self.sweep()))
+            return await self.sweep_for_caller()
         shown, events = await self.refresh(instance_id)
         if shown is None and not await self._is_tracked(instance_id):
             raise error_of(unknown_problem(instance_id))
-        return 1, events
+        return Sweep(1, events)
 
     async def _is_tracked(self, instance_id: str) -> bool:
         stored = await self._store.read(lambda tx: instances.get(tx, instance_id))
         return stored.observed is not None
 
-    async def sweep(self) -> tuple[int, list[Event]]:
-        """How many instances were read, and the drift. Those who wait share the next sweep."""
-        asked_at = self._deps.clock.now()
-        async with self._one_sweep:
-            if self._last_sweep[0] <= asked_at:
-                began_at = self._deps.clock.now()
-                self._last_sweep = began_at, *await self._sweep()
-                self._leadership.swept_at = began_at
-            return self._last_sweep[1:]
+    async def sweep(self) -> Sweep:
+        """Sweep, and have the lease tell the other replicas how fresh the mappings are."""
+        found = await super().sweep()
+        self._leadership.swept_at = max(self._leadership.swept_at, self.swept_at)
+        return found
 
-    async def _sweep(self) -> tuple[int, list[Event]]:
-        """What can be read is taken in. If anything cannot be read or stored, the sweep then
-        fails, so that only the instances that it has taken in count as fresh."""
-        tracked = await self._store.read(instances.tracked)
-        listed: set[str] = set()
-        events: list[Event] = []
-        failure = None
-        try:
-            async for reads in self._tagged():
-                events += await self._absorb(reads)
-                listed.update(reads)
-        except Error as error:
-            failure = error
-        rest = [each for each in tracked if each not in listed]
-        async for part in self._deps.observer.instance_reader.read(rest, background=True):
-            failure = part.error or failure
-            events += await self._absorb(part.reads)
-            await self._forget_gone(part.reads)
-        refusals = (self._refused[each] for each in (*listed, *rest) if each in self._refused)
-        if failure := failure or next(refusals, None):
-            raise failure
-        return len(listed) + len(rest), events
+    def _stored_ids(self, tx: Transaction) -> Sequence[str]:
+        return instances.tracked(tx)
 
-    async def _tagged(self) -> AsyncIterator[Reads]:
+    async def _list(self) -> AsyncIterator[Reads]:
         ec2, tags = self._deps.ec2, self._deps.settings.instance_tags
         if not tags:
             return
@@ -115,44 +93,32 @@ class Reconciler:
                 self._deps.observer.directory.learn(each)
             yield {each.id: Read(each, at, self._deps.clock.now()) for each in page}
 
-    def _offer(self, reads: Reads) -> asyncio.Task[list[Event]]:
-        self._offered |= reads
-        self._next_batch = self._next_batch or self._deps.tasks.spawn(self._absorb_offered())
-        return self._next_batch
+    async def _read_by_id(self, ids: Sequence[str]) -> AsyncIterator[Part[ObservedInstance]]:
+        async for part in self._deps.observer.instance_reader.read(ids, background=True):
+            yield part
+            await self._forget_gone(part.reads)
 
-    async def _absorb_offered(self) -> list[Event]:
-        await asyncio.sleep(0)  # whoever asked for these reads gets to join this batch
-        async with self._one_batch:
-            reads, self._offered, self._next_batch = self._offered, {}, None
-            return await self._absorb(reads)
-
-    async def _absorb(self, reads: Reads) -> list[Event]:
-        news = []
+    async def _absorb(self, reads: Reads) -> Absorbed:
+        news = {}
         for place, (id, read) in enumerate(reads.items(), 1):
             if read.value:
                 self._missing_since.pop(id, None)
             if read.value is None or read.value != self._agreed.get(id):
-                news.append(id)
+                news[id] = read
             if place % MOST_IDS == 0:
                 await asyncio.sleep(0)
         differing: dict[str, set[str]] = {}
-        for ids in chunks(news, _PER_TRANSACTION):
-            differing |= await self._compare({id: reads[id] for id in ids})
+        for batch in self._batches(news):
+            differing |= await self._compare(batch)
         suspects = {volume_id for each in differing.values() for volume_id in each}
         confirming = await self._deps.observer.volumes.read_all(suspects) if suspects else {}
-        events: list[Event] = []
-        refused: dict[str, Error] = {}
-        for ids in chunks(list(differing), _PER_TRANSACTION):
-            found, not_stored = await self._store.write_each(
-                ids, lambda tx, some: self._save(tx, {id: reads[id] for id in some}, confirming)
-            )
-            events += chain.from_iterable(found)
-            refused |= not_stored
-        self._refused = {id: it for id, it in self._refused.items() if id not in reads} | refused
+        absorbed = await self._write(
+            {id: reads[id] for id in differing}, lambda tx, some: self._save(tx, some, confirming)
+        )
         for id, read in reads.items():
-            if read.value and id not in refused:
+            if read.value and id not in absorbed.refused:
                 self._seen_at[id] = max(read.at, self._seen_at.get(id, 0))
-        return events
+        return absorbed
 
     async def _compare(self, reads: Reads) -> dict[str, set[str]]:
         """The instances that need a write, each with the volumes to confirm first."""
@@ -167,7 +133,7 @@ class Reconciler:
 
     def _save(
         self, tx: Transaction, reads: Reads, confirming: Mapping[str, Read[ObservedVolume]]
-    ) -> list[Event]:
+    ) -> None:
         changed = []
         for stored, records in attachments.with_instances(tx, reads).values():
             ended = drift.is_terminated(reads[stored.id])
@@ -179,7 +145,6 @@ class Reconciler:
         tx.announce(*(instance_topic(each.id) for each in changed))
         others = [Pair(each.id, id) for each in changed for id in each.attached_by_others]
         volumes.note_attached_by_others(tx, others)
-        return [each for each in tx.events if each.kind is Kind.DRIFT]
 
     def _corrected(
         self,
@@ -198,6 +163,7 @@ class Reconciler:
         return correction.records[0]
 
     async def _forget_gone(self, reads: Reads) -> None:
+        """Stop tracking the instances that EC2 has not shown for longer than reads can lag."""
         missing = [(id, read.at) for id, read in reads.items() if read.value is None]
         settle_time = self._deps.rules.settle_time
         gone = [
@@ -233,12 +199,15 @@ def _compared(
 
 
 def _is_conclusive(stored: Instance, records: list[Record], read_at: float) -> bool:
-    """The same read, made later, would come to the same."""
+    """Whether the read is past all settling, so that a later one like it could change nothing."""
     return read_at >= max([stored.observed_at, *(each.settled_at for each in records)])
 
 
 def _forget(tx: Transaction, instance_ids: Sequence[str]) -> list[str]:
-    """Missing from a reply is not enough: DescribeVolumes must have shown every volume gone too."""
+    """Forget those of the instances that have no volume left, and return their ids.
+
+    Missing from a reply is not enough: DescribeVolumes must have shown every volume gone too.
+    """
     empty = [
         stored.id
         for stored, records in attachments.with_instances(tx, instance_ids).values()
