@@ -7,7 +7,7 @@ its kind of work keeps in the store, and `Change` is a write to that.
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
-from attachsvc.core.calls import Call, Outcome, Result
+from attachsvc.core.calls import Call, Result
 from attachsvc.core.reads import Observation, Target
 
 State = TypeVar("State")
@@ -16,8 +16,6 @@ Change = TypeVar("Change")
 # A call is sent only on reads that ended at most this many seconds before.
 GUARD_AGE = 3.0
 PAUSED = "the service is paused; `attachsvc resume` lets it call EC2"
-# The result of a call that is found recorded, with nobody waiting for its answer.
-CUT_SHORT = Result(Outcome.UNKNOWN, "the service stopped before it had the answer")
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +45,7 @@ class Send(Generic[Change]):
 
 @dataclass(frozen=True, slots=True)
 class Done:
-    pass
+    """Nothing is left to do."""
 
 
 @dataclass(frozen=True, slots=True)

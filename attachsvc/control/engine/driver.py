@@ -117,7 +117,7 @@ class Driver(Generic[State, Change]):
         return True
 
     async def _say_refused(self, error: Refused) -> None:
-        """Make the refusal what the work waits for. If that is refused too, only the log tells."""
+        """Store the database's refusal as what the work waits for, or at least log it."""
         reason = f"its next step cannot be stored, as {error.detail}"
         log.warning("work_refused", ids=list(self._work.ids), detail=reason)
 

@@ -8,6 +8,7 @@ from attachsvc.core.attachment.steps import Change, Rules, change
 from attachsvc.core.calls import Action, Outcome, Result
 from attachsvc.core.errors import Code, Problem
 from attachsvc.core.events import SERVICE, Kind
+from attachsvc.core.planning import awaiting_answer, refused_call, with_result
 
 # After a conflict that no read explains, in units of settle_time. Then the refusal is final.
 _CONFLICT_DELAYS = (0.1, 0.2, 0.5, 1, 1)
@@ -15,16 +16,20 @@ _UNSENT_DELAY = 1.0
 
 
 def with_call(record: Record, call: AttachmentCall, rules: Rules) -> Record:
-    """It counts as unanswered from the start, which is all that a crash will leave of it."""
+    """The record with a call that is about to be made.
+
+    The call counts as unanswered from the start, which is all that a crash will leave of it.
+    """
     return replace(
         record.with_unanswered(call, rules.watch_time),
         call=call,
         timed_from=record.timed_from or call.sent_at,
-        waiting_for=f"EC2's answer to {call.action}",
+        waiting_for=awaiting_answer(call.action),
     )
 
 
 def end_call(record: Record, result: Result, now: float) -> Change:
+    """Store how the record's call ended. Only reads from now on count."""
     assert record.call is not None
     call = replace(record.call, result=result, ended_at=now)
     record = replace(record, call=call, fresh_after=now)
@@ -35,16 +40,9 @@ def end_call(record: Record, result: Result, now: float) -> Change:
         if call.action is Action.ATTACH:
             record = replace(record, present_at=now, attach_time=result.attach_time)
     request = record.detach if call.action is Action.DETACH else record.attach
-    detail = f"{call.action}{' with Force' if call.force else ''}: {result.outcome}"
-    event = event_on(
-        record,
-        Kind.EC2_CALLED,
-        f"{detail} ({result.message})" if result.message else detail,
-        request.actor if request else SERVICE,
-        code=result.aws_code,
-        aws_request_id=result.aws_request_id,
-    )
-    return change(record, event)
+    detail = f"{call.action}{' with Force' if call.force else ''}"
+    event = event_on(record, Kind.EC2_CALLED, detail, request.actor if request else SERVICE)
+    return change(record, with_result(event, result))
 
 
 def to_retry(record: Record, result: Result, now: float, rules: Rules) -> Record | None:
@@ -62,12 +60,7 @@ def to_retry(record: Record, result: Result, now: float, rules: Rules) -> Record
 
 def refusal(action: Action, result: Result) -> Problem:
     codes = {Outcome.FULL: Code.INSTANCE_FULL, Outcome.WRONG_ZONE: Code.ZONE_MISMATCH}
-    return Problem(
-        codes.get(result.outcome, Code.EC2_REFUSED),
-        f"EC2 refused {action}: {result.message}",
-        aws_code=result.aws_code,
-        aws_request_id=result.aws_request_id,
-    )
+    return refused_call(codes.get(result.outcome, Code.EC2_REFUSED), action, result)
 
 
 def request_id(record: Record) -> str | None:

@@ -27,9 +27,8 @@ from attachsvc.core.errors import Code, Problem
 from attachsvc.core.events import SERVICE, Kind
 from attachsvc.core.letters import letter_of
 from attachsvc.core.observation import ObservedAttachment
-from attachsvc.core.planning import gather_changes
+from attachsvc.core.planning import gather_changes, result_to_store, seconds_until_next
 from attachsvc.core.steps import (
-    CUT_SHORT,
     GUARD_AGE,
     Decision,
     Done,
@@ -45,23 +44,20 @@ def advance(
     given: PlanInput, turn: Action | None, ended: EndedCall | None = None
 ) -> Decision[StoredState, Change]:
     """Plan until a step needs the outside world. `ended` tells of the call that we last made."""
-    record, call = given.record, given.record.call
-    if ended and call and call.result is None and call.sent_at == ended.recorded_at:
-        first: Step = end_call(record, ended.result, given.now)
-    else:
-        first = plan(given)
+    record = given.record
+    result = result_to_store(record.call, ended)
     return gather_changes(
         f"{record.volume_id} on {record.instance_id}",
         given.stored,
-        first,
+        end_call(record, result, given.now) if result else _plan(given),
         turn,
-        plan=lambda stored: plan(replace(given, stored=stored)),
+        plan=lambda stored: _plan(replace(given, stored=stored)),
         applied=_applied,
         new_reason=lambda stored, step: _new_reason(given, stored.record, step),
     )
 
 
-def plan(given: PlanInput) -> Step:
+def _plan(given: PlanInput) -> Step:
     record, read = given.record, given.seen.volume(given.record.volume_id)
     if not record.active:
         return Done()
@@ -88,7 +84,7 @@ def next_timeout(record: Record, now: float, rules: Rules) -> float | None:
     moments = [start + rules.queue_timeout for start in starts if start]
     if record.timed_from and not record.uncertain:
         moments.append(max(now, record.timed_from + _timeout(record, rules)))
-    return min((each - now + 0.001 for each in moments if each >= now), default=None)
+    return seconds_until_next(moments, now)
 
 
 def _timeout(record: Record, rules: Rules) -> float:
@@ -98,8 +94,6 @@ def _timeout(record: Record, rules: Rules) -> float:
 def _by_the_clock(given: PlanInput) -> Change | None:
     """What must happen even while EC2 cannot be read."""
     record, rules = given.record, given.rules
-    if record.call and record.call.result is None:
-        return end_call(record, CUT_SHORT, given.now)
     timeout = _timeout(record, rules)
     if record.timed_from and not record.uncertain and given.now >= record.timed_from + timeout:
         detail = f"unfinished after {timeout:g} s: {record.waiting_for}"
@@ -155,7 +149,7 @@ def _plan_apart(given: PlanInput) -> Step:
 
 
 def _take_note(given: PlanInput, shown: ObservedAttachment) -> Change:
-    """The pair is attached, though not by a call that we are following: start to follow it."""
+    """Start to follow an attachment that EC2 shows, and that no call in hand accounts for."""
     record, now = given.record, given.now
     # It may have landed in time, and we be late in looking.
     landed_by = min(given.read.at - given.rules.settle_time, given.read.attached_at(shown) or now)

@@ -16,6 +16,7 @@ from attachsvc.core.observation import (
     Read,
     attachment_in,
 )
+from attachsvc.core.planning import is_fresh
 from attachsvc.core.reads import Observation
 from attachsvc.core.steps import GUARD_AGE, PAUSED, Done, Look, Send, Wait
 
@@ -47,7 +48,7 @@ class StoredState:
 
     @property
     def mounted(self) -> bool:
-        """By the agent, or by something else that the agent has seen holding the disk."""
+        """Whether the agent has mounted the volume, or has seen something else holding its disk."""
         return self.instance.report.in_use(self.record.volume_id)
 
     def sibling(self, instance_id: str | None) -> Record | None:
@@ -101,7 +102,7 @@ class PlanInput:
 
     @property
     def unsettled(self) -> bool:
-        """The read may predate a change to this volume that we saw finish."""
+        """Whether the read may predate a change to this volume that we saw finish."""
         return any(self.read.at < each.settled_at for each in (self.record, *self.stored.siblings))
 
     @property
@@ -113,9 +114,8 @@ class PlanInput:
     def instance(self, instance_id: str, age: float = GUARD_AGE) -> Read[ObservedInstance] | None:
         """A recent read of the instance that was made for this request, if there is one."""
         read = self.seen.instance(instance_id)
-        if read and read.at >= self.record.fresh_after and self.now - read.ended_at <= age:
-            return read
-        return None
+        fresh = is_fresh(read, since=self.record.fresh_after, now=self.now, age=age)
+        return read if fresh else None
 
     def hold(self) -> Wait | Look | None:
         """What, if anything, stands between a call that is due and its sending."""

@@ -8,10 +8,9 @@ from dataclasses import replace
 
 from attachsvc.core.calls import Action, Outcome
 from attachsvc.core.errors import Code, Problem
-from attachsvc.core.planning import gather_changes
+from attachsvc.core.planning import gather_changes, result_to_store, seconds_until_next
 from attachsvc.core.reads import Target
 from attachsvc.core.steps import (
-    CUT_SHORT,
     GUARD_AGE,
     Decision,
     Done,
@@ -56,28 +55,22 @@ def advance(
     given: JobInput, turn: Action | None, ended: EndedCall | None = None
 ) -> Decision[StoredJob, JobChange]:
     """Plan until a step needs the outside world. `ended` tells of the call that we last made."""
-    attempt = given.job.attempt
-    if ended and attempt and attempt.result is None and attempt.sent_at == ended.recorded_at:
-        first: JobStep = end_call(given, ended.result)
-    else:
-        first = plan(given)
+    result = result_to_store(given.job.attempt, ended) if given.job.running else None
     return gather_changes(
         given.job.id,
         given.stored,
-        first,
+        end_call(given, result) if result else _plan(given),
         turn,
-        plan=lambda stored: plan(replace(given, stored=stored)),
+        plan=lambda stored: _plan(replace(given, stored=stored)),
         applied=_applied,
         new_reason=lambda stored, step: _new_reason(given, stored.job, step),
     )
 
 
-def plan(given: JobInput) -> JobStep:
+def _plan(given: JobInput) -> JobStep:
     job = given.job
     if not job.running:
         return Done()
-    if job.attempt and job.attempt.result is None:
-        return end_call(given, CUT_SHORT)
     if job.error:
         return _wind_up(given)
     if step := resuming.plan(given):
@@ -95,11 +88,11 @@ def next_timeout(job: Job, now: float, queue_timeout: float) -> float | None:
     """In how many seconds the passing of time alone may change the plan."""
     moments = [] if _has_begun(job) else [job.created_at + queue_timeout]
     moments += [retry_at(job.attempt)] if job.attempt and job.attempt.result else []
-    return min((each - now + 0.001 for each in moments if each >= now), default=None)
+    return seconds_until_next(moments, now)
 
 
 def _has_begun(job: Job) -> bool:
-    """EC2 has done, or may have done, something for it. What is begun is always finished."""
+    """Whether EC2 has done, or may have done, something for the job. If so, it never expires."""
     attempt = job.attempt
     result = attempt.result if attempt else None
     in_effect = bool(attempt and attempt.may_land_until) or bool(

@@ -12,6 +12,7 @@ from attachsvc.core.calls import Call, Outcome, Result
 from attachsvc.core.errors import Code, Problem
 from attachsvc.core.events import Event, Kind
 from attachsvc.core.observation import ObservedVolume, Read
+from attachsvc.core.planning import awaiting_answer, is_fresh, refused_call, with_result
 from attachsvc.core.reads import Observation, Target
 from attachsvc.core.steps import GUARD_AGE, PAUSED, Done, Look, Send, Wait
 from attachsvc.core.volume.classes import Classes
@@ -48,7 +49,7 @@ class StoredJob:
 
     @property
     def in_doubt(self) -> bool:
-        """The job may have got further than the database knows."""
+        """Whether the job may have got further than the database knows."""
         return self.job.created_at < self.watched_from
 
     def lifecycle(self, volume_id: str) -> Lifecycle:
@@ -99,18 +100,17 @@ class JobInput:
         return reads.volumes(*self.job.volume_ids) if guarding else ()
 
     def look(self, targets: tuple[Target, ...], age: float = math.inf) -> Look | None:
-        """None once each has a read from after the last call, that ended at most `age` ago."""
-
-        def is_good(read: Read[Any] | None) -> bool:
-            return bool(
-                read and read.at >= self.job.fresh_after and self.now - read.ended_at <= age
-            )
-
-        missing = tuple(each for each in targets if not is_good(self.seen.reads.get(each)))
+        """Ask for the targets that lack a read from after the last call, at most `age` old."""
+        since, held = self.job.fresh_after, self.seen.reads
+        missing = tuple(
+            each
+            for each in targets
+            if not is_fresh(held.get(each), since=since, now=self.now, age=age)
+        )
         return Look(missing) if missing else None
 
     def read(self, target: Target) -> Read[Any]:
-        """Only after `look` has found it."""
+        """The latest read of the target, which `look` must have found."""
         return self.seen.reads[target]
 
     def volume(self, volume_id: str) -> Read[ObservedVolume]:
@@ -123,7 +123,7 @@ class JobInput:
         return self.now + (latest.ec2_offset if latest else 0)
 
     def settled_since(self, read: Read[Any], moment: float) -> bool:
-        """The read cannot show a time before `moment`."""
+        """Whether the read is too late to show a time before `moment`."""
         return read.at >= moment + self.rules.settle_time
 
     def wait(self, reason: str, targets: tuple[Target, ...] = ()) -> Wait:
@@ -131,7 +131,7 @@ class JobInput:
 
     @property
     def may_still_land(self) -> bool:
-        """An unanswered call could take effect yet, or may have and not show."""
+        """Whether an unanswered call could take effect yet, or may have and not show."""
         until = self.job.attempt.may_land_until if self.job.attempt else 0
         return bool(until) and self.now < until + self.rules.settle_time
 
@@ -165,8 +165,7 @@ def send(given: JobInput, call: Call, guards: tuple[Target, ...] = ()) -> JobSte
         return look
     earlier = attempt or Attempt(call.action, 0)
     attempt = replace(earlier, sent_at=given.now, result=None, ended_at=0)
-    waiting_for = f"EC2's answer to {call.action}"
-    job = replace(job, attempt=attempt, has_called=True, waiting_for=waiting_for)
+    job = replace(job, attempt=attempt, has_called=True, waiting_for=awaiting_answer(call.action))
     return Send(call, JobChange(job), guards)
 
 
@@ -181,6 +180,7 @@ def retry_at(attempt: Attempt) -> float:
 
 
 def end_call(given: JobInput, result: Result) -> JobChange:
+    """Store how the job's call ended. Only reads from now on count."""
     job, attempt = given.job, given.job.attempt
     assert attempt is not None
     attempt = replace(attempt, result=result, ended_at=given.now)
@@ -189,23 +189,21 @@ def end_call(given: JobInput, result: Result) -> JobChange:
         attempt = replace(attempt, may_land_until=until, unanswered=attempt.unanswered + 1)
     if result.outcome is Outcome.CONFLICT:
         attempt = replace(attempt, conflicts=attempt.conflicts + 1)
-    detail = f"{attempt.action}: {result.outcome}"
-    event = event_on_job(
-        job, Kind.EC2_CALLED, f"{detail} ({result.message})" if result.message else detail
-    )
-    event = replace(event, code=result.aws_code, aws_request_id=result.aws_request_id)
+    event = with_result(event_on_job(job, Kind.EC2_CALLED, attempt.action), result)
     return JobChange(replace(job, attempt=attempt, fresh_after=given.now), (event,))
 
 
 def fail(given: JobInput, problem: Problem) -> JobChange:
-    """No more is begun. The job ends once its last call is accounted for and its copies gone."""
+    """Mark the job as failing, so that it begins nothing more.
+
+    It ends once its last call is accounted for and its copies are gone.
+    """
     return JobChange(replace(given.job, error=problem))
 
 
 def refusal_problem(given: JobInput, code: Code, result: Result) -> Problem:
     assert given.job.attempt is not None
-    detail = f"EC2 refused {given.job.attempt.action}: {result.message}"
-    return Problem(code, detail, aws_code=result.aws_code, aws_request_id=result.aws_request_id)
+    return refused_call(code, given.job.attempt.action, result)
 
 
 def event_on_job(job: Job, kind: Kind, detail: str, volume_id: str | None = None) -> Event:
