@@ -31,7 +31,6 @@ from attachsvc.ec2.dry_runs import dry_run
 from attachsvc.ec2.gateway import INSTANCES, TYPES, VOLUMES
 from attachsvc.ec2.transport import REFUSED_KEY, Transport
 from attachsvc.settings import Settings, unknown_variables
-from attachsvc.shared_folder import refuse_if_left_behind, warning_for_service
 from attachsvc.store import health, meta, notify, timeline, tokens
 from attachsvc.store.database import Database
 from attachsvc.store.transaction import Transaction
@@ -108,8 +107,6 @@ def _check_login(settings: Settings) -> Iterator[Finding]:
 def _check_database(settings: Settings, region: str | None) -> Iterator[Finding]:
     try:
         with closing(Database(settings.database, only_to_look=True)) as database:
-            if warning := warning_for_service(database.path):
-                yield Finding("folder", Verdict.WARNING, warning)
             yield from _look_into(database, settings, region)
             if database.shared:
                 yield from (*_check_encoding(database), _check_listening(database))
@@ -120,7 +117,6 @@ def _check_database(settings: Settings, region: str | None) -> Iterator[Finding]
 def _look_into(database: Database, settings: Settings, region: str | None) -> Iterator[Finding]:
     new = Finding("database", Verdict.OK, f"{database.name} is new; the service will set it up")
     if database.path:
-        refuse_if_left_behind(database.path)
         _require_writable(database.path)
         if not os.path.exists(database.path):
             yield from (new, _check_tokens(settings, any_token=False))

@@ -28,7 +28,6 @@ from attachsvc.ec2.gateway import Ec2
 from attachsvc.ec2.sts import Sts
 from attachsvc.metrics import Metrics
 from attachsvc.settings import Settings
-from attachsvc.shared_folder import warning_for_service
 from attachsvc.store import meta, tokens
 from attachsvc.store.database import Database
 from attachsvc.store.store import Store, transact
@@ -59,8 +58,6 @@ def run(settings: Settings, transport: BotoTransport, on_start: OnStart) -> None
     clock = Clock.of_this_host()
     sts, tls = Sts(settings, transport.region, clock), _tls_context(settings)
     with contextlib.closing(Database(settings.database)) as database:
-        if warning := warning_for_service(database.path):
-            log.warning(warning)
         is_new = database.path is not None and not os.path.exists(database.path)
         database.lock_for_serving()
         if is_new:

@@ -21,7 +21,6 @@ from attachsvc.agent.status import read_status, why_state_is_full
 from attachsvc.core.errors import Code, Error, SetupError
 from attachsvc.core.findings import Finding, Verdict
 from attachsvc.settings import ClientSettings
-from attachsvc.shared_folder import warning_for_agent
 
 
 def examine(
@@ -60,8 +59,6 @@ def _disks(folders: Folders, nvme_model: str) -> Finding:
 def _state_folder(folders: Folders) -> Iterator[Finding]:
     problem = _why_unwritable(folders.state) or why_state_is_full(folders)
     yield _judged("state folder", problem, str(folders.state))
-    if warning := warning_for_agent(folders.state):
-        yield Finding("state folder", Verdict.WARNING, warning)
     for entry in read_mount_table().below(str(folders.state)):
         detail = (
             f"deleting it would delete the files of the mount at {entry.path}; the running agent "

@@ -16,7 +16,6 @@ from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, event, 
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from attachsvc.core.errors import Code, Error, SetupError
-from attachsvc.shared_folder import refuse_if_left_behind
 from attachsvc.store import postgres_url
 
 THREADS = 4
@@ -151,7 +150,6 @@ class Database:
 
     def _create_file(self) -> None:
         if self.path and not os.path.exists(self.path):
-            refuse_if_left_behind(self.path)
             with self.explaining():
                 self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 self.path.touch(mode=0o600)

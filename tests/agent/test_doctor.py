@@ -64,15 +64,13 @@ def test_each_fault_is_named(machines, host, doctor, away, monkeypatch):
     path = host.want("db", machines.add_volume(), format="if-blank", filesystem="xfs")
     host.file("typo").write_text("[[mount]]\npaht = 1\n")
     (host.root / "fstab").write_text(f"LABEL=db {path} xfs defaults 0 0\n")
-    host.folders.state.mkdir()
-    (host.folders.state / "state.db").touch()
     without(monkeypatch, "mkfs.xfs")
 
     found = doctor(url=str(away._url))
 
     assert "tools warning db cannot be formatted without mkfs.xfs; install xfsprogs" in found
     assert "did you mean path?" in found and "fstab warning line 1" in found
-    assert "the service shares the agent's folder" in found and "service failed" in found
+    assert "service failed" in found
 
 
 def test_without_settings_it_names_the_units_file(host, invoke, monkeypatch):

@@ -169,11 +169,10 @@ def test_the_services_unit_on_the_same_host_disturbs_nothing(guest):
         follow(guest, "TLS")
         guest.run("systemctl start attachsvc; test -s /var/lib/attachsvc-server/state.db")
 
-    assert "Warning" not in guest.run("/usr/bin/attachsvc agent status")
     assert "starts on an empty one" in guest.run("journalctl -u attachsvc")
 
 
-def test_a_database_in_the_agents_folder_keeps_working_and_is_moved_whole(guest):
+def test_a_database_in_the_agents_folder_is_moved_whole(guest):
     guest.run(f"{AS_SERVICE} token create --role admin --name from-before")
     # As release 0.1.0 left such a host, but for the damage to the volumes.
     guest.run(
@@ -183,19 +182,14 @@ def test_a_database_in_the_agents_folder_keeps_working_and_is_moved_whole(guest)
     )
 
     with undisturbed(guest):
-        guest.run("! systemctl start attachsvc && systemctl stop attachsvc")
-        assert "there is one at /var/lib/attachsvc/state.db" in guest.run("journalctl -u attachsvc")
-
         guest.run("sed -i s,attachsvc-server,attachsvc, /etc/attachsvc/service.toml")
-        guest.run("systemctl start attachsvc; systemctl restart attachsvc-agent")
-        for unit in ("attachsvc", "attachsvc-agent"):
-            guest.wait_for(f"journalctl -u {unit} | grep -q shares.the.agent")
+        guest.run("! systemctl start attachsvc && systemctl stop attachsvc")
 
-        follow(guest, "A folder of its own")
+        follow(guest, "A folder of its own", without="doctor")
+        guest.run("systemctl start attachsvc")
 
     assert "from-before" in guest.run(f"{AS_SERVICE} token list")
     assert guest.run("find /var/lib/attachsvc -user attachsvc -o -group attachsvc") == ""
-    assert "Warning" not in guest.run("/usr/bin/attachsvc agent status")
 
 
 def test_a_start_during_a_drain_waits_and_the_services_sandbox_pins_no_volume(guest):

@@ -157,7 +157,9 @@ def test_there_and_back_with_a_volume_in_use(fleet, old):
 
     with written_to(path / "journal"):
         assert "migrat" in server.follow(*blocks("The service"), ROOT)
-        server.follow(*blocks("A folder of its own"), ROOT)
+        move, start = blocks("A folder of its own")
+        assert "is new" not in server.follow(move, ROOT)
+        server.follow(start, ROOT)
         assert fleet.get("/v1/status")["version"] == version("attachsvc")
         assert not list(server.root.glob("var/lib/attachsvc/*"))
         kept = {each["id"]: each["kind"] for each in fleet.get("/v1/events")["items"]}

@@ -23,7 +23,6 @@ from attachsvc.cli.exits import ExitCode, Stop
 from attachsvc.cli.flags import takes_settings
 from attachsvc.core.ids import parse_instance_id
 from attachsvc.settings import ClientSettings
-from attachsvc.shared_folder import warning_for_agent
 from attachsvc.systemd import tell_ready
 
 if TYPE_CHECKING:
@@ -69,8 +68,7 @@ def run(
     on_signal: list[Callable[[], None]] = []
     stopped = _stop_on_signal(on_signal)
     require_usable_host()
-    warnings = warning_for_agent(folders.state), *missing_for(read_wanted(folders).mounts)
-    for warning in filter(None, warnings):
+    for warning in missing_for(read_wanted(folders).mounts):
         structlog.get_logger().warning(warning)
     docker = _docker_volumes(settings, folders, instance)
     with Agent(
