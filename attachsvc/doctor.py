@@ -41,7 +41,7 @@ _SKEW_THAT_AWS_REFUSES = 300  # AWS's documents say 5 minutes in some places and
 
 
 def examine(settings: Settings, pair: Pair | None) -> list[Finding]:
-    """`pair` names what the calls that need real ids are tried on."""
+    """Check all that the service needs. The calls that need real ids are tried on `pair`."""
     region, of_aws = None, []
     try:
         transport = BotoTransport()

@@ -45,7 +45,7 @@ OnStart = Callable[[Callable[[], None]], None]
 
 
 def serve(settings: Settings) -> None:
-    """Takes over the process: its signals, its garbage collector and its end."""
+    """Run the service, and take over the process: its signals, its garbage collector, its end."""
     run(settings, BotoTransport(), _take_over_process)
     # Python waits for its threads, and one may be in a call to an EC2 that is silent.
     deadline = threading.Timer(_EXIT_WITHIN, os._exit, [0])
@@ -54,7 +54,7 @@ def serve(settings: Settings) -> None:
 
 
 def run(settings: Settings, transport: BotoTransport, on_start: OnStart) -> None:
-    """Serves from the calling thread, and leaves the rest of the process alone."""
+    """Run the service in the calling thread, and leave the rest of the process alone."""
     clock = Clock.of_this_host()
     sts, tls = Sts(settings, transport.region, clock), _tls_context(settings)
     with contextlib.closing(Database(settings.database)) as database:
@@ -153,7 +153,10 @@ def _take_over_process(stop: Callable[[], None]) -> None:
 
 
 def _tune_process() -> None:
-    """A held request is a descriptor. Long collections and GIL holds are what reads wait for."""
+    """Allow more open files, and make garbage collections rarer and turns at the GIL shorter.
+
+    Each held request takes a descriptor, and cached reads wait mostly for those two.
+    """
     with contextlib.suppress(ValueError, OSError):
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

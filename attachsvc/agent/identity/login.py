@@ -31,7 +31,7 @@ log = structlog.get_logger()
 
 
 def connect(settings: ClientSettings) -> Client:
-    """Sends nothing yet. Raises `SetupError` for a token file or an endpoint that is no good."""
+    """Make the agent's client. A bad token file or endpoint is a `SetupError`."""
     if settings.token or settings.token_file:
         return Client(settings.url, token=_configured(settings), ca_file=settings.ca_file)
     if settings.audience:
@@ -82,7 +82,7 @@ class Session:
         return held
 
     def discard(self, token: str) -> None:
-        """The service no longer knows this token: it was revoked, or the database was lost."""
+        """Drop a token that the service refused: it was revoked, or the database was lost."""
         with self._lock:
             if self._token == token:
                 self._token, self._due = None, float("-inf")

@@ -76,7 +76,7 @@ class Authentication:
         return await self._identify(body)
 
     async def log_in(self, instance_id: str) -> wire.Login:
-        """For an instance that `identify` has named. Its keys can outlive it."""
+        """Make a token for an instance that `identify` has named, unless it is down or unknown."""
         instance = (await self._deps.observer.instances.read(instance_id)).value
         if instance is None or instance.state not in ("pending", "running", "stopping"):
             state = instance.state if instance else "not in this service's region, or too new"

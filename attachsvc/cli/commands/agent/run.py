@@ -94,7 +94,7 @@ def run(
 def _docker_volumes(
     settings: ClientSettings, folders: Folders, instance: str
 ) -> "DockerVolumes | None":
-    """Also with the plugin turned off again, since containers may still use its volumes."""
+    """Docker's volumes, if the plugin is on or once was: containers may still use them."""
     if not (settings.docker_socket or os.path.exists(folders.docker_records)):
         return None
     from attachsvc.agent.docker.volumes import DockerVolumes
