@@ -8,6 +8,7 @@ from attachsvc.core.attachment.instance import Instance
 from attachsvc.core.errors import Code, Error
 from attachsvc.core.observation import GROUP_TAG, ObservedInstance, ObservedVolume, Read
 from attachsvc.core.reads import Observation, Resource, Target
+from attachsvc.store import lifecycles
 
 _WORTH_WAITING = 0.1  # seconds, for a read that only saves making it again
 
@@ -40,6 +41,10 @@ async def check(
         read, latest = await _with_instance_if_quick(deps, volume_id, stored.id)
     else:
         read = await observer.volumes.read(volume_id)
+    if read.value is None:  # the read may be from before a job of ours made it
+        made = (await deps.store.read(lambda tx: lifecycles.get(tx, volume_id))).made
+        if made and read.at < made.at + deps.rules.settle_time:
+            read = await observer.volumes.read_at(volume_id, made.at + deps.rules.settle_time)
     group = read.value and read.value.tags.get(GROUP_TAG)
     if not latest and stored.observed and group != stored.observed.tags.get(GROUP_TAG):
         latest = await observer.instances.read(stored.id)

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from attachsvc.control.requests import names
+from attachsvc.core.access import Caller, Role
 from tests.support.jobs import GROUP, IN_DB, OTHER_ZONE
 from tests.support.world import refusal
 
@@ -104,3 +105,17 @@ async def test_a_failed_moves_copy_is_outdated_by_later_moves_after_a_lost_datab
 
     instance = world.ec2.add_instance(zone="us-east-1c", tags=IN_DB)
     assert (await world.claim("db", instance, PRIMARY, unique=True)).volume_id == live
+
+
+async def test_an_agent_is_not_forbidden_its_new_volume_by_a_read_that_lags(begin):
+    world, _ = await begin()
+    world.ec2.create_seconds = world.ec2.attach_seconds = 0
+    instance = world.ec2.add_instance(tags=IN_DB)
+    terms = {"class_name": "db", "caller": Caller("agent", Role.AGENT, instance)}
+    first = await world.claim("db", instance, PRIMARY, **terms)
+    lag = world.settings.settle_time - 0.1
+    world.ec2.lag_reads(lag, at_least=lag, action="DescribeVolumes")
+
+    again = await world.claim("db", instance, PRIMARY, **terms)
+
+    assert (again.volume_id, again.state) == (first.volume_id, "attached")
