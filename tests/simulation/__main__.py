@@ -5,11 +5,14 @@ import os
 import sys
 import time
 import traceback
+from collections import defaultdict
 from functools import partial
 
 import tests.conftest  # noqa: F401 (seals the environment)
+from tests.simulation import examples
 from tests.simulation.mutants import MUTANTS, applied, remember_seed
-from tests.simulation.run import Verdict, is_of_volumes, run
+from tests.simulation.run import Verdict, run
+from tests.simulation.seeds import TWISTS, is_of_volumes, twist_of
 from tests.simulation.speed.database import quick_database
 
 _BATCH = 25
@@ -32,17 +35,22 @@ def _run_or_explain(database, seed):
 def search(seeds, jobs):
     batches = [seeds[start : start + _BATCH] for start in range(0, len(seeds), _BATCH)]
     failed, done, requests, restarts, began = [], 0, 0, 0, time.monotonic()
+    known = defaultdict(list)  # the seeds of each known fault
     with multiprocessing.Pool(jobs, gc.freeze) as pool:
         for batch in pool.imap_unordered(run_batch, batches):
             for verdict in batch:
                 requests, restarts = requests + verdict.requests, restarts + verdict.restarts
                 failed += [verdict.seed] if verdict.failures else []
+                for each in verdict.known_faults:
+                    known[each].append(verdict.seed)
                 for each in verdict.failures:
                     print(f"seed {verdict.seed}: {each[:300]}")
             done, seconds = done + len(batch), time.monotonic() - began
             print(f"{done} of {len(seeds)} in {seconds:.0f} s, {len(failed)} failed", flush=True)
     each = (os.times().children_user + os.times().children_system) / len(seeds)
     print(f"{len(seeds)} seeds, {requests} requests, {restarts} restarts")
+    for fault, found in sorted(known.items()):
+        print(f"Known fault in {len(found)}, first in {min(found)}: {fault}")
     print(f"Failed: {' '.join(map(str, sorted(failed))) or 'none'}")
     print(f"A seed took {each:.3f} s of processor time.")
     return bool(failed)
@@ -51,7 +59,8 @@ def search(seeds, jobs):
 def replay(seed, mutant):
     with quick_database() as database, applied(mutant):
         verdict = run(database, seed, narrated=True)
-    print(*verdict.lines, *(verdict.failures or ["nothing was broken"]), sep="\n")
+    found = [*verdict.failures, *(f"known fault: {each}" for each in sorted(verdict.known_faults))]
+    print(*verdict.lines, *(found or ["nothing was broken"]), sep="\n")
     return bool(verdict.failures)
 
 
@@ -60,7 +69,7 @@ def find_seeds(names, seeds):
     survivors = 0
     with quick_database() as database:
         for mutant in (MUTANTS[name] for name in names):
-            suited = (e for e in (mutant.seed, *seeds) if is_of_volumes(e) == mutant.of_volumes)
+            suited = filter(mutant.suits, (mutant.seed, *seeds))
             seed = next(filter(partial(mutant.is_caught, database), suited), None)
             if seed is None:
                 survivors += 1
@@ -71,6 +80,14 @@ def find_seeds(names, seeds):
     return survivors > 0
 
 
+def find_examples(seeds):
+    with quick_database() as database:
+        missing = examples.find_seeds(database, seeds)
+    for each in missing:
+        print(f"none of {len(seeds)} seeds shows that {each}")
+    return bool(missing)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m tests.simulation")
     parser.add_argument("--seed", type=int, help="replay this one, and print its story")
@@ -79,15 +96,22 @@ if __name__ == "__main__":
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="how many processes")
     parser.add_argument("--only", choices=("attachments", "volumes"), help="skip the other stories")
     parser.add_argument(
-        "--find-seeds", action="store_true", help="give each mutant a seed that catches it"
+        "--twist", choices=list(filter(None, TWISTS)), help="skip the other stories"
+    )
+    parser.add_argument(
+        "--find-seeds", action="store_true", help="give each mutant and each example a seed"
     )
     parser.add_argument("--mutant", choices=MUTANTS, help="with --seed or --find-seeds: this one")
     given = parser.parse_args()
     chosen = range(given.first, given.first + given.seeds)
     if given.only:
         chosen = [each for each in chosen if is_of_volumes(each) == (given.only == "volumes")]
+    if given.twist:
+        chosen = [each for each in chosen if twist_of(each) == given.twist]
+    if given.find_seeds and given.mutant:
+        sys.exit(find_seeds([given.mutant], chosen))
     if given.find_seeds:
-        sys.exit(find_seeds([given.mutant] if given.mutant else MUTANTS, chosen))
+        sys.exit(find_seeds(MUTANTS, chosen) | find_examples(chosen))
     if given.seed is not None:
         sys.exit(replay(given.seed, MUTANTS.get(given.mutant)))
     if given.mutant:

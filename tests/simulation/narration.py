@@ -48,6 +48,8 @@ def _of_agents(story):
 def _of_service(story):
     for each in story.notes.troubles:
         yield each.began, f"trouble: {each.kind} until {each.ended - EPOCH:.3f}"
+    if setback := getattr(story, "setback", None):
+        yield setback.at, f"trouble: the database goes back to {setback.back_to - EPOCH:.3f}"
     for at, by in story.notes.clock_steps:
         yield (
             at,

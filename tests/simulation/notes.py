@@ -27,6 +27,15 @@ class Request:
         return getattr(self.reply, "finished", False)
 
     @property
+    def got_its_volume(self):
+        """The caller was told that it is attached.
+
+        Without a reply the request may not have been stored, and a GET tells of an earlier one.
+        """
+        told = self.end or self.reply
+        return not self.unanswered and getattr(told, "state", None) == "attached"
+
+    @property
     def refused(self):
         return isinstance(self.reply, Error)
 

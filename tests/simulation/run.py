@@ -4,15 +4,17 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tests.simulation import actions, calm, checks
+from tests.simulation import actions, calm, checks, occurrences
 from tests.simulation.checks import state
 from tests.simulation.checks.past import Broken, Past
 from tests.simulation.narration import narrate, note_new_events
+from tests.simulation.seeds import is_of_volumes
 from tests.simulation.speed.loop import TimerLoop
 from tests.simulation.story import Story
 from tests.simulation.volumes import actions as volume_actions
 from tests.simulation.volumes import calm as volume_calm
 from tests.simulation.volumes import checks as volume_checks
+from tests.simulation.volumes import twists
 from tests.simulation.volumes.past import VolumePast
 from tests.simulation.volumes.story import VolumeStory
 from tests.support.world import logged_crashes, wipe
@@ -25,6 +27,8 @@ class Verdict:
     lines: list  # the whole story in order, if it was asked for
     requests: int
     restarts: int
+    known_faults: frozenset = frozenset()
+    occurred: frozenset = frozenset()  # the names of the rarer things that happened in it
 
 
 @dataclass(frozen=True)
@@ -33,10 +37,6 @@ class Kind:
     tell: Callable
     past: type
     checks: tuple
-
-
-def is_of_volumes(seed):
-    return seed % 3 == 2
 
 
 def run(database, seed, *, narrated=False):
@@ -79,7 +79,9 @@ async def _judge(database, seed, narrated, crashes):
         apply(check, past)
     lines = narrate(story) if narrated else []
     restarts = len(story.world.replicas) - story.replica_count
-    return Verdict(seed, [*map(str, crashes), *failures], lines, len(past.requests), restarts)
+    found = frozenset(past.known_faults), occurrences.in_story(past)
+    failures = [*map(str, crashes), *failures]
+    return Verdict(seed, failures, lines, len(past.requests), restarts, *found)
 
 
 async def _tell_of_attachments(story):
@@ -92,6 +94,7 @@ async def _tell_of_attachments(story):
 
 async def _tell_of_volumes(story):
     await volume_actions.play(story)
+    await twists.play(story)
     await calm.come_to_rest(story)
     await state.check_mappings(story)
     await volume_calm.make_feasible_requests(story)

@@ -23,6 +23,7 @@ SETTINGS = {
     "watch_time": 25,
 }
 POOL = {"pool": "cache"}
+LARGE_POOL = 101  # volumes, from which on the service no longer lists a pool whole
 GROUP_TAG, GROUPS = "attachsvc:group", ("blue", "green")
 
 
@@ -37,6 +38,7 @@ class Story:
     def __init__(self, database, seed):
         self.seed = seed
         self.random = random = Random(seed)
+        self.extras = Random(f"{seed} extras")  # for what leaves the rest of the plot as it is
         self.replica_count = 2 if random.random() < 0.25 else 1
         tight = {"mutation_burst": 2, "mutation_rate": 0.5} if random.random() < 0.15 else {}
         settings = SETTINGS | tight | self._more_settings()
@@ -54,8 +56,11 @@ class Story:
         self.following = defaultdict(asyncio.Lock)  # by pair
         self.with_filesystem = set()  # what is really on the volumes
         self._running, self._crash_chance = [], random.choice((0, 0, 0.02, 0.08))
+        self.may_start = asyncio.Event()  # no replica starts while the database is being replaced
+        self.may_start.set()
         self._arrange_fleet()
         self._arrange_faults()
+        self._enlarge_pool()
 
     def _more_settings(self):
         return {}
@@ -83,6 +88,11 @@ class Story:
             instance = random.choice(self.instances)
             self.hidden_letters[instance] = ("aa", "g")
             ec2.hide_letter(instance, *self.hidden_letters[instance])
+
+    def _enlarge_pool(self, tags=POOL, chance=0.15):
+        """Now and then the pool has many more volumes, in a zone that has no instance."""
+        for _ in range(LARGE_POOL if self.extras.random() < chance else 0):
+            self.ec2.add_volume(zone="us-east-1f", tags={GROUP_TAG: GROUPS[0]} | tags)
 
     def add_instance(self, group, zone=ZONE):
         details = {"tags": {GROUP_TAG: group}, "zone": zone, **self.some(can_hibernate=0.5)}
@@ -142,6 +152,7 @@ class Story:
     async def start_replica(self, after=0):
         while True:
             await asyncio.sleep(after)
+            await self.may_start.wait()
             try:
                 return await self.world.start()
             except Killed:

@@ -39,10 +39,10 @@ def _start(story, action):
     return action(story, story.random.choice(story.instances), story.random.choice(story.volumes))
 
 
-async def play_steps(story, weights, count, pace, start):
+async def play_steps(story, weights, count, pace, start, act=""):
     """Start the actions at random moments. Some are still going on when this returns."""
     random = story.random
     for step, action in enumerate(random.choices(list(weights), list(weights.values()), k=count)):
-        story.begin_part(step)
+        story.begin_part(f"{act}{step}")
         story.spawn(start(story, action))
         await asyncio.sleep(random.expovariate(1 / pace))

@@ -54,7 +54,7 @@ async def report(story, instance, _):
     await mount_only(story, instance, wanted)
 
 
-async def mount_only(story, instance, wanted):
+async def mount_only(story, instance, wanted, **health):
     """An agent unmounts before it reports, and mounts only what the reply allows."""
     agent, ec2, on = story.agents[instance], story.ec2, story.any_replica()
     async with agent.reporting:
@@ -69,7 +69,7 @@ async def mount_only(story, instance, wanted):
         mountable = ()
         with contextlib.suppress(Error, Killed):
             reply = await story.world.report(
-                instance, *wanted, filesystems=seen, caller=caller, on=on
+                instance, *wanted, filesystems=seen, caller=caller, on=on, **health
             )
             mountable, note.stored = reply.mountable, True
         note.ended = story.now()

@@ -101,6 +101,7 @@ async def until_over(story, get):
             if getattr(error, "code", None) == Code.ATTACHMENT_NOT_FOUND:
                 return None
             await asyncio.sleep(1)
+            await story.may_start.wait()
 
 
 async def outwait_frozen_replicas(story):

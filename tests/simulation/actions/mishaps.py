@@ -87,8 +87,13 @@ async def _pause(story, replica, seconds):
         with contextlib.suppress(Error, Killed):
             await story.world.ask(lambda it: it.fleet.pause("simulation", None), replica)
         await asyncio.sleep(seconds)
-        while True:
-            with contextlib.suppress(Error, Killed):
-                on = story.any_replica()
-                return await story.world.ask(lambda it: it.fleet.resume("simulation"), on)
-            await asyncio.sleep(1)
+        await resume(story)
+
+
+async def resume(story):
+    while True:
+        with contextlib.suppress(Error, Killed):
+            on = story.any_replica()
+            return await story.world.ask(lambda it: it.fleet.resume("simulation"), on)
+        await asyncio.sleep(1)
+        await story.may_start.wait()

@@ -7,12 +7,13 @@ as long as reads lag. Only near such a moment may an answer be about the recent 
 import math
 from itertools import pairwise
 
-from tests.simulation.story import GROUP_TAG, POOL, SETTLE_TIME
+from tests.simulation.story import GROUP_TAG, POOL, SETTINGS, SETTLE_TIME
 from tests.support.ec2sim.things import letter
 
 SLACK = 1.0  # for a reply or a call that is on its way
 GUARD_AGE = 3.0  # the promise: a call goes out only on reads that are at most this old
 BLIND = SETTLE_TIME + GUARD_AGE + SLACK
+WATCH = SETTINGS["watch_time"] + SETTLE_TIME  # for a call that got no answer
 _ZONE_RESTS = 1.0  # after a zone's instances could not be read, before they are read again
 _SLOWED_FOR = 20.0  # the longest that a throttle keeps requests' reads below their usual rate
 
@@ -41,6 +42,7 @@ class Past:
         self.reads = [each for each in self.calls if each.action.startswith("Describe")]
         self.attaches = [each for each in self.calls if each.action == "AttachVolume"]
         self.detaches = [each for each in self.calls if each.action == "DetachVolume"]
+        self.known_faults = set()  # that the checks have come upon
 
     # What was so in EC2.
 

@@ -8,11 +8,9 @@ from itertools import pairwise
 from attachsvc.core.errors import Code
 from tests.simulation.checks.answers import ends_alone
 from tests.simulation.checks.calls import claims_that_moved_on
-from tests.simulation.checks.past import BLIND, SLACK, pair_of, require
+from tests.simulation.checks.past import BLIND, SLACK, WATCH, pair_of, require
 from tests.simulation.story import SETTINGS, SETTLE_TIME
 from tests.support.ec2sim.things import letter
-
-_WATCH = SETTINGS["watch_time"] + SETTLE_TIME
 
 
 def check_refusals(past):
@@ -28,7 +26,8 @@ def _judge(past, request, error, at):
     volumes = past.volumes_of(request)
     refusals = [Refusal(past, request, each, error, at) for each in volumes]
     if request.kind == "claim" and error.code == Code.NO_VOLUME_FREE:
-        right = all(map(cause, refusals))
+        unexplained = [each for each in refusals if not cause(each)]
+        right = not unexplained or len(unexplained) <= len(_with_untold_choice(unexplained[0]))
     elif error.code == Code.UNAVAILABLE:
         right = past.could_not_read(request.began, at)
     else:
@@ -105,7 +104,7 @@ def _occupants(it):
 
 def _may_still_land(it):
     """The letters of other volumes' attaches that got no answer, or that a crash cut short."""
-    past, start = it.past, it.lagging_from - _WATCH
+    past, start = it.past, it.lagging_from - WATCH
     found = {
         letter(call.params["Device"])
         for call in past.attaches
@@ -200,9 +199,9 @@ def _expired(it):
     spoiled = any(
         each.params["VolumeId"] == it.volume and (each.fault or each.outcome != "ok")
         for each in (*past.attaches, *past.detaches)
-        if earliest - _WATCH <= each.at <= it.at
+        if earliest - WATCH <= each.at <= it.at
     )
-    troubled = past.troubled(earliest - _WATCH, it.at) or past.a_read_failed(earliest, it.at)
+    troubled = past.troubled(earliest - WATCH, it.at) or past.a_read_failed(earliest, it.at)
     return moving or spoiled or troubled
 
 
@@ -248,14 +247,36 @@ def _not_free(it):
     past, start = it.past, it.lagging_from
     if it.request.by_agent and False in past.in_group(*it.pair, start, it.at):
         return True
-    rivals = [
-        each
-        for each in past.requests
-        if each.instance != it.instance and each.open_during(start, it.at)
-        if each.kind == "claim" or each.volume == it.volume
-    ]
+    promised = any(
+        it.volume in (each.volume, each.last_volume)
+        or past.calls_for(it.volume, each.instance, each.began, each.closed)
+        for each in _rivals(it)
+    )
     held = any(any(past.states(it.volume, e, it.unsettled_from, it.at)) for e in it.others())
-    return rivals or held or _revoked(it)
+    return promised or held or _revoked(it)
+
+
+def _rivals(it):
+    """The attaches by id, and the claims of other instances, that were open at the time."""
+    return [
+        each
+        for each in it.past.requests
+        if each.kind == "attach" or (each.kind == "claim" and each.instance != it.instance)
+        if each.open_during(it.lagging_from, it.at)
+    ]
+
+
+def _with_untold_choice(it):
+    """The other instances whose claim may have chosen a volume, which nobody was told of.
+
+    An instance has one claim, so each of them accounts for one volume.
+    """
+    return {
+        each.instance
+        for each in _rivals(it)
+        if each.kind == "claim" and not (each.volume or each.last_volume)
+        if not (each.refused and each.reply.code == Code.NO_VOLUME_FREE)
+    }
 
 
 CAUSES = {

@@ -6,10 +6,12 @@ from attachsvc.control.mapping.cache import MappingCache
 from attachsvc.control.requests import groups
 from attachsvc.control.requests.attachments import Attachments
 from attachsvc.control.requests.authentication import Authentication
+from attachsvc.control.requests.claims.choosing import Chooser
+from attachsvc.control.requests.claims.taking import Claims
 from attachsvc.core.attachment import detaching, placement
 from attachsvc.core.attachment.record import Phase, Record
 from attachsvc.core.attachment.steps import StoredState, change, fail_attach
-from attachsvc.core.errors import Code, Problem
+from attachsvc.core.errors import Code, Error, Problem
 from attachsvc.core.observation import ObservedInstance
 from attachsvc.core.reads import Observation
 from attachsvc.core.steps import Wait
@@ -29,6 +31,30 @@ def refuses_every_attach(patch):
 def refuses_every_detach(patch):
     problem = Problem(Code.VOLUME_MOUNTED, "a mutant")
     patch.setattr(detaching, "send", lambda given, _: detaching.refuse(given, problem))
+
+
+@caught_as("refused without cause: no_volume_free")
+def overlooks_the_free_volumes_of_a_large_pool(patch):
+    async def none_is_free(*_):
+        return None
+
+    patch.setattr(Chooser, "_next_free", none_is_free)
+
+
+@caught_as("refused without cause: no_volume_free")
+def refuses_a_claim_while_another_is_open(patch):
+    claim, open_on = Claims.claim, []
+
+    async def one_at_a_time(claims, caller, instance_id, *others):
+        if set(open_on) - {instance_id}:
+            raise Error(Code.NO_VOLUME_FREE, "a mutant")
+        open_on.append(instance_id)
+        try:
+            return await claim(claims, caller, instance_id, *others)
+        finally:
+            open_on.remove(instance_id)
+
+    patch.setattr(Claims, "claim", one_at_a_time)
 
 
 @caught_as("not shown to be down")

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.simulation.run import run
+from tests.simulation.seeds import is_of_volumes, twist_of
 
 _SEEDS = Path(__file__).with_name("seeds.json")
 MUTANTS = {}
@@ -19,11 +20,12 @@ class Mutant:
     name: str
     damage: Callable
     complaints: tuple  # all of which one seed must draw
+    twist: str | None  # that a story needs in order to catch it
 
-    @property
-    def of_volumes(self):
-        """Which kind of story can catch it."""
-        return self.damage.__module__.endswith(".volumes")
+    def suits(self, seed):
+        """Whether the seed gives the kind of story that can catch it."""
+        of_volumes = not self.damage.__module__.endswith(".attachments")
+        return is_of_volumes(seed) == of_volumes and self.twist in (None, twist_of(seed))
 
     @property
     def seed(self):
@@ -49,8 +51,8 @@ def applied(mutant):
         yield
 
 
-def caught_as(*complaints):
+def caught_as(*complaints, twist=None):
     def register(damage):
-        MUTANTS[damage.__name__] = Mutant(damage.__name__, damage, complaints)
+        MUTANTS[damage.__name__] = Mutant(damage.__name__, damage, complaints, twist)
 
     return register

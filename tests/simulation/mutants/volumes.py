@@ -3,22 +3,47 @@
 from dataclasses import replace
 
 from attachsvc.control.requests.claims import providing
+from attachsvc.control.requests.claims.taking import Claims
 from attachsvc.control.requests.jobs.drafts import JobDrafts
 from attachsvc.core import reads
 from attachsvc.core.calls import CreateVolume
-from attachsvc.core.errors import Code, Problem
+from attachsvc.core.errors import Code, Error, Problem
 from attachsvc.core.observation import ObservedInstance
 from attachsvc.core.steps import Wait
-from attachsvc.core.volume import claims, spare
+from attachsvc.core.volume import claims, growth, spare
 from attachsvc.core.volume.classes import VolumeClass
 from attachsvc.core.volume.jobs import creating, deleting, planner, snapshotting, vacating
 from attachsvc.core.volume.jobs.steps import JobChange, StoredJob, fail, send
 from attachsvc.store import jobs, lifecycles
+from tests.simulation import calm
 from tests.simulation.mutants.registry import caught_as
 
 
 def _replace_stage(patch, stage, other):
     patch.setattr(planner, "_STAGES", tuple(other if e is stage else e for e in planner._STAGES))
+
+
+@caught_as("refused without cause: no_volume_free")
+def refuses_every_claim_until_the_calm(patch):
+    claim, come_to_rest = Claims.claim, calm.come_to_rest
+
+    async def refuse(*_):
+        raise Error(Code.NO_VOLUME_FREE, "a mutant")
+
+    def mend(story):
+        patch.setattr(Claims, "claim", claim)
+        return come_to_rest(story)
+
+    patch.setattr(Claims, "claim", refuse)
+    patch.setattr(calm, "come_to_rest", mend)
+
+
+@caught_as("refused without cause: volume_busy")
+def calls_every_volume_busy_for_a_move(patch):
+    def refuse(*_):
+        raise Error(Code.VOLUME_BUSY, "a mutant")
+
+    patch.setattr(JobDrafts, "move", refuse)
 
 
 @caught_as("a second volume for one request", "leaked")
@@ -41,7 +66,7 @@ def overlooks_a_volume_that_is_being_made(patch):
     patch.setattr(providing, "_unlisted", lambda *_: [])
 
 
-@caught_as("a blank volume in place of a lost one")
+@caught_as("a blank volume in place of a lost one", "given emptiness", twist="retag")
 def forgets_which_volume_a_claim_had(patch):
     patch.setattr(lifecycles, "volume_had_by", lambda *_: None)
 
@@ -66,6 +91,17 @@ def shares_a_set_out(patch):
     patch.setattr(claims, "barred_sets", lambda *_: set())
 
 
+@caught_as("a set is split", twist="come_back")
+def shares_out_the_set_of_a_stopped_holder(patch):
+    """Also to a claim without `takeover`."""
+    barred_sets = claims.barred_sets
+
+    def as_for_a_takeover(search, *others):
+        return barred_sets(replace(search, terms=replace(search.terms, takeover=True)), *others)
+
+    patch.setattr(claims, "barred_sets", as_for_a_takeover)
+
+
 @caught_as("one instance got two sets")
 def forgets_the_set_of_an_instance(patch):
     patch.setattr(claims, "own_set", lambda *_: None)
@@ -84,6 +120,16 @@ def moves_a_part_of_a_set(patch):
 @caught_as("the class is past its limit")
 def counts_no_volumes_of_other_jobs(patch):
     patch.setattr(creating, "_no_room", lambda _: None)
+
+
+@caught_as("grown unasked", twist="fill_up")
+def grows_again_before_the_filesystem_has_followed(patch):
+    patch.setattr(growth, "_SPANS", 0)
+
+
+@caught_as("a full volume did not grow")
+def never_grows_by_usage(patch):
+    patch.setattr(growth, "decide", lambda *_: None)
 
 
 @caught_as("larger than its class allows")

@@ -56,7 +56,7 @@ async def fail_over(story, instance, volume):
 
 async def attach(story, _, volume):
     """By its id, as an operator who does not know of any job or copy."""
-    if instance := _beside(story, volume):
+    if instance := beside(story, volume):
         await callers.send(story, "attach", instance, volume, {})
 
 
@@ -122,7 +122,7 @@ def _disturb(story, instance, volume):
 
 
 async def meddle(story, _, volume):
-    if (instance := _beside(story, volume)) and story.ec2.volume(volume).state == "available":
+    if (instance := beside(story, volume)) and story.ec2.volume(volume).state == "available":
         await fleet.meddle(story, instance, volume)
 
 
@@ -155,7 +155,7 @@ async def spoil_next_call(story, *_):
     getattr(ec2, fault)(action, *details.get(fault, ()))
 
 
-def _beside(story, volume):
+def beside(story, volume):
     found = story.ec2.volume(volume)
     near = [e for e in story.instances if found and story.ec2.instance(e).zone == found.zone]
     return story.random.choice(near) if near else None
@@ -193,12 +193,16 @@ async def play(story):
     first = story.spawn(random.choice((claim, claim, rush))(story, story.instances[0]))
     await asyncio.wait([first], timeout=random.choice((2, 15, 15, 15)))
     weights = {action: random.choice(each) for action, each in WEIGHTS.items()}
-    await play_steps(story, weights, STEPS, random.choice((1, 4, 8)), _start)
+    await play_steps(story, weights, STEPS, random.choice((1, 4, 8)), start)
     if story.rules.keys() - {"follow_zone"} and random.random() < 0.6:
-        await asyncio.sleep(KEPT_FOR + 2 * SETTINGS["reconcile_interval"])  # for volumes to expire
+        await wait_for_expiry()
 
 
-async def _start(story, action):
+async def wait_for_expiry():
+    await asyncio.sleep(KEPT_FOR + 2 * SETTINGS["reconcile_interval"])
+
+
+async def start(story, action):
     """Mostly on one of the newest volumes. While there is none, all that can happen is a claim."""
     instance, volumes = story.random.choice(story.instances), story.existing_volumes()
     if story.random.random() < 0.7:

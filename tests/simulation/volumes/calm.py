@@ -6,9 +6,9 @@ import math
 from tests.simulation import calm
 from tests.simulation.checks.past import require
 from tests.simulation.story import GROUPS, SETTLE_TIME
-from tests.simulation.volumes import requests
+from tests.simulation.volumes import requests, twists
 from tests.simulation.volumes.past import VolumePast
-from tests.simulation.volumes.story import MAX_SIZE, ROOMY_CLASS, ZONES, Workload
+from tests.simulation.volumes.story import GROW_AT, MAX_SIZE, ROOMY_CLASS, SIZE, ZONES, Workload
 
 _FINALE_CHANCE = 0.35  # one costs about half as much as the story before it
 
@@ -69,10 +69,21 @@ async def _grow_and_delete(story):
     await _must(requests.delete(story, volume))
 
 
+async def _fill_up(story):
+    instance, workload = story.add_instance(GROUPS[0]), Workload(("full",), {"unique": True})
+    volume = (await _claim(story, instance, workload, "full")).volume_id
+    await asyncio.sleep(SETTLE_TIME)
+    await twists.report_usage(story, instance, volume, SIZE, GROW_AT + 1)
+    await asyncio.sleep(5)
+    require(
+        story.ec2.volume(volume).size > SIZE, "in the calm, a full volume did not grow:", volume
+    )
+
+
 async def _move(story):
     volume = (await _must(requests.create(story, ZONES[0], ROOMY_CLASS))).volume_id
     [snapshot] = (await _must(requests.move(story, volume, ZONES[1]))).snapshot_ids
     await _must(requests.delete(story, snapshot))
 
 
-FINALES = (_follow_a_role, _restore_a_set, _grow_and_delete, _move)
+FINALES = (_follow_a_role, _restore_a_set, _grow_and_delete, _move, _fill_up)

@@ -2,10 +2,14 @@
 
 import math
 
-from tests.simulation.checks.past import Past
+from attachsvc.core.errors import Code
+from tests.simulation.checks.past import BLIND, SLACK, WATCH, Past, landed_late, pair_of
+from tests.simulation.story import GROUP_TAG, SETTINGS
+from tests.simulation.volumes.contents import Contents
 from tests.simulation.volumes.story import POOL, SET_KEY
 
-JOB_TAG, REPLACES_TAG = "attachsvc:job", "attachsvc:replaces"
+JOB_TAG, REPLACES_TAG, LINEAGE_TAG = "attachsvc:job", "attachsvc:replaces", "attachsvc:lineage"
+SEEN_WITHIN = SETTINGS["reconcile_interval"] + BLIND  # what was done by hand, if EC2 can be read
 
 
 class VolumePast(Past):
@@ -14,6 +18,9 @@ class VolumePast(Past):
         self.made_by = {id: call for call in self.calls for id in call.made}  # snapshots too
         self.made = [id for id in story.volumes if id in self.made_by]
         self.copies = [id for id in self.made if self.original(id)]
+        self.contents = Contents(self, SEEN_WITHIN)
+
+    # What was so in EC2.
 
     def effective(self, action):
         return [each for each in self.calls if each.action == action and each.took_effect]
@@ -22,13 +29,70 @@ class VolumePast(Past):
         """The volume or the snapshot, whatever became of it."""
         return self.ec2.first_version(id)
 
+    def born_at(self, volume):
+        return self.made_by[volume].landed_at if volume in self.made_by else -math.inf
+
     def exists(self, volume, at):
         found = self.ec2.volume(volume, at)
         return found is not None and found.state != "deleting"
 
+    def first_tags(self, volume):
+        """Those that the first of its line began with, and that its copies are to inherit."""
+        tags = self.at_birth(self.line_of(volume)[-1]).tags
+        return {key: value for key, value in tags.items() if key != JOB_TAG}
+
+    def has_its_tags(self, volume, at):
+        """Whether it exists, and nobody has taken away or changed any of its first tags."""
+        first = self.first_tags(volume).items()
+        return self.exists(volume, at) and first <= self.ec2.volume(volume, at).tags.items()
+
+    def set_of(self, volume, at):
+        """Its group and its value of the tag that ties a set together, or None."""
+        found = self.ec2.volume(volume, at)
+        in_a_set = found and SET_KEY in found.tags
+        return (found.tags[GROUP_TAG], found.tags[SET_KEY]) if in_a_set else None
+
+    def with_their_sets(self, volumes):
+        """These, and all that began in one set with any of them."""
+        sets = {self.at_birth(each).tags.get(SET_KEY) for each in volumes} - {None}
+        return [
+            each
+            for each in self.story.volumes
+            if each in volumes or self.at_birth(each).tags.get(SET_KEY) in sets
+        ]
+
+    def attachments(self, volume, start, end):
+        """Each that it had at any moment from start to end, in each of its states."""
+        found = (self.states(volume, each, start, end) for each in self.story.instances)
+        return [each for states in found for each in states if each]
+
+    def was_changed_by_hand(self, volume, start, end):
+        """Or by a call that landed late, which is as much of a surprise."""
+        late = (e for e in self.calls if landed_late(e) and e.params.get("VolumeId") == volume)
+        moments = [each.at for each in self.notes.by_hand if each.volume == volume]
+        return any(start <= at <= end for at in (*moments, *(each.landed_at for each in late)))
+
+    def was_lost_by_hand(self, volume, start, end):
+        lost = (e for e in self.notes.by_hand if e.action in ("Lose", "CreateTags"))
+        return any(each.volume == volume and start <= each.at <= end for each in lost)
+
+    def last_sweep_before(self, moment):
+        """The latest moment of which a sweep had surely told the service by then."""
+        start = moment - SEEN_WITHIN
+        while start > self.story.began and self.could_not_read(start, start + SEEN_WITHIN):
+            start -= SEEN_WITHIN
+        return start
+
+    # Jobs, and the copies that they made.
+
     def job_of(self, id):
-        """The one that made the volume or the snapshot."""
-        return self.story.jobs.get(self.at_birth(id).tags.get(JOB_TAG))
+        """The one that made the volume or the snapshot. Of one that ran twice, that run."""
+        job = self.story.jobs.get(self.at_birth(id).tags.get(JOB_TAG))
+        return job.again if job and job.again and self.born_at(id) > job.again.began else job
+
+    def jobs_during(self, start, end):
+        runs = (run for job in self.story.jobs.values() for run in (job, job.again) if run)
+        return [each for each in runs if each.began <= end and each.ended >= start]
 
     def original(self, volume):
         return self.at_birth(volume).tags.get(REPLACES_TAG)
@@ -37,15 +101,40 @@ class VolumePast(Past):
         """The volume, the one that it replaces, and so on."""
         return [volume, *self.line_of(old)] if (old := self.original(volume)) else [volume]
 
+    def was_forgotten(self, moment, at):
+        """Whether by `at` the database had been lost, or put back to before that moment."""
+        setback = self.story.setback
+        return bool(setback) and setback.back_to <= moment <= setback.at <= at
+
+    def in_doubt(self, since, at):
+        """Whether the database was lost or put back in between."""
+        setback = self.story.setback
+        return bool(setback) and since <= setback.at <= at
+
+    def may_doubt(self, since, at):
+        """Or it seemed so to the service, for which a long downtime looks just the same."""
+        return self.in_doubt(since, at) or self.may_seem_longer(since, at)
+
     def live_from(self, volume):
-        """A copy is live once its job is done."""
-        if not self.original(volume):
-            return self.made_by[volume].landed_at if volume in self.made_by else -math.inf
-        job = self.job_of(volume)
-        return job.ended if job.state == "done" else math.inf
+        """A copy is live once its job is done, or by its tags once the database lacks that job."""
+        if volume not in self.copies:
+            return self.born_at(volume)
+        job, setback = self.job_of(volume), self.story.setback
+        if job.state == "done":
+            return job.ended
+        orphan = self.was_forgotten(job.began, math.inf) and self.exists(volume, setback.over_at)
+        return setback.at if orphan else math.inf
 
     def successors(self, volume, at=math.inf):
-        return [e for e in self.copies if self.original(e) == volume and self.live_from(e) < at]
+        copies = (e for e in self.copies if self.original(e) == volume and self.live_from(e) < at)
+        return [each for each in copies if not self._left_no_trace(each, at)]
+
+    def _left_no_trace(self, copy, at):
+        """The database has forgotten it, and neither it nor a later copy is there to tell of it."""
+        if not self.was_forgotten(self.live_from(copy), at):
+            return False
+        later = (each for each in self.copies if copy in self.line_of(each))
+        return not any(self.exists(each, self.story.setback.over_at) for each in later)
 
     def is_live(self, volume, at):
         return self.live_from(volume) <= at and not self.successors(volume, at)
@@ -56,36 +145,95 @@ class VolumePast(Past):
         made = volume in self.made_by and not self.original(volume)
         return of_pool and made and "delete_after_idle" in self.story.rules
 
-    def set_of(self, volume, at):
-        found = self.ec2.volume(volume, at)
-        return found and found.tags.get(SET_KEY)
+    def is_a_cache(self, id, at):
+        """It began in a pool, a recent read may show it there, and no unique claim has had it."""
+        volume = self.at_birth(id).volume if id.startswith("snap-") else id
+        if self.first_tags(volume).get("disk") not in POOL.disks:
+            return False
+        kept = any(
+            each.options.get("unique") and each.volume == volume and each.closed < at
+            for each in self.requests
+            if each.kind == "claim"
+        )
+        moments = self.moments(volume, at - BLIND, at)
+        return not kept and any(self.has_its_tags(volume, each) for each in moments)
 
-    def attachments(self, volume, start, end):
-        """Each that it had at any moment from start to end, in each of its states."""
-        found = (self.states(volume, each, start, end) for each in self.story.instances)
-        return [each for states in found for each in states if each]
+    # What was asked for, and what was answered.
 
     def of_kind(self, kind, start, end):
         """The requests that may have been open, and so may have been acted on."""
         return [e for e in self.requests if e.kind == kind and self._open(e, start, end)]
 
-    def was_let_go(self, instance, start, end):
-        """Someone was asking for the instance to give up a volume."""
-        asked = self.of_kind("release", start, end) + self.of_kind("detach", start, end)
+    def was_let_go(self, volume, instance, start, end):
+        """Someone was asking for the instance to give up the volume, or its claim."""
+        names = self.claim_names(volume)
+        asked = [e for e in self.of_kind("release", start, end) if e.options["disk"] in names]
+        asked += [each for each in self.of_kind("detach", start, end) if each.volume == volume]
         return any(each.instance == instance for each in asked)
 
+    def claim_names(self, volume):
+        """The names of the claims that ask for the tag which the volume's line began with."""
+        disk, claims = self.first_tags(volume).get("disk"), self.of_kind("claim", 0, math.inf)
+        return {each.options["disk"] for each in claims if each.options["tags"]["disk"] == disk}
+
+    def was_asked_to_delete(self, id, call):
+        return any(each.volume == id for each in self.of_kind("delete", call.at - BLIND, call.at))
+
+    def promised_to(self, volume, start, end, but=()):
+        """The instances for which the service was, or may have been, attaching the volume."""
+        asked = self.of_kind("attach", start, end) + self.of_kind("claim", start, end)
+        found = {e.instance for e in asked if e not in but and self._may_be_for(e, volume)}
+        for call in (each for each in self.attaches if each.params["VolumeId"] == volume):
+            unsure = call.fault or not call.answered or self.troubled(call.at, call.at + SLACK)
+            if start - (WATCH if unsure else 0) <= call.at <= end:
+                found.add(pair_of(call)[1])
+        return found
+
+    def _may_be_for(self, request, volume):
+        if request.kind == "attach" or request.volume:
+            return request.volume == volume
+        error, born = self.failure_of(request)[0], self.at_birth(volume)
+        if error and error.code in (Code.NO_VOLUME_FREE, Code.CLASS_FULL):
+            return False
+        near = born.zone == self.ec2.instance(request.instance).zone
+        return near and born.tags.get("disk") == request.options["tags"]["disk"]
+
+    def failure_of(self, request):
+        """The error that the request ended with or None, and by when it had."""
+        if request.refused:
+            return request.reply, request.ended
+        if listed := self.story.jobs.get(getattr(request.reply, "id", None)):
+            return listed.shown.error, listed.ended
+        told = request.accepted and request.end
+        return (told.error if told and self._ends_alone(request) else None), request.closed
+
+    def _ends_alone(self, request):
+        """GET tells of the latest request for a claim or a pair, which may be the opposite one."""
+        leaving = request.kind in ("release", "detach")
+        opposite = ("claim", "attach") if leaving else ("release", "detach")
+        return not self.was_forgotten(request.began, request.closed) and not any(
+            each.kind in opposite and each.instance == request.instance
+            for each in self.requests
+            if each.began <= request.closed and each.closed >= request.began
+        )
+
     def _open(self, request, start, end):
+        """A database that is put back opens again what was open in it."""
+        setback = self.story.setback
+        again = setback and end >= setback.at and start <= self.story.caught_up_at()
+        if again and self._was_open(request, setback.back_to, setback.back_to):
+            return True
+        return self._was_open(request, start, end)
+
+    def _was_open(self, request, start, end):
         closed = request.closed
         if listed := self.story.jobs.get(getattr(request.reply, "id", None)):
             closed = listed.ended
         elif request.kind == "claim":  # its job is finished even if the claim is released
             its = [e for e in self.story.jobs.values() if request.open_during(e.began, e.began)]
-            closed = max([closed, *(e.ended for e in its if _claimant(e) == request.instance)])
+            ends = (each.ended for each in its if each.shown.instance_id == request.instance)
+            closed = max([closed, *ends])
         return request.began <= end and closed >= start
 
     def volumes_of(self, request):
         return [request.volume] if request.kind in ("attach", "claim", "detach") else []
-
-
-def _claimant(listed):
-    return listed.last and listed.last.claimant and listed.last.claimant.instance_id

@@ -37,7 +37,8 @@ async def claim(story, instance, disk, *, workload=None, class_name=CLASS, **opt
         caller = await agents.caller_for(story, instance, on)
     options = workload.terms | options
     body = wire.ClaimRequest(tags=workload.tags_of(disk), class_name=class_name, **options)
-    request = Request("claim", instance, None, {"disk": disk} | options, bool(caller), story.now())
+    options |= {"disk": disk, "tags": body.tags, "class": class_name}
+    request = Request("claim", instance, None, options, bool(caller), story.now())
     await _ask(
         story, request, lambda it: it.claims.claim(caller or ANYONE, instance, disk, body, wait), on
     )
@@ -82,7 +83,7 @@ async def _job(story, kind, volume, options, start, key=None):
 def create(story, zone, class_name=CLASS):
     order = f"{story.random.getrandbits(64):x}"
     body = wire.CreateVolumeRequest(class_name=class_name, zone=zone, tags={"order": order})
-    options = {"order": order}
+    options = {"order": order, "class": class_name}
     return _job(story, "create", None, options, lambda it, a: it.create(ANYONE, body, a), order)
 
 

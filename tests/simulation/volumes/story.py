@@ -5,15 +5,19 @@ from dataclasses import dataclass, field
 
 from sqlalchemy import select
 
+from attachsvc.control import present
 from attachsvc.store import jobs, meta, schema
-from tests.simulation.story import GROUPS, Story
+from tests.simulation.seeds import twist_of
+from tests.simulation.story import GROUPS, SETTINGS, Story
 from tests.support.ec2sim import ZONE
 
 ZONES = (ZONE, "us-east-1b")
 CLASS_TAG, SET_KEY = "attachsvc:class", "member"
 CLASS, ROOMY_CLASS = "main", "roomy"
 SIZE, MAX_SIZE = 8, 20  # GiB
+GIB, GROW_AT = 2**30, 85  # bytes; percent
 KEPT_FOR = 6  # seconds, where the class deletes what is idle or replaced
+_SETBACKS = ("lose_the_database", "put_the_database_back")
 _JOB_STATES = select(schema.jobs.c.id, schema.jobs.c.state)
 
 
@@ -42,35 +46,72 @@ WORKLOADS = (
 )
 
 
-@dataclass
+@dataclass(eq=False)
 class ListedJob:
     """What a list of the jobs would have shown of one, and when by the true time."""
 
     began: float
+    shown: object  # as the API gives it: at its end, or else at its beginning
     ended: float = math.inf
-    state: str = "running"
-    last: object = None  # the job, once it has ended
+    state: str = "running"  # or done, failed, or forgotten along with the database
+    last: object = None  # the stored job, once it has ended
+    again: "ListedJob | None" = None  # its second run, in a database that was put back
+
+
+@dataclass(frozen=True)
+class Setback:
+    """The loss of all that the database had stored from `back_to` on."""
+
+    back_to: float  # minus infinity if all of it was lost
+    at: float
+    over_at: float  # when the service could start again
+
+
+@dataclass
+class Usage:
+    """An agent's report of how full a filesystem is."""
+
+    volume: str
+    size: int  # of the filesystem, in GiB
+    percent: int
+    began: float
+    ended: float = math.inf
 
 
 class VolumeStory(Story):
     def __init__(self, database, seed):
         self.jobs, self.pauses = {}, []  # by id; [from, until]
+        self.twist, self.usages, self.setback = twist_of(seed), [], None
         super().__init__(database, seed)
 
     def _more_settings(self):
         random = self.random
         self.workload = random.choices(WORKLOADS, (3, 2, 3, 1, 1, 2))[0]
+        if self.twist in ("retag_a_cache", "adopt_a_cache"):
+            self.workload = POOL
+        elif self.twist in ("come_back", "halve_a_restore") and len(self.workload.disks) == 1:
+            self.workload = BROKERS
         limits = (1, 2, 3, 8) if self.workload is POOL else (2, 3, 8, 8, 8)
         self.max_volumes = random.choice(limits) * len(self.workload.disks)
         self.rules = self.some(follow_zone=0.85, delete_after_idle=0.6, delete_replaced_after=0.5)
+        if self.twist:  # which needs room, and the rules that put its data at risk
+            self.max_volumes = 8 * len(self.workload.disks)
+            self.rules |= {"delete_after_idle": True, "delete_replaced_after": True}
+        if self.twist in _SETBACKS and self.extras.random() < 0.5:  # old copies then outlast it
+            del self.rules["delete_replaced_after"]
         rules = {name: name == "follow_zone" or f"{KEPT_FOR}s" for name in self.rules}
         usual = {"groups": [GROUPS[0]], "size": f"{SIZE}GiB", "max_size": f"{MAX_SIZE}GiB"}
+        usual |= {"grow_at": GROW_AT}
         return {
             "classes": {
                 CLASS: usual | rules | {"max_volumes": self.max_volumes},
                 ROOMY_CLASS: usual | {"max_volumes": 99, "follow_zone": True},
             }
         }
+
+    def _enlarge_pool(self):
+        if self.workload is POOL:
+            super()._enlarge_pool(POOL.tags_of("cache"), 0.4)
 
     def _arrange_fleet(self):
         for zone in (*ZONES, *self.random.choices(ZONES, k=self.random.randint(0, 1))):
@@ -102,15 +143,38 @@ class VolumeStory(Story):
     def _note_jobs_and_pause(self, tx):
         now = self.now()
         for id, state in tx.run(_JOB_STATES).all():
-            listed = self.jobs.setdefault(id, ListedJob(now))
+            if id not in self.jobs:
+                self.jobs[id] = ListedJob(now, present.job(jobs.get(tx, id)))
+            listed = self.jobs[id].again or self.jobs[id]
             if state != listed.state:
                 listed.state, listed.ended, listed.last = state, now, jobs.get(tx, id)
-        was_paused = bool(self.pauses) and self.pauses[-1][1] == math.inf
+                listed.shown = present.job(listed.last)
+        was_paused = self.paused_at(now)
         if was_paused or any(e.kind == "pause" and e.ended >= now for e in self.notes.troubles):
             if meta.pause(tx) and not was_paused:
                 self.pauses.append([now, math.inf])
             elif was_paused and not meta.pause(tx):
                 self.pauses[-1][1] = now
 
+    def paused_at(self, moment):
+        return any(since <= moment < until for since, until in self.pauses)
+
+    def note_setback(self, setback):
+        """The jobs that began since are forgotten, and those that ended since will run again."""
+        self.setback = setback
+        for each in self.jobs.values():
+            if each.began > setback.back_to and each.state == "running":
+                each.state, each.ended = "forgotten", setback.at
+            elif each.began <= setback.back_to < each.ended < math.inf:
+                each.again = ListedJob(setback.at, each.shown)
+        if self.paused_at(setback.at):
+            self.pauses[-1][1] = setback.at
+
+    def caught_up_at(self):
+        """By when the work that was open in a database that was put back had ended again."""
+        old = (each for each in self.jobs.values() if each.began <= self.setback.back_to)
+        ends = [self.setback.over_at, *((each.again or each).ended for each in old)]
+        return max(ends) + SETTINGS["queue_timeout"]
+
     def unfinished_jobs(self):
-        return [id for id, each in self.jobs.items() if each.state == "running"]
+        return [id for id, each in self.jobs.items() if (each.again or each).state == "running"]

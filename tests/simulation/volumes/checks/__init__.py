@@ -1,13 +1,26 @@
 """What must be true of every story of volumes. To add a check, list it below."""
 
 from tests.simulation.checks import calls
-from tests.simulation.volumes.checks import answers, copies, deleting, making, sets
+from tests.simulation.volumes.checks import (
+    answers,
+    copies,
+    data,
+    deleting,
+    growing,
+    making,
+    refusals,
+    sets,
+)
 
 OF_HISTORY = (
     calls.check_use_of_ec2,
     answers.check_claims,
     answers.check_jobs,
     answers.check_pauses,
+    refusals.check_refusals,
+    data.check_last_copies,
+    data.check_what_claims_are_given,
+    growing.check_growth,
     making.check_asked_for_once,
     making.check_leaks,
     making.check_blank_volumes,
@@ -17,6 +30,7 @@ OF_HISTORY = (
     copies.check_detaches,
     sets.check_claims,
     sets.check_replaced_whole,
+    sets.check_half_restored,
     deleting.check_volumes,
     deleting.check_snapshots,
 )

@@ -1,6 +1,7 @@
 """What the service says of claims and jobs is true, and a pause holds their calls back."""
 
 from tests.simulation.checks.past import BLIND, GUARD_AGE, SLACK, require
+from tests.simulation.story import GROUP_TAG, SETTLE_TIME
 from tests.support.ec2sim.faults import VOLUME_CALLS
 
 
@@ -11,8 +12,21 @@ def check_claims(past):
             start = past.unseen_since(request.volume, request.began - GUARD_AGE - SLACK)
             states = past.states(request.volume, request.instance, start, request.closed)
             require(any(e and e.state == "attached" for e in states), "untrue:", request)
-            disk = past.at_birth(request.volume).tags.get("disk")
-            require(disk == request.options["disk"], "it lacks the claim's tags:", request)
+            require(_once_matched(past, request), "it lacks the claim's tags or group:", request)
+
+
+def _once_matched(past, request):
+    """When this claim, or an earlier request for it, chose the volume."""
+    wanted, name = request.options["tags"], request.options["disk"]
+    if request.options["class"] or request.by_agent:
+        wanted = wanted | {GROUP_TAG: past.group(request.instance)}
+    return any(
+        wanted.items() <= tags.items()
+        for each in past.requests
+        if (each.kind, each.instance, each.options.get("disk")) == ("claim", request.instance, name)
+        if each.began <= request.closed
+        for tags in past.tags(request.volume, each.began - SETTLE_TIME, each.closed)
+    )
 
 
 def check_jobs(past):

@@ -12,11 +12,17 @@ def check_one_live_copy(past):
         require(len(past.successors(volume)) <= 1, "two live copies of", volume)
     for call in past.attaches:
         volume = call.params["VolumeId"]
-        require(past.is_live(volume, call.at), "two live copies: this is not the one:", call)
+        live = past.is_live(volume, call.at) or _for_an_admins_look(past, call)
+        require(live, "two live copies: this is not the one:", call)
         for copy in (each for each in past.copies if past.original(each) == volume):
             job = past.job_of(copy)
             during = job.began + SLACK < call.at < job.ended
             require(not during, "two live copies: attached while it was being replaced:", call)
+
+
+def _for_an_admins_look(past, call):
+    asked = past.of_kind("attach", call.at - BLIND, call.at)
+    return any((e.volume, e.instance) == pair_of(call) and "restore" in e.options for e in asked)
 
 
 def check_no_write_is_lost(past):
@@ -39,9 +45,9 @@ def check_no_write_is_lost(past):
 
 def check_detaches(past):
     for call in past.effective("DetachVolume"):
-        target, (_, holder) = calls.target_of(past, call), pair_of(call)
+        target, (volume, holder) = calls.target_of(past, call), pair_of(call)
         since = call.at - BLIND
-        if past.was_let_go(holder, since, call.at):
+        if past.was_let_go(volume, holder, since, call.at):
             continue
         if calls.unseen_replacement(call, target) or calls.undoes_own_attach(past, call, target):
             continue

@@ -7,42 +7,68 @@ from tests.simulation.volumes.story import CLASS, CLASS_TAG, KEPT_FOR
 
 def check_volumes(past):
     for call in past.effective("DeleteVolume"):
-        volume = call.params["VolumeId"]
+        volume, at = call.params["VolumeId"], call.at
         require(volume in past.made_by, "deleted what it did not make:", call)
-        unused_copy = past.original(volume) and past.job_of(volume).state == "failed"
-        by_rule = _idle(past, volume, call.at) or _replaced_long_ago(past, volume, call.at)
-        require(_asked(past, volume, call) or unused_copy or by_rule, "deleted unasked:", call)
+        spare = _is_unused_copy(past, volume, at) or is_idle(past, volume, at)
+        spare = spare or was_replaced_long_ago(past, volume, at)
+        require(past.was_asked_to_delete(volume, call) or spare, "deleted unasked:", call)
 
 
 def check_snapshots(past):
     for call in past.effective("DeleteSnapshot"):
         snapshot = past.at_birth(call.params["SnapshotId"])
         job = past.job_of(snapshot.id)
-        of_a_move = job.state != "running" and job.last.kind == "move"
-        spent = job.state == "failed" or _replaced_long_ago(past, snapshot.volume, call.at)
-        require(_asked(past, snapshot.id, call) or (of_a_move and spent), "deleted unasked:", call)
+        spent = _may_be_failing(past, job, call.at) or was_replaced_long_ago(
+            past, snapshot.volume, call.at
+        )
+        asked = past.was_asked_to_delete(snapshot.id, call)
+        require(asked or (job.shown.kind == "move" and spent), "deleted unasked:", call)
 
 
-def _asked(past, id, call):
-    return any(each.volume == id for each in past.of_kind("delete", call.at - BLIND, call.at))
+def _may_be_failing(past, job, at):
+    """It failed, or the database was replaced before it could tell how this run of it ended."""
+    setback = past.story.setback
+    return job.state == "failed" or bool(setback and at < setback.at <= job.ended)
 
 
-def _idle(past, volume, at):
-    """What is attached and detached by hand between two sweeps cannot be seen."""
-    since = at - KEPT_FOR + SETTLE_TIME
+def _is_unused_copy(past, volume, at):
+    """Its job failed, nobody wrote to it, and the database has been there for all of its life."""
+    if not (past.original(volume) and _may_be_failing(past, past.job_of(volume), at)):
+        return False
+    born_at = past.born_at(volume)
+    return not (_was_used(past, volume, born_at, at) or past.in_doubt(born_at, at))
+
+
+def _was_used(past, volume, start, end):
+    return any(each.volume == volume and start < each.at <= end for each in past.contents.writes)
+
+
+def is_idle(past, volume, at):
+    """It is a cache that has not been used for its class's time, which a setback starts again.
+
+    What is attached and detached by hand between two sweeps cannot be seen.
+    """
+    since, setback = at - KEPT_FOR + SETTLE_TIME, past.story.setback
     used = any(each.by == "call" for each in past.attachments(volume, since, at))
-    idle = not used and past.live_from(volume) < since
-    return past.may_expire(volume) and (idle or past.may_seem_longer(past.story.began, at))
+    restarted = setback and since < setback.over_at <= at
+    idle = not (used or restarted) and past.live_from(volume) < since
+    return idle and past.may_expire(volume) and past.is_a_cache(volume, at)
 
 
-def _replaced_long_ago(past, volume, at):
-    """And the live copy was still there."""
+def was_replaced_long_ago(past, volume, at):
+    """A job in this database replaced it, it is unused since, and its set's live copies exist."""
     in_class = past.at_birth(volume).tags[CLASS_TAG] == CLASS
-    copies = past.successors(volume, at)
+    copies = [each for each in past.successors(volume, at) if past.job_of(each).state == "done"]
     if not (copies and in_class and "delete_replaced_after" in past.story.rules):
         return False
-    replaced_at = past.live_from(copies[0])
-    due = at >= replaced_at + KEPT_FOR - 0.1 or past.may_seem_longer(replaced_at, at)
-    later = [e for e in past.copies if volume in past.line_of(e)[1:]]
+    replaced_at, job = past.live_from(copies[0]), past.job_of(copies[0])
+    if past.in_doubt(replaced_at, at) or _was_used(past, volume, replaced_at, at):
+        return False
+    due = at >= replaced_at + KEPT_FOR - 0.1
+    return due and all(_has_a_live_copy(past, each, at) for each in job.shown.volume_ids)
+
+
+def _has_a_live_copy(past, volume, at):
+    later = [each for each in past.copies if volume in past.line_of(each)[1:]]
     moments = (at - BLIND, at - SETTLE_TIME, at)
-    return due and any(past.is_live(e, t) and past.exists(e, t) for e in later for t in moments)
+    return any(past.is_live(e, t) and past.exists(e, t) for e in later for t in moments)

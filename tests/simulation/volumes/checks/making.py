@@ -1,5 +1,6 @@
 """A volume is made once, never in place of a lost one, and within its class's limits."""
 
+import math
 from collections import Counter
 
 from tests.simulation.checks.past import BLIND, require
@@ -19,22 +20,34 @@ def check_asked_for_once(past):
 
 
 def check_leaks(past):
-    """What is left is the result of a job that is done, or at least one that its job names."""
+    """What is left is the result of a job that is done, or at least one that its job names.
+
+    A job that the database has forgotten can name nothing. Its tag is on what it made.
+    One that is in doubt takes its snapshots anew, and keeps the earlier ones.
+    """
     for volume in (each for each in past.made if past.exists(each, None)):
         job = past.job_of(volume)
-        if job.state == "running":
+        if job.state == "running" or past.was_forgotten(job.began, math.inf):
             continue
         named = volume in job.last.new_volume_ids
         in_use = any(e.by == "hand" for e in past.attachments(volume, job.began, job.ended))
-        refused = _delete_was_refused(past, volume)
+        refused = _delete_was_refused(past, volume) or _may_be_needed(past, job)
         require(named and (job.state == "done" or in_use or refused), "leaked:", volume, job.last)
     for snapshot in past.ec2.snapshots():
         job, call = past.job_of(snapshot.id), past.made_by[snapshot.id]
-        if job.state == "running" or _was_repeated(past, call):
+        if job.state == "running" or past.was_forgotten(job.began, math.inf):
+            continue
+        if _was_repeated(past, call) or past.may_doubt(job.began, (job.again or job).ended):
             continue
         kept = job.state == "done" or job.last.kind == "snapshot"
-        kept = kept or _delete_was_refused(past, snapshot.id)
+        kept = kept or _delete_was_refused(past, snapshot.id) or _may_be_needed(past, job)
         require(snapshot.id in job.last.snapshot_ids and kept, "leaked:", snapshot, job.last)
+
+
+def _may_be_needed(past, job):
+    """A failed job keeps its copies if it is in doubt, or if one of the originals has gone."""
+    gone = not all(past.exists(each, job.ended) for each in job.shown.volume_ids)
+    return (gone and job.shown.kind == "move") or past.may_doubt(job.began, job.ended)
 
 
 def _delete_was_refused(past, id):
@@ -54,8 +67,9 @@ def check_blank_volumes(past):
         at = past.made_by[volume].at
         for other in past.story.volumes:
             if other != volume and _place_of(past, other) == place and past.is_live(other, at):
-                found = past.ec2.volume(other, at)
-                there = past.exists(other, at) and "disk" in found.tags
+                # Tags that were put back by hand a moment ago may not show yet.
+                put_back = past.was_lost_by_hand(other, at - BLIND, at)
+                there = past.has_its_tags(other, at) and not put_back
                 require(not there, "a second volume for one claim:", volume, "beside", other)
                 missed = _is_missed(past, other, place, at)
                 require(not missed, "a blank volume in place of a lost one:", volume, other)
@@ -73,13 +87,16 @@ def _place_of(past, volume):
 
 
 def _is_missed(past, volume, place, at):
-    """A claim had it or its original, and no admin has given it up since."""
+    """A claim had it or its original, the database knows that, and no admin has given it up.
+
+    What becomes of data that the database has forgotten is for `data.py` to judge.
+    """
     line = past.line_of(volume)
     had = [
         each.began
         for each in past.requests
         if each.kind == "claim" and each.volume in line and each.closed < at
-        if _place_of(past, each.volume) == place
+        if _place_of(past, each.volume) == place and not past.was_forgotten(each.closed, at)
     ]
     return had and not any(
         each.volume == volume or (kind == "forget" and each.volume in line)

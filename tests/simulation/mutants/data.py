@@ -1,0 +1,94 @@
+"""Faults that lose data: in expiry, in lineage, and after the database was lost or put back."""
+
+from dataclasses import replace
+
+from attachsvc.core.volume import claims, spare
+from attachsvc.core.volume.jobs import deleting, resuming
+from attachsvc.core.volume.lifecycle import Replacement
+from attachsvc.core.volume.tags import REPLACES_TAG
+from attachsvc.store import lifecycles, lineage, watching
+from attachsvc.store import spare as stored_spare
+from tests.simulation.mutants.registry import caught_as
+
+_LAST_COPY = "deleted the last copy of a write"
+
+
+def _misread_old_copies(patch, changed):
+    old_copy = stored_spare.old_copy
+    patch.setattr(stored_spare, "old_copy", lambda *arguments: changed(old_copy(*arguments)))
+
+
+@caught_as(_LAST_COPY, "deleted unasked", twist="go_back")
+def expires_a_replaced_volume_that_was_used_again(patch):
+    def unused(old):
+        return replace(old, lifecycle=replace(old.lifecycle, attached_again=False), fellows=())
+
+    _misread_old_copies(patch, unused)
+
+
+@caught_as(_LAST_COPY, twist="lose_the_copy")
+def expires_a_replaced_volume_whose_copy_is_lost(patch):
+    _misread_old_copies(patch, lambda old: replace(old, live_ids=(old.lifecycle.volume_id,)))
+
+
+@caught_as("deleted unasked", twist="lose_the_database")
+def expires_what_only_tags_call_replaced(patch):
+    learn = lineage.learn
+
+    def as_if_watched(tx, replacements):
+        learn(tx, replacements)
+        olds = lifecycles.get_many(tx, replacements).values()
+        proof = Replacement(0, ())
+        lifecycles.save(tx, [replace(e, replacement=proof) for e in olds if e.replaced_by])
+
+    patch.setattr(lineage, "learn", as_if_watched)
+    patch.setattr(deleting, "was_made_here", lambda *_: True)
+
+
+@caught_as(_LAST_COPY, twist="retag_a_cache")
+def expires_a_volume_that_has_left_its_pool(patch):
+    is_due = spare.is_cache_due
+
+    def whatever_its_tags(cache, *others):
+        made = cache.lifecycle.made and replace(cache.lifecycle.made, tags={})
+        return is_due(replace(cache, lifecycle=replace(cache.lifecycle, made=made)), *others)
+
+    patch.setattr(spare, "is_cache_due", whatever_its_tags)
+
+
+@caught_as(_LAST_COPY, twist="adopt_a_cache")
+def expires_a_cache_that_a_unique_claim_once_had(patch):
+    is_due = spare.is_cache_due
+
+    def only_if_it_still_has(cache, *others):
+        lifecycle = replace(cache.lifecycle, was_claimed_as_unique=False)
+        return is_due(replace(cache, lifecycle=lifecycle), *others)
+
+    patch.setattr(spare, "is_cache_due", only_if_it_still_has)
+
+
+@caught_as("it lacks the claim's tags or group", twist="clone")
+def gives_out_the_volumes_of_another_group(patch):
+    patch.setattr(claims.Search, "is_out_of_bounds", lambda *_: False)
+
+
+@caught_as("deleted unasked", twist="put_the_database_back")
+def trusts_a_database_that_was_put_back(patch):
+    patch.setattr(watching, "watched_from", lambda _: 0.0)
+
+
+@caught_as("a second volume for one request", twist="put_the_database_back")
+def lets_a_job_go_on_blindly_after_a_rollback(patch):
+    patch.setattr(resuming, "plan", lambda _: None)
+
+
+@caught_as("given an outdated copy", twist="lose_the_database")
+def ignores_what_tags_tell_of_copies(patch):
+    """Unless the database knows better, it takes the original for the live copy."""
+
+    def has_its_original(volume, stored):
+        original = volume.tags.get(REPLACES_TAG)
+        return original in stored.by_volume and original not in stored.replaced
+
+    patch.setattr(lineage, "_finished_copies", lambda *_: [])
+    patch.setattr(claims, "_is_unfinished_copy", has_its_original)

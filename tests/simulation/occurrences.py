@@ -1,0 +1,84 @@
+"""The rarer things that the stories are meant to hold, each recognised by its trace in EC2.
+
+A check proves nothing about what never happens, so a test looks for each of these.
+"""
+
+import math
+
+from tests.simulation.volumes.checks import deleting, growing
+from tests.simulation.volumes.past import VolumePast
+
+
+def in_story(past):
+    """The names of those that occurred."""
+    tests = OF_VOLUMES if isinstance(past, VolumePast) else OF_ATTACHMENTS
+    return frozenset(name for name, occurred in tests.items() if occurred(past))
+
+
+def _large_pool_gave_a_volume(past):
+    """Only of a large pool does the service ask EC2 for just the volumes that are available."""
+    searches = [
+        read.at
+        for read in past.reads
+        if any(each["Name"] == "status" for each in read.params.get("Filters", ()))
+        if read.action == "DescribeVolumes"
+    ]
+    served = (each for each in past.requests if each.kind == "claim" and each.got_its_volume)
+    return any(each.open_during(at, at) for each in served for at in searches)
+
+
+def _expired(rule):
+    return lambda past: any(
+        rule(past, call.params["VolumeId"], call.at)
+        and not past.was_asked_to_delete(call.params["VolumeId"], call)
+        for call in past.effective("DeleteVolume")
+    )
+
+
+def _grew_by_usage(past):
+    calls = (each for each in past.effective("ModifyVolume") if each.at < past.story.calm_from)
+    return any(growing.is_for_usage(past, each) for each in calls)
+
+
+def _wrote_to_a_retagged_volume(past):
+    retagged = {each.volume for each in past.notes.by_hand if each.action == "CreateTags"}
+    writes = (each for each in past.contents.writes if each.volume in retagged)
+    return any(not past.has_its_tags(each.volume, each.at) for each in writes)
+
+
+def _wrote_to_a_replaced_volume(past):
+    return any(past.successors(each.volume, each.at) for each in past.contents.writes)
+
+
+def _data_outlived_the_database(past):
+    """After its loss, a claim got a volume with writes from before."""
+    setback = past.story.setback
+    return (
+        setback
+        and setback.back_to == -math.inf
+        and any(
+            earlier.at < setback.at < each.at
+            for each in past.contents.writes
+            if each.request and each.request.kind == "claim"
+            for earlier in past.contents.of(each.volume, each.at)
+        )
+    )
+
+
+def _finished_job_ran_again(past):
+    """The database was put back to the middle of a move or a restore that had been done."""
+    done = (each for each in past.story.jobs.values() if each.shown.replacements)
+    return any(each.again and each.again.state != "running" for each in done)
+
+
+OF_ATTACHMENTS = {"a large pool serves a claim without a class": _large_pool_gave_a_volume}
+OF_VOLUMES = {
+    "a large pool serves a claim with a class": _large_pool_gave_a_volume,
+    "an idle cache expires": _expired(deleting.is_idle),
+    "a replaced volume expires": _expired(deleting.was_replaced_long_ago),
+    "a volume grows by its usage": _grew_by_usage,
+    "a retagged volume is written to": _wrote_to_a_retagged_volume,
+    "a replaced volume is written to": _wrote_to_a_replaced_volume,
+    "data outlives a lost database": _data_outlived_the_database,
+    "a finished job runs again in a database that was put back": _finished_job_ran_again,
+}

@@ -1,0 +1,29 @@
+"""What kind of story a seed gives. It can be told without running it."""
+
+from random import Random
+
+# How often each plot of volumes/twists.py follows the first act of a story of volumes.
+TWISTS = {
+    None: 12,
+    "go_back": 2,
+    "lose_the_copy": 2,
+    "retag": 1,
+    "retag_a_cache": 1,
+    "adopt_a_cache": 1,
+    "clone": 1,
+    "fill_up": 1,
+    "come_back": 1,
+    "halve_a_restore": 1,
+    "lose_the_database": 3,
+    "put_the_database_back": 4,
+}
+
+
+def is_of_volumes(seed):
+    return seed % 3 == 2
+
+
+def twist_of(seed):
+    if not is_of_volumes(seed):
+        return None
+    return Random(f"{seed} twist").choices(list(TWISTS), list(TWISTS.values()))[0]

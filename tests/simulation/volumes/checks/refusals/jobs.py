@@ -1,0 +1,99 @@
+"""Why a job is refused or fails, and why a job keeps other requests from a volume."""
+
+from tests.simulation.checks.past import SLACK
+from tests.simulation.story import SETTLE_TIME
+
+
+def volume_busy(it):
+    if it.kind == "change" and _is_being_modified(it):
+        return True
+    in_sets = "same" in it.past.story.workload.terms and it.kind in ("claim", "move", "restore")
+    set_grows = it.a_claims_volume_was_being_made() or any(map(it.is_too_new, it.volumes))
+    waits_for_its_job = it.kind == "claim" and it.own_jobs
+    return (in_sets and set_grows) or waits_for_its_job or any(map(it.is_busy, it.volumes))
+
+
+def _is_being_modified(it):
+    found = (it.past.ec2.modification(it.request.volume, at) for at in (it.since, it.at))
+    return any(each and each.state != "completed" for each in found)
+
+
+def replaced(it):
+    """Or it is the copy of a job that failed."""
+    return not all(it.past.is_live(each, it.at) for each in it.named)
+
+
+def volume_not_found(it):
+    gone = not all(it.past.exists(each, it.at) for each in it.volumes)
+    return gone or (it.kind != "claim" and any(map(it.is_too_new, it.volumes)))
+
+
+def snapshot_not_found(it):
+    id, ec2 = it.options.get("from", it.request.volume) or "", it.past.ec2
+    return id.startswith("snap-") and not (ec2.snapshot(id, it.since) and ec2.snapshot(id, it.at))
+
+
+def not_ours(it):
+    """An admin may delete whatever a job has made."""
+    return it.kind == "delete" and it.request.volume not in it.past.made_by
+
+
+def set_incomplete(it):
+    """A volume of the set is missing, or the snapshot was not taken with one of each."""
+    past, members = it.past, it.live(it.volumes)
+    if "same" not in past.story.workload.terms:
+        return False
+    if any(map(it.is_missing, members)):
+        return True
+    if it.kind != "restore":
+        return False
+    shown = (e for e in _taken_with_the_given(it) if past.ec2.snapshot(e, it.since))
+    sources = {past.at_birth(each).volume for each in shown if past.ec2.snapshot(each, it.at)}
+    return not all(sources & set(past.line_of(each)) for each in members)
+
+
+def _taken_with_the_given(it):
+    return it.past.made_by[it.options["from"]].made
+
+
+def not_read_in_time(it):
+    """EC2 could not be read, or a short wait ended before reads had to show a new snapshot."""
+    short = it.at - it.request.began < SETTLE_TIME + SLACK
+    return it.could_not_read() or (short and it.kind == "restore" and snapshot_failed(it))
+
+
+def would_shrink(it):
+    past, volume = it.past, it.request.volume
+    if it.kind != "change":
+        return False
+    found = (past.ec2.volume(volume, at) for at in past.moments(volume, it.since, it.at))
+    return any(each and each.size > it.options["size"] for each in found)
+
+
+def create_failed(it):
+    """EC2 refused the volume, or it vanished."""
+    made = (id for call in it.calls() if call.action == "CreateVolume" for id in call.made)
+    return it.ec2_refused() or not all(it.past.exists(each, it.at) for each in made)
+
+
+def snapshot_failed(it):
+    ec2 = it.past.ec2
+    if it.kind == "restore":
+        found = (ec2.snapshot(e, at) for e in _taken_with_the_given(it) for at in (it.since, it.at))
+        return not all(each and each.state == "completed" for each in found)
+    made = (id for call in it.calls() if "Snapshot" in call.action for id in call.made)
+    found = (ec2.snapshot(id, at) for id in made for at in ec2.changed_at(id) if at <= it.at)
+    spoiled = any(each is None or each.state == "error" for each in found)
+    return it.ec2_refused() or spoiled or (it.kind == "snapshot" and _were_apart(it))
+
+
+def _were_apart(it):
+    """Several volumes can be taken at one moment only while one instance has them all."""
+    return len(it.named) > 1 and not any(
+        all(
+            state and state.state == "attached"
+            for volume in it.named
+            for state in it.past.states(volume, instance, it.since, it.at)
+        )
+        for instance in it.past.story.instances
+    )

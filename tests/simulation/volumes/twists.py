@@ -1,0 +1,229 @@
+"""The second act of a story of volumes: what befalls data that has been in use for a while.
+
+Left to chance, few stories would have the several steps in a row that it takes to endanger data.
+So each twist is a short plot, during which the faults and the ordinary actions go on.
+"""
+
+import asyncio
+
+from tests.simulation.actions import agents, callers, fleet, play_steps
+from tests.simulation.notes import ByHand
+from tests.simulation.story import GROUP_TAG, GROUPS, SETTLE_TIME
+from tests.simulation.volumes import actions, requests, setbacks
+from tests.simulation.volumes.past import JOB_TAG, LINEAGE_TAG, REPLACES_TAG, SEEN_WITHIN
+from tests.simulation.volumes.story import CLASS_TAG, GIB, GROW_AT, POOL, Usage, Workload
+
+
+async def play(story):
+    """One twist, and then a claim, which shows what the workload is given afterwards."""
+    if story.twist is None:
+        return
+    random = story.random
+    story.begin_part("twist")
+    instance = random.choice(story.instances)
+    if not story.existing_volumes():
+        await actions.claim(story, instance)
+    if not (volumes := story.existing_volumes()):
+        return
+    weights = {action: random.choice(each) for action, each in actions.WEIGHTS.items()}
+    plot = story.spawn(PLOTS[story.twist](story, instance, random.choice(volumes[-2:])))
+    await play_steps(story, weights, random.choice((0, 0, 2)), 8, actions.start, "twist ")
+    await plot
+    story.begin_part("after the twist")
+    if random.random() < 0.7:
+        await actions.wait_for_expiry()
+    await actions.claim(story, random.choice(story.instances))
+
+
+async def _replace_somehow(story, instance, volume):
+    """Restore or move it, and wait until that is over."""
+    await story.random.choice((actions.restore, actions.move))(story, instance, volume)
+    for _ in range(60):
+        if not story.unfinished_jobs():
+            return
+        await asyncio.sleep(1)
+
+
+async def _until(story, action, condition):
+    """Wait for the condition, while the action or any job goes on and for a minute at most."""
+    for _ in range(600):
+        if condition() or (action.done() and not story.unfinished_jobs()):
+            return
+        await asyncio.sleep(0.1)
+
+
+async def _use_a_copy(story, instance, volume):
+    await _replace_somehow(story, instance, volume)
+    await _use_the_newest(story)
+
+
+async def _use_the_newest(story):
+    """An instance beside the newest volume claims, and mostly lets go again."""
+    if user := actions.beside(story, newest := story.volumes[-1]):
+        await actions.claim(story, user)
+        if story.random.random() < 0.7:
+            await actions.release(story, user, newest)
+
+
+async def _work_on(story, volume):
+    """An admin attaches it although it may have been replaced, writes to it, and detaches it."""
+    if (instance := actions.beside(story, volume)) is None:
+        return
+    ec2 = story.ec2
+    if story.random.random() < 0.7:
+        await callers.send(story, "attach", instance, volume, {"restore": True})
+    elif not ec2.holders(volume):
+        await actions.meddle(story, instance, volume)
+        await asyncio.sleep(SEEN_WITHIN + 2)
+    for holder in ec2.holders(volume):
+        await callers.send(story, "detach", holder, volume, {})
+
+
+async def go_back(story, instance, volume):
+    """The copy turns out to be bad, so an admin works on the volume that it replaced."""
+    await _replace_somehow(story, instance, volume)
+    await _work_on(story, volume)
+
+
+async def lose_the_copy(story, instance, volume):
+    """Someone deletes a live copy while the volume that it replaced is still kept."""
+    await _replace_somehow(story, instance, volume)
+    copy = story.volumes[-1]
+    if story.random.random() < 0.3:
+        await actions.delete(story, instance, copy)
+    else:
+        await actions.lose(story, instance, copy)
+
+
+async def retag(story, instance, volume):
+    """Someone gives it to another use or another group, and may think better of it."""
+    await actions.release(story, instance, volume)
+    if (found := story.ec2.volume(volume)) is None:
+        return
+    changed = story.random.choice(({"disk": "archive"}, {GROUP_TAG: GROUPS[1]}))
+    _set_tags(story, volume, found.tags | changed)
+    await _work_on(story, volume)
+    if story.random.random() < 0.3:
+        await actions.claim(story, instance)
+        _set_tags(story, volume, found.tags)
+
+
+async def adopt_a_cache(story, instance, volume):
+    """A unique claim has a pool's volume for a while, and an admin may then end its hold."""
+    await actions.release(story, instance, volume)
+    if not (found := story.ec2.volume(volume)) or not (taker := actions.beside(story, volume)):
+        return
+    _set_tags(story, volume, found.tags | {"keep": "yes"})
+    keeper = Workload(("kept",), {"unique": True}, POOL.tags_of("cache") | {"keep": "yes"})
+    await requests.claim(story, taker, "kept", workload=keeper, class_name=None)
+    await requests.release(story, taker, "kept")
+    if story.random.random() < 0.5:
+        await requests.forget(story, volume)
+
+
+def _set_tags(story, volume, tags):
+    if story.ec2.volume(volume):
+        story.ec2.set_tags(volume, tags)
+        story.notes.by_hand.append(ByHand("CreateTags", volume, None, None, story.now()))
+
+
+async def clone(story, instance, volume):
+    """Another group gets a volume with the same tags, which also say that it replaces this one."""
+    found = story.ec2.first_version(volume)
+    tags = {key: value for key, value in found.tags.items() if key != CLASS_TAG}
+    tags |= {GROUP_TAG: GROUPS[1], JOB_TAG: f"job-{0:017x}"}
+    tags |= {REPLACES_TAG: volume, LINEAGE_TAG: f"{volume}/1"}
+    story.ec2.add_volume(zone=found.zone, tags=tags, new=True)
+    await actions.release(story, instance, volume)
+
+
+async def fill_up(story, instance, volume):
+    """Its agent reports how full it is. The filesystem may be slow to follow the volume."""
+    await actions.claim(story, instance)
+    volume, size = next(iter(story.ec2.data_volumes(instance).values()), volume), None
+    for _ in range(3):
+        if not (holders := story.ec2.holders(volume)):
+            return
+        if size is None or story.random.random() < 0.5:
+            size = story.ec2.volume(volume).size
+        await report_usage(
+            story, holders[0], volume, size, GROW_AT + story.random.choice((-5, 5, 5))
+        )
+        await asyncio.sleep(story.random.choice((1, 6)))
+
+
+async def report_usage(story, instance, volume, size, percent):
+    story.usages.append(usage := Usage(volume, size, percent, story.now()))
+    used = {"size_bytes": size * GIB, "used_bytes": size * GIB * percent // 100}
+    mounts = [{"volume_id": volume, "state": "mounted"} | used]
+    await agents.mount_only(story, instance, [volume], mounts=mounts)
+    usage.ended = story.now()
+
+
+async def come_back(story, instance, volume):
+    """The holder of a set stops, and starts again when a neighbour has claimed only a part."""
+    holder, random = next(iter(story.ec2.holders(volume)), instance), story.random
+    disk = random.choice(story.workload.disks)
+    await actions.claim(story, holder)
+    if random.random() < 0.5:
+        await requests.release(story, holder, disk)
+    if story.ec2.instance_state(holder) != "running":
+        return
+    fleet.stop(story, holder)
+    await asyncio.sleep(2 * SETTLE_TIME)
+    neighbour = story.add_instance(GROUPS[0], story.ec2.instance(holder).zone)
+    await requests.claim(story, neighbour, disk, **story.some(takeover=0.5))
+    await fleet.start_later(story, holder, 1)
+
+
+async def halve_a_restore(story, instance, volume):
+    """The database is lost when a restore of a set has made only its first copy."""
+    holder = next(iter(story.ec2.holders(volume)), instance)
+    await actions.claim(story, holder)
+    count = len(story.volumes)
+    restoring = story.spawn(actions.restore(story, holder, volume))
+    await _until(story, restoring, lambda: len(story.volumes) > count)
+    await setbacks.lose(story)
+    await actions.claim(story, holder)
+
+
+async def lose_the_database(story, instance, volume):
+    """At any moment of whatever else is going on."""
+    plot = story.random.choice((_use_a_copy, _use_a_copy, go_back, lose_the_copy, retag))
+    running = story.spawn(plot(story, instance, volume))
+    await asyncio.wait([running], timeout=story.random.uniform(0, 40))
+    await setbacks.lose(story)
+
+
+async def put_the_database_back(story, instance, volume):
+    """To a moment around a restore or a move, whose copy or original has been used since."""
+    random = story.random
+    replacing = story.spawn(_replace_somehow(story, instance, volume))
+    if random.random() < 0.7:
+        count = len(story.ec2.snapshots())
+        await _until(story, replacing, lambda: len(story.ec2.snapshots()) > count)
+        await asyncio.sleep(random.uniform(0, 3))
+    else:
+        await asyncio.wait([replacing], timeout=random.uniform(0, 15))
+    dumped = setbacks.dump(story)
+    await asyncio.wait([replacing], timeout=random.choice((3, 90, 90, 90)))
+    if random.random() < 0.3:
+        await _work_on(story, volume)
+    else:
+        await _use_the_newest(story)
+    await random.choice((setbacks.recover, setbacks.load_backup))(story, dumped)
+
+
+PLOTS = {
+    "go_back": go_back,
+    "lose_the_copy": lose_the_copy,
+    "retag": retag,
+    "retag_a_cache": retag,
+    "adopt_a_cache": adopt_a_cache,
+    "clone": clone,
+    "fill_up": fill_up,
+    "come_back": come_back,
+    "halve_a_restore": halve_a_restore,
+    "lose_the_database": lose_the_database,
+    "put_the_database_back": put_the_database_back,
+}
