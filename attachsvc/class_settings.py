@@ -42,6 +42,7 @@ class ClassSettings(BaseModel):
 
     size: _Gib
     max_volumes: Annotated[StrictInt, Field(ge=1, le=100_000)]
+    count: Annotated[StrictInt, Field(ge=0, le=100_000)] = 1
     groups: list[_Text] = Field([], max_length=1000)
     type: str = "gp3"
     iops: _Speed | None = None

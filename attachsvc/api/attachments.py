@@ -112,7 +112,7 @@ async def claim(
     claims = request.service.claims
     attachment = await claims.claim(request.who, instance_id, name, body, request.hold(wait))
     response = done_or_going(attachment)
-    if not (attachment.finished or body.unique):  # it may yet end up with another volume
+    if not attachment.finished and (body.queue or not body.unique):  # it may yet lose this volume
         response.headers["Location"] = _CLAIM.format(instance_id=instance_id, name=name)
     return response
 
@@ -125,7 +125,7 @@ async def claim(
 async def release_claim(
     request: ApiRequest, instance_id: InstanceId, name: ClaimName, wait: Wait = DEFAULT_WAIT
 ) -> Response:
-    """End the claim by detaching its volume."""
+    """End the claim. Its volume is detached, and a job that has not begun is called off."""
     claims = request.service.claims
     return done_or_going(await claims.release(request.who, instance_id, name, request.hold(wait)))
 

@@ -57,6 +57,23 @@ async def list_attachments(
     return Page[wire.Attachment](items=items, next=last)
 
 
+@router.get("/v1/claims")
+async def list_claims(
+    request: ApiRequest,
+    state: Annotated[str | None, Query(pattern=f"^({'|'.join(wire.CLAIM_STATES)})$")] = None,
+    instance_id: InstanceId | None = None,
+    cursor: Annotated[
+        str | None, Query(pattern="^i-[0-9a-f]{8,17}:[A-Za-z0-9._-]{1,128}$", description=_NEXT)
+    ] = None,
+    limit: Limit = DEFAULT_PAGE,
+) -> Page[wire.Claim]:
+    """The claims that wait their turn, are at work, or hold a volume."""
+    after, name = (cursor or ":").split(":")
+    items = await request.service.claims.page(state, instance_id, (after, name), limit)
+    last = f"{items[-1].instance_id}:{items[-1].name}" if len(items) == limit else None
+    return Page[wire.Claim](items=items, next=last)
+
+
 @router.get("/v1/mounts")
 async def list_mounts(
     request: ApiRequest,

@@ -35,7 +35,7 @@ def as_error(failure: Exception) -> Error:
 
 
 def respond(error: Error) -> Response:
-    problem, headers = present.problem(problem_of(error), error.retryable), {}
+    problem, headers = present.problem(problem_of(error)), {}
     if problem.status in (429, 503):
         headers["Retry-After"] = str(math.ceil(error.retry_after or 1))
     if problem.status == 401:

@@ -38,6 +38,7 @@ RULES = {
     ("DELETE", _INSTANCE + "/quarantine"): Rule(_ACT),
     ("GET", "/v1/instances"): Rule(_READ),
     ("GET", "/v1/attachments"): Rule(_READ),
+    ("GET", "/v1/claims"): Rule(_READ),
     ("GET", "/v1/mounts"): Rule(_READ),
     ("GET", "/v1/names"): Rule(_READ),
     ("GET", "/v1/volumes"): Rule(_READ),

@@ -90,7 +90,6 @@ def still_going(body: BaseModel, location: str) -> Response:
 def done_or_going(attachment: wire.Attachment) -> Response:
     if attachment.finished:
         return json(attachment)
-    what = (
-        f"claims/{attachment.claim}" if attachment.job_id else f"attachments/{attachment.volume_id}"
-    )
+    is_claims = not attachment.volume_id
+    what = f"claims/{attachment.claim}" if is_claims else f"attachments/{attachment.volume_id}"
     return still_going(attachment, f"/v1/instances/{attachment.instance_id}/{what}")

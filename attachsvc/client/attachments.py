@@ -83,6 +83,7 @@ class AttachmentCalls(BaseClient):
         per_zone: bool = False,
         same: str | None = None,
         class_name: str | None = None,
+        queue: bool = False,
         wait: float = wire.DEFAULT_WAIT,
     ) -> wire.Attachment:
         body = checked(
@@ -94,6 +95,7 @@ class AttachmentCalls(BaseClient):
             per_zone=per_zone,
             same=same,
             class_name=class_name,
+            queue=queue,
         )
         return self._call(wire.Attachment, "PUT", paths.claim(name, instance), body, wait=wait)
 

@@ -13,6 +13,8 @@ from attachsvc.metrics import Metrics
 from attachsvc.settings import Settings
 from attachsvc.store.store import Store
 
+_GENERATION_LETTERS = "abcdefghjkmnpqrstuvwxyz23456789"
+
 
 @dataclass(frozen=True, slots=True)
 class Dependencies:
@@ -26,3 +28,9 @@ class Dependencies:
     ec2: Ec2
     observer: Observer
     classes: Classes
+
+    def new_job_id(self) -> str:
+        return f"job-{self.random.getrandbits(68):017x}"
+
+    def new_generation(self) -> str:
+        return "".join(self.random.choices(_GENERATION_LETTERS, k=12))

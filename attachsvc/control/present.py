@@ -6,7 +6,9 @@ from http import HTTPStatus
 
 from attachsvc import wire
 from attachsvc.core.attachment.instance import Instance, free_slots
-from attachsvc.core.attachment.record import Answer, Phase, Record
+from attachsvc.core.attachment.record import Answer, ClaimLabel, Phase, Record
+from attachsvc.core.claim.claim import Claim
+from attachsvc.core.claim.claim import Phase as ClaimPhase
 from attachsvc.core.errors import RETRYABLE, Problem
 from attachsvc.core.observation import ObservedAttachment, ObservedSnapshot
 from attachsvc.core.volume.jobs.job import Job, JobState
@@ -22,17 +24,18 @@ def ec2_moment(seconds: float) -> datetime:
     return datetime.fromtimestamp(round(seconds, 3), UTC)
 
 
-def problem(stored: Problem, retryable: bool | None = None) -> wire.Problem:
+def problem(stored: Problem) -> wire.Problem:
     status = wire.status_of(stored.code)
     return wire.Problem(
         title=HTTPStatus(status).phrase,
         status=status,
         code=stored.code,
         detail=stored.detail,
-        retryable=stored.code in RETRYABLE if retryable is None else retryable,
+        retryable=stored.code in RETRYABLE if stored.retryable is None else stored.retryable,
         holder=stored.holder,
         aws_code=stored.aws_code,
         aws_request_id=stored.aws_request_id,
+        job_id=stored.job_id,
     )
 
 
@@ -54,7 +57,7 @@ def attachment(record: Record, *, nitro: bool = False) -> wire.Attachment:
         encrypted=record.encrypted,
         delete_on_termination=record.delete_on_termination if record.occupies_slot else None,
         claim=record.claim and record.claim.name,
-        set_value=record.claim and record.claim.volume_set and record.claim.volume_set.value,
+        set_value=record.claim and record.claim.set_value,
         revoked=record.is_revoked,
         updated_at=moment(record.updated_at),
     )
@@ -120,37 +123,68 @@ def mapping(stored: Instance, records: list[Record]) -> wire.Mapping | None:
 
 def job(stored: Job) -> wire.Job:
     made, done = stored.new_volume_ids, stored.state is JobState.DONE
+    error = None if stored.running else stored.error
     named = made[:1] if stored.creations else stored.volume_ids[:1]
     return wire.Job(
         id=stored.id,
         kind=stored.kind,
         state=stored.state,
         waiting_for=stored.waiting_for,
-        error=problem(stored.error) if stored.error and not stored.running else None,
+        error=problem(replace(error, job_id=stored.id)) if error else None,
         volume_id=named[0] if named else None,
         volume_ids=list(stored.volume_ids),
         replacements=dict(zip(stored.volume_ids, made, strict=False)) if done else {},
         snapshot_ids=[*stored.snapshot_ids, *stored.snapshots_to_delete],
         actor=stored.actor,
         reason=stored.reason,
-        instance_id=stored.claimant and stored.claimant.instance_id,
+        instance_id=stored.claim and stored.claim.instance_id,
         created_at=moment(stored.created_at),
         updated_at=moment(stored.updated_at),
     )
 
 
-def claim_with_job(stored: Job) -> wire.Attachment:
-    """A claim that has no record: its volume is being made or moved, or that came to nothing."""
-    claimant = stored.claimant
-    assert claimant is not None
-    record = Record(claimant.instance_id, "", claim=claimant.claim, updated_at=stored.updated_at)
-    if stored.running and not claimant.withdrawn:
-        doing = "moved to this zone" if stored.replaces else "created"
-        waiting_for = f"its volume is being {doing}: {stored.waiting_for}"
-        record = replace(record, attach=claimant.request, waiting_for=waiting_for)
-    elif not claimant.withdrawn:
-        record = replace(record, error=stored.error)
-    return attachment(record).model_copy(update={"job_id": stored.id})
+def claim(stored: Claim, record: Record | None, its_job: Job | None) -> wire.Attachment:
+    """A claim that is unfinished, or that ended without an attachment that could tell how."""
+    label = ClaimLabel(stored.name, stored.volume_set.value if stored.volume_set else None)
+    if record is None or not (stored.has(record) or stored.phase is ClaimPhase.ENDED):
+        record = Record(stored.instance_id, "", claim=label, updated_at=stored.updated_at)
+    if not stored.unfinished:
+        ended = replace(record.entering(Phase.APART), attach=None, detach=None, device=None)
+        shown = attachment(replace(ended, claim=label, error=stored.problem))
+        return shown.model_copy(update={"job_id": stored.problem and stored.problem.job_id})
+    if stored.phase is ClaimPhase.ATTACHING and record.unfinished:
+        return attachment(record)
+    unfinished = {
+        "state": "attaching",
+        "desired": "attached",
+        "managed": True,
+        "error": None,
+        "waiting_for": _claim_waits_for(stored, record, its_job),
+        "job_id": its_job and its_job.id,
+        "queued": stored.phase is ClaimPhase.WAITING,
+    }
+    return attachment(record).model_copy(update=unfinished)
+
+
+def listed_claim(stored: Claim, record: Record | None, its_job: Job | None) -> wire.Claim:
+    return wire.Claim(
+        instance_id=stored.instance_id,
+        name=stored.name,
+        state=stored.state,
+        waiting_for=_claim_waits_for(stored, record, its_job) if stored.unfinished else None,
+        since=moment(stored.since),
+        volume_id=stored.volume_id,
+        job_id=its_job and its_job.id,
+        tags=stored.terms.tags,
+    )
+
+
+def _claim_waits_for(stored: Claim, record: Record | None, its_job: Job | None) -> str:
+    if its_job and its_job.running:
+        doing = "moved to this zone" if its_job.replaces else "created"
+        return f"its volume is being {doing}: {its_job.waiting_for}"
+    of_attach = record.waiting_for if record and stored.phase is ClaimPhase.ATTACHING else None
+    return stored.waiting_for or of_attach or "the service's next step"
 
 
 def snapshot(shown: ObservedSnapshot, *, ours: bool) -> wire.Snapshot:

@@ -9,6 +9,7 @@ from attachsvc.clock import Clock
 from attachsvc.control.dependencies import Dependencies
 from attachsvc.control.engine import worker
 from attachsvc.control.engine.attachment_work import AttachmentWorkKind
+from attachsvc.control.engine.claim_work import ClaimWorkKind
 from attachsvc.control.engine.job_work import JobWorkKind
 from attachsvc.control.engine.polling import Polling
 from attachsvc.control.engine.work import WorkKind
@@ -23,11 +24,8 @@ from attachsvc.control.observe.observer import Observer
 from attachsvc.control.requests import authentication, history
 from attachsvc.control.requests.attachments import Attachments
 from attachsvc.control.requests.authentication import Authentication, Identify
-from attachsvc.control.requests.claims import moving_on
-from attachsvc.control.requests.claims.damage import Damage
-from attachsvc.control.requests.claims.moving_on import MovingOn
-from attachsvc.control.requests.claims.providing import Providing
-from attachsvc.control.requests.claims.taking import Claims
+from attachsvc.control.requests.claims import Claims
+from attachsvc.control.requests.damage import Damage
 from attachsvc.control.requests.fleet import Fleet
 from attachsvc.control.requests.formats import Formats
 from attachsvc.control.requests.history import History
@@ -89,8 +87,7 @@ class Service:
         self.jobs = Jobs(deps)
         drafts = JobDrafts(deps, self.jobs)
         self.volume_jobs = VolumeJobs(deps, self.jobs, drafts)
-        providing = Providing(deps, self.attachments, self.jobs, drafts)
-        self.claims = Claims(deps, self.attachments, self.jobs, providing)
+        self.claims = Claims(deps, self.attachments, self.cache)
         self.damage = Damage(deps)
         self._presence = Presence(deps)
         self.reports = Reports(deps, self.cache, self._presence)
@@ -105,9 +102,12 @@ class Service:
         self._growth = Growth(deps, self.jobs)
         self.reports.listeners.append(self._growth.on_report)
         polling = Polling()
-        kinds: list[WorkKind] = [AttachmentWorkKind(deps, polling), JobWorkKind(deps, polling)]
+        kinds: list[WorkKind] = [
+            AttachmentWorkKind(deps, polling),
+            ClaimWorkKind(deps),
+            JobWorkKind(deps, polling),
+        ]
         self._worker = Worker(kinds, deps, self.leadership, polling)
-        self._moving_on = MovingOn(deps, self.claims)
         self._duties: list[asyncio.Task[None]] = []
 
     async def start(self) -> None:
@@ -155,10 +155,8 @@ class Service:
     def _lead(self) -> None:
         log.info("leading")
         self._worker.start()
-        self._moving_on.start()
         duties = (
             ("worker", self._worker.rescan, worker.RESCAN_EVERY),
-            ("claims", self._moving_on.rescan, moving_on.RESCAN_EVERY),
             ("sweep", self.reconciler.sweep, self.deps.settings.reconcile_interval),
             ("inventory", self.inventory.sweep, self.deps.settings.reconcile_interval),
             ("expiry", self._expiry.run, self.deps.settings.reconcile_interval),
@@ -172,7 +170,6 @@ class Service:
     def _step_down(self) -> None:
         log.warning("lease_lost")
         self._worker.stop()
-        self._moving_on.stop()
         for task in self._duties:
             task.cancel()
         self._duties = []

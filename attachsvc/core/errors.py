@@ -72,6 +72,8 @@ class Problem:
     aws_code: str | None = None
     aws_request_id: str | None = None
     blames_volume: bool = False  # another volume might have been attached where this one failed
+    job_id: str | None = None  # the job that it is the failure of
+    retryable: bool | None = None  # None if its code tells
 
 
 class Error(Exception):
@@ -87,6 +89,7 @@ class Error(Exception):
         aws_request_id: str | None = None,
         retryable: bool | None = None,
         retry_after: float | None = None,
+        job_id: str | None = None,
     ) -> None:
         super().__init__(code, detail)
         self.code = code
@@ -96,6 +99,7 @@ class Error(Exception):
         self.aws_request_id = aws_request_id
         self.retryable = code in RETRYABLE if retryable is None else retryable
         self.retry_after = retry_after
+        self.job_id = job_id
 
     def __str__(self) -> str:
         return self.detail
@@ -112,11 +116,16 @@ def error_of(problem: Problem) -> Error:
         holder=problem.holder,
         aws_code=problem.aws_code,
         aws_request_id=problem.aws_request_id,
+        retryable=problem.retryable,
+        job_id=problem.job_id,
     )
 
 
 def problem_of(error: Error) -> Problem:
-    return Problem(error.code, error.detail, error.holder, error.aws_code, error.aws_request_id)
+    causes = error.holder, error.aws_code, error.aws_request_id
+    return Problem(
+        error.code, error.detail, *causes, job_id=error.job_id, retryable=error.retryable
+    )
 
 
 def quoted(text: str) -> str:

@@ -18,6 +18,8 @@ class Kind(StrEnum):
     DRIFT = "drift"
     QUARANTINED = "quarantined"
     QUARANTINE_CLEARED = "quarantine_cleared"
+    CLAIM_QUEUED = "claim_queued"
+    CLAIM_LAPSED = "claim_lapsed"
     SET_ASIDE = "set_aside"
     SET_ASIDE_CLEARED = "set_aside_cleared"
     REPORT_OVERRULED = "report_overruled"

@@ -20,7 +20,7 @@ PAUSED = "the service is paused; `attachsvc resume` lets it call EC2"
 
 @dataclass(frozen=True, slots=True)
 class Look:
-    """Read these now, then plan again."""
+    """Read these now, then plan again. With none, plan again at once."""
 
     targets: tuple[Target, ...]
 

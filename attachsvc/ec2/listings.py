@@ -1,22 +1,41 @@
-"""The reads that only jobs need: snapshots, modifications, and every volume with certain tags.
+"""The reads that claims and jobs need: searches, snapshots and modifications.
 
 As with the gateway's own reads, the caller has paid for the first call from the action's share.
 """
 
 from collections.abc import Mapping, Sequence
 
-from attachsvc.core.observation import ObservedModification, ObservedSnapshot, ObservedVolume
+from attachsvc.core.observation import (
+    ObservedInstance,
+    ObservedModification,
+    ObservedSnapshot,
+    ObservedVolume,
+)
 from attachsvc.ec2 import results
 from attachsvc.ec2.gateway import MODIFICATIONS, SNAPSHOTS, Ec2, ReadFailed, named, tag_filters
 
 _PAGE = 200  # botocore parses these, and holds the GIL for as long as that takes
+_LARGEST_VOLUME_PAGE = 500  # EC2's limit
 _NO_SUCH_SNAPSHOT = ("InvalidSnapshot.NotFound", "InvalidSnapshotID.Malformed")
 
 
-async def tagged_volumes(ec2: Ec2, tags: Mapping[str, str]) -> tuple[ObservedVolume, ...]:
-    pages = ec2.volume_pages(tag_filters(tags))
-    found = {each.id: each async for page in pages for each in page.items}
-    return tuple(each for each in found.values() if tags.items() <= each.tags.items())
+async def volumes_with(
+    ec2: Ec2, tags: Mapping[str, str], key: str | None, free_in: str | None, most: int | None
+) -> tuple[ObservedVolume, ...]:
+    """The search that `reads.volumes_with` describes."""
+    filters = tag_filters({key: "", **tags} if key else tags)
+    if free_in:
+        filters |= {"availability-zone": [free_in], "status": ["available", "creating"]}
+    found: dict[str, ObservedVolume] = {}
+    async for page in ec2.volume_pages(filters, size=most and min(most, _LARGEST_VOLUME_PAGE)):
+        found |= {each.id: each for each in page.items}
+        if most and len(found) >= most:
+            break
+    return tuple(each for each in found.values() if most or tags.items() <= each.tags.items())
+
+
+async def instances_in(ec2: Ec2, zone: str, states: Sequence[str]) -> tuple[ObservedInstance, ...]:
+    return tuple((await ec2.instances_in(zone, states)).values())
 
 
 async def own_snapshots(ec2: Ec2, filters: Mapping[str, Sequence[str]]) -> list[ObservedSnapshot]:
@@ -27,6 +46,13 @@ async def own_snapshots(ec2: Ec2, filters: Mapping[str, Sequence[str]]) -> list[
 
 async def snapshots(ec2: Ec2, ids: Sequence[str]) -> dict[str, ObservedSnapshot]:
     return {each.id: each for each in await own_snapshots(ec2, {"snapshot-id": ids})}
+
+
+async def snapshots_of(
+    ec2: Ec2, volume_ids: Sequence[str]
+) -> dict[str, tuple[ObservedSnapshot, ...]]:
+    found = await own_snapshots(ec2, {"volume-id": volume_ids})
+    return {id: tuple(each for each in found if each.volume_id == id) for id in volume_ids}
 
 
 async def tagged_snapshots(ec2: Ec2, tags: Mapping[str, str]) -> tuple[ObservedSnapshot, ...]:

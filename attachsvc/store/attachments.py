@@ -7,12 +7,19 @@ from typing import Any
 from sqlalchemy import Executable, bindparam, delete, func, or_, select, tuple_
 
 from attachsvc.core.attachment.instance import Instance
-from attachsvc.core.attachment.record import Pair, Record
+from attachsvc.core.attachment.record import Pair, Phase, Record
 from attachsvc.core.attachment.steps import Change, StoredState
 from attachsvc.core.chunks import chunks
-from attachsvc.store import bodies, instances, jobs, meta, volumes
+from attachsvc.core.observation import GROUP_TAG
+from attachsvc.store import bodies, claims, histories, instances, jobs, meta
 from attachsvc.store.schema import attachments as table
-from attachsvc.store.topics import answer_topic, attachment_topic, instance_topic, volume_topic
+from attachsvc.store.topics import (
+    answer_topic,
+    attachment_topic,
+    freed_topic,
+    instance_topic,
+    volume_topic,
+)
 from attachsvc.store.transaction import Transaction
 
 _BODIES = select(table.c.body)
@@ -23,6 +30,13 @@ _OF_INSTANCES = _BODIES.where(table.c.instance_id.in_(bindparam("ids", expanding
 _OF_VOLUMES = _BODIES.where(table.c.volume_id.in_(bindparam("ids", expanding=True)))
 _ACTIVE = select(table.c.instance_id, table.c.volume_id).where(table.c.active)
 _COUNT_ACTIVE = select(func.count()).where(table.c.active)
+_RECENT, _VOLUME_IDS = table.c.updated_at > bindparam("since"), select(table.c.volume_id)
+_UNSETTLED = _VOLUME_IDS.where(table.c.state.in_(("attaching", "uncertain"))).union(
+    _VOLUME_IDS.where(table.c.state == "attached", _RECENT)
+)
+_LET_GO = _VOLUME_IDS.where(
+    or_(table.c.state == "detaching", (table.c.state == "detached") & _RECENT)
+)
 _UNFINISHED = table.c.active & table.c.unfinished_since.is_not(None)
 
 
@@ -46,7 +60,12 @@ def stored_state(tx: Transaction, pair: Pair) -> StoredState:
         paused=meta.pause(tx) is not None,
         bar=jobs.bar_on(tx, pair.volume_id) if may_call else None,
         running_jobs=jobs.running_ids(tx) if may_call else frozenset(),
+        claimed_by_taker_at=_claimed_by_taker_at(tx, record),
     )
+
+
+def of_instance(tx: Transaction, instance_id: str) -> list[Record]:
+    return _load(tx, _OF_INSTANCES, ids=[instance_id])
 
 
 def with_instances(
@@ -76,7 +95,8 @@ def apply(tx: Transaction, change: Change, instance: Instance | None = None) -> 
     """`instance` is the stored state's, and needed if the change is to its letters."""
     # What lets go of a reservation is written before what takes it.
     records = sorted(change.records, key=lambda each: each.holds_volume)
-    tx.announce(*(answer_topic(e.pair) for e in records if _ends_a_request(get(tx, e.pair), e)))
+    for each in records:
+        _tell_those_who_wait(tx, get(tx, each.pair), each)
     bodies.RECORD.upsert(tx, table, [_row(replace(each, updated_at=tx.now)) for each in records])
     tx.events += change.events
     for each in records:
@@ -89,8 +109,8 @@ def apply(tx: Transaction, change: Change, instance: Instance | None = None) -> 
         assert instance is not None
         instances.save(tx, [replace(instance, letters=change.letters)])
     if change.foreign:
-        volumes.note_attached_by_others(tx, [each.pair for each in records])
-    volumes.note_attachments(tx, records)
+        histories.note_attached_by_others(tx, [each.pair for each in records])
+    histories.note_attachments(tx, records)
 
 
 def active(tx: Transaction) -> list[Pair]:
@@ -102,6 +122,16 @@ def active(tx: Transaction) -> list[Pair]:
 
 def changed_since(tx: Transaction, since: float) -> list[Record]:
     return _load(tx, _BODIES.where(table.c.updated_at >= since))
+
+
+def unsettled_since(tx: Transaction, read_at: float) -> set[str]:
+    """The volumes that are being attached, or that a read from then may wrongly show as free."""
+    return set(tx.run(_UNSETTLED, since=read_at).scalars())
+
+
+def let_go_since(tx: Transaction, since: float) -> list[str]:
+    """The volumes that the service is detaching, or has detached since then."""
+    return sorted(set(tx.run(_LET_GO, since=since).scalars()))
 
 
 def count_active(tx: Transaction) -> int:
@@ -147,9 +177,29 @@ def forget_instance(tx: Transaction, instance_id: str) -> None:
     instances.remove(tx, instance_id)
 
 
-def _ends_a_request(before: Record, after: Record) -> bool:
-    requests = (before.attach, before.detach)
-    return any(each and not after.is_working_on(each.number) for each in requests)
+def _tell_those_who_wait(tx: Transaction, before: Record, after: Record) -> None:
+    """The callers of a request that ends, the record's claim, and the claims in the queue."""
+    ended = [e for e in (before.attach, before.detach) if e and not after.is_working_on(e.number)]
+    if ended:
+        tx.announce(answer_topic(after.pair))
+    if (label := before.live_claim) and (before.attach in ended or after.live_claim != label):
+        claims.wake(tx, after.instance_id, label.name)
+    if _hold(after) < _hold(before) or (before.leaving and not after.leaving):
+        observed = instances.get(tx, after.instance_id).observed
+        tx.announce(freed_topic(observed.tags.get(GROUP_TAG, "") if observed else ""))
+
+
+def _hold(record: Record) -> int:
+    """How firmly its instance has the volume. Each step down may let a waiting claim go on."""
+    if record.desired == "attached":
+        return 3
+    return (2 if record.phase is not Phase.DETACHING else 1) if record.occupies_slot else 0
+
+
+def _claimed_by_taker_at(tx: Transaction, record: Record) -> float | None:
+    taker = record.detach.taker if record.detach else None
+    freeing = (e for e in (claims.of_instance(tx, taker) if taker else ()) if e.terms.takeover)
+    return min((each.since for each in freeing if record.volume_id in each.freeing), default=None)
 
 
 def _load(tx: Transaction, query: Executable, **parameters: Any) -> list[Record]:

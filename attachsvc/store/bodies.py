@@ -12,7 +12,6 @@ from sqlalchemy import Table
 
 from attachsvc.core.attachment.instance import Instance
 from attachsvc.core.attachment.record import Asked, Record
-from attachsvc.core.volume.history import VolumeHistory
 from attachsvc.store.transaction import Transaction
 
 T = TypeVar("T")
@@ -48,5 +47,4 @@ _CONFIG = ConfigDict(
 # Records are cached because every attach on an instance reads all its neighbours, again and again.
 RECORD = Body(with_config(_CONFIG)(Record), cached=2048)
 INSTANCE = Body(Instance)
-VOLUME_HISTORY = Body(VolumeHistory)
 PAUSE = Body(Asked)

@@ -12,6 +12,7 @@ class Watch:
 
     def __init__(self, owner: object) -> None:
         self.owner = owner
+        self.topics: frozenset[Topic] = frozenset()
         self.fired: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     def fire(self) -> None:
@@ -43,16 +44,22 @@ class Changes:
     @contextmanager
     def watch(self, *topics: Topic, owner: object = None) -> Iterator[Watch]:
         """An `owner` is not told of its own writes."""
-        watch, topics = Watch(owner), (*topics, ANYTHING)
-        for topic in topics:
-            self._watches.setdefault(topic, {})[watch] = None
+        watch = Watch(owner)
+        self.point(watch, (*topics, ANYTHING))
         try:
             yield watch
         finally:
-            for topic in topics:
-                del self._watches[topic][watch]
-                if not self._watches[topic]:
-                    del self._watches[topic]
+            self.point(watch, ())
+
+    def point(self, watch: Watch, topics: Collection[Topic]) -> None:
+        """From now on, have it watch these topics and no others."""
+        for topic in watch.topics.difference(topics):
+            del self._watches[topic][watch]
+            if not self._watches[topic]:
+                del self._watches[topic]
+        for topic in topics:
+            self._watches.setdefault(topic, {})[watch] = None
+        watch.topics = frozenset(topics)
 
     def listen(self, listener: Callable[[Collection[Topic]], None]) -> None:
         self._listeners.append(listener)

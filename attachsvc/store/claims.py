@@ -1,128 +1,131 @@
-"""What claims read from the store, beyond one instance's records."""
+"""Claims, one row for each name on each instance."""
 
-import json
-from dataclasses import astuple
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
 
-from sqlalchemy import ColumnElement, bindparam, delete, insert, or_, select
+from sqlalchemy import Executable, bindparam, delete, func, select, tuple_, update
 
-from attachsvc.core.attachment.record import Record, VolumeSet
-from attachsvc.core.observation import ObservedVolume
-from attachsvc.core.volume import providing
-from attachsvc.core.volume.claims import Search, Stored
-from attachsvc.store import attachments, bodies, inventory, jobs, lifecycles, lineage
-from attachsvc.store.keys import digest
-from attachsvc.store.schema import attachments as records
-from attachsvc.store.schema import set_members
+from attachsvc.core.claim.claim import Claim, Phase
+from attachsvc.store.bodies import Body
+from attachsvc.store.schema import claims as table
+from attachsvc.store.topics import claim_topic, freed_topic, job_topic, volume_topic
 from attachsvc.store.transaction import Transaction
 
-_LONGEST_LINE = 1000  # of volumes that have replaced one another
-_BODIES = select(records.c.body)
-_RECENT = records.c.updated_at > bindparam("since")
-_OF_INSTANCE = _BODIES.where(records.c.instance_id == bindparam("id")).order_by(records.c.volume_id)
-_FAILED = _BODIES.where(records.c.state == "failed", _RECENT).order_by(records.c.updated_at)
-_FAILED_ON = _FAILED.where(records.c.instance_id.in_(bindparam("ids", expanding=True)))
-_LET_GO = select(records.c.volume_id).where(
-    or_(records.c.state == "detaching", (records.c.state == "detached") & _RECENT)
-)
-_MEMBERS = select(set_members.c.volume_id).where(set_members.c.digest == bindparam("digest"))
+_CLAIM = Body(Claim, cached=2048)  # every claim in a queue reads all those ahead of it
+_BODIES = select(table.c.body)
+_HERE, _THIS = table.c.instance_id == bindparam("i"), table.c.name == bindparam("n")
+_NOT_ENDED = table.c.phase != Phase.ENDED.value
+_ONE = _BODIES.where(_HERE, _THIS)
+_OF_INSTANCE = _BODIES.where(_HERE, _NOT_ENDED).order_by(table.c.name)
+_WAITING = table.c.phase == Phase.WAITING.value
+_IN_LINE = (table.c.place, table.c.instance_id, table.c.name)
+_AHEAD = _BODIES.where(
+    _WAITING,
+    table.c.group_name == bindparam("group"),
+    tuple_(table.c.place, table.c.instance_id) < tuple_(bindparam("place"), bindparam("i")),
+    table.c.instance_id != bindparam("i"),
+).order_by(*_IN_LINE)
+_PROMISING = (Phase.FREEING, Phase.PROVIDING)
+_PROMISED = _BODIES.where(table.c.phase.in_([each.value for each in _PROMISING]))
+_AWAITED_JOBS = select(table.c.job_id).where(table.c.phase == Phase.PROVIDING.value)
+_PREPARING = table.c.phase.in_([each.value for each in (Phase.CHOOSING, *_PROMISING)])
+_WAKE = update(table).where(_HERE, _THIS, _NOT_ENDED).values(due=True)
 
 
-def of_instance(tx: Transaction, instance_id: str) -> list[Record]:
-    return [bodies.RECORD.parse(each) for each in tx.run(_OF_INSTANCE, id=instance_id).scalars()]
+def get(tx: Transaction, instance_id: str, name: str) -> Claim | None:
+    return next(iter(_load(tx, _ONE, i=instance_id, n=name)), None)
 
 
-def stored_for(tx: Transaction, search: Search, volume_set: VolumeSet | None = None) -> Stored:
-    """With the records of every volume that was ever claimed as a part of `volume_set`."""
-    ids = [each.id for each in search.volumes]
-    members = _members(tx, volume_set) if volume_set else []
-    by_volume = attachments.by_volume(tx, dict.fromkeys([*ids, *members]))
-    own = of_instance(tx, search.instance.id)
-    claimants = (each.claimant for each in (jobs.running(tx) if search.terms.same else ()))
-    promised = [
-        (each.instance_id, each.claim.volume_set)
-        for each in claimants
-        if each and each.claim.volume_set and not each.withdrawn
-    ]
-    return Stored(
-        own,
-        by_volume,
-        inventory.set_aside_among(tx, ids),
-        lineage.replacements_among(tx, search.volumes),
-        jobs.busy_among(tx, search.volumes),
-        promised,
-    )
+def of_instance(tx: Transaction, instance_id: str) -> list[Claim]:
+    """Those that have not ended."""
+    return _load(tx, _OF_INSTANCE, i=instance_id)
 
 
-def note_member(tx: Transaction, volume_set: VolumeSet, volume_id: str) -> None:
-    if volume_id not in _members(tx, volume_set):
-        name = _name(volume_set)
-        tx.run(insert(set_members), digest=digest(name), set_name=name, volume_id=volume_id)
+def due(tx: Transaction) -> list[tuple[str, str]]:
+    """The instance and the name of each that the planner has something to do for, in line."""
+    query = select(table.c.instance_id, table.c.name).where(table.c.due).order_by(*_IN_LINE)
+    return [(row.instance_id, row.name) for row in tx.run(query)]
 
 
-def remember(tx: Transaction, search: Search, volume: ObservedVolume) -> None:
-    """That this claim has had the volume, and which set it and its fellows are of."""
-    its_set = search.set_of(volume)
-    if key := providing.memory_key(search, its_set):
-        lifecycles.remember_claim(tx, key, volume.id)
-    if its_set:
-        note_member(tx, its_set, volume.id)
-        fellows = [each.id for each in search.volumes if search.set_of(each) == its_set]
-        lifecycles.note_set(tx, fellows, its_set.key)
+def ahead_of(tx: Transaction, claim: Claim, group: str) -> list[Claim]:
+    """The waiting claims of the group's other instances that come first, in their order."""
+    return _load(tx, _AHEAD, group=group, place=claim.place, i=claim.instance_id)
 
 
-def is_in_a_set(tx: Transaction, volume_id: str) -> bool:
-    """Whether a claim still expects it, and has had it or a volume that it replaces in a set."""
-    if not lifecycles.remembered_among(tx, [volume_id]):
-        return False
-    return tx.run(select(set_members).where(_of_line(tx, volume_id))).first() is not None
+def waiting(tx: Transaction, groups: Collection[str]) -> list[Claim]:
+    """The waiting claims of these groups, in their order."""
+    return _load(tx, _BODIES.where(_WAITING, table.c.group_name.in_(groups)).order_by(*_IN_LINE))
 
 
-def leave_sets(tx: Transaction, volume_id: str) -> None:
-    tx.run(delete(set_members).where(_of_line(tx, volume_id)))
+def promised(tx: Transaction) -> list[Claim]:
+    """Those that have chosen a dataset, and wait for it to be freed, moved or created."""
+    return _load(tx, _PROMISED.order_by(*_IN_LINE))
 
 
-def other_taker(tx: Transaction, volume_set: VolumeSet, instance_id: str) -> str | None:
-    """Another instance whose claim is getting a volume of the set."""
-    takers = (
-        each.instance_id
-        for each in attachments.of_volumes(tx, _members(tx, volume_set))
-        if each.attach and each.claim and each.claim.volume_set == volume_set
-    )
-    return next((each for each in takers if each != instance_id), None)
+def awaited_jobs(tx: Transaction) -> frozenset[str]:
+    """The ids of the jobs whose volumes are kept for the claims that started them."""
+    return frozenset(tx.run(_AWAITED_JOBS).scalars())
 
 
-def remembered_in(tx: Transaction, volume_set: VolumeSet) -> frozenset[str]:
-    """The live copies of the volumes that claims have had in this set, and still expect there."""
-    live = {lifecycles.live_copy_of(tx, each) for each in _members(tx, volume_set)}
-    return lifecycles.remembered_among(tx, live)
+def count_preparing(tx: Transaction) -> int:
+    """How many are at work, but have not asked for an attach yet."""
+    return int(tx.run(select(func.count()).where(_PREPARING)).scalar_one())
 
 
-def remembered_beside(tx: Transaction, volume_ids: list[str]) -> frozenset[str]:
-    """Likewise, for every set that a claim has had one of these volumes in."""
-    sets = select(set_members.c.digest).where(set_members.c.volume_id.in_(volume_ids))
-    members = tx.run(select(set_members.c.volume_id).where(set_members.c.digest.in_(sets)))
-    live = {lifecycles.live_copy_of(tx, each) for each in members.scalars().all()}
-    return lifecycles.remembered_among(tx, live)
+def page(
+    tx: Transaction, state: str | None, instance_id: str | None, after: tuple[str, str], limit: int
+) -> list[Claim]:
+    key = (table.c.instance_id, table.c.name)
+    query = _BODIES.where(_NOT_ENDED, tuple_(*key) > after).order_by(*key).limit(limit)
+    query = query.where(table.c.state == state) if state else query
+    return _load(tx, query.where(table.c.instance_id == instance_id) if instance_id else query)
 
 
-def failed_since(tx: Transaction, since: float, instance_ids: list[str] | None) -> list[Record]:
-    query = _FAILED if instance_ids is None else _FAILED_ON
-    found = tx.run(query, since=since, ids=instance_ids).scalars()
-    return [bodies.RECORD.parse(each) for each in found]
+def save(tx: Transaction, claim: Claim, before: Claim | None) -> Claim:
+    """Store it, and wake all the work that waits on what it has stopped being."""
+    claim = replace(claim, updated_at=tx.now)
+    _CLAIM.upsert(tx, table, [_row(claim)])
+    tx.announce(claim_topic(claim.instance_id, claim.name))
+    if before is None:
+        return claim
+    if before.phase in (Phase.WAITING, *_PROMISING) and (before.phase, before.awaits) != (
+        claim.phase,
+        claim.awaits,
+    ):
+        tx.announce(freed_topic(before.group))
+    if before.phase is Phase.PROVIDING and claim.phase is not Phase.PROVIDING and before.job_id:
+        tx.announce(job_topic(before.job_id))
+    tx.announce(*(volume_topic(each) for each in before.freeing if each not in claim.freeing))
+    return claim
 
 
-def let_go_since(tx: Transaction, since: float) -> list[str]:
-    """The volumes that the service is detaching, or has detached since then."""
-    return sorted(set(tx.run(_LET_GO, since=since).scalars()))
+def wake(tx: Transaction, instance_id: str, name: str) -> None:
+    """Have the planner look at it, even if this replica dies before anyone has heard."""
+    tx.run(_WAKE, i=instance_id, n=name)
+    tx.announce(claim_topic(instance_id, name))
 
 
-def _of_line(tx: Transaction, volume_id: str) -> ColumnElement[bool]:
-    return set_members.c.volume_id.in_(lifecycles.line_of(tx, volume_id, _LONGEST_LINE))
+def prune(tx: Transaction, before: float, limit: int) -> int:
+    key = (table.c.instance_id, table.c.name)
+    ended = select(*key).where(~_NOT_ENDED, table.c.updated_at < before).limit(limit)
+    return tx.run(delete(table).where(tuple_(*key).in_(ended))).rowcount
 
 
-def _members(tx: Transaction, volume_set: VolumeSet) -> list[str]:
-    return list(tx.run(_MEMBERS, digest=digest(_name(volume_set))).scalars())
+def _load(tx: Transaction, query: Executable, **parameters: Any) -> list[Claim]:
+    return [_CLAIM.parse(body) for body in tx.run(query, **parameters).scalars().all()]
 
 
-def _name(volume_set: VolumeSet) -> str:
-    return json.dumps(astuple(volume_set))
+def _row(claim: Claim) -> dict[str, Any]:
+    return {
+        "instance_id": claim.instance_id,
+        "name": claim.name,
+        "phase": claim.phase.value,
+        "state": claim.state,
+        "due": claim.unfinished,
+        "group_name": claim.group,
+        "place": claim.place,
+        "job_id": claim.job_id,
+        "updated_at": claim.updated_at,
+        "body": claim,
+    }

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, Executable, Select, bindparam, delete, func, select
+from sqlalchemy import ColumnElement, Executable, Select, bindparam, delete, func, select, true
 
 from attachsvc.core.chunks import chunks
 from attachsvc.core.observation import CLASS_TAG, GROUP_TAG, ObservedVolume
@@ -22,6 +22,7 @@ _ENTRY = Body(Entry)
 _BODIES = select(table.c.body)
 _THESE = table.c.volume_id.in_(bindparam("ids", expanding=True))
 _MANY = _BODIES.where(_THESE)
+_ALL_SET_ASIDE = _BODIES.where(table.c.set_aside == true())  # spelt so for the index
 _MANY_SET_ASIDE = _MANY.where(table.c.set_aside)
 
 
@@ -51,16 +52,20 @@ def set_aside_among(tx: Transaction, volume_ids: Collection[str]) -> dict[str, S
     return {each.volume.id: each.set_aside for each in entries if each.set_aside}
 
 
+def all_set_aside(tx: Transaction) -> dict[str, SetAside]:
+    entries = map(_ENTRY.parse, tx.run(_ALL_SET_ASIDE).scalars().all())
+    return {each.volume.id: each.set_aside for each in entries if each.set_aside}
+
+
 def ids(tx: Transaction) -> list[str]:
     return list(tx.run(select(table.c.volume_id).order_by(table.c.volume_id)).scalars())
 
 
-def ids_in_class(tx: Transaction, class_name: str) -> list[str]:
-    """But for those that are being deleted."""
-    in_class = _has_tag(f"{CLASS_TAG}={class_name}")
-    return list(
-        tx.run(select(table.c.volume_id).where(in_class, table.c.state != "deleting")).scalars()
-    )
+def ids_in_class(tx: Transaction, class_name: str, groups: Collection[str]) -> list[str]:
+    """The ids of the class's volumes in these groups, without those that are being deleted."""
+    in_class = _has_tag(f"{CLASS_TAG}={class_name}") & table.c.group_name.in_(groups)
+    query = select(table.c.volume_id).where(in_class, table.c.state != "deleting")
+    return list(tx.run(query).scalars())
 
 
 def copies(tx: Transaction) -> list[ObservedVolume]:

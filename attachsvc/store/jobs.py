@@ -1,5 +1,6 @@
 """Jobs, and the volumes that they hold. A unique index lets one job at a time have a volume."""
 
+import math
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -8,9 +9,12 @@ from typing import Any
 from sqlalchemy import Executable, bindparam, delete, func, insert, null, select, tuple_
 
 from attachsvc.core.chunks import chunks
+from attachsvc.core.dataset.sets import NewVolume
 from attachsvc.core.errors import Problem
+from attachsvc.core.events import Kind
 from attachsvc.core.observation import ObservedVolume
 from attachsvc.core.volume.jobs.job import Job, JobKind, JobState
+from attachsvc.core.volume.jobs.steps import event_on_job
 from attachsvc.core.volume.lifecycle import busy_problem, replaced_problem
 from attachsvc.core.volume.tags import JOB_TAG
 from attachsvc.store import lifecycles
@@ -19,7 +23,7 @@ from attachsvc.store.keys import digest
 from attachsvc.store.schema import job_keys, job_volumes
 from attachsvc.store.schema import jobs as table
 from attachsvc.store.schema import lifecycles as lifecycle_table
-from attachsvc.store.topics import job_topic
+from attachsvc.store.topics import claim_topic, freed_topic, job_topic
 from attachsvc.store.transaction import Transaction
 
 _JOB = Body(Job, cached=512)
@@ -27,15 +31,15 @@ _BODIES = select(table.c.body)
 _RUNNING = table.c.state == JobState.RUNNING.value
 _NEWEST_FIRST = (table.c.created_at.desc(), table.c.id.desc())
 _ONE = _BODIES.where(table.c.id == bindparam("id"))
-_OF_CLAIM = (
-    _BODIES.where(table.c.instance_id == bindparam("i"), table.c.claim_name == bindparam("name"))
-    .order_by(_RUNNING.desc(), *_NEWEST_FIRST)
-    .limit(1)
-)
 _HOLDING = (
     select(job_volumes.c.held_volume, table.c.body)
     .join(table, table.c.id == job_volumes.c.job_id)
     .where(job_volumes.c.held_volume.in_(bindparam("ids", expanding=True)))
+)
+_HELD = (
+    select(job_volumes.c.held_volume, table.c.body)
+    .join(table, table.c.id == job_volumes.c.job_id)
+    .where(_RUNNING, job_volumes.c.held_volume.is_not(None))
 )
 _RUNNING_IDS = select(table.c.id).where(_RUNNING)
 _OLDEST_FIRST = _BODIES.where(_RUNNING).order_by(table.c.created_at)
@@ -79,10 +83,6 @@ def count_keys(tx: Transaction, job_id: str) -> int:
 def add_key(tx: Transaction, job_id: str, idempotency_key: str) -> None:
     row = {"digest": digest(idempotency_key), "idempotency_key": idempotency_key, "job_id": job_id}
     tx.run(insert(job_keys), **row)
-
-
-def latest_of_claim(tx: Transaction, instance_id: str, claim_name: str) -> Job | None:
-    return next(iter(_load(tx, _OF_CLAIM, i=instance_id, name=claim_name)), None)
 
 
 def running(tx: Transaction) -> list[Job]:
@@ -156,6 +156,41 @@ def places_reserved(tx: Transaction) -> Counter[str]:
     return sum((each.places_needed for each in _load(tx, _RESERVING)), Counter())
 
 
+def held_ids(tx: Transaction) -> set[str]:
+    """The volumes that some job needs left detached."""
+    rows = tx.run(_HELD).all()
+    return {volume_id for volume_id, body in rows if _JOB.parse(body).bars_attaching}
+
+
+def new_volumes(tx: Transaction, since: float) -> list[tuple[float, NewVolume]]:
+    """Those that jobs are making, or have made since then, each with when it surely existed."""
+    at_work = running(tx)
+    coming = [
+        (
+            math.inf,
+            NewVolume(job.id, each.volume_id, each.spec.zone, each.spec.tags, finished=False),
+        )
+        for job in at_work
+        for each in job.creations
+    ]
+    running_ids = {each.id for each in at_work}
+    return coming + [
+        (made.at, NewVolume(made.job_id, each.volume_id, made.zone, made.tags, finished=True))
+        for each in lifecycles.made_since(tx, since)
+        if (made := each.made) and made.job_id not in running_ids and not each.replaced_by
+    ]
+
+
+def add(tx: Transaction, job: Job) -> Job:
+    """Store a new job, and record who asked for what."""
+    job = replace(job, created_at=tx.now, fresh_after=tx.now, waiting_for="reading from EC2")
+    tx.events += [
+        event_on_job(job, Kind.JOB_REQUESTED, job.in_words(), volume_id)
+        for volume_id in job.volume_ids or [None]
+    ]
+    return save(tx, job, None)
+
+
 def save(tx: Transaction, job: Job, before: Job | None) -> Job:
     job = replace(job, updated_at=tx.now)
     _JOB.upsert(tx, table, [_row(job)])
@@ -163,7 +198,10 @@ def save(tx: Transaction, job: Job, before: Job | None) -> Job:
         tx.upsert(job_volumes, _holds(job))
     if job.snapshot_ids != (before.snapshot_ids if before else ()):
         lifecycles.note_snapshots(tx, job.id, job.snapshot_ids)
-    tx.announce(job_topic(job.id, job.volume_ids))
+    tx.announce(job_topic(job.id))
+    if before and before.running and not job.running:
+        tx.announce(freed_topic(job.group))
+        tx.announce(*([claim_topic(job.claim.instance_id, job.claim.name)] if job.claim else []))
     return job
 
 
@@ -195,7 +233,5 @@ def _row(job: Job) -> dict[str, Any]:
         "updated_at": job.updated_at,
         "group_name": job.group,
         "reserves_places": job.reserves_places,
-        "instance_id": job.claimant and job.claimant.instance_id,
-        "claim_name": job.claimant and job.claimant.claim.name,
         "body": job,
     }

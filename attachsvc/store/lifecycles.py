@@ -1,18 +1,17 @@
-"""What the service has done to volumes and snapshots, and which volume each unique claim had."""
+"""What the service remembers of each volume, and which snapshots it has taken."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import bindparam, delete, func, select, update
+from sqlalchemy import bindparam, func, select
 
 from attachsvc.core.chunks import chunks
 from attachsvc.core.volume.lifecycle import Lifecycle
 from attachsvc.core.volume.tags import REPLACES_TAG
 from attachsvc.store.bodies import Body
-from attachsvc.store.keys import digest
-from attachsvc.store.schema import claimed_volumes, made_snapshots
 from attachsvc.store.schema import lifecycles as table
+from attachsvc.store.schema import made_snapshots
 from attachsvc.store.topics import volume_topic
 from attachsvc.store.transaction import Transaction
 
@@ -23,7 +22,9 @@ _MADE_SINCE = _BODIES.where(table.c.made_at >= bindparam("since"), ~table.c.gone
 _IDS_MADE_SINCE = select(table.c.volume_id).where(
     table.c.class_name == bindparam("name"), table.c.made_at >= bindparam("since"), ~table.c.gone
 )
-_HAD = select(claimed_volumes.c.volume_id).where(claimed_volumes.c.digest == bindparam("key"))
+_REPLACED_BY = _BODIES.where(table.c.replaced_by.in_(bindparam("ids", expanding=True)))
+_OF_DATASETS = _BODIES.where(table.c.dataset_id.in_(bindparam("ids", expanding=True)))
+_REPLACED_IDS = select(table.c.volume_id).where(table.c.replaced_at > 0, ~table.c.gone)
 
 
 def get(tx: Transaction, volume_id: str) -> Lifecycle:
@@ -83,21 +84,38 @@ def growth_blocked(tx: Transaction) -> list[Lifecycle]:
     return _parsed(tx.run(query.order_by(table.c.volume_id)).scalars())
 
 
-def save(tx: Transaction, lifecycles: Collection[Lifecycle]) -> None:
-    """The claims that had a volume go on to its replacement, and forget one that is gone."""
+def replaced_ids(tx: Transaction) -> set[str]:
+    return set(tx.run(_REPLACED_IDS).scalars())
+
+
+def of_datasets(tx: Transaction, dataset_ids: Collection[str]) -> dict[str, Lifecycle]:
+    """Every volume that these datasets have had."""
+    batches = chunks(list(dataset_ids), 1000)
+    found = (each for ids in batches for each in _parsed(tx.run(_OF_DATASETS, ids=ids).scalars()))
+    return {each.volume_id: each for each in found}
+
+
+def with_earlier_copies(tx: Transaction, volume_ids: Collection[str]) -> list[Lifecycle]:
+    """These volumes, those that they replaced, and so on back."""
+    found = {each.volume_id: each for each in get_each(tx, volume_ids)}
+    latest = list(found)
+    while latest:
+        earlier = _parsed(tx.run(_REPLACED_BY, ids=latest).scalars())
+        latest = [each.volume_id for each in earlier if each.volume_id not in found]
+        found |= {each.volume_id: each for each in earlier}
+    return list(found.values())
+
+
+def save(tx: Transaction, lifecycles: Collection[Lifecycle], *, announce: bool = True) -> None:
+    """`announce` is for what bears on the work on these volumes."""
     LIFECYCLE.upsert(tx, table, [_row(each) for each in lifecycles])
-    for each in lifecycles:
-        if each.replaced_by:
-            had_it = claimed_volumes.c.volume_id == each.volume_id
-            tx.run(update(claimed_volumes).where(had_it).values(volume_id=each.replaced_by))
-        elif each.gone_at:
-            _drop_claims_on(tx, each.volume_id)
-        tx.announce(volume_topic(each.volume_id))
+    tx.announce(*(volume_topic(each.volume_id) for each in lifecycles if announce))
 
 
-def note_set(tx: Transaction, volume_ids: Collection[str], key: str) -> None:
-    before = get_each(tx, volume_ids)
-    save(tx, [replace(each, set_key=key) for each in before if each.set_key != key])
+def join(tx: Transaction, volume_ids: Collection[str], dataset_id: str) -> None:
+    """Note that these volumes, with their earlier copies, are the dataset's."""
+    line = (each for each in with_earlier_copies(tx, volume_ids) if each.dataset_id != dataset_id)
+    save(tx, [replace(each, dataset_id=dataset_id) for each in line], announce=False)
 
 
 def note_attached_again(tx: Transaction, volume_ids: Collection[str]) -> None:
@@ -112,29 +130,6 @@ def count_gone(tx: Transaction, volume_ids: Collection[str]) -> int:
     return sum(tx.run(query, ids=ids).scalar_one() for ids in chunks(list(volume_ids), 1000))
 
 
-def volume_had_by(tx: Transaction, claim_key: str) -> str | None:
-    return tx.run(_HAD, key=digest(claim_key)).scalar()
-
-
-def remember_claim(tx: Transaction, claim_key: str, volume_id: str) -> None:
-    if (before := volume_had_by(tx, claim_key)) and before != volume_id:
-        _note_unclaimed(tx, before)
-    row = {"digest": digest(claim_key), "claim_key": claim_key, "volume_id": volume_id}
-    tx.upsert(claimed_volumes, [row])
-
-
-def forget_claims_on(tx: Transaction, volume_id: str) -> bool:
-    """Whether any claim remembered it."""
-    if was_remembered := _drop_claims_on(tx, volume_id):
-        _note_unclaimed(tx, volume_id)
-    return was_remembered
-
-
-def remembered_among(tx: Transaction, volume_ids: Collection[str]) -> frozenset[str]:
-    column = claimed_volumes.c.volume_id
-    return frozenset(tx.run(select(column).where(column.in_(volume_ids))).scalars())
-
-
 def note_snapshots(tx: Transaction, job_id: str, snapshot_ids: Iterable[str]) -> None:
     tx.upsert(made_snapshots, [{"snapshot_id": each, "job_id": job_id} for each in snapshot_ids])
 
@@ -142,16 +137,6 @@ def note_snapshots(tx: Transaction, job_id: str, snapshot_ids: Iterable[str]) ->
 def own_snapshots_among(tx: Transaction, snapshot_ids: Collection[str]) -> frozenset[str]:
     column = made_snapshots.c.snapshot_id
     return frozenset(tx.run(select(column).where(column.in_(snapshot_ids))).scalars())
-
-
-def _drop_claims_on(tx: Transaction, volume_id: str) -> bool:
-    had_it = claimed_volumes.c.volume_id == volume_id
-    return tx.run(delete(claimed_volumes).where(had_it)).rowcount > 0
-
-
-def _note_unclaimed(tx: Transaction, volume_id: str) -> None:
-    """A volume that has held a unique claim's data never passes for a cache again."""
-    save(tx, [replace(get(tx, volume_id), was_claimed_as_unique=True)])
 
 
 def _parsed(bodies: Iterable[str]) -> list[Lifecycle]:
@@ -162,6 +147,8 @@ def _row(lifecycle: Lifecycle) -> dict[str, Any]:
     made = lifecycle.made
     return {
         "volume_id": lifecycle.volume_id,
+        "dataset_id": lifecycle.dataset_id,
+        "replaced_by": lifecycle.replaced_by,
         "class_name": made and made.class_name,
         "made_at": made and made.at,
         "replaced_at": lifecycle.replaced_at,

@@ -10,7 +10,7 @@ from dataclasses import replace
 from attachsvc.core.observation import GROUP_TAG, ObservedVolume
 from attachsvc.core.volume.lifecycle import USABLE_STATES
 from attachsvc.core.volume.tags import JOB_TAG, REPLACES_TAG, replaced_among
-from attachsvc.store import inventory, jobs, lifecycles
+from attachsvc.store import datasets, inventory, jobs, lifecycles
 from attachsvc.store.transaction import Transaction
 
 
@@ -49,6 +49,11 @@ def learn(tx: Transaction, replacements: Mapping[str, str]) -> None:
     lifecycles.save(
         tx, [replace(e, replaced_by=told[e.volume_id], replaced_at=tx.now) for e in olds]
     )
+    for new in inventory.get_many(tx, told.values()).values():
+        for old_id in (old_id for old_id, new_id in told.items() if new_id == new.volume.id):
+            latest = lifecycles.live_copy_of(tx, old_id)
+            zone = (inventory.get(tx, latest) or new).volume.zone
+            datasets.note_replaced(tx, old_id, latest, zone)
 
 
 def _finished_copies(tx: Transaction, volumes: Collection[ObservedVolume]) -> list[ObservedVolume]:

@@ -79,11 +79,33 @@ mounts = Table(
     Index("mounts_state", "state", "instance_id", "position"),
 )
 
-volumes = Table(
-    "volumes",
+claims = Table(
+    "claims",
     metadata,
-    Column("volume_id", Text, primary_key=True),
+    Column("instance_id", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("phase", Text, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("due", Boolean, nullable=False),
+    Column("group_name", Text, nullable=False),
+    Column("place", Double, nullable=False),
+    Column("job_id", Text),
+    Column("updated_at", Double, nullable=False),
     Column("body", Text, nullable=False),
+    Index("claims_due", "due"),
+    Index("claims_queue", "phase", "group_name", "place"),
+)
+
+datasets = Table(
+    "datasets",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("group_name", Text, nullable=False),
+    Column("set_digest", Text),
+    Column("claim_digests", Text, nullable=False),
+    Column("body", Text, nullable=False),
+    Index("datasets_group", "group_name"),
+    Index("datasets_set", "set_digest"),
 )
 
 inventory = Table(
@@ -96,14 +118,7 @@ inventory = Table(
     Column("set_aside", Boolean, nullable=False),
     Column("group_name", Text),
     Column("body", Text, nullable=False),
-)
-
-set_members = Table(
-    "set_members",
-    metadata,
-    Column("digest", Text, primary_key=True),  # of set_name
-    Column("set_name", Text, nullable=False),
-    Column("volume_id", Text, primary_key=True),
+    Index("inventory_set_aside", "set_aside"),
 )
 
 jobs = Table(
@@ -115,12 +130,9 @@ jobs = Table(
     Column("updated_at", Double, nullable=False),
     Column("group_name", Text, nullable=False),
     Column("reserves_places", Boolean, nullable=False),
-    Column("instance_id", Text),
-    Column("claim_name", Text),
     Column("body", Text, nullable=False),
     Index("jobs_state", "state", "created_at"),
     Index("jobs_created", "created_at", "id"),
-    Index("jobs_claim", "instance_id", "claim_name"),
 )
 
 job_keys = Table(
@@ -143,18 +155,22 @@ job_volumes = Table(
 )
 
 lifecycles = Table(
-    "lifecycles",
+    "known_volumes",
     metadata,
     Column("volume_id", Text, primary_key=True),
+    Column("dataset_id", Text),
     Column("class_name", Text),
     Column("made_at", Double),
+    Column("replaced_by", Text),
     Column("replaced_at", Double),
     Column("gone", Boolean, nullable=False),
     Column("has_snapshot", Boolean, nullable=False),
     Column("growth_blocked", Boolean, nullable=False),
     Column("body", Text, nullable=False),
-    Index("lifecycles_made", "made_at"),
-    Index("lifecycles_replaced", "replaced_at"),
+    Index("known_volumes_dataset", "dataset_id"),
+    Index("known_volumes_made", "made_at"),
+    Index("known_volumes_successor", "replaced_by"),
+    Index("known_volumes_replaced", "replaced_at"),
 )
 
 made_snapshots = Table(
@@ -162,15 +178,6 @@ made_snapshots = Table(
     metadata,
     Column("snapshot_id", Text, primary_key=True),
     Column("job_id", Text, nullable=False),
-)
-
-claimed_volumes = Table(
-    "claimed_volumes",
-    metadata,
-    Column("digest", Text, primary_key=True),  # of claim_key
-    Column("claim_key", Text, nullable=False),
-    Column("volume_id", Text, nullable=False),
-    Index("claimed_volumes_volume", "volume_id"),
 )
 
 events = Table(

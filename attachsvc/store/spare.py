@@ -2,7 +2,7 @@
 
 from attachsvc.core.volume.lifecycle import Lifecycle
 from attachsvc.core.volume.spare import Cache, OldCopy
-from attachsvc.store import attachments, claims, inventory, lifecycles, watching
+from attachsvc.store import attachments, datasets, inventory, lifecycles, watching
 from attachsvc.store.transaction import Transaction
 
 
@@ -10,7 +10,7 @@ def old_copy(tx: Transaction, lifecycle: Lifecycle) -> OldCopy:
     own_id, proof = lifecycle.volume_id, lifecycle.replacement
     fellows = lifecycles.get_each(tx, [e for e in (proof.with_ids if proof else ()) if e != own_id])
     live = [_successor_by_jobs(tx, each) for each in (lifecycle, *fellows)]
-    live += sorted(claims.remembered_beside(tx, [own_id, live[0]]))  # a set may have grown since
+    live += datasets.expected_ids(tx, datasets.of_volume(tx, own_id))  # a set may have grown since
     return OldCopy(lifecycle, tuple(fellows), tuple(dict.fromkeys(live)), watching.watched_from(tx))
 
 
@@ -19,7 +19,6 @@ def cache(tx: Transaction, volume_id: str) -> Cache:
     return Cache(
         lifecycles.get(tx, volume_id),
         inventory.get(tx, volume_id),
-        claimed_as_unique=bool(lifecycles.remembered_among(tx, [volume_id])),
         last_used_at=max(used_at, default=0),
         watched_from=watching.watched_from(tx),
     )

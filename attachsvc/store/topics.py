@@ -14,6 +14,8 @@ class Subject(StrEnum):
     VOLUME = "volume"  # any of its records
     REPORT = "report"  # what an instance's agent last said
     JOB = "job"
+    CLAIM = "claim"  # its row, or the end of the attach or the job that it waits for
+    FREED = "freed"  # a claim that waits in this group may now be served
     HEARD = "heard"  # an agent repeated its report, which changed nothing
     EVENTS = "events"
     PAUSE = "pause"
@@ -50,9 +52,16 @@ def report_topic(instance_id: str) -> Topic:
     return Topic(Subject.REPORT, (instance_id,))
 
 
-def job_topic(job_id: str, volume_ids: tuple[str, ...]) -> Topic:
-    """A job has changed. Its volumes are named too, so that its driver can watch their records."""
-    return Topic(Subject.JOB, (job_id, *volume_ids))
+def job_topic(job_id: str) -> Topic:
+    return Topic(Subject.JOB, (job_id,))
+
+
+def claim_topic(instance_id: str, name: str) -> Topic:
+    return Topic(Subject.CLAIM, (instance_id, name))
+
+
+def freed_topic(group: str) -> Topic:
+    return Topic(Subject.FREED, (group,))
 
 
 def heard_topic(instance_id: str, at: float) -> Topic:

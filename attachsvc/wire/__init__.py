@@ -7,8 +7,10 @@ strings, so that an older client keeps working against a newer service.
 from attachsvc.wire.access import Login, LoginRequest
 from attachsvc.wire.agents import FormatGrant, FormatRequest, Report, ReportReply, ReportRequest
 from attachsvc.wire.attachments import (
+    CLAIM_STATES,
     Attachment,
     AttachRequest,
+    Claim,
     ClaimRequest,
     DamageRequest,
     Mapping,
@@ -57,6 +59,7 @@ from attachsvc.wire.volumes import VOLUME_STATES, ExplainedAttachment, Explanati
 
 __all__ = [
     "CLAIM_NAME",
+    "CLAIM_STATES",
     "DEFAULT_WAIT",
     "JOB_ID",
     "MAX_BODY_BYTES",
@@ -71,6 +74,7 @@ __all__ = [
     "Attachment",
     "BlockedGrowth",
     "ChangeVolumeRequest",
+    "Claim",
     "ClaimRequest",
     "ClassUsage",
     "CreateVolumeRequest",

@@ -17,6 +17,8 @@ from attachsvc.wire.common import (
     VolumeId,
 )
 
+CLAIM_STATES = ("waiting", "working", "held")
+
 
 class AttachRequest(Request):
     device: str | None = Field(
@@ -45,6 +47,7 @@ class ClaimRequest(Request):
     class_name: ClassName | None = Field(
         None, alias="class", description="Create a volume of this class if none can be had."
     )
+    queue: StrictBool = Field(False, description="If none can be had yet, wait for one in turn.")
 
 
 class DamageRequest(Request):
@@ -81,12 +84,24 @@ class Attachment(Reply):
         description="Of a claim with a class, while this job creates or moves its volume, or if it "
         "failed to. `volume_id` is then empty.",
     )
+    queued: bool = Field(False, description="Of a claim that waits its turn, and has no volume.")
     revoked: bool = False
     updated_at: datetime
 
     @property
     def finished(self) -> bool:
         return self.waiting_for is None
+
+
+class Claim(Reply):
+    instance_id: str = Field(examples=[EXAMPLE_INSTANCE])
+    name: str = Field(examples=["pg-primary"])
+    state: str = Field(examples=["held"], description="waiting (for its turn), working or held.")
+    waiting_for: str | None = Field(description="Why it is not held yet.")
+    since: datetime = Field(description="When it entered this state.")
+    volume_id: str | None = Field(examples=[EXAMPLE_VOLUME], description="Once it has chosen one.")
+    job_id: str | None = Field(description="While this job creates or moves its volume.")
+    tags: dict[str, str]
 
 
 class Mapping(Reply):

@@ -104,6 +104,7 @@ class Problem(Reply):
     holder: str | None = None
     aws_code: str | None = None
     aws_request_id: str | None = None
+    job_id: str | None = Field(None, description="The job whose failure this is.")
 
 
 T = TypeVar("T")

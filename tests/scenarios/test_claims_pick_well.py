@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from attachsvc.core.access import ANYONE
-from attachsvc.core.volume.refusals import MOST_TRIED
+from attachsvc.core.claim.failures import MOST_TRIED
 from attachsvc.store import inventory, set_aside
 from tests.support.world import refusal
 
@@ -180,26 +180,16 @@ async def test_a_damaged_volume_is_never_claimed(start):
     assert f"set aside as damaged: {volume}" in error.detail
 
 
-@pytest.mark.parametrize("had_another_before", [False, True])
 @pytest.mark.parametrize("repeated", [False, True])
-async def test_a_claim_that_is_overtaken_while_it_moves_on_is_told_why_it_failed(
-    start, had_another_before, repeated
-):
+async def test_a_claim_moves_on_although_its_failed_volume_is_asked_for_by_id(start, repeated):
     world = await start()
-    instance = world.ec2.add_instance()
-    if had_another_before:
-        earlier = world.ec2.add_volume(tags={"pool": "old"})
-        await world.claim("c", instance, {"pool": "old"})
-        await world.detach(earlier, instance)
-    bad, _ = pool_of(world, 1, 1)
+    instance, (bad, good) = world.ec2.add_instance(), pool_of(world, 1, 1)
     claiming = asyncio.ensure_future(world.claim("c", instance, POOL))
     await world.until(lambda: any(each.error for each in world.records()))
     if repeated:
         claiming.cancel()
         claiming = asyncio.ensure_future(world.claim("c", instance, POOL))
-    await asyncio.sleep(0.05)
 
     await world.attach(bad, instance, wait=0)
 
-    error = await refusal(claiming)
-    assert (error.code, error.aws_code) == ("ec2_refused", "CustomerKeyHasBeenRevoked")
+    assert (await claiming).volume_id == good

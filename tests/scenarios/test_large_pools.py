@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from attachsvc.control.requests.claims.choosing import SMALL_POOL
+from attachsvc.core.claim.searching import SMALL_POOL
 from attachsvc.core.observation import GROUP_TAG
 from attachsvc.store import instances
 from tests.support.world import refusal

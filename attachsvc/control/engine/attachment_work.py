@@ -41,11 +41,16 @@ class AttachmentWorkKind:
 
 
 class AttachmentWork:
+    loads_what_was_read = False
+
     def __init__(self, pair: Pair, deps: Dependencies, polling: Polling) -> None:
         self._pair, self._deps, self._polling = pair, deps, polling
         self.ids = tuple(pair)
         self.topics = (volume_topic(pair.volume_id), report_topic(pair.instance_id), PAUSE)
         self.nearby_topics = (instance_topic(pair.instance_id),)
+
+    def more_topics(self, stored: StoredState) -> tuple[Topic, ...]:
+        return ()
 
     def nearby_matters(self, stored: StoredState) -> bool:
         """The instance's other volumes do not bear on a call that has been made."""
@@ -54,7 +59,7 @@ class AttachmentWork:
     def first_reads(self) -> Observation:
         return self._deps.observer.handed_on.pop(self._pair, Observation())
 
-    def load(self, tx: Transaction) -> StoredState:
+    def load(self, tx: Transaction, seen: Observation) -> StoredState:
         return attachments.stored_state(tx, self._pair)
 
     def plan(

@@ -7,6 +7,8 @@ is to be stored or sent is planned once more, inside the transaction that checks
 import asyncio
 import contextlib
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any, Generic, NamedTuple
 
 import structlog
@@ -35,6 +37,7 @@ from attachsvc.core.steps import (
 )
 from attachsvc.store.changes import Watch
 from attachsvc.store.store import Refused
+from attachsvc.store.topics import ANYTHING
 from attachsvc.store.transaction import Transaction
 
 log = structlog.get_logger()
@@ -88,13 +91,15 @@ class Driver(Generic[State, Change]):
     async def _pass(self, news: Watch, nearby_news: Watch) -> bool:
         """Plan one step and take it. Returns whether another pass is needed."""
         if news.reset():
+            self._stored, self._seen = None, replace(self._seen, news_at=self._deps.clock.now())
+        if self._work.loads_what_was_read:
             self._stored = None
         if (
             self._stored is None or self._work.nearby_matters(self._stored)
         ) and nearby_news.reset():
             self._stored = None
         try:
-            decision = await self._decide()
+            decision = await self._decide(news)
         except Error as error:  # the database is away or refuses this, or the lease is lost
             self._stored = None
             self._turn.give_up()
@@ -128,13 +133,13 @@ class Driver(Generic[State, Change]):
         with contextlib.suppress(Error):
             await self._deps.store.write(write, author=self)
 
-    async def _decide(self) -> Decision[State, Change]:
-        store = self._deps.store
+    async def _decide(self, news: Watch) -> Decision[State, Change]:
+        store, seen = self._deps.store, self._seen
         if self._ended is None:
             if self._stored is None:
-                self._stored = await store.read(self._work.load, urgent=True)
-            self._group = self._work.group(self._stored, self._seen)
-            decision = self._work.plan(self._stored, self._seen, self._deps.clock.now(), None, None)
+                self._stored = await self._load(seen, news)
+            self._group = self._work.group(self._stored, seen)
+            decision = self._work.plan(self._stored, seen, self._deps.clock.now(), None, None)
             may_send = isinstance(decision.step, Send) and self._ask_for_turn(decision.step)
             if decision.change is None and not may_send:
                 return decision
@@ -148,12 +153,24 @@ class Driver(Generic[State, Change]):
         self._work.measure(before, decision.stored, self._seen)
         return decision
 
+    async def _load(self, seen: Observation, news: Watch) -> State:
+        """The stored state, read at a moment when all the topics that it names were watched."""
+        while True:
+            stored = await self._deps.store.read(lambda tx: self._work.load(tx, seen), urgent=True)
+            watched, topics = (
+                news.topics,
+                (*self._work.topics, *self._work.more_topics(stored), ANYTHING),
+            )
+            self._deps.store.changes.point(news, topics)
+            if watched.issuperset(topics):
+                return stored
+
     def _commit(
         self, tx: Transaction, turn: Action | None
     ) -> tuple[State, Decision[State, Change], float]:
         self._leadership.check(tx)
-        before = self._work.load(tx)
-        decision = self._work.plan(before, self._seen, tx.now, turn, self._ended)
+        before = self._work.load(tx, seen := self._seen)
+        decision = self._work.plan(before, seen, tx.now, turn, self._ended)
         if decision.change is not None:
             self._work.save(tx, before, decision.change)
         return before, decision, tx.now
@@ -173,6 +190,8 @@ class Driver(Generic[State, Change]):
 
     async def _observe(self, stored: State, step: Look | Wait | Send[Change], news: Watch) -> None:
         """Return once the step's reads are in, or there is another reason to plan again."""
+        if isinstance(step, Look) and not step.targets:
+            return
         if isinstance(step, Wait):
             self._turn.give_up()
         elif isinstance(step, Send) and self._ask_for_turn(step):
@@ -182,7 +201,7 @@ class Driver(Generic[State, Change]):
         when = self._when(progress, step, self._seen.oldest_at(progress.polled or targets))
         if self._seen.trouble:
             when = max(when, self._polling.after_failure(self._failed_at))
-        reads = {each: self._deps.observer.want(each, *when) for each in dict.fromkeys(targets)}
+        reads = {each: self._want(each, when, progress) for each in dict.fromkeys(targets)}
         wakers: list[asyncio.Future[Any]] = [news.fired]
         wakers += [asyncio.gather(*reads.values(), return_exceptions=True)] if reads else []
         wakers += [self._turn.coming] if isinstance(step, Send) and self._turn.coming else []
@@ -192,13 +211,23 @@ class Driver(Generic[State, Change]):
             )
         finally:
             arrived = {target: read for target, read in reads.items() if read.done()}
-            for read in reads.values():
-                read.cancel()
+            # News must not cost a read that EC2 is answering, or a stream of it could starve us.
+            for target, read in reads.items():
+                if self._deps.observer.is_under_way(target, read):
+                    read.add_done_callback(partial(self._rereader.pass_on, target))
+                else:
+                    read.cancel()
         self._take_in(arrived)
         if self._seen.trouble:  # reads that fail are tried again, but never piled up
             self._rereader.stop()
         elif isinstance(step, Look):
             self._rereader.note_given(arrived)
+
+    def _want(self, target: Target, when: When, progress: Progress) -> asyncio.Future[Read[Any]]:
+        """The first time that a search is needed, one that others have just begun may do."""
+        observer, since = self._deps.observer, progress.shares_searches_from
+        shared = observer.join(target, since) if since and target not in self._seen.reads else None
+        return shared or observer.want(target, *when)
 
     def _when(self, progress: Progress, step: Look | Wait | Send[Change], read_at: float) -> When:
         if isinstance(step, Send):
@@ -223,10 +252,10 @@ class Driver(Generic[State, Change]):
                 trouble, self._failed_at = error.detail, self._deps.clock.now()
             else:
                 self._keep(target, read.result())
-        self._seen = Observation(self._seen.reads, trouble)
+        self._seen = replace(self._seen, trouble=trouble)
 
     def _keep(self, target: Target, read: Read[Any]) -> None:
         """Give the planner this read, unless one that started later has overtaken it."""
         held = self._seen.reads.get(target)
         if held is None or held.at <= read.at:
-            self._seen = Observation({**self._seen.reads, target: read}, self._seen.trouble)
+            self._seen = replace(self._seen, reads={**self._seen.reads, target: read})

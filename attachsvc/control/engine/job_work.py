@@ -6,13 +6,14 @@ from attachsvc.control.dependencies import Dependencies
 from attachsvc.control.engine.polling import SLOWEST, AcceptedCall, Polling
 from attachsvc.control.engine.work import Progress
 from attachsvc.core.calls import Action
+from attachsvc.core.claim.claim import Phase
 from attachsvc.core.reads import Observation
 from attachsvc.core.steps import Decision, EndedCall
-from attachsvc.core.volume.jobs.job import ClassRule, Job, JobKind, JobState
+from attachsvc.core.volume.jobs.job import ClassRule, Job, JobKind
 from attachsvc.core.volume.jobs.planner import advance, next_timeout
 from attachsvc.core.volume.jobs.steps import ClassUsage, JobChange, JobInput, StoredJob
 from attachsvc.core.volume.spare import Cache, OldCopy
-from attachsvc.store import attachments, claims, jobs, lifecycles, meta, spare, volumes, watching
+from attachsvc.store import attachments, claims, datasets, jobs, lifecycles, meta, spare, watching
 from attachsvc.store.topics import PAUSE, Subject, Topic, job_topic, volume_topic
 from attachsvc.store.transaction import Transaction
 
@@ -27,7 +28,7 @@ class JobWorkKind:
         self._deps, self._polling = deps, polling
 
     def unfinished(self, tx: Transaction) -> list[Topic]:
-        return [job_topic(each.id, each.volume_ids) for each in jobs.running(tx)]
+        return [job_topic(each.id) for each in jobs.running(tx)]
 
     def work_on(self, topic: Topic) -> "JobWork":
         return JobWork(topic, self._deps, self._polling)
@@ -47,15 +48,18 @@ def _stored_job(tx: Transaction, job: Job, settle_time: float) -> StoredJob:
         expiring = spare.old_copy(tx, lifecycles.get(tx, job.volume_ids[0]))
     elif job.rule is ClassRule.IDLE:
         expiring = spare.cache(tx, job.volume_ids[0])
-    copies = volumes.get_many(tx, job.new_volume_ids) if job.replaces else []
+    known = lifecycles.get_many(tx, job.all_volume_ids)
+    used = (id for id in job.new_volume_ids if id in known and known[id].history.attached_by_others)
+    claim = claims.get(tx, job.claim.instance_id, job.claim.name) if job.claim else None
     moved = lifecycles.moved_through(tx, job.snapshots_to_delete) if job.snapshots_to_delete else {}
     return StoredJob(
         job,
-        lifecycles.get_many(tx, job.all_volume_ids) | moved,
+        known | moved,
         tuple(attachments.of_volumes(tx, job.volume_ids)) if job.needs_detached else (),
         usage,
         expiring,
-        copies_used=frozenset(each.volume_id for each in copies if each.attached_by_others),
+        copies_used=frozenset(used),
+        is_awaited=bool(claim and claim.phase is Phase.PROVIDING and claim.job_id == job.id),
         watched_from=watching.watched_from(tx),
         paused=meta.pause(tx) is not None,
     )
@@ -63,12 +67,16 @@ def _stored_job(tx: Transaction, job: Job, settle_time: float) -> StoredJob:
 
 class JobWork:
     nearby_topics = ()
+    loads_what_was_read = False
 
     def __init__(self, topic: Topic, deps: Dependencies, polling: Polling) -> None:
-        self._id, *volume_ids = topic.ids
+        [self._id] = topic.ids
         self._deps, self._polling = deps, polling
         self.ids = (self._id,)
-        self.topics = (topic, PAUSE, *map(volume_topic, volume_ids))
+        self.topics = (topic, PAUSE)
+
+    def more_topics(self, stored: StoredJob) -> tuple[Topic, ...]:
+        return tuple(map(volume_topic, stored.job.volume_ids))
 
     def nearby_matters(self, stored: StoredJob) -> bool:
         return False
@@ -79,7 +87,7 @@ class JobWork:
     def group(self, stored: StoredJob, seen: Observation) -> str:
         return stored.job.group
 
-    def load(self, tx: Transaction) -> StoredJob:
+    def load(self, tx: Transaction, seen: Observation) -> StoredJob:
         job = jobs.get(tx, self._id)
         assert job is not None, "a job is pruned only long after it has ended"
         return _stored_job(tx, job, self._deps.rules.settle_time)
@@ -101,12 +109,11 @@ class JobWork:
         tx.events += change.events
         if change.attachments.records:
             attachments.apply(tx, change.attachments)
-        if (claimant := job.claimant) and job.state is JobState.DONE:
-            if claimant.memory_key:
-                lifecycles.remember_claim(tx, claimant.memory_key, job.new_volume_ids[0])
-            if its_set := claimant.claim.volume_set:
-                claims.note_member(tx, its_set, job.new_volume_ids[0])
-                lifecycles.note_set(tx, job.new_volume_ids, its_set.key)
+        for old in (each for each in change.lifecycles if each.replaced_by and not job.running):
+            if before.lifecycle(old.volume_id).replaced_by is None:
+                datasets.note_replaced(
+                    tx, old.volume_id, old.replaced_by or "", job.creations[0].spec.zone
+                )
 
     def save_wait(self, tx: Transaction, reason: str) -> None:
         job = jobs.get(tx, self._id)

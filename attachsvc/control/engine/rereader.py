@@ -51,7 +51,7 @@ class Rereader:
         try:
             while True:
                 read = self._deps.observer.want(target, *when)
-                read.add_done_callback(partial(self._arrived, target))
+                read.add_done_callback(partial(self.pass_on, target))
                 under_way = [read, *(each for each in under_way if not each.done())]
                 await asyncio.sleep(when.due - clock.now())
                 when = next_refresh(max(when.due, clock.now()))
@@ -59,7 +59,7 @@ class Rereader:
             for read in under_way:
                 read.cancel()
 
-    def _arrived(self, target: Target, read: asyncio.Future[Read[Any]]) -> None:
+    def pass_on(self, target: Target, read: asyncio.Future[Read[Any]]) -> None:
         """Deliver a read that worked. The driver learns of failures from its own reads."""
         if not read.cancelled() and read.exception() is None:
             self._deliver(target, read.result())

@@ -25,6 +25,7 @@ class Progress(NamedTuple):
     slowest: float = SLOWEST  # the most seconds between two polls
     awaits_hint: bool = False  # an agent will say when the accepted call shows, so polls can be few
     hinted_at: float = 0  # when it did; polls are quick again from then on
+    shares_searches_from: float = 0  # if set, a search that others began since then is as good
 
 
 class Work(Protocol[State, Change]):
@@ -38,6 +39,13 @@ class Work(Protocol[State, Change]):
     def topics(self) -> tuple[Topic, ...]:
         """A change to one of these has the state loaded and planned again at once."""
 
+    def more_topics(self, stored: State) -> tuple[Topic, ...]:
+        """Likewise, for as long as this is what is stored."""
+
+    @property
+    def loads_what_was_read(self) -> bool:
+        """Whether what `load` finds depends on the reads, so that each pass has to load anew."""
+
     @property
     def nearby_topics(self) -> tuple[Topic, ...]:
         """A change to one of these has the state loaded again at the next pass, if it matters."""
@@ -47,7 +55,7 @@ class Work(Protocol[State, Change]):
     def first_reads(self) -> Observation:
         """Any that were made before the work was stored. The planner judges whether they count."""
 
-    def load(self, tx: Transaction) -> State: ...
+    def load(self, tx: Transaction, seen: Observation) -> State: ...
 
     def plan(
         self,

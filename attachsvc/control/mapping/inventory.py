@@ -16,7 +16,7 @@ from attachsvc.core.errors import Error
 from attachsvc.core.observation import GROUP_TAG, ObservedVolume, Read
 from attachsvc.core.volume.inventory import Entry, absorb, held_by_others
 from attachsvc.ec2.gateway import MOST_IDS
-from attachsvc.store import attachments, inventory, lineage, volumes
+from attachsvc.store import attachments, histories, inventory, lineage
 from attachsvc.store.transaction import Transaction
 
 Reads = Mapping[str, Read[ObservedVolume]]
@@ -78,7 +78,7 @@ class Inventory(Sweeper[ObservedVolume]):
         held = {id: each for id, each in changes.items() if each and each.volume.attachments}
         records = attachments.by_volume(tx, held)
         pairs = [pair for id, each in held.items() for pair in held_by_others(each, records[id])]
-        volumes.note_attached_by_others(tx, pairs)
+        histories.note_attached_by_others(tx, pairs)
 
     def _changes(self, tx: Transaction, reads: Reads) -> dict[str, Entry | None]:
         """The entries that these reads change, with None for a volume that is to be removed."""

@@ -22,7 +22,7 @@ from attachsvc.core.errors import Code, Error, error_of
 from attachsvc.core.events import Event, Kind
 from attachsvc.core.observation import ObservedInstance, ObservedVolume, Read
 from attachsvc.ec2.gateway import MOST_IDS
-from attachsvc.store import attachments, instances, volumes
+from attachsvc.store import attachments, histories, instances
 from attachsvc.store.topics import ANYTHING, Topic, instance_topic, instances_in
 from attachsvc.store.transaction import Transaction
 
@@ -144,7 +144,7 @@ class Reconciler(Sweeper[ObservedInstance]):
         instances.save(tx, changed)
         tx.announce(*(instance_topic(each.id) for each in changed))
         others = [Pair(each.id, id) for each in changed for id in each.attached_by_others]
-        volumes.note_attached_by_others(tx, others)
+        histories.note_attached_by_others(tx, others)
 
     def _corrected(
         self,

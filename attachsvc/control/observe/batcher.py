@@ -6,6 +6,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mappin
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from cachetools import LRUCache, TTLCache
+
 from attachsvc import fairness
 from attachsvc.clock import Clock
 from attachsvc.control.observe.read_timeout import READ_TIMEOUT, ReadTimeout
@@ -19,6 +21,8 @@ from attachsvc.store.changes import Watch
 T = TypeVar("T")
 
 POLL_INTERVAL = 0.22  # the least between two calls, unless a request wants its first read
+_MOST_SHARED, _SHARED_FOR = 256, 15.0  # searches, and seconds
+_MOST_GROUPS = 1000  # of which it is remembered when each was last served
 _EVERYONE = "(batched reads)"  # a batch serves all groups, and takes its turns under this name
 
 
@@ -65,8 +69,10 @@ class Batcher(Generic[T]):
         clock: Clock,
         tasks: Tasks,
         timeout: ReadTimeout,
+        most_ids: int = MOST_IDS,
     ) -> None:
-        self._timeout = timeout
+        self._timeout, self._most_ids = timeout, most_ids
+        self._served_at: LRUCache[str, float] = LRUCache(_MOST_GROUPS)
         self._fetch, self._share, self._clock, self._tasks = fetch, share, clock, tasks
         self._wants: dict[asyncio.Future[Read[T]], _Want] = {}
         self._sleeping: tuple[float, Watch] | None = None
@@ -84,6 +90,10 @@ class Batcher(Generic[T]):
         elif self._sleeping and due < self._sleeping[0]:
             self._sleeping[1].fire()
         return future
+
+    def is_under_way(self, read: asyncio.Future[Read[T]]) -> bool:
+        """Whether the call for a read that was wanted has been made, and has yet to be answered."""
+        return not read.done() and read not in self._wants
 
     async def read(self, id: str, seconds: float = READ_TIMEOUT) -> Read[T]:
         return await self._timeout.within(seconds, self.want(id))
@@ -127,17 +137,21 @@ class Batcher(Generic[T]):
     def _take_batch(self) -> dict[str, list[asyncio.Future[Read[T]]]]:
         """If they do not all fit, the groups take turns. What is not yet due only fills up."""
         now = self._clock.now() + 0.001
-        places: dict[asyncio.Future[Read[T]], tuple[bool, int]] = {}
+        places: dict[asyncio.Future[Read[T]], tuple[bool, int, float]] = {}
         lengths = Counter[str]()
         for future, want in sorted(self._wants.items(), key=lambda each: each[1].due):
             if want.earliest <= now and not future.done():
-                places[future] = want.due > now, lengths[want.group]
+                places[future] = (
+                    want.due > now,
+                    lengths[want.group],
+                    self._served_at.get(want.group, 0),
+                )
                 lengths[want.group] += 1
         batch: dict[str, list[asyncio.Future[Read[T]]]] = {}
         for future in sorted(places, key=places.__getitem__):
-            if (id := self._wants[future].id) in batch or len(batch) < MOST_IDS:
+            if (id := self._wants[future].id) in batch or len(batch) < self._most_ids:
                 batch.setdefault(id, []).append(future)
-                del self._wants[future]
+                self._served_at[self._wants.pop(future).group] = now
         return batch
 
     async def _serve(self, batch: dict[str, list[asyncio.Future[Read[T]]]]) -> None:
@@ -159,3 +173,40 @@ class Batcher(Generic[T]):
                 future.set_exception(error)
             if not isinstance(error, Error):
                 raise
+
+
+class Searcher(Batcher[T]):
+    """For reads that cannot be batched, such as searches. Those who want the same one share a call.
+
+    A search is dear, so it also serves those who ask just after it began, if it is not too early
+    for them.
+    """
+
+    def __init__(
+        self, fetch: Fetch[T], share: Pacer, clock: Clock, tasks: Tasks, timeout: ReadTimeout
+    ) -> None:
+        super().__init__(fetch, share, clock, tasks, timeout, most_ids=1)
+        self._latest: TTLCache[str, tuple[float, list[asyncio.Future[Read[T]]]]] = TTLCache(
+            _MOST_SHARED, _SHARED_FOR, clock.now
+        )
+
+    def join(self, id: str, since: float) -> asyncio.Future[Read[T]] | None:
+        """The search that is under way or just over, if it began no earlier than `since`."""
+        began_at, waiting = self._latest.get(id, (0, []))
+        if not waiting or began_at < since or (waiting[0].done() and waiting[0].exception()):
+            return None
+        future: asyncio.Future[Read[T]] = asyncio.get_running_loop().create_future()
+        future.add_done_callback(self._forget)
+        if waiting[0].done():
+            future.set_result(waiting[0].result())
+        else:
+            waiting.append(future)
+        return future
+
+    def _take_batch(self) -> dict[str, list[asyncio.Future[Read[T]]]]:
+        batch = super()._take_batch()
+        for id, waiting in batch.items():
+            waiting.insert(0, asyncio.get_running_loop().create_future())  # which nobody cancels
+            waiting[0].add_done_callback(self._forget)
+            self._latest[id] = self._clock.now(), waiting
+        return batch

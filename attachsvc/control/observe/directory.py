@@ -36,16 +36,19 @@ class InstanceDirectory:
     def group(self, instance_id: str) -> str:
         return self._entries.get(instance_id, _Entry()).group
 
-    def work_for(self, instance_id: str, claim_name: str | None = None) -> None:
-        """From now on the current task takes its turns as one of this instance's group.
+    def group_or_guess(self, instance_id: str, claim_name: str | None = None) -> str:
+        """The group among which work for this instance takes its turns.
 
         Until EC2 has told the group, the best guess is that new instances which make the same claim
         belong together. So a thousand new runners do not hold up a database's new instance.
         """
-        guess = fairness.NO_GROUP
-        if claim_name:
-            guess = f"(new instances {zlib.crc32(claim_name.encode()) % _GUESSED_GROUPS})"
-        fairness.work_for(lambda: self.group(instance_id) if self.knows(instance_id) else guess)
+        if claim_name is None or self.knows(instance_id):
+            return self.group(instance_id)
+        return f"(new instances {zlib.crc32(claim_name.encode()) % _GUESSED_GROUPS})"
+
+    def work_for(self, instance_id: str, claim_name: str | None = None) -> None:
+        """From now on the current task takes its turns as one of this instance's group."""
+        fairness.work_for(lambda: self.group_or_guess(instance_id, claim_name))
 
 
 def group_of(instance: ObservedInstance | None) -> str:

@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 from cachetools import TTLCache
 
 from attachsvc.clock import Clock
-from attachsvc.control.observe import job_reads
-from attachsvc.control.observe.batcher import Batcher, Part
+from attachsvc.control.observe.batcher import Batcher, Part, Searcher
+from attachsvc.control.observe.batchers import batchers
 from attachsvc.control.observe.directory import InstanceDirectory
-from attachsvc.control.observe.read_timeout import ReadTimeout
+from attachsvc.control.observe.read_timeout import LEAST_WAIT, ReadTimeout
 from attachsvc.control.observe.zones import InstanceReader
 from attachsvc.control.tasks import Tasks
 from attachsvc.core.attachment.record import Pair
@@ -22,7 +22,6 @@ from attachsvc.store.store import Store
 
 T = TypeVar("T")
 
-_LEAST_WAIT = 2.0  # a request that cannot be accepted without a read has that long for it
 _MOST_HANDED_ON = 1000
 
 
@@ -36,7 +35,8 @@ class Observer:
         self._batchers: dict[Resource, Batcher[Any]] = {
             Resource.VOLUME: self.volumes,
             Resource.INSTANCE: self.instances,
-            **job_reads.batchers(ec2, clock, tasks, timeout),
+            Resource.HOLDER: Batcher(reader.read, ec2.shares[INSTANCES], clock, tasks, timeout),
+            **batchers(ec2, clock, tasks, timeout),
         }
         self._ec2 = ec2
         # Reads that a request made before it was accepted, for its driver to start from.
@@ -53,10 +53,18 @@ class Observer:
 
     async def within_wait(self, seconds_left: float, reads: Awaitable[T]) -> T:
         """For reads that come before a request is accepted, when no 202 can be given yet."""
-        return await self.timeout.within(max(seconds_left, _LEAST_WAIT), reads)
+        return await self.timeout.within(max(seconds_left, LEAST_WAIT), reads)
 
     def want(self, target: Target, due: float, earliest: float) -> asyncio.Future[Read[Any]]:
         return self._batchers[target.resource].want(target.id, due, earliest)
+
+    def join(self, target: Target, since: float) -> asyncio.Future[Read[Any]] | None:
+        """A search that others have begun since then, if there is one."""
+        batcher = self._batchers[target.resource]
+        return batcher.join(target.id, since) if isinstance(batcher, Searcher) else None
+
+    def is_under_way(self, target: Target, read: asyncio.Future[Read[Any]]) -> bool:
+        return self._batchers[target.resource].is_under_way(read)
 
     async def read(self, target: Target, not_before: float = 0) -> Read[Any]:
         batcher = self._batchers[target.resource]

@@ -10,6 +10,7 @@ from attachsvc.ec2.read_health import ReadHealth
 T = TypeVar("T")
 
 READ_TIMEOUT = 15.0
+LEAST_WAIT = 2.0  # a request that cannot be accepted without a read has that long for it
 _WHEN_STOPPING = 0.5
 _RETRY_AFTER = 5
 
@@ -27,7 +28,7 @@ class ReadTimeout:
             async with timeout:
                 return await read
         except TimeoutError:
-            raise self._too_late(seconds) from None
+            raise self.too_late(seconds) from None
         finally:
             del self._timeouts[timeout]
 
@@ -38,10 +39,11 @@ class ReadTimeout:
             if not each.expired():
                 each.reschedule(min(each.when() or last, last))
 
-    def _too_late(self, seconds: float) -> Error:
+    def too_late(self, seconds: float, trouble: str | None = None) -> Error:
+        """Why a read has not come in so many seconds. `trouble` is how its last try failed."""
         if self._stopping:
             return Error(Code.UNAVAILABLE, "the service stopped before it had read EC2")
-        if cause := self._health.cause_of_delay(seconds):
+        if cause := trouble or self._health.cause_of_delay(seconds):
             return Error(Code.UNAVAILABLE, cause)
         detail = (
             f"the service is busy: after {seconds:.0f} s this request still waited for its turn "

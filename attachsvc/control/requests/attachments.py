@@ -19,18 +19,15 @@ from attachsvc.core.attachment import requests
 from attachsvc.core.attachment.instance import Instance
 from attachsvc.core.attachment.record import (
     AttachRequest,
-    Claim,
     DetachRequest,
     Pair,
     Phase,
     Record,
-    VolumeSet,
 )
 from attachsvc.core.attachment.steps import Change, StoredState
 from attachsvc.core.errors import Code, Error, Problem, error_of
 from attachsvc.core.observation import ObservedVolume, Read
 from attachsvc.store import attachments, instances, jobs
-from attachsvc.store import claims as stored_claims
 from attachsvc.store.store import Work
 from attachsvc.store.topics import answer_topic, attachment_topic, instance_topic
 from attachsvc.store.transaction import Transaction
@@ -38,15 +35,14 @@ from attachsvc.store.transaction import Transaction
 T = TypeVar("T")
 
 MOST_PER_INSTANCE = 128  # unfinished attachments
-_GENERATION_LETTERS = "abcdefghjkmnpqrstuvwxyz23456789"
 
 
 class Failed(Error):
     """A request was accepted and then failed, which its history tells already."""
 
     def __init__(self, problem: Problem) -> None:
-        extras = {name: getattr(problem, name) for name in ("holder", "aws_code", "aws_request_id")}
-        super().__init__(problem.code, problem.detail, **extras)
+        vars(self).update(vars(error := error_of(problem)))
+        self.args = error.args
 
 
 class Attachments:
@@ -54,15 +50,10 @@ class Attachments:
         self._leadership = leadership
         self._deps, self._store, self._clock, self._cache = deps, deps.store, deps.clock, cache
         self._observer, self._directory = deps.observer, deps.observer.directory
-        self._backlog = Backlog(deps.settings.max_unfinished, self._directory)
+        self.backlog = Backlog(deps.settings.max_unfinished, self._directory)
 
     async def attach(
-        self,
-        caller: Caller,
-        pair: Pair,
-        body: wire.AttachRequest,
-        wait: float,
-        claim: Claim | None = None,
+        self, caller: Caller, pair: Pair, body: wire.AttachRequest, wait: float
     ) -> wire.Attachment:
         arrived_at = self._clock.now()
         deadline = arrived_at + wait
@@ -83,7 +74,8 @@ class Attachments:
                 # It may have been detached by hand since the last sweep, and this corrects that.
                 await self._in_time(deadline, self._cache.get(pair.instance_id, fresh=True))
             request = replace(
-                self.new_request(caller.name, group, takeover=body.takeover),
+                self.new_request(caller.name, group),
+                takeover=body.takeover,
                 device=device,
                 shared=body.shared,
                 restore=body.restore,
@@ -91,8 +83,10 @@ class Attachments:
             repeat = (wait > 0 or read) and requests.is_repeat(record, request, self._clock.now())
             if repeat and await self._confirms(record, read, wait) and not news.fired.done():
                 return present.attachment(record)
-        record = await self._accept(
-            pair, deadline, lambda tx: self.accept_attach(tx, pair, request, claim, arrived_at)
+        record = await self.accept(
+            pair.instance_id,
+            deadline,
+            lambda tx: self._accept_attach(tx, pair, request, arrived_at),
         )
         return await self.outcome(record, "attached", deadline)
 
@@ -119,7 +113,8 @@ class Attachments:
             change = requests.accept_detach(stored, request, tx.now, looks_down=looks_down)
             return self._record(tx, stored, change, limited=not stored.record.occupies_slot)
 
-        return await self.outcome(await self._accept(pair, deadline, accept), "detached", deadline)
+        accepted = await self.accept(pair.instance_id, deadline, accept)
+        return await self.outcome(accepted, "detached", deadline)
 
     async def get(self, pair: Pair, wait: float) -> wire.Attachment:
         deadline, changes = self._clock.now() + wait, self._store.changes
@@ -143,27 +138,18 @@ class Attachments:
         if caller.is_agent and not record.belongs_to_agent:
             await groups.check(self._deps, instance, record.volume_id)
 
-    def new_request(self, actor: str, group: str | None, *, takeover: bool) -> AttachRequest:
-        generation = "".join(self._deps.random.choices(_GENERATION_LETTERS, k=12))
-        return AttachRequest(actor, generation, takeover=takeover, group=group)
+    def new_request(self, actor: str, group: str | None) -> AttachRequest:
+        return AttachRequest(actor, self._deps.new_generation(), group=group)
 
-    def accept_attach(
-        self,
-        tx: Transaction,
-        pair: Pair,
-        request: AttachRequest,
-        claim: Claim | None,
-        arrived_at: float | None = None,
+    def _accept_attach(
+        self, tx: Transaction, pair: Pair, request: AttachRequest, arrived_at: float
     ) -> Record:
         stored = attachments.stored_state(tx, pair)
         stays = stored.record.managed and stored.record.holds_volume and not stored.record.leaving
         if not stays and (problem := requests.barred(jobs.bar_on(tx, pair.volume_id), request)):
             raise error_of(problem)
-        if claim and claim.volume_set and not (stays or stored.record.attach):
-            _check_no_other_taker(tx, claim.volume_set, pair)
-        change = requests.accept_attach(stored.record, request, tx.now, claim)
-        if arrived_at is not None:
-            change = requests.counting_reads_from(arrived_at, stored, change)
+        change = requests.accept_attach(stored.record, request, tx.now)
+        change = requests.counting_reads_from(arrived_at, stored, change)
         return self._record(tx, stored, change, limited=True)
 
     async def outcome(
@@ -200,15 +186,16 @@ class Attachments:
         self._directory.learn(instance.observed)
         return instance, record
 
-    async def _accept(self, pair: Pair, deadline: float, write: Work[Record]) -> Record:
+    async def accept(self, instance_id: str, deadline: float, write: Work[T]) -> T:
+        """Make the write that stores a request, for which the backlog has to have room."""
         try:
             return await self._store.write(write)
         except BacklogFull:
-            if self._directory.knows(pair.instance_id):
+            if self._directory.knows(instance_id):
                 raise
         # There may be room for its group, which only EC2 can tell.
         with contextlib.suppress(Error):
-            await self._in_time(deadline, self._observer.instances.read(pair.instance_id))
+            await self._in_time(deadline, self._observer.instances.read(instance_id))
         return await self._store.write(write)
 
     async def _in_time(self, deadline: float, reads: Awaitable[T]) -> T:
@@ -235,16 +222,9 @@ class Attachments:
             if sum(each.active for each in stored.neighbours) >= MOST_PER_INSTANCE:
                 detail = f"{MOST_PER_INSTANCE} attachments of this instance are unfinished"
                 raise Error(Code.TOO_MANY_REQUESTS, f"{detail}, which is the limit", retry_after=5)
-            self._backlog.admit(tx, record.instance_id)
+            self.backlog.admit(tx, record.instance_id)
         attachments.apply(tx, change)
         return replace(record, updated_at=tx.now)
-
-
-def _check_no_other_taker(tx: Transaction, volume_set: VolumeSet, pair: Pair) -> None:
-    """If two instances both asked for every volume of a set, each could end up with a part."""
-    if taker := stored_claims.other_taker(tx, volume_set, pair.instance_id):
-        detail = f"{taker} is getting the set that {pair.volume_id} belongs to"
-        raise Error(Code.NO_VOLUME_FREE, detail, holder=taker)
 
 
 def require_admin(caller: Caller, what: str) -> None:

@@ -24,9 +24,9 @@ class Backlog:
         self._most, self._directory = most, directory
         self._by_group, self._counted_at = Counter[str](), 0.0
 
-    def admit(self, tx: Transaction, instance_id: str) -> None:
-        """Raises `BacklogFull` unless there is room for one more on this instance."""
-        if (in_all := attachments.count_active(tx)) < self._most:
+    def admit(self, tx: Transaction, instance_id: str, others: int = 0) -> None:
+        """Raises `BacklogFull` unless there is room for one more, beside `others` to come."""
+        if (in_all := attachments.count_active(tx) + others) < self._most:
             self._counted_at = 0
             return
         if not self._directory.knows(instance_id):

@@ -1,5 +1,7 @@
 """The grant to format a volume."""
 
+from dataclasses import replace
+
 from attachsvc import wire
 from attachsvc.control.dependencies import Dependencies
 from attachsvc.control.requests.attachments import Attachments, require_admin
@@ -12,7 +14,7 @@ from attachsvc.core.errors import Code, Error, Problem, error_of
 from attachsvc.core.events import Event, Kind
 from attachsvc.core.volume import formatting
 from attachsvc.core.volume.history import VolumeHistory
-from attachsvc.store import attachments, meta, volumes
+from attachsvc.store import attachments, lifecycles, meta
 from attachsvc.store.transaction import Transaction
 
 
@@ -40,15 +42,16 @@ class Formats:
         )
 
         def write(tx: Transaction) -> tuple[VolumeHistory, Problem | None]:
-            record, [before] = attachments.get(tx, pair), volumes.get_many(tx, [volume.id])
+            record, known = attachments.get(tx, pair), lifecycles.get(tx, volume.id)
             if correction := drift.correct(record, read, tx.now, self._deps.rules):
                 record = correction.records[0]
             if caller.is_agent and record.generation != stored.record.generation:
                 record = Record(*pair)  # the agent's rights were checked for an earlier attachment
             # CreateTime is by EC2's clock, and ours may have been behind it from the start.
             since = meta.history_from(tx) + max(0, read.ec2_offset)
-            after, problem = formatting.decide(request, before, record, volume, since)
-            volumes.save(tx, [after] if after != before else [])
+            after, problem = formatting.decide(request, known.history, record, volume, since)
+            if after != known.history:
+                lifecycles.save(tx, [replace(known, history=after)], announce=False)
             if problem is None:
                 tx.events.append(_granted(record, request, caller))
             return after, problem

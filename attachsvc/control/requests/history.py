@@ -6,7 +6,7 @@ from attachsvc import wire
 from attachsvc.control.dependencies import Dependencies
 from attachsvc.core.errors import Error
 from attachsvc.core.events import Event
-from attachsvc.store import attachments, events, jobs, tokens
+from attachsvc.store import attachments, claims, events, jobs, tokens
 from attachsvc.store.topics import EVENTS
 from attachsvc.store.transaction import Transaction
 
@@ -43,5 +43,6 @@ class History:
         return _PER_TRANSACTION in (
             events.prune(tx, before, keep, _PER_TRANSACTION),
             jobs.prune(tx, tx.now - self._settings.event_retention, _PER_TRANSACTION),
+            claims.prune(tx, tx.now - _ENDED_RECORDS_KEPT, _PER_TRANSACTION),
             attachments.prune(tx, tx.now - _ENDED_RECORDS_KEPT, _PER_TRANSACTION),
         )

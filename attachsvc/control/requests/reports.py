@@ -24,7 +24,7 @@ from attachsvc.core.attachment.record import Record
 from attachsvc.core.errors import Code, Error
 from attachsvc.core.events import Event, Kind
 from attachsvc.core.mounts import Mount, Usage, differ, usage_has_moved
-from attachsvc.store import attachments, instances, mounts, volumes
+from attachsvc.store import attachments, histories, instances, lifecycles, mounts
 from attachsvc.store.topics import ANYTHING, Subject, Topic, instance_topic, report_topic
 from attachsvc.store.transaction import Transaction
 
@@ -158,7 +158,7 @@ def _as_repeat(tx: Transaction, incoming: _Incoming) -> _Repeat | None:
     lines = mounts.of_instance(tx, stored.id)
     if differ(lines, incoming.mounts):
         return None
-    if volumes.after_report(tx, *_for_histories(incoming, stored, records)):
+    if histories.after_report(tx, *_for_histories(incoming, stored, records)):
         return None
     usage = tuple(each.usage for each in lines)
     return _Repeat(incoming.fingerprint, usage, _reply(stored, records))
@@ -176,7 +176,8 @@ def _save(tx: Transaction, incoming: _Incoming) -> _Written:
     if last.has_mounts or report.has_mounts:
         mounts.replace(tx, stored.id, incoming.mounts)
     tx.announce(report_topic(stored.id))
-    volumes.save(tx, volumes.after_report(tx, *_for_histories(incoming, stored, records)))
+    changed = histories.after_report(tx, *_for_histories(incoming, stored, records))
+    lifecycles.save(tx, changed, announce=False)
     came_or_went = set() if last.disks is None else set(last.disks) ^ set(report.disks or ())
     unexplained = stored.unexplained(records, came_or_went)
     return _Written(_reply(stored, records), stored.observed is not None, unexplained)

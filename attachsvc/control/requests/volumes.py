@@ -28,6 +28,7 @@ from attachsvc.core.volume import advice as volume_advice
 from attachsvc.core.volume.inventory import Entry, entry_of
 from attachsvc.store import (
     attachments,
+    datasets,
     events,
     instances,
     inventory,
@@ -206,7 +207,7 @@ def _standing(
         volume_id,
         lifecycles.live_copy_of(tx, volume_id),
         jobs.holding(tx, [volume_id]).get(volume_id),
-        awaited=missing and bool(lifecycles.remembered_among(tx, [volume_id])),
+        awaited=missing and datasets.is_expected(tx, volume_id),
         cannot_grow=blocked.reason if blocked else None,
     )
 

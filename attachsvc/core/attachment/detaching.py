@@ -59,7 +59,7 @@ def send(given: PlanInput, own: ObservedAttachment) -> Step:
         return refuse(given, root_problem(record))
     if request.by_agent and not record.belongs_to_agent and (step := _check_group(given)):
         return step
-    if request.taker and _taker(given, request) is None:
+    if request.taker and _wanted_since(given, request) is None:
         return _blocked(given, Problem(Code.SUPERSEDED, "the takeover was withdrawn"))
     needs_proof = request.cause is Cause.TAKEOVER or (given.stored.mounted and not request.override)
     if needs_proof and (step := _prove_down(given, request)):
@@ -237,8 +237,7 @@ def _prove_down(given: PlanInput, request: DetachRequest) -> Step | None:
     record, instances = given.record, reads.instances(given.record.instance_id)
     read = given.instance(record.instance_id, _DOWN_AGE)
     # An armed detach outlasts a withdrawn takeover, and the next one must not inherit its proof.
-    taker = _taker(given, request)
-    asked_at = taker.attach.at if taker and taker.attach else 0
+    asked_at = _wanted_since(given, request) or 0
     if read is None or read.at < asked_at:
         return Look(instances)
     if read.value is None or not read.value.looks_down:
@@ -255,6 +254,12 @@ def _prove_down(given: PlanInput, request: DetachRequest) -> Step | None:
     if read.at < (until := request.down_since + given.rules.settle_time):
         return Wait(f"making sure that {record.instance_id} stays stopped", instances, until)
     return None
+
+
+def _wanted_since(given: PlanInput, request: DetachRequest) -> float | None:
+    """Since when the taker's attach, or its claim, has stood behind this takeover."""
+    taker = _taker(given, request)
+    return taker.attach.at if taker and taker.attach else given.stored.claimed_by_taker_at
 
 
 def _taker(given: PlanInput, request: DetachRequest) -> Record | None:

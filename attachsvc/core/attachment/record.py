@@ -109,37 +109,11 @@ class Answer:
 
 
 @dataclass(frozen=True, slots=True)
-class VolumeSet:
-    """The volumes of one group that have this value of one tag."""
+class ClaimLabel:
+    """The claim that an attachment is for, as the mapping shows it."""
 
-    key: str
-    value: str
-    group: str | None
-
-
-@dataclass(frozen=True, slots=True)
-class ClaimTerms:
-    """All that it takes to choose another volume for a claim, with no help from its caller."""
-
-    actor: str
-    group: str | None = None  # set for agents, who are confined to it
-    takeover: bool = False
-    unique: bool = False
-    per_zone: bool = False
-    same: str | None = None
-    has_class: bool = False  # so it stays within its instance's group, whoever asks
-    request: int = 0  # the number of the attach that was made for it
-    tried: tuple[str, ...] = ()  # the volumes that failed before this one
-    unusable: int = 0  # how many of those failed for a cause of their own
-    set_aside: tuple[str, ...] = ()  # those that this request has set aside
-
-
-@dataclass(frozen=True, slots=True)
-class Claim:
     name: str
-    tags: dict[str, str]
-    volume_set: VolumeSet | None = None
-    terms: ClaimTerms | None = None
+    set_value: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -177,7 +151,7 @@ class Ownership:
     in_unique_indexes: bool = False
     agent_may_release: bool = False  # the instance's agent asked for it; see `belongs_to_agent`
     attached_for: Asked | None = None  # the request that made or adopted it
-    claim: Claim | None = None
+    claim: ClaimLabel | None = None
     revoked: bool = False
 
 
@@ -261,7 +235,7 @@ class Record(ReadBounds, CallProgress, Requests, Ownership, Placement):
         return self.unfinished or watched
 
     @property
-    def live_claim(self) -> Claim | None:
+    def live_claim(self) -> ClaimLabel | None:
         return self.claim if self.occupies_slot or self.attach else None
 
     @property

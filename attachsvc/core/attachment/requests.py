@@ -8,7 +8,7 @@ from attachsvc.core.attachment.record import (
     Asked,
     AttachRequest,
     Cause,
-    Claim,
+    ClaimLabel,
     DetachRequest,
     Phase,
     Record,
@@ -24,7 +24,7 @@ FIRST_READ = "reading the volume and the instance from EC2"
 
 
 def accept_attach(
-    record: Record, request: AttachRequest, now: float, claim: Claim | None = None
+    record: Record, request: AttachRequest, now: float, claim: ClaimLabel | None = None
 ) -> Change:
     if record.is_revoked and not request.restore:
         raise revoked_error(record)

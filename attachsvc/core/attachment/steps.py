@@ -45,6 +45,8 @@ class StoredState:
     # Why the volume may not be attached. It is looked up only while an attach is asked for.
     bar: Problem | None = None
     running_jobs: frozenset[str] = frozenset()  # their ids, and likewise only then
+    # Since when a claim of the taker has been freeing the volume, if the detach is a takeover's.
+    claimed_by_taker_at: float | None = None
 
     @property
     def mounted(self) -> bool:

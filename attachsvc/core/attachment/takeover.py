@@ -62,14 +62,12 @@ def evict(given: PlanInput, request: AttachRequest, eviction: Eviction) -> Chang
     """Ask for the detach on the holder's own record, whose plan proves that it is down."""
     record = given.record
     holder = given.stored.sibling(eviction.holder) or Record(eviction.holder, record.volume_id)
-    detail = f"{record.instance_id} is taking it over"
-    return ask_to_leave(holder, request.actor, detail, given.now, taker=record.instance_id)
+    return ask_to_leave(holder, request.actor, record.instance_id, given.now)
 
 
-def ask_to_leave(
-    holder: Record, actor: str, detail: str, now: float, *, taker: str | None = None
-) -> Change:
-    """With a `taker`, the detach lapses if that instance's attach is withdrawn."""
+def ask_to_leave(holder: Record, actor: str, taker: str, now: float) -> Change:
+    """Ask for a takeover's detach. It lapses if the instance `taker` no longer wants the volume."""
+    detail = f"{taker} is taking it over"
     detach = DetachRequest(actor, Cause.TAKEOVER, taker=taker, at=now)
     holder = replace(holder, detach=detach, fresh_after=now, waiting_for=detail)
     return change(holder, event_on(holder, Kind.DETACH_REQUESTED, detail, actor))
@@ -97,7 +95,7 @@ def _judge(
         return Look(reads.instances(holder))
     if read.value is None:
         return fail_attach(given.record, in_use(shown.volume_id, holder))
-    judgement = judge_holder(request, shown, read.value)
+    judgement = _judge_holder(request, shown, read.value)
     return fail_attach(given.record, judgement) if isinstance(judgement, Problem) else judgement
 
 
@@ -108,7 +106,7 @@ def _is_letting_go(given: PlanInput, sibling: Record, shown: ObservedAttachment)
     return sibling.leaving or stray
 
 
-def judge_holder(
+def _judge_holder(
     request: AttachRequest, shown: ObservedAttachment, holder: ObservedInstance
 ) -> Problem | Wait | Eviction:
     takeover = request.takeover and not holder.is_root(shown)

@@ -18,6 +18,7 @@ class VolumeClass:
     size_gib: int
     max_volumes: int
     groups: tuple[str, ...] = ()
+    count: int = 1  # how many datasets its claims may create in each group
     type: str = "gp3"
     iops: int | None = None
     throughput: int | None = None
@@ -44,6 +45,10 @@ class VolumeClass:
         names_group = isinstance(self.snapshot, dict) and GROUP_TAG in self.snapshot
         copied = CLASS_TAG in snapshot.tags and GROUP_TAG in snapshot.tags
         return names_group or not copied or snapshot.tags[GROUP_TAG] in self.groups
+
+    def spans(self, its_group: str | None, asking_group: str | None) -> bool:
+        """Whether a volume of this class in `its_group` counts towards `max_volumes`."""
+        return its_group in (None, asking_group, *self.groups)
 
     def too_large(self, size_gib: int) -> Problem | None:
         if self.max_size_gib is None or size_gib <= self.max_size_gib:

@@ -7,7 +7,6 @@ from attachsvc.core.attachment.record import Phase, Record
 
 @dataclass(frozen=True, slots=True)
 class VolumeHistory:
-    volume_id: str
     had_filesystem: bool = False
     # An agent has since found only a false signature there. Agents of 0.1.0 reported those too.
     filesystem_disputed: bool = False
@@ -20,6 +19,10 @@ class VolumeHistory:
     approved_on: str | None = None  # the instance that the admin named
     format_uuid: str | None = None
     format_attachment: str | None = None  # the one that got the grant
+
+    @property
+    def was_ever_attached(self) -> bool:
+        return bool(self.latest_attachment or self.had_filesystem or self.attached_by_others)
 
 
 def attachment_name(record: Record) -> str:

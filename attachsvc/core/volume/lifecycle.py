@@ -1,8 +1,9 @@
-"""What the service has done to a volume: made it, changed it, replaced it or deleted it."""
+"""All that the service remembers of one volume: its making, its use, its changes and its end."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from attachsvc.core.errors import Code, Problem
+from attachsvc.core.volume.history import VolumeHistory
 
 USABLE_STATES = ("available", "in-use")  # of a volume, as EC2 names them
 # EC2 allows this many modifications of a volume within this time.
@@ -40,14 +41,16 @@ class GrowthBlock:
 class Lifecycle:
     volume_id: str
     made: Made | None = None
-    set_key: str | None = None  # the tag key by which a claim has taken it as part of a set
-    was_claimed_as_unique: bool = False  # by a claim that no longer remembers it
+    history: VolumeHistory = field(default_factory=VolumeHistory)
+    dataset_id: str | None = None  # of the dataset that it is, or was last, a part of
+    given_up: bool = False  # by an admin, so neither it nor its snapshots stand for a dataset
     replaced_by: str | None = None
     replaced_at: float | None = None
     replacement: Replacement | None = None
     attached_again: bool = False  # while it was not the live copy, so it may have writes of its own
     move_snapshot_id: str | None = None  # the snapshot through which it was moved
-    gone_at: float | None = None  # when it was deleted, or an admin gave it up for lost
+    gone_at: float | None = None  # when the service saw its own deletion of it take effect
+    missing_since: float | None = None  # EC2 has shown neither it nor a snapshot of it since then
     size_gib: int | None = None  # after our last change, which a lagging read may not show
     modified_at: tuple[float, ...] = ()  # our last few changes
     growth_block: GrowthBlock | None = None

@@ -31,7 +31,6 @@ class Cache:
 
     lifecycle: Lifecycle
     entry: Entry | None
-    claimed_as_unique: bool
     last_used_at: float
     watched_from: float  # the database may have missed anything before then
 
@@ -84,12 +83,10 @@ def is_cache_due(cache: Cache, read: Read[ObservedVolume], classes: Classes) -> 
     found = class_of(classes, volume) if volume else None
     if not (volume and found and made and made.for_pool and entry and entry.idle_since):
         return False
-    if cache.claimed_as_unique or lifecycle.was_claimed_as_unique:
-        return False
-    if lifecycle.set_key or lifecycle.replaced_by or volume.attachments:
+    if lifecycle.dataset_id or lifecycle.replaced_by or volume.attachments:
         return False
     # The class's own tags are for cost reports and the like, and do not say which pool it is of.
-    pool_tags = {key: value for key, value in made.tags.items() if key not in found.tags}
+    pool_tags = {k: v for k, v in made.tags.items() if k not in found.tags}
     if not pool_tags.items() <= volume.tags.items():
         return False
     # While nobody watched, a unique claim may have had it by a tag that it has been given since.

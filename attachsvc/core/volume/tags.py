@@ -11,10 +11,16 @@ REPLACES_TAG = "attachsvc:replaces"
 # FIRST_VOLUME/N on the Nth replacement. It still orders the copies once one between is deleted.
 LINEAGE_TAG = "attachsvc:lineage"
 SET_TAG = "attachsvc:set"  # the key of the tag that ties it to a set
+# KIND/N on each of the N copies that one move or restore makes of a set, if N is over 1.
+TOGETHER_TAG = "attachsvc:together"
+USE_TAG = "attachsvc:use"  # which kind of claim it was made for
+DATASET, CACHE = "dataset", "cache"
+# On a snapshot, these two say which dataset it counts as. The group's own tag would grant access.
+DATASET_TAG, SOURCE_GROUP_TAG = "attachsvc:dataset", "attachsvc:source-group"
 MOVED_TO_TAG = "attachsvc:moved-to"  # on the snapshot of a move: the zone
 
 MOST_TAGS = 50  # EC2's limit
-_OF_ONE_VOLUME = (JOB_TAG, REPLACES_TAG, LINEAGE_TAG)
+_OF_ONE_VOLUME = (JOB_TAG, REPLACES_TAG, LINEAGE_TAG, TOGETHER_TAG)
 
 
 def check_given(tags: Mapping[str, str]) -> None:
@@ -44,6 +50,17 @@ def inherited_from(old: ObservedVolume) -> dict[str, str]:
 def for_replacing(old_id: str, old_tags: Mapping[str, str]) -> dict[str, str]:
     first, place = _lineage(old_id, old_tags)
     return {REPLACES_TAG: old_id, LINEAGE_TAG: f"{first}/{place + 1}"}
+
+
+def first_of_line(volume_id: str, tags: Mapping[str, str]) -> str:
+    """The volume that this one descends from through moves and restores, or else itself."""
+    return _lineage(volume_id, tags)[0]
+
+
+def made_together(copy: ObservedVolume) -> tuple[str, int]:
+    """The kind of the job that made a copy of a set's volume, and how many it was to make."""
+    kind, _, count = copy.tags.get(TOGETHER_TAG, "").partition("/")
+    return (kind, int(count)) if count.isdecimal() else ("", 1)
 
 
 def replaced_among(

@@ -64,7 +64,7 @@ async def test_rivals_for_a_unique_claim_make_one_volume(begin):
 
 
 async def test_per_zone_makes_one_in_each_zone(begin):
-    world, _ = await begin()
+    world, _ = await begin(count=2)
     [here], [there] = instances(world, 1), instances(world, 1, zone=OTHER_ZONE)
     await claim(world, here)
 
@@ -127,9 +127,11 @@ async def test_a_new_volume_comes_before_one_that_is_set_aside(begin):
     world, _ = await begin()
     bad, [runner] = world.ec2.add_volume(tags=POOL | IN_DB), instances(world, 1)
     world.ec2.revoked_keys.add(bad)
-    await refusal(claim(world, runner, POOL))
+    [other] = instances(world, 1)
 
-    assert [(await claim(world, runner, POOL)).volume_id] == world.ec2.made_volumes()
+    got = [(await claim(world, each, POOL)).volume_id for each in (runner, other)]
+
+    assert got == world.ec2.made_volumes() and len(world.sent("AttachVolume")) == 3
 
 
 @pytest.mark.parametrize(
@@ -182,7 +184,7 @@ async def test_a_released_claim_gets_no_volume(begin, begun):
 
 
 async def test_brokers_that_start_together_each_get_one_new_set(begin):
-    world, _ = await begin(max_volumes=6)
+    world, _ = await begin(max_volumes=6, count=3)
     world.ec2.lag_reads(9)
     brokers = instances(world, 3)
 
@@ -202,9 +204,11 @@ async def test_half_a_set_is_completed_but_a_lost_half_is_not_replaced(begin):
     world.ec2.terminate(first)
     await asyncio.sleep(30)
 
+    assert data.volume_id in (await refusal(of_a_broker(world, second, "log"))).detail
+    assert (await of_a_broker(world, second, "data")).volume_id == data.volume_id
     log = await of_a_broker(world, second, "log")
 
-    assert (await of_a_broker(world, second, "data")).volume_id == data.volume_id
+    assert log.set_value == data.set_value
     world.ec2.terminate(second)
     world.ec2.delete_volume(log.volume_id)
     await asyncio.sleep(30)
@@ -248,7 +252,9 @@ async def test_a_holder_that_comes_back_keeps_its_volume(begin):
 
     world.ec2.start(old)
 
-    assert (await jobs.ended(jobs.all()[-1])).error.code == "volume_in_use"
+    assert (await world.ask(lambda it: it.claims.get(new, "db", 300))).error.holder == old
+    await asyncio.sleep(30)
+    assert len(jobs.all()) == 1
     assert world.ec2.holders(volume) == [old] and world.ec2.snapshots() == []
 
 
@@ -277,7 +283,7 @@ async def test_after_a_restore_a_claim_gets_the_new_volume_even_with_a_lost_data
 
 @pytest.mark.slow
 async def test_a_class_deletes_only_the_idle_volumes_of_its_pool(begin):
-    world, jobs = await begin(delete_after_idle="5min", max_volumes=9)
+    world, jobs = await begin(delete_after_idle="5min", max_volumes=9, count=2)
     a, b, c, d = instances(world, 4)
     idle, busy = [(await claim(world, each, POOL)).volume_id for each in (a, b)]
     kept = [busy, (await claim(world, c)).volume_id, (await of_a_broker(world, d, "log")).volume_id]

@@ -120,16 +120,15 @@ async def test_a_claim_passes_over_a_half_moved_set_for_a_whole_one(begin):
 
 
 @pytest.mark.parametrize(("zone", "absent"), [(ZONE, "data"), (OTHER_ZONE, "log")])
-async def test_a_half_moved_set_that_follows_its_claims_is_joined_by_them(begin, zone, absent):
+async def test_a_half_moved_set_does_not_follow_its_claims(begin, zone, absent):
     world, jobs = await begin(follow_zone=True)
     await jobs.move(broker(world.ec2)[0], wait=0)
-    await lose_database_after_one_copy(world)
+    copy = await lose_database_after_one_copy(world)
     instance = world.ec2.add_instance(zone=zone, tags=IN_DB)
 
-    for disk in (absent, *DISKS):
-        await claim(world, instance, disk, unique=True, class_name="db")
+    error = await refusal(claim(world, instance, absent, unique=True, class_name="db"))
 
-    assert len(world.ec2.data_volumes(instance)) == 2
+    assert "attachsvc volume move" in error.detail and world.ec2.made_volumes() == [copy]
 
 
 async def test_a_half_restored_set_is_whole_once_the_restore_is_repeated(begin):
@@ -138,10 +137,16 @@ async def test_a_half_restored_set_is_whole_once_the_restore_is_repeated(begin):
     (data, log), snapshots = await used_and_backed_up(world, jobs)
     await jobs.create(replaces=data, snapshot_id=snapshots[0], wait=0)
     copy = await lose_database_after_one_copy(world)
+    instance = world.ec2.add_instance(tags=IN_DB)
+    for disk in DISKS:
+        error = await refusal(claim(world, instance, disk, class_name="db"))
+        assert f"attachsvc volume restore {copy} {snapshots[0]}" in error.detail
 
     new = (await jobs.create(replaces=copy, snapshot_id=snapshots[0])).replacements
 
-    assert [world.ec2.volume(new[each]).snapshot for each in (copy, log)] == snapshots
+    claimed = [(await claim(world, instance, disk)).volume_id for disk in DISKS]
+    assert claimed == [new[copy], new[log]]
+    assert [world.ec2.volume(each).snapshot for each in claimed] == snapshots
 
 
 def claim_of_primary(world, instance, disk, **terms):
@@ -149,21 +154,13 @@ def claim_of_primary(world, instance, disk, **terms):
     return world.claim(disk, instance, tags, same="broker", unique=True, **terms)
 
 
-async def test_no_volume_is_made_for_a_set_whose_first_is_anothers_and_too_new_to_show(
-    begin, monkeypatch
-):
-    world, _ = await begin(follow_zone=True)
+async def test_no_volume_is_made_for_a_set_whose_first_is_anothers_and_too_new_to_show(begin):
+    world, _ = await begin(follow_zone=True, count=2)
     first, second = (world.ec2.add_instance(zone=each, tags=IN_DB) for each in (ZONE, OTHER_ZONE))
     world.ec2.create_seconds = world.ec2.attach_seconds = 1
-    claims = world.service.claims
-    provide = claims._providing.start
+    await claim_of_primary(world, first, "log")
+    world.ec2.lag_reads(9, at_least=9)
 
-    async def after_the_first_has_its_volume(*arguments):
-        monkeypatch.setattr(claims._providing, "start", provide)
-        await claim_of_primary(world, first, "log")
-        return await provide(*arguments)
-
-    monkeypatch.setattr(claims._providing, "start", after_the_first_has_its_volume)
     error = await refusal(claim_of_primary(world, second, "data"))
 
     assert error.code == "no_volume_free" and len(world.ec2.made_volumes()) == 1

@@ -73,24 +73,21 @@ async def test_no_volume_joins_a_set_that_is_being_moved_away(begin):
 
     error = await refusal(claim(world, instance, "log", cluster="a"))
 
-    assert "busy" in error.detail and len(jobs.all()) == 1
+    assert data in error.detail and len(jobs.all()) == 1
 
 
-@pytest.mark.parametrize(("follow_zone", "unique"), [(False, True), (True, False), (True, True)])
-async def test_a_volume_joins_a_set_of_another_zone_only_if_the_set_can_follow(
-    begin, follow_zone, unique
-):
-    world, jobs = await begin(follow_zone=follow_zone)
-    world.ec2.add_volume(tags=OF_CLASS | {"disk": "data", "cluster": "a"})
+@pytest.mark.parametrize("unique", [False, True])
+async def test_a_volume_joins_a_set_of_another_zone_only_once_the_set_has_followed(begin, unique):
+    world, jobs = await begin(follow_zone=True)
+    data = world.ec2.add_volume(tags=OF_CLASS | {"disk": "data", "cluster": "a"})
     instance = world.ec2.add_instance(tags=IN_DB, zone=OTHER_ZONE)
-    log = claim(world, instance, "log", unique=unique, cluster="a")
 
-    if follow_zone and unique:
-        await log
+    error = await refusal(claim(world, instance, "log", unique=unique, cluster="a"))
+    assert data in error.detail and jobs.all() == []
+
+    for disk in ("data", "log"):
+        assert (await claim(world, instance, disk, unique=unique, cluster="a")).set_value == "a"
         await asyncio.sleep(15)
-        assert (await claim(world, instance, "data", cluster="a")).state == "attached"
-    else:
-        assert "us-east-1a" in (await refusal(log)).detail and jobs.all() == []
 
 
 async def test_a_repeated_claim_does_not_take_back_a_part_of_a_set_that_has_gone_to_another(begin):

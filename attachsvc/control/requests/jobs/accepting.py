@@ -12,9 +12,7 @@ from attachsvc.control.engine.answers import wait_for_end
 from attachsvc.control.requests.attachments import Failed
 from attachsvc.core.attachment.takeover import in_use
 from attachsvc.core.errors import Code, Error, error_of
-from attachsvc.core.events import Kind
 from attachsvc.core.volume.jobs.job import Job, JobKind
-from attachsvc.core.volume.jobs.steps import event_on_job
 from attachsvc.core.volume.lifecycle import busy_problem, replaced_problem
 from attachsvc.store import attachments, jobs, lifecycles
 from attachsvc.store.topics import job_topic
@@ -39,8 +37,7 @@ class Jobs:
         self._deps, self._store, self._clock = deps, deps.store, deps.clock
 
     def new(self, kind: JobKind, actor: str, **fields: Any) -> Job:
-        job_id = f"job-{self._deps.random.getrandbits(68):017x}"
-        return Job(job_id, kind, actor, self._clock.now(), **fields)
+        return Job(self._deps.new_job_id(), kind, actor, self._clock.now(), **fields)
 
     async def run(
         self, request: JobRequest, what: str, draft: Callable[[], Awaitable[Job]]
@@ -58,7 +55,7 @@ class Jobs:
             )
         job = await self.until_ended(job, deadline)
         if job.error and not job.running:
-            raise Failed(replace(job.error, detail=f"{job.error.detail} ({job.id})"))
+            raise Failed(replace(job.error, detail=f"{job.error.detail} ({job.id})", job_id=job.id))
         return present.job(job)
 
     def accept(self, tx: Transaction, job: Job) -> Job:
@@ -81,12 +78,7 @@ class Jobs:
         if not fairness.has_room(most, in_all=in_all, in_group=in_group):
             detail = f"{most} jobs are running, which is the limit"
             raise Error(Code.TOO_MANY_REQUESTS, detail, retry_after=5)
-        job = replace(job, created_at=tx.now, fresh_after=tx.now, waiting_for="reading from EC2")
-        tx.events += [
-            event_on_job(job, Kind.JOB_REQUESTED, _in_words(job), volume_id)
-            for volume_id in job.volume_ids or [None]
-        ]
-        return jobs.save(tx, job, None)
+        return jobs.add(tx, job)
 
     def _accept_under(self, tx: Transaction, key: str | None, new: Job) -> Job:
         """The key is stored also if the request only joins a job that another one started."""
@@ -101,7 +93,7 @@ class Jobs:
     async def until_ended(self, job: Job, deadline: float) -> Job:
         return await wait_for_end(
             self._deps,
-            job_topic(job.id, job.volume_ids),
+            job_topic(job.id),
             job,
             load=lambda tx: jobs.get(tx, job.id) or job,
             has_ended=lambda latest: not latest.running,
@@ -129,17 +121,3 @@ def _repeated(tx: Transaction, key: str | None, digest: str) -> Job | None:
         detail = f"this Idempotency-Key was used for another request, whose job is {job.id}"
         raise Error(Code.INVALID_REQUEST, detail)
     return job
-
-
-def _in_words(job: Job) -> str:
-    volumes, spec = ", ".join(job.volume_ids), job.creations[0].spec if job.creations else None
-    if job.modification:
-        names = ("size_gib", "type", "iops", "throughput")
-        values = ((name, getattr(job.modification, name)) for name in names)
-        return f"{volumes} is to have " + ", ".join(f"{k} {v}" for k, v in values if v)
-    if spec is None:
-        return f"asked for {volumes or ', '.join(job.snapshots_to_delete)}"
-    source = f", from {spec.snapshot_id}" if spec.snapshot_id else ""
-    of_class = f" of the class {name}" if (name := job.creations[0].class_name) else ""
-    instead = f", in place of {volumes}" if volumes else ""
-    return f"asked for {spec.size_gib} GiB of {spec.type}{of_class} in {spec.zone}{source}{instead}"

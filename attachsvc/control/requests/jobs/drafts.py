@@ -14,19 +14,19 @@ from attachsvc.core import reads
 from attachsvc.core.attachment.requests import unknown_problem
 from attachsvc.core.attachment.takeover import in_use
 from attachsvc.core.calls import VolumeSpec
+from attachsvc.core.dataset.dataset import VolumeSet
+from attachsvc.core.dataset.sets import lost as lost_from_set
 from attachsvc.core.errors import Code, Error, error_of, quoted
 from attachsvc.core.observation import (
     DELETED_STATES,
-    GROUP_TAG,
     ObservedSnapshot,
     ObservedVolume,
 )
+from attachsvc.core.reads import Resource, Target
 from attachsvc.core.volume.classes import VolumeClass, class_of
 from attachsvc.core.volume.jobs import specs
-from attachsvc.core.volume.jobs.job import Capture, Job, JobKind
-from attachsvc.core.volume.tags import JOB_TAG, MOVED_TO_TAG, still_being_made
-from attachsvc.ec2 import listings
-from attachsvc.ec2.gateway import SNAPSHOTS
+from attachsvc.core.volume.jobs.job import Job, JobKind
+from attachsvc.core.volume.tags import JOB_TAG, still_being_made
 from attachsvc.store import attachments, jobs, lifecycles, meta
 
 
@@ -60,15 +60,7 @@ class JobDrafts:
         return self._making(JobKind.RESTORE, actor, new)
 
     def move(self, actor: str, members: list[ObservedVolume], zone: str) -> Job:
-        leaving = [each for each in members if each.zone != zone]
-        if not leaving:
-            raise Error(Code.INVALID_REQUEST, f"{members[0].id} is in {zone} already")
-        new = [specs.successor_of(each, zone, class_of(self._classes, each)) for each in leaving]
-        return replace(
-            self._making(JobKind.MOVE, actor, new),
-            captures=tuple(Capture((each.id,)) for each in leaving),
-            snapshot_tags={MOVED_TO_TAG: zone},
-        )
+        return specs.as_move(self._jobs.new(JobKind.MOVE, actor), members, zone, self._classes)
 
     async def volume(self, volume_id: str) -> ObservedVolume:
         if (found := await self.volume_if_any(volume_id)) is None:
@@ -100,38 +92,22 @@ class JobDrafts:
             read = await deps.observer.read(target, read.at + deps.rules.settle_time)
         found: ObservedSnapshot | None = read.value
         if found is None:
-            await deps.ec2.take_share(SNAPSHOTS)
-            found = await listings.anyones_snapshot(deps.ec2, snapshot_id)
+            found = (await deps.observer.read(Target(Resource.ANYONES_SNAPSHOT, snapshot_id))).value
         if found is None:
-            detail = f"EC2 does not know {snapshot_id}; check the id, the region and the account"
-            raise Error(Code.SNAPSHOT_NOT_FOUND, detail)
+            raise specs.unknown_snapshot(snapshot_id)
         return found
 
     async def starting_point(self, volume_class: VolumeClass | None) -> ObservedSnapshot | None:
         """The snapshot that a class's new volumes start from."""
-        if volume_class is None or volume_class.snapshot is None:
+        if volume_class is None or (target := specs.starting_points_of(volume_class)) is None:
             return None
-        if isinstance(volume_class.snapshot, str):
-            return await self.snapshot(volume_class.snapshot)
-        read = await self._deps.observer.read(reads.tagged_snapshots(volume_class.snapshot))
-        found: tuple[ObservedSnapshot, ...] = read.value or ()
-        trusted = filter(volume_class.may_start_from, found)
-        if completed := [each for each in trusted if each.state == "completed"]:
-            return max(completed, key=lambda each: (each.started_at, each.id))
-        tags = ", ".join(f"{key}={value}" for key, value in volume_class.snapshot.items())
-        detail = (
-            f"the class {volume_class.name} starts from a snapshot with the tags {quoted(tags)}"
-        )
-        detail += ", and this account has no completed one"
-        if not all(map(volume_class.may_start_from, found)):
-            detail += f" but of other groups' volumes; to trust a group, add its {GROUP_TAG} there"
-        raise Error(Code.SNAPSHOT_NOT_FOUND, detail)
+        return specs.starting_point(volume_class, (await self._deps.observer.read(target)).value)
 
-    async def set_of(self, volume: ObservedVolume, key: str | None = None) -> list[ObservedVolume]:
+    async def set_of(self, volume: ObservedVolume) -> list[ObservedVolume]:
         """The volume, and after it the others of its set. Raises if one of them is lost."""
-        found = await sets.find(self._deps, volume, key)
+        found, _ = await sets.find(self._deps, volume)
         if found.lost_ids:
-            raise sets.lost(found.lost_ids[0])
+            raise lost_from_set(found.lost_ids[0])
         return found.members
 
     async def require_detached(self, volumes: list[ObservedVolume]) -> None:
@@ -157,10 +133,7 @@ class JobDrafts:
             raise Error(Code.INVALID_REQUEST, detail)
 
     def _making(self, kind: JobKind, actor: str, new: list[VolumeSpec]) -> Job:
-        job = self._jobs.new(kind, actor, group=new[0].tags.get(GROUP_TAG, ""))
-        creations = specs.creations_of(job.id, new)
-        old = tuple(each.replaces for each in creations if each.replaces)
-        return replace(job, creations=creations, volume_ids=old)
+        return specs.making(self._jobs.new(kind, actor), new)
 
     async def _volume_or_its_memory(self, volume_id: str) -> ObservedVolume:
         """A volume that we made can be restored even if it is lost, or has lost its tags."""
@@ -176,12 +149,16 @@ class JobDrafts:
 
     async def _set_with_its_lost(self, volume: ObservedVolume) -> list[ObservedVolume]:
         """For a restore, which can bring back a lost volume of the set if we made that one."""
-        found, lost = await sets.find(self._deps, volume), []
+        (found, its_set), lost = await sets.find(self._deps, volume), []
         known = await self._store.read(lambda tx: lifecycles.get_many(tx, found.lost_ids))
         for volume_id in found.lost_ids:
             is_ours = volume_id in known and known[volume_id].made
             recalled = await self._volume_or_its_memory(volume_id) if is_ours else None
-            if recalled is None or not found.tags.items() <= recalled.tags.items():
-                raise sets.lost(volume_id)
+            if (
+                recalled is None
+                or its_set is None
+                or VolumeSet.of(recalled.tags, its_set.key) != its_set
+            ):
+                raise lost_from_set(volume_id)
             lost.append(recalled)
         return found.members + lost

@@ -142,7 +142,7 @@ def _why_in_doubt(
 
 
 def _usage(tx: Transaction, of: VolumeClass) -> wire.ClassUsage:
-    count = len(inventory.ids_in_class(tx, of.name))
+    count = len(inventory.ids_in_class(tx, of.name, of.groups))
     nearly_full = count > 0 and of.max_volumes - count <= math.ceil(of.max_volumes / 5)
     return wire.ClassUsage(
         name=of.name, volumes=count, max_volumes=of.max_volumes, nearly_full=nearly_full

@@ -22,7 +22,7 @@ from attachsvc.core.volume.jobs import deleting, modifying, specs
 from attachsvc.core.volume.jobs.job import Capture, Job, JobKind
 from attachsvc.ec2 import listings
 from attachsvc.ec2.gateway import SNAPSHOTS
-from attachsvc.store import claims, lifecycles
+from attachsvc.store import datasets, lifecycles
 from attachsvc.store.transaction import Transaction
 
 
@@ -86,7 +86,7 @@ class VolumeJobs:
             lifecycle, remembered = await self._store.read(
                 lambda tx: (
                     lifecycles.get(tx, volume_id),
-                    lifecycles.remembered_among(tx, [volume_id]),
+                    datasets.is_expected(tx, volume_id),
                 )
             )
             if volume is None and not (lifecycle.made or remembered):
@@ -102,12 +102,11 @@ class VolumeJobs:
         """An admin's word that a claim may have a new, blank volume in place of this one."""
 
         def write(tx: Transaction) -> wire.Forgotten:
-            if was_remembered := lifecycles.forget_claims_on(tx, volume_id):
-                claims.leave_sets(tx, volume_id)
-                detail = "its claim no longer waits for it, and may be given a blank volume"
-                tx.events.append(
-                    Event(Kind.VOLUME_FORGOTTEN, detail, actor, volume_id=volume_id, reason=reason)
-                )
+            was_remembered = datasets.give_up(tx, volume_id)
+            detail = "it no longer stands for a dataset, whose claim may be given a blank volume"
+            tx.events.append(
+                Event(Kind.VOLUME_FORGOTTEN, detail, actor, volume_id=volume_id, reason=reason)
+            )
             return wire.Forgotten(volume_id=volume_id, was_remembered=was_remembered)
 
         return await self._store.write(write)

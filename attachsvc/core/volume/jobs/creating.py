@@ -9,7 +9,7 @@ from dataclasses import replace
 from attachsvc.core import reads
 from attachsvc.core.calls import CreateVolume, Outcome
 from attachsvc.core.errors import Code, Problem
-from attachsvc.core.observation import CLASS_TAG, DELETED_STATES
+from attachsvc.core.observation import CLASS_TAG, DELETED_STATES, GROUP_TAG
 from attachsvc.core.reads import Target
 from attachsvc.core.volume.jobs.job import Creation, Job
 from attachsvc.core.volume.jobs.steps import (
@@ -21,7 +21,7 @@ from attachsvc.core.volume.jobs.steps import (
     send,
 )
 from attachsvc.core.volume.lifecycle import USABLE_STATES, Made
-from attachsvc.core.volume.tags import JOB_TAG, REPLACES_TAG, SET_TAG
+from attachsvc.core.volume.tags import JOB_TAG, REPLACES_TAG
 
 _TOKEN_SPENT = "IdempotentParameterMismatch"
 _KMS_ADVICE = "check that its KMS key is enabled, and that the service's role may use it"
@@ -69,11 +69,11 @@ def find_effect(given: JobInput) -> JobStep | None:
 
 
 def search_for(job: Job) -> Target:
-    return reads.tagged_volumes({JOB_TAG: job.id})
+    return reads.volumes_with({JOB_TAG: job.id})
 
 
 def _listing_of(class_name: str) -> Target:
-    return reads.tagged_volumes({CLASS_TAG: class_name})
+    return reads.volumes_with({CLASS_TAG: class_name})
 
 
 def _no_room(given: JobInput) -> Problem | None:
@@ -85,7 +85,10 @@ def _no_room(given: JobInput) -> Problem | None:
             return Problem(Code.CLASS_NOT_FOUND, f"the class {name} is no longer in the settings")
         usage, listed = given.stored.usage[name], given.read(_listing_of(name)).value or ()
         existing = {
-            each.id for each in listed if each.state not in DELETED_STATES
+            each.id
+            for each in listed
+            if each.state not in DELETED_STATES
+            and found.spans(each.tags.get(GROUP_TAG), given.job.group)
         } | usage.made_lately
         if problem := found.too_many(len(existing) + usage.reserved, needed):
             return problem
@@ -94,20 +97,22 @@ def _no_room(given: JobInput) -> Problem | None:
 
 def _rival_search(given: JobInput) -> tuple[Target, ...]:
     """The claim's own search will do for as long as a new one could lag as far."""
-    claimant = given.job.claimant
-    if given.job.replaces or claimant is None or claimant.unique_tags is None:
+    rivals = given.job.rivals
+    if rivals is None or given.now - rivals.searched_at <= given.rules.settle_time:
         return ()
-    recent = given.now - claimant.searched_at <= given.rules.settle_time
-    return () if recent else (reads.tagged_volumes(claimant.unique_tags),)
+    return (reads.volumes_with(rivals.tags),)
 
 
 def _rival(given: JobInput, search: tuple[Target, ...]) -> Problem | None:
-    claimant = given.job.claimant
-    if claimant is None or not search:
+    rivals = given.job.rivals
+    if rivals is None or not search:
         return None
     for each in given.read(search[0]).value or ():
-        counts = claimant.unique_zone in (None, each.zone) and each.state not in DELETED_STATES
-        if counts and each.id not in claimant.no_rivals:
+        if (
+            rivals.include(each)
+            and each.state not in DELETED_STATES
+            and each.id not in rivals.excepted
+        ):
             return Problem(Code.NO_VOLUME_FREE, f"{each.id} has come to have these tags meanwhile")
     return None
 
@@ -131,9 +136,8 @@ def _create(given: JobInput, creation: Creation) -> JobStep:
 
 
 def exists(given: JobInput, creation: Creation, volume_id: str) -> JobChange:
-    job, spec, claimant = given.job, creation.spec, given.job.claimant
-    is_pool = claimant is not None and claimant.unique_tags is None and SET_TAG not in spec.tags
-    for_pool = is_pool and not job.replaces
+    job, spec = given.job, creation.spec
+    for_pool = job.claim is not None and job.rivals is None and not job.replaces
     made = Made(job.id, given.now, spec.zone, spec.tags, creation.class_name, for_pool)
     job = _with(job, creation, replace(creation, volume_id=volume_id, exists_at=given.now))
     lifecycle = replace(given.stored.lifecycle(volume_id), made=made)

@@ -2,11 +2,8 @@
 
 from dataclasses import replace
 
-from attachsvc.core.attachment.record import Record
-from attachsvc.core.attachment.requests import accept_attach
-from attachsvc.core.attachment.steps import Change
 from attachsvc.core.events import Kind
-from attachsvc.core.volume.jobs.job import Job, JobState
+from attachsvc.core.volume.jobs.job import JobState
 from attachsvc.core.volume.jobs.steps import JobChange, JobInput, StoredJob, event_on_job
 from attachsvc.core.volume.lifecycle import Lifecycle, Replacement
 
@@ -26,18 +23,13 @@ def done(given: JobInput) -> JobChange:
                 attached_again=False,
                 move_snapshot_id=each.spec.snapshot_id if job.captures else None,
             )
-            lifecycles += [
-                old,
-                replace(given.stored.lifecycle(each.volume_id), set_key=old.set_key),
-            ]
+            lifecycles.append(old)
             detail = f"{each.volume_id} has replaced {each.replaces}"
             events += [
                 event_on_job(job, Kind.VOLUME_REPLACED, detail, volume_id)
                 for volume_id in (each.replaces, each.volume_id)
             ]
-    # A claim from before a gap may have been released since. If it still stands, it asks again.
-    attach = Change(()) if given.stored.in_doubt else _handed_over(job, given.now)
-    return JobChange(job, tuple(events), tuple(lifecycles), attach)
+    return JobChange(job, tuple(events), tuple(lifecycles))
 
 
 def failed(given: JobInput) -> JobChange:
@@ -74,12 +66,3 @@ def discarded_copies(
 
 def _proof(given: JobInput, replaced_ids: tuple[str, ...]) -> Replacement | None:
     return None if given.stored.in_doubt else Replacement(given.ec2_time, replaced_ids)
-
-
-def _handed_over(job: Job, now: float) -> Change:
-    """So no other claim can take the volume first, and nobody has to ask again."""
-    claimant = job.claimant
-    if claimant is None or claimant.withdrawn:
-        return Change(())
-    record = Record(claimant.instance_id, job.new_volume_ids[0])
-    return accept_attach(record, claimant.request, now, claimant.claim)

@@ -1,10 +1,11 @@
 """The durable record of one job. It is stored as JSON, so a new field needs a default."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Protocol
 
-from attachsvc.core.attachment.record import AttachRequest, Claim
 from attachsvc.core.calls import Action, ModifyVolume, Result, VolumeSpec
 from attachsvc.core.errors import Problem
 from attachsvc.core.observation import CLASS_TAG
@@ -71,20 +72,31 @@ class Creation:
 
 
 @dataclass(frozen=True, slots=True)
-class Claimant:
-    """The claim that started the job, and that gets its volume in the write that ends it."""
+class JobClaim:
+    """The claim that started the job, and that gets its volume once it is done."""
 
     instance_id: str
-    claim: Claim
-    request: AttachRequest
-    # For a unique claim: the tags that must still match no volume when one is created, the zone
-    # that alone counts if it is per_zone, and when that was last searched for.
-    unique_tags: dict[str, str] | None = None
-    unique_zone: str | None = None
-    searched_at: float = 0
-    no_rivals: tuple[str, ...] = ()  # they had the tags then and did not count: replaced ones, say
-    memory_key: str | None = None  # under which the service remembers the claim's volume
-    withdrawn: bool = False
+    name: str
+
+
+class _Tagged(Protocol):
+    @property
+    def zone(self) -> str: ...
+    @property
+    def tags(self) -> Mapping[str, str]: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Rivals:
+    """The volumes that must not exist when a job creates a dataset's, as it would be their twin."""
+
+    tags: dict[str, str]
+    zone: str | None = None  # only those in it count
+    searched_at: float = 0  # when its claim found none
+    excepted: tuple[str, ...] = ()  # they had the tags then and did not count: replaced ones, say
+
+    def include(self, volume: _Tagged) -> bool:
+        return self.zone in (None, volume.zone) and self.tags.items() <= volume.tags.items()
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,7 +107,7 @@ class Job:
     created_at: float
     reason: str | None = None
     rule: ClassRule | None = None
-    claimant: Claimant | None = None
+    claim: JobClaim | None = None
     group: str = ""  # among whose work it takes its turns
     request_digest: str | None = None  # tells a repeat under one Idempotency-Key from a mistake
 
@@ -104,6 +116,7 @@ class Job:
     captures: tuple[Capture, ...] = ()
     snapshot_tags: dict[str, str] | None = None
     creations: tuple[Creation, ...] = ()
+    rivals: Rivals | None = None
     modification: ModifyVolume | None = None
     snapshots_to_delete: tuple[str, ...] = ()
 
@@ -113,7 +126,6 @@ class Job:
     error: Problem | None = None  # while it is still running, it is undoing what it had done
     attempt: Attempt | None = None
     has_called: bool = False
-    evicted: tuple[str, ...] = ()  # the volumes whose takeover it has asked for
     free_since: float | None = None  # every read from then on has shown its volumes detached
     snapshots_completed: bool = False
     earlier_modification_at: float | None = None  # by EC2's clock
@@ -168,3 +180,21 @@ class Job:
     @property
     def reserves_places(self) -> bool:
         return self.running and self.has_called and bool(self.places_needed)
+
+    def in_words(self) -> str:
+        """What was asked for."""
+        volumes, spec = (
+            ", ".join(self.volume_ids),
+            self.creations[0].spec if self.creations else None,
+        )
+        if self.modification:
+            names = ("size_gib", "type", "iops", "throughput")
+            values = ((name, getattr(self.modification, name)) for name in names)
+            return f"{volumes} is to have " + ", ".join(f"{k} {v}" for k, v in values if v)
+        if spec is None:
+            return f"asked for {volumes or ', '.join(self.snapshots_to_delete)}"
+        source = f", from {spec.snapshot_id}" if spec.snapshot_id else ""
+        of_class = f" of the class {name}" if (name := self.creations[0].class_name) else ""
+        instead = f", in place of {volumes}" if volumes else ""
+        what = f"{spec.size_gib} GiB of {spec.type}{of_class}"
+        return f"asked for {what} in {spec.zone}{source}{instead}"

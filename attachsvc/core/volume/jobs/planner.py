@@ -99,7 +99,7 @@ def _has_begun(job: Job) -> bool:
         result and result.outcome is Outcome.ACCEPTED
     )
     return in_effect or bool(
-        job.evicted or job.snapshot_ids or job.new_volume_ids or job.dealt_with or job.resumed_at
+        job.snapshot_ids or job.new_volume_ids or job.dealt_with or job.resumed_at
     )
 
 
@@ -107,7 +107,7 @@ def _not_worth_beginning(given: JobInput) -> Problem | None:
     job, timeout = given.job, given.rules.queue_timeout
     if _has_begun(job):
         return None
-    if job.claimant and job.claimant.withdrawn:
+    if job.claim and not given.stored.is_awaited:
         return Problem(Code.SUPERSEDED, "the claim was released before anything was done for it")
     if given.now >= job.created_at + timeout:
         detail = f"the {job.kind} was still unsent after {timeout:g} s: {job.waiting_for}"

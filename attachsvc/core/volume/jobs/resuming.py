@@ -28,7 +28,7 @@ def plan(given: JobInput) -> JobStep | None:
         return None
     tags = job.creations[0].spec.tags
     # Any later copy of the job's volumes is in their group.
-    of_group = reads.tagged_volumes({key: tags[key] for key in tags.keys() & {GROUP_TAG}})
+    of_group = reads.volumes_with({key: tags[key] for key in tags.keys() & {GROUP_TAG}})
     searches = (of_group, *((snapshotting.search_for(job),) if job.captures else ()))
     if look := given.look(searches):
         return look
@@ -85,7 +85,7 @@ def _go_on(given: JobInput, volumes: dict[str, ObservedVolume]) -> JobChange:
     creation_sent = job.attempt is not None and job.attempt.action is Action.CREATE_VOLUME
     if job.kind is JobKind.MOVE and job.has_called and not creation_sent:
         return _snapshot_anew(given)
-    if job.kind is JobKind.CREATE and job.has_called and job.claimant is None:
+    if job.kind is JobKind.CREATE and job.has_called and job.claim is None:
         return JobChange(job)
     return fail(given, Problem(Code.EXPIRED, f"{_WHY}; ask again if it is still wanted"))
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 from attachsvc.core import reads
 from attachsvc.core.attachment.requests import unknown_problem
 from attachsvc.core.calls import CreateSnapshot, CreateSnapshots, Outcome
+from attachsvc.core.dataset import counting
 from attachsvc.core.errors import Code, Problem
 from attachsvc.core.observation import ObservedInstance, ObservedSnapshot, ObservedVolume
 from attachsvc.core.reads import Target
@@ -21,7 +22,7 @@ from attachsvc.core.volume.jobs.steps import (
     refusal_problem,
     send,
 )
-from attachsvc.core.volume.tags import JOB_TAG
+from attachsvc.core.volume.tags import JOB_TAG, MOST_TAGS
 
 _MOST_EXCLUDED = 40  # EC2's limit
 
@@ -105,6 +106,10 @@ def _take(given: JobInput, capture: Capture) -> JobStep:
             return given.wait(f"EC2 does not show {each.id} ready yet", targets)
         volumes.append(read.value)
     tags = (job.snapshot_tags or {}) | {JOB_TAG: job.id}
+    # All the snapshots of one call have the same tags, so they can stand for one dataset only.
+    counted = [counting.tags_for_snapshot(each) for each in volumes]
+    if all(each == counted[0] for each in counted) and len(tags | counted[0]) <= MOST_TAGS:
+        tags |= counted[0]
     if len(volumes) > 1:
         return _take_together(given, volumes, tags)
     description = f"attachsvc {job.kind} of {volumes[0].id}"

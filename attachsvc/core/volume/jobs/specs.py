@@ -3,13 +3,15 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from attachsvc.core import reads
 from attachsvc.core.calls import VolumeSpec
 from attachsvc.core.errors import Code, Error, error_of, quoted
-from attachsvc.core.observation import CLASS_TAG, ObservedSnapshot, ObservedVolume
+from attachsvc.core.observation import CLASS_TAG, GROUP_TAG, ObservedSnapshot, ObservedVolume
+from attachsvc.core.reads import Resource, Target
 from attachsvc.core.volume import tags as own_tags
-from attachsvc.core.volume.classes import TYPES_WITH_IOPS, VolumeClass
-from attachsvc.core.volume.jobs.job import Creation
-from attachsvc.core.volume.tags import JOB_TAG, MOST_TAGS
+from attachsvc.core.volume.classes import TYPES_WITH_IOPS, Classes, VolumeClass, class_of
+from attachsvc.core.volume.jobs.job import Capture, Creation, Job
+from attachsvc.core.volume.tags import JOB_TAG, MOST_TAGS, MOVED_TO_TAG, TOGETHER_TAG
 
 
 def new_volume(
@@ -74,13 +76,60 @@ def from_snapshot(spec: VolumeSpec, snapshot: ObservedSnapshot) -> VolumeSpec:
     return replace(spec, snapshot_id=snapshot.id)
 
 
-def creations_of(job_id: str, specs: list[VolumeSpec]) -> tuple[Creation, ...]:
+def starting_points_of(volume_class: VolumeClass) -> Target | None:
+    """What to read for the snapshot that the class's new volumes start from, if it names one."""
+    if isinstance(volume_class.snapshot, str):
+        return Target(Resource.ANYONES_SNAPSHOT, volume_class.snapshot)
+    return reads.tagged_snapshots(volume_class.snapshot) if volume_class.snapshot else None
+
+
+def starting_point(
+    volume_class: VolumeClass, shown: ObservedSnapshot | tuple[ObservedSnapshot, ...] | None
+) -> ObservedSnapshot:
+    """That snapshot, from the value of the read."""
+    if isinstance(shown, ObservedSnapshot):
+        return shown
+    if not isinstance(volume_class.snapshot, dict):
+        raise unknown_snapshot(volume_class.snapshot or "")
+    trusted = list(filter(volume_class.may_start_from, shown or ()))
+    if completed := [each for each in trusted if each.state == "completed"]:
+        return max(completed, key=lambda each: (each.started_at, each.id))
+    tags = ", ".join(f"{key}={value}" for key, value in volume_class.snapshot.items())
+    detail = f"the class {volume_class.name} starts from a snapshot with the tags {quoted(tags)}"
+    detail += ", and this account has no completed one"
+    if len(trusted) < len(shown or ()):
+        detail += f" but of other groups' volumes; to trust a group, add its {GROUP_TAG} there"
+    raise Error(Code.SNAPSHOT_NOT_FOUND, detail)
+
+
+def unknown_snapshot(snapshot_id: str) -> Error:
+    detail = f"EC2 does not know {snapshot_id}; check the id, the region and the account"
+    return Error(Code.SNAPSHOT_NOT_FOUND, detail)
+
+
+def making(job: Job, specs: list[VolumeSpec]) -> Job:
+    """The job, set to create these volumes, each in place of the one that its tags name."""
+    together = {TOGETHER_TAG: f"{job.kind}/{len(specs)}"} if len(specs) > 1 else {}
     creations = []
     for number, spec in enumerate(specs):
-        tags = spec.tags | {JOB_TAG: job_id}
+        tags = spec.tags | {JOB_TAG: job.id} | together
         if len(tags) > MOST_TAGS:
             detail = f"with the service's own, the new volume would have over {MOST_TAGS} tags"
             raise Error(Code.INVALID_REQUEST, detail)
-        token, old = f"attachsvc-{job_id}-{number}", tags.get(own_tags.REPLACES_TAG)
+        token, old = f"attachsvc-{job.id}-{number}", tags.get(own_tags.REPLACES_TAG)
         creations.append(Creation(replace(spec, tags=tags), token, old))
-    return tuple(creations)
+    old_ids = tuple(each.replaces for each in creations if each.replaces)
+    group = specs[0].tags.get(GROUP_TAG, "")
+    return replace(job, creations=tuple(creations), volume_ids=old_ids, group=group)
+
+
+def as_move(job: Job, members: list[ObservedVolume], zone: str, classes: Classes) -> Job:
+    """The job, set to move those of a set's volumes that are not in the zone yet."""
+    leaving = [each for each in members if each.zone != zone]
+    if not leaving:
+        raise Error(Code.INVALID_REQUEST, f"{members[0].id} is in {zone} already")
+    return replace(
+        making(job, [successor_of(each, zone, class_of(classes, each)) for each in leaving]),
+        captures=tuple(Capture((each.id,)) for each in leaving),
+        snapshot_tags={MOVED_TO_TAG: zone},
+    )

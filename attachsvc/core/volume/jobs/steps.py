@@ -45,6 +45,7 @@ class StoredJob:
     expiring: OldCopy | Cache | None = None  # if a class has asked for this deletion
     copies_used: frozenset[str] = frozenset()  # its own copies that others were seen to attach
     watched_from: float = 0  # the database may have missed anything before then
+    is_awaited: bool = False  # by the claim that started it
     paused: bool = False
 
     @property
@@ -211,7 +212,7 @@ def event_on_job(job: Job, kind: Kind, detail: str, volume_id: str | None = None
         kind,
         f"{job.kind} {job.id}: {detail}",
         job.actor,
-        job.claimant.instance_id if job.claimant else None,
+        job.claim.instance_id if job.claim else None,
         volume_id or next(iter(job.all_volume_ids), None),
         reason=job.reason,
     )

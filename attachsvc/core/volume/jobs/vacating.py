@@ -1,23 +1,15 @@
-"""The guard of a restore, a move and a delete: no instance has the job's volumes.
-
-A claim's move may take them from instances that are down. It asks for that detach on the holder's
-own record, whose plan proves that the holder is down, just as for a takeover within one zone.
-"""
+"""The guard of a restore, a move and a delete: no instance has the job's volumes."""
 
 from dataclasses import replace
 
-from attachsvc.core import reads
 from attachsvc.core.attachment import takeover
 from attachsvc.core.attachment.drift import correct
-from attachsvc.core.attachment.record import Record
-from attachsvc.core.attachment.steps import Change
-from attachsvc.core.attachment.takeover import Eviction
 from attachsvc.core.errors import Code, Problem
 from attachsvc.core.observation import ObservedAttachment
-from attachsvc.core.steps import GUARD_AGE, Look, Wait
+from attachsvc.core.steps import Wait
 from attachsvc.core.volume.jobs.steps import JobChange, JobInput, JobStep, fail
 
-Obstacle = Problem | Look | Wait | Eviction
+Obstacle = Problem | Wait
 
 
 def plan(given: JobInput) -> JobStep | None:
@@ -31,17 +23,13 @@ def plan(given: JobInput) -> JobStep | None:
             read = given.volume(record.volume_id)
             if correction := correct(record, read, given.now, given.rules):
                 return JobChange(given.job, attachments=correction)
-    obstacles = [(id, each) for id in given.job.volume_ids for each in _obstacles(given, id)]
+    obstacles = [each for id in given.job.volume_ids for each in _obstacles(given, id)]
     if not obstacles:
         return _stays_free(given)
     if given.job.free_since is not None and not given.job.has_called:
         return JobChange(replace(given.job, free_since=None))
-    # Nobody is evicted while another holder may yet refuse the job, or a set would be split.
-    for kind in (Problem, Look, Wait):
-        if first := next((each for _, each in obstacles if isinstance(each, kind)), None):
-            return fail(given, first) if isinstance(first, Problem) else first
-    evictions = [(id, each.holder) for id, each in obstacles if isinstance(each, Eviction)]
-    return _evict(given, evictions)
+    first = next((each for each in obstacles if isinstance(each, Problem)), obstacles[0])
+    return fail(given, first) if isinstance(first, Problem) else first
 
 
 def _stays_free(given: JobInput) -> JobStep | None:
@@ -88,27 +76,4 @@ def _judge(given: JobInput, shown: ObservedAttachment) -> Obstacle:
         return takeover.in_use(volume_id, holder, "someone attached it while it was being replaced")
     if shown.leaving:
         return given.wait(f"{volume_id} is being detached")
-    if job.claimant is None or job.claimant.withdrawn:
-        return takeover.in_use(volume_id, holder)
-    if volume_id in job.evicted:
-        return takeover.in_use(volume_id, holder, "it could not be taken over")
-    [target] = reads.instances(holder)
-    if look := given.look((target,), GUARD_AGE):
-        return look
-    if (instance := given.read(target).value) is None:
-        return takeover.in_use(volume_id, holder)
-    judgement = takeover.judge_holder(job.claimant.request, shown, instance)
-    return (
-        given.wait(judgement.reason, judgement.also) if isinstance(judgement, Wait) else judgement
-    )
-
-
-def _evict(given: JobInput, evictions: list[tuple[str, str]]) -> JobChange:
-    job, total = given.job, Change(())
-    by_pair = {tuple(each.pair): each for each in given.stored.records}
-    for volume_id, holder in evictions:
-        record = by_pair.get((holder, volume_id)) or Record(holder, volume_id)
-        detail = f"the job {job.id} is taking it over, to move it to another zone"
-        total += takeover.ask_to_leave(record, job.actor, detail, given.now)
-    evicted = (*job.evicted, *(volume_id for volume_id, _ in evictions))
-    return JobChange(replace(job, evicted=evicted), attachments=total)
+    return takeover.in_use(volume_id, holder)

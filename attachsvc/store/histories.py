@@ -1,36 +1,17 @@
-"""What is remembered of volumes for good, so that none that held data is ever formatted."""
+"""Notes in each volume's history who has had it, so that none that held data is ever formatted."""
 
 from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
 from functools import partial
-
-from sqlalchemy import bindparam, select
 
 from attachsvc.core.attachment.record import Pair, Record
 from attachsvc.core.volume import history
 from attachsvc.core.volume.history import VolumeHistory
+from attachsvc.core.volume.lifecycle import Lifecycle
 from attachsvc.store import lifecycles
-from attachsvc.store.bodies import VOLUME_HISTORY
-from attachsvc.store.schema import volumes as table
 from attachsvc.store.transaction import Transaction
 
 Fact = tuple[str, Callable[[VolumeHistory], VolumeHistory]]  # a volume, and how its history changes
-
-_THESE = table.c.volume_id.in_(bindparam("ids", expanding=True))
-_MANY = select(table.c.volume_id, table.c.body).where(_THESE)
-
-
-def get_many(tx: Transaction, volume_ids: Collection[str]) -> list[VolumeHistory]:
-    stored = {row.volume_id: row.body for row in tx.run(_MANY, ids=list(volume_ids))}
-    tx.bodies |= {(table.name, each): stored.get(each) for each in volume_ids}
-    return [
-        VOLUME_HISTORY.parse(stored[each]) if each in stored else VolumeHistory(each)
-        for each in dict.fromkeys(volume_ids)
-    ]
-
-
-def save(tx: Transaction, histories: list[VolumeHistory]) -> None:
-    rows = [{"volume_id": each.volume_id, "body": each} for each in histories]
-    VOLUME_HISTORY.upsert(tx, table, rows)
 
 
 def note_attachments(tx: Transaction, records: Collection[Record]) -> None:
@@ -49,8 +30,8 @@ def note_attached_by_others(tx: Transaction, pairs: Collection[Pair]) -> None:
 
 def after_report(
     tx: Transaction, reported: Iterable[Record], filesystems: Iterable[str]
-) -> list[VolumeHistory]:
-    """The histories that a report changes. They are yet to be saved."""
+) -> list[Lifecycle]:
+    """The volumes whose histories a report changes. They are yet to be saved."""
     facts: list[Fact] = [
         (each.volume_id, partial(history.reported, record=each)) for each in reported
     ]
@@ -58,14 +39,12 @@ def after_report(
 
 
 def _note(tx: Transaction, facts: list[Fact]) -> None:
-    save(tx, _changed(tx, facts))
+    lifecycles.save(tx, _changed(tx, facts), announce=False)
 
 
-def _changed(tx: Transaction, facts: list[Fact]) -> list[VolumeHistory]:
-    if not facts:
-        return []
-    before = {each.volume_id: each for each in get_many(tx, [id for id, _ in facts])}
+def _changed(tx: Transaction, facts: list[Fact]) -> list[Lifecycle]:
+    before = {each.volume_id: each for each in lifecycles.get_each(tx, [id for id, _ in facts])}
     after = dict(before)
     for volume_id, learn in facts:
-        after[volume_id] = learn(after[volume_id])
+        after[volume_id] = replace(after[volume_id], history=learn(after[volume_id].history))
     return [each for each in after.values() if each != before[each.volume_id]]

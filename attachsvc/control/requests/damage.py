@@ -4,14 +4,13 @@ from attachsvc import wire
 from attachsvc.control import present
 from attachsvc.control.dependencies import Dependencies
 from attachsvc.core.access import Caller
-from attachsvc.core.attachment.record import Claim, Pair, Phase, Record
+from attachsvc.core.attachment.record import Pair, Phase, Record
 from attachsvc.core.attachment.requests import unknown_problem
 from attachsvc.core.errors import Code, Error, error_of
-from attachsvc.store import attachments, inventory, set_aside
+from attachsvc.store import attachments, claims, inventory, set_aside
 from attachsvc.store.transaction import Transaction
 
 MOST_PER_INSTANCE = 3  # a host that finds every volume damaged is more likely at fault itself
-_PAGE = 1000
 
 
 class Damage:
@@ -39,11 +38,11 @@ class Damage:
 
 def _checked(tx: Transaction, pair: Pair, name: str) -> Record:
     record = attachments.get(tx, pair)
-    claim = record.live_claim
-    if claim is None or claim.name != name or record.phase is not Phase.ATTACHED:
+    claim = claims.get(tx, pair.instance_id, name)
+    if claim is None or not claim.has(record) or record.phase is not Phase.ATTACHED:
         detail = f"{pair.instance_id} has no claim named {name} that holds {pair.volume_id}"
         raise Error(Code.ATTACHMENT_NOT_FOUND, detail)
-    if not _is_of_a_pool(claim):
+    if not claim.terms.of_pool:
         detail = f"the claim {name} is unique or of a set, and only a pool's volume is set aside"
         raise Error(Code.CLAIM_MISMATCH, detail)
     earlier = [each for each in _found_by(tx, pair.instance_id) if each != pair.volume_id]
@@ -56,18 +55,6 @@ def _checked(tx: Transaction, pair: Pair, name: str) -> Record:
     return record
 
 
-def _is_of_a_pool(claim: Claim) -> bool:
-    if claim.terms is None:  # release 0.1.0 stored none, but its agent's names tell
-        return claim.name.startswith("pool-")
-    return not (claim.terms.unique or claim.volume_set)
-
-
 def _found_by(tx: Transaction, instance_id: str) -> list[str]:
-    found: list[str] = []
-    after = ""
-    while entries := inventory.page(tx, inventory.Query(_PAGE, after, set_aside=True)):
-        found += (
-            e.volume.id for e in entries if e.set_aside and e.set_aside.found_by == instance_id
-        )
-        after = entries[-1].volume.id
-    return found
+    aside = inventory.all_set_aside(tx)
+    return sorted(id for id, each in aside.items() if each.found_by == instance_id)

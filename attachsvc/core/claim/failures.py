@@ -1,13 +1,8 @@
-"""What becomes of a claim whose volume could not be attached.
-
-If the cause lies with that volume, the same request goes on to another. The failed record is all
-that says so, which lets any leader carry on, whether or not the caller is still there.
-"""
+"""Whether a failed attach is its volume's fault, so that the claim should go on to another."""
 
 import re
 from enum import Enum
 
-from attachsvc.core.attachment.record import Record
 from attachsvc.core.errors import Code, Problem
 
 MOST_TRIED = 8  # volumes, for one request
@@ -23,8 +18,10 @@ class Fault(Enum):
     UNUSABLE = "unusable"  # it would fail for the next claim too
 
 
-def fault_of(problem: Problem) -> Fault | None:
+def fault_of(problem: Problem, *, unique: bool) -> Fault | None:
     """None if another volume would fare no better: the instance or the account is to blame."""
+    if unique:  # there is no other, but it may be worth waiting for this one
+        return Fault.TAKEN if problem.code == Code.VOLUME_IN_USE else None
     if problem.blames_volume:
         return Fault.UNUSABLE
     if problem.code in (Code.VOLUME_IN_USE, Code.VOLUME_NOT_FOUND, Code.VOLUME_BUSY, Code.REPLACED):
@@ -34,14 +31,3 @@ def fault_of(problem: Problem) -> Fault | None:
     if not _NAMES_THE_VOLUME.search(problem.detail):
         return None
     return Fault.TAKEN if problem.aws_code in _TAKEN_OR_GONE else Fault.UNUSABLE
-
-
-def is_moving_on(record: Record, now: float, queue_timeout: float) -> bool:
-    """The claim's attach has failed, and the request has yet to get another volume or give up."""
-    terms, error = record.claim and record.claim.terms, record.error
-    if not (terms and error) or record.state != "failed" or record.requests != terms.request:
-        return False
-    answer = record.answer_to(terms.request)
-    if answer is None or answer.problem != error or now >= record.updated_at + queue_timeout:
-        return False
-    return error.code == Code.VOLUME_IN_USE if terms.unique else fault_of(error) is not None

@@ -1,1 +1,0 @@
-"""Attaching by tags: choosing or providing a volume for a claim, and following it to its end."""
