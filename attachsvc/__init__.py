@@ -4,7 +4,7 @@ The names listed here are the package's whole public interface. Its submodules a
 """
 
 from attachsvc.client import Client
-from attachsvc.core.errors import Code, Error
+from attachsvc.common.errors import Code, Error
 from attachsvc.wire import Attachment, Mapping
 
 __all__ = ["Attachment", "Client", "Code", "Error", "Mapping"]

@@ -7,10 +7,10 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from attachsvc.core.access import Role
-from attachsvc.store import tokens
-from attachsvc.store.database import Database
-from attachsvc.store.store import transact
+from attachsvc.common.access import Role
+from attachsvc.service.store.operation import tokens
+from attachsvc.service.store.sql.database import Database
+from attachsvc.service.store.store import transact
 from benchmarks.caller import Caller
 from benchmarks.figures import require
 from tests.support import postgres

@@ -12,7 +12,7 @@ import asyncio
 import time
 from statistics import mean
 
-from attachsvc.core.observation import GROUP_TAG
+from attachsvc.common.tags import GROUP_TAG
 from benchmarks.deployment import WRITE_ROUND_TRIP, deployed, describes, throttled
 from benchmarks.figures import add_simulator_options, between, parser_for, require, run
 from tests.support.ec2sim import Ec2Sim

@@ -14,7 +14,7 @@ from collections import Counter
 from dataclasses import dataclass
 from statistics import mean
 
-from attachsvc.core.observation import GROUP_TAG
+from attachsvc.common.tags import GROUP_TAG
 from benchmarks.deployment import WRITE_ROUND_TRIP, deployed, describes, throttled
 from benchmarks.figures import add_simulator_options, between, parser_for, require, run
 from benchmarks.speed import least_mean_time

@@ -19,7 +19,7 @@ from collections import Counter
 from functools import partial
 from statistics import median
 
-from attachsvc.store.schema import metadata
+from attachsvc.service.store.schema import metadata
 from benchmarks import speed
 from benchmarks.deployment import deployed, describes, throttled
 from benchmarks.figures import between, parser_for, require, run

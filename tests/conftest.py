@@ -34,7 +34,7 @@ def quick_polling():
     """A service in this process reads EC2 more often, for tests that wait in real time."""
     with pytest.MonkeyPatch.context() as patch:
         for module in ("observe.batcher", "engine.polling"):
-            patch.setattr(f"attachsvc.control.{module}.POLL_INTERVAL", 0.04)
+            patch.setattr(f"attachsvc.service.control.{module}.POLL_INTERVAL", 0.04)
         yield
 
 

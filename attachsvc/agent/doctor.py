@@ -18,8 +18,8 @@ from attachsvc.agent.plan.progress import MountState
 from attachsvc.agent.sources.workload_folder import WorkloadFolder
 from attachsvc.agent.state.runtime_folder import runtime_problem
 from attachsvc.agent.status import read_status, why_state_is_full
-from attachsvc.core.errors import Code, Error, SetupError
-from attachsvc.core.findings import Finding, Verdict
+from attachsvc.common.errors import Code, Error, SetupError
+from attachsvc.common.findings import Finding, Verdict
 from attachsvc.settings import ClientSettings
 
 

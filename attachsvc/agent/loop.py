@@ -42,7 +42,7 @@ from attachsvc.agent.state.record_files import unusable_state_folder
 from attachsvc.agent.state.runtime_folder import note_folders
 from attachsvc.agent.status import Status, save_status, why_state_is_full
 from attachsvc.client import Client
-from attachsvc.core.errors import SetupError
+from attachsvc.common.errors import SetupError
 
 # Seconds between passes without an event. Nothing announces a filesystem that fills or dies.
 _IDLE_INTERVAL, _BUSY_INTERVAL = 5, 1

@@ -25,7 +25,7 @@ from attachsvc.agent.sources.workload_folder import WorkloadFolder
 from attachsvc.agent.state.ledger import Ledger
 from attachsvc.agent.state.lock import is_running
 from attachsvc.agent.state.record_files import write_atomically
-from attachsvc.core.errors import SetupError
+from attachsvc.common.errors import SetupError
 
 
 @dataclass(frozen=True, slots=True)

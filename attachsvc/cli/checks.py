@@ -7,7 +7,7 @@ from attachsvc import wire
 from attachsvc.cli.exits import ExitCode, Stop
 from attachsvc.cli.text import pause_in_words, whereabouts
 from attachsvc.client import Client
-from attachsvc.core.errors import Code, Error
+from attachsvc.common.errors import Code, Error
 
 
 def holders_of(volume: wire.Volume) -> list[wire.Attachment]:

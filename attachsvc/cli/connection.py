@@ -8,9 +8,9 @@ import typer
 from attachsvc.cli.flags import Command, takes_settings
 from attachsvc.cli.names import resolve
 from attachsvc.client import Client
-from attachsvc.core.errors import Code, Error
-from attachsvc.durations import parse_duration
+from attachsvc.common.errors import Code, Error
 from attachsvc.settings import ClientSettings
+from attachsvc.settings.durations import parse_duration
 
 _LONGEST = 3650 * 86400
 

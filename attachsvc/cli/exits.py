@@ -5,7 +5,7 @@ from typing import Any
 
 from attachsvc import wire
 from attachsvc.cli.wording import with_flags
-from attachsvc.core.errors import Code, Error, SetupError
+from attachsvc.common.errors import Code, Error, SetupError
 
 
 class ExitCode(IntEnum):

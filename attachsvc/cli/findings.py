@@ -6,7 +6,7 @@ import typer
 
 from attachsvc.cli.exits import ExitCode
 from attachsvc.cli.output import say, show_json, show_table
-from attachsvc.core.findings import Finding, Verdict
+from attachsvc.common.findings import Finding, Verdict
 
 
 def show_findings(

@@ -11,8 +11,8 @@ from pydantic.fields import FieldInfo
 
 from attachsvc.cli.exits import ENDINGS, as_json
 from attachsvc.cli.output import show_json
-from attachsvc.durations import parse_duration
 from attachsvc.settings import ClientSettings, Settings, load_settings
+from attachsvc.settings.durations import parse_duration
 
 Command = Callable[..., None]
 FILE_ONLY = ("classes",)

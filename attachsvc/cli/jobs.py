@@ -14,7 +14,7 @@ from attachsvc.cli.text import age
 from attachsvc.cli.waiting import POLL_SECONDS, TEMPORARY_ERRORS
 from attachsvc.cli.wording import with_flags
 from attachsvc.client import Client
-from attachsvc.core.errors import Code, Error
+from attachsvc.common.errors import Code, Error
 
 JobTimeout = Annotated[
     float,

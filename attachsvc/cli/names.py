@@ -4,8 +4,8 @@ import re
 from typing import Literal
 
 from attachsvc.client import Client
-from attachsvc.core.errors import Code, Error, quoted
-from attachsvc.core.ids import parse_instance_id, parse_volume_id
+from attachsvc.common.errors import Code, Error, quoted
+from attachsvc.common.ids import parse_instance_id, parse_volume_id
 
 _PARSERS = {"volume": parse_volume_id, "instance": parse_instance_id}
 _MEANT_AS_ID = re.compile(r"((vol|i|snap)-[0-9a-f]{3,}|arn:.*|aws://.*)?", re.IGNORECASE)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from attachsvc.core.sizes import parse_gib
+from attachsvc.common.sizes import parse_gib
 
 NewTags = Annotated[
     list[str] | None,

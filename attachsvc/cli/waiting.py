@@ -13,7 +13,7 @@ from attachsvc.cli.exits import ExitCode, Stop
 from attachsvc.cli.output import spinner
 from attachsvc.cli.text import span, waiting_for, whereabouts
 from attachsvc.client import Client
-from attachsvc.core.errors import Code, Error
+from attachsvc.common.errors import Code, Error
 
 Goal = Literal["attached", "detached"]
 TEMPORARY_ERRORS = (Code.UNAVAILABLE, Code.TOO_MANY_REQUESTS)

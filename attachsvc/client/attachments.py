@@ -5,7 +5,7 @@ import time
 from attachsvc import wire
 from attachsvc.client import paths
 from attachsvc.client.transport import BaseClient, error_of_reply
-from attachsvc.core.errors import Code, Error
+from attachsvc.common.errors import Code, Error
 from attachsvc.wire.mistakes import checked
 
 

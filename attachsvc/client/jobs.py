@@ -8,8 +8,8 @@ from uuid import uuid4
 from attachsvc import wire
 from attachsvc.client import paths
 from attachsvc.client.transport import BaseClient, NoAnswer, error_of_reply
-from attachsvc.core.errors import Code, Error, quoted
-from attachsvc.core.ids import parse_snapshot_id, parse_volume_id
+from attachsvc.common.errors import Code, Error, quoted
+from attachsvc.common.ids import parse_snapshot_id, parse_volume_id
 from attachsvc.wire.common import Request
 from attachsvc.wire.mistakes import checked
 

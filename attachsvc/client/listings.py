@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from attachsvc import wire
 from attachsvc.client import paths
 from attachsvc.client.transport import BaseClient
-from attachsvc.core.ids import parse_instance_id, parse_volume_id
+from attachsvc.common.ids import parse_instance_id, parse_volume_id
 
 
 class ListingCalls(BaseClient):

@@ -7,8 +7,8 @@ from urllib.parse import quote
 from attachsvc import wire
 from attachsvc.client import paths
 from attachsvc.client.transport import BaseClient
-from attachsvc.core.errors import Code, Error
-from attachsvc.core.ids import parse_instance_id
+from attachsvc.common.errors import Code, Error
+from attachsvc.common.ids import parse_instance_id
 from attachsvc.wire.mistakes import checked
 
 

@@ -3,8 +3,8 @@
 import re
 
 from attachsvc import wire
-from attachsvc.core.errors import Code, Error, quoted
-from attachsvc.core.ids import parse_instance_id, parse_volume_id
+from attachsvc.common.errors import Code, Error, quoted
+from attachsvc.common.ids import parse_instance_id, parse_volume_id
 
 
 def volume(volume_id: str) -> str:

@@ -9,7 +9,7 @@ import httpx2
 from pydantic import BaseModel, ValidationError
 
 from attachsvc import wire
-from attachsvc.core.errors import Code, Error, quoted
+from attachsvc.common.errors import Code, Error, quoted
 from attachsvc.wire.common import Request
 
 M = TypeVar("M", bound=BaseModel)

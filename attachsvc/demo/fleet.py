@@ -6,8 +6,8 @@ import threading
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from attachsvc.core.errors import SetupError
-from attachsvc.core.observation import CLASS_TAG, GROUP_TAG
+from attachsvc.common.errors import SetupError
+from attachsvc.common.tags import CLASS_TAG, GROUP_TAG
 from attachsvc.demo.agents import AGENTS
 
 if TYPE_CHECKING:

@@ -18,13 +18,13 @@ from pathlib import Path
 import boto3
 
 from attachsvc.client import Client
-from attachsvc.core.errors import Error, SetupError
+from attachsvc.common.errors import Error, SetupError
 from attachsvc.demo.agents import AGENTS
 from attachsvc.demo.fleet import CLASSES, GROUP, HOST, fake_ec2, seed
 from attachsvc.demo.welcome import CommandLine, welcome
-from attachsvc.server import serve
+from attachsvc.service.server import serve
+from attachsvc.service.store.sql.database import Database
 from attachsvc.settings import ClientSettings, Settings, load_settings
-from attachsvc.store.database import Database
 
 _REPORT_EVERY = 2.0
 _FAKE_ACCOUNT = {

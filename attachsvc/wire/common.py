@@ -5,9 +5,9 @@ from typing import Annotated, Generic, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints
 
-from attachsvc.core.errors import Code, Error
-from attachsvc.core.ids import parse_instance_id, parse_snapshot_id, parse_volume_id
-from attachsvc.core.volume.classes import CLASS_NAME
+from attachsvc.common.classes import CLASS_NAME
+from attachsvc.common.errors import Code, Error
+from attachsvc.common.ids import parse_instance_id, parse_snapshot_id, parse_volume_id
 
 MAX_BODY_BYTES = 64 * 1024
 MAX_WAIT = 300

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from pydantic import Field
 
-from attachsvc.core.events import Kind
+from attachsvc.common.events import Kind
 from attachsvc.wire.common import Reply
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import ConfigDict, Field, StringConstraints, model_validator
 
-from attachsvc.core.sizes import MOST_GIB
+from attachsvc.common.sizes import MOST_GIB
 from attachsvc.wire.common import (
     EXAMPLE_VOLUME,
     ClassName,

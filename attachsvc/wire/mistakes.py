@@ -5,7 +5,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from pydantic import ValidationError
 
-from attachsvc.core.errors import Code, Error, quoted
+from attachsvc.common.errors import Code, Error, quoted
 from attachsvc.wire.common import PRINTABLE, Request
 
 P = ParamSpec("P")

@@ -5,8 +5,8 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from attachsvc.core.access import Role
-from attachsvc.core.events import SERVICE
+from attachsvc.common.access import Role
+from attachsvc.common.events import SERVICE
 from attachsvc.wire.common import InstanceId, Reply, Request
 
 TOKEN_NAME = r"^[A-Za-z0-9]([A-Za-z0-9 ._:@/-]{0,62}[A-Za-z0-9._:@/-])?$"  # ids fit it too

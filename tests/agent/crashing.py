@@ -17,7 +17,7 @@ from attachsvc.agent.folders import Folders
 from attachsvc.agent.host import binds, filesystems, syscalls
 from attachsvc.agent.loop import Agent
 from attachsvc.agent.state import record_files
-from attachsvc.logs import configure_logging
+from attachsvc.common.logs import configure_logging
 
 # Each with what tells one call of it from another.
 EFFECTS = [

@@ -157,10 +157,12 @@ def test_status_does_without_a_lock_that_it_cannot_read(host, command):
 
 @pytest.mark.slow
 def test_the_agent_loads_nothing_of_the_server():
-    modules = "attachsvc.cli, attachsvc.agent.loop, attachsvc.agent.identity.login, attachsvc.logs"
+    modules = (
+        "attachsvc.cli, attachsvc.agent.loop, attachsvc.agent.identity.login, attachsvc.common.logs"
+    )
     script = f"import sys, {modules}; print(*sys.modules)"
 
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
 
     assert "attachsvc.client" in loaded
-    assert not loaded & {"attachsvc.server", "sqlalchemy", "fastapi", "uvicorn", "botocore"}
+    assert not loaded & {"attachsvc.service.server", "sqlalchemy", "fastapi", "uvicorn", "botocore"}

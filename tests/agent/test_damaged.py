@@ -3,10 +3,10 @@
 import os
 
 import pytest
+from attachsvc.service.control.requests.claims.damage import MOST_PER_INSTANCE
 
 from attachsvc.agent.host import commands
-from attachsvc.control.requests.claims.damage import MOST_PER_INSTANCE
-from attachsvc.core.errors import Code, Error
+from attachsvc.common.errors import Code, Error
 from tests.support.host import reasons, sh
 
 

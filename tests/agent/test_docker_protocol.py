@@ -15,7 +15,7 @@ from attachsvc.agent.docker.records import DockerRecords, key_of
 from attachsvc.agent.docker.volumes import DockerVolumes
 from attachsvc.agent.folders import Folders
 from attachsvc.agent.sources.workload_file import parse_mount
-from attachsvc.core.errors import SetupError
+from attachsvc.common.errors import SetupError
 from attachsvc.settings import ClientSettings, load_settings
 from tests.agent.test_plan import VOLUME
 

@@ -11,7 +11,7 @@ from attachsvc.cli.commands.agent import app
 
 @pytest.fixture
 def invoke(host, service, monkeypatch):
-    monkeypatch.setattr("attachsvc.logs.configure_logging", lambda _: None)
+    monkeypatch.setattr("attachsvc.common.logs.configure_logging", lambda _: None)
 
     def invoke(*words, url=service.url):
         flags = [f"--url={url}", f"--instance-id={host.instance}", *host.flags]

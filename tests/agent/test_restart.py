@@ -8,7 +8,7 @@ import pytest
 from attachsvc import Code, Error
 from attachsvc.agent.state.drain import set_drained
 from attachsvc.agent.status import read_status
-from attachsvc.core.errors import SetupError
+from attachsvc.common.errors import SetupError
 from tests.support.host import Spy, reasons, run_until
 
 

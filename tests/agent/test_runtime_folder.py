@@ -16,7 +16,7 @@ from attachsvc.agent.loop import Agent
 from attachsvc.agent.state.drain import set_drained
 from attachsvc.agent.status import read_status
 from attachsvc.cli.commands.agent import app
-from attachsvc.core.errors import SetupError
+from attachsvc.common.errors import SetupError
 from attachsvc.settings import ClientSettings, load_settings
 from tests.agent.test_docker_mounts import LONG, Plugin, container
 from tests.support.environment import ATTACHSVC
@@ -132,7 +132,7 @@ def test_an_old_mount_that_is_in_use_is_named_and_moved_later(host, client, serv
         with (old / "data/canary").open():
             run_until(agent, lambda: f"(pid {os.getpid()})" in reasons(agent.status))
             assert [each.state for each in agent.status.mounts if each.path] == ["mounted"]
-            with mock.patch("attachsvc.logs.configure_logging"):
+            with mock.patch("attachsvc.common.logs.configure_logging"):
                 found = CliRunner().invoke(app, [*doctor, "--json"]).stdout
             assert f"would delete the files of the mount at {old}" in found
 

@@ -20,7 +20,7 @@ from attachsvc.agent.state.forgotten import read_forgotten
 from attachsvc.agent.state.ledger import Ledger
 from attachsvc.agent.state.record_files import FORMAT
 from attachsvc.agent.status import read_status
-from attachsvc.core.errors import SetupError
+from attachsvc.common.errors import SetupError
 
 FIXTURE = Path(__file__).parents[1] / "fixtures/agent-state-v1"
 FIXTURE_0_2_0 = FIXTURE.with_name("agent-state-0.2.0")

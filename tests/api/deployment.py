@@ -6,10 +6,10 @@ import time
 
 import httpx2
 
-from attachsvc.core.access import Role
-from attachsvc.store import tokens
-from attachsvc.store.database import Database
-from attachsvc.store.store import transact
+from attachsvc.common.access import Role
+from attachsvc.service.store.operation import tokens
+from attachsvc.service.store.sql.database import Database
+from attachsvc.service.store.store import transact
 from tests.support.ec2sim import Ec2Sim, SimServer
 from tests.support.service_thread import ServiceThread
 

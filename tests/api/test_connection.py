@@ -6,7 +6,7 @@ import pytest
 import uvicorn
 from uvicorn.server import ServerState
 
-from attachsvc.api.connection import Connection
+from attachsvc.service.api.intake.connection import Connection
 
 pytestmark = pytest.mark.looptime
 HEAD = b"PUT / HTTP/1.1\r\nHost: x\r\nContent-Length: 1000\r\n\r\n"

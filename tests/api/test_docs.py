@@ -4,10 +4,11 @@ import json
 import re
 from pathlib import Path
 
-from attachsvc import server, wire
-from attachsvc.api import connection, limits
-from attachsvc.control.requests.attachments import MOST_PER_INSTANCE
-from attachsvc.core.errors import Code
+from attachsvc import wire
+from attachsvc.common.errors import Code
+from attachsvc.service import server
+from attachsvc.service.api.intake import connection, limits
+from attachsvc.service.control.requests.attachments import MOST_PER_INSTANCE
 from attachsvc.settings import Settings
 from tests.api.deployment import pair
 

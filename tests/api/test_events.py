@@ -4,7 +4,7 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 
 from attachsvc import Client, wire
-from attachsvc.core.events import Kind
+from attachsvc.common.events import Kind
 from tests.api.deployment import pair, problem
 from tests.api.test_docs import SPEC, table
 

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from attachsvc.api.app import ROUTES
-from attachsvc.core.attachment.record import Pair
-from attachsvc.core.attachment.steps import change
-from attachsvc.core.errors import Problem
-from attachsvc.store import attachments
+from attachsvc.common.errors import Problem
+from attachsvc.service.api.app import ROUTES
+from attachsvc.service.core.attachment.record import Pair
+from attachsvc.service.core.attachment.steps import change
+from attachsvc.service.store.attachment import attachments
 from tests.api.deployment import GROUP, UUID, devices, pair
 
 TAGGED = "i-0aaaaaaaaaaaaaaa1"

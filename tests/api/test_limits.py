@@ -13,8 +13,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from attachsvc.api.request import ApiRequest
-from attachsvc.core import login
+from attachsvc.common import login
+from attachsvc.service.api.intake.request import ApiRequest
 from attachsvc.settings import Settings
 from tests.api.deployment import GROUP, deployed, devices, pair, problem
 from tests.support.environment import eventually

@@ -5,13 +5,13 @@ from types import SimpleNamespace
 import httpx2
 import pytest
 
-from attachsvc.api.app import create_app
-from attachsvc.clock import Clock
-from attachsvc.control.observe.directory import InstanceDirectory
-from attachsvc.metrics import Metrics
+from attachsvc.service.api.app import create_app
+from attachsvc.service.clock import Clock
+from attachsvc.service.control.observe.directory import InstanceDirectory
+from attachsvc.service.metrics import Metrics
+from attachsvc.service.store.sql.database import Database
+from attachsvc.service.store.store import Store
 from attachsvc.settings import Settings
-from attachsvc.store.database import Database
-from attachsvc.store.store import Store
 from tests.api.deployment import problem
 
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from attachsvc.api import shapes
-from attachsvc.api.app import ROUTES
-from attachsvc.api.guard import GuardedRoute
-from attachsvc.api.rules import RULES
+from attachsvc.service.api.app import ROUTES
+from attachsvc.service.api.intake.guard import GuardedRoute
+from attachsvc.service.api.intake.rules import RULES
+from attachsvc.service.api.routes import shapes
 from tests.api.deployment import GROUP, UUID, pair, problem
 
 # Written out here, and not derived from the service's table: a change must be made twice.

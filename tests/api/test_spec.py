@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from attachsvc.api.app import spec_text
-from attachsvc.core.errors import Code
+from attachsvc.common.errors import Code
+from attachsvc.service.api.app import spec_text
 from tests.api.compatibility import breaking_changes
 from tests.api.deployment import pair
 
@@ -28,7 +28,7 @@ def spec():
 
 @pytest.mark.slow
 def test_the_file_is_up_to_date_and_is_what_the_service_serves(spec, api):
-    hint = "run: python -m attachsvc.api.app > openapi/openapi.json"
+    hint = "run: python -m attachsvc.service.api.app > openapi/openapi.json"
 
     assert json.loads((FOLDER / "openapi.json").read_text()) == spec, hint
     assert api.stranger.get("/openapi.json").json() == spec

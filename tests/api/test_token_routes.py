@@ -7,9 +7,9 @@ from datetime import datetime
 
 import pytest
 
-from attachsvc.api.app import ROUTES
-from attachsvc.api.request import ApiRequest
-from attachsvc.store import tokens
+from attachsvc.service.api.app import ROUTES
+from attachsvc.service.api.intake.request import ApiRequest
+from attachsvc.service.store.operation import tokens
 from tests.api.deployment import GROUP, deployed, devices, pair, problem
 from tests.support.environment import eventually
 

@@ -3,8 +3,8 @@
 import pytest
 from sqlalchemy import delete
 
-from attachsvc.store import tokens
-from attachsvc.store.schema import tokens as table
+from attachsvc.service.store.operation import tokens
+from attachsvc.service.store.schema import tokens as table
 from tests.api.deployment import devices, pair, problem
 from tests.support.environment import eventually
 

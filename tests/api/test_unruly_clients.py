@@ -9,7 +9,7 @@ import pytest
 import uvicorn
 from uvicorn.server import ServerState
 
-from attachsvc.api import connection, descriptors
+from attachsvc.service.api.intake import connection, descriptors
 from tests.api.deployment import problem
 from tests.api.test_connection import Line
 from tests.support.environment import eventually

@@ -4,11 +4,16 @@ from dataclasses import replace
 
 import pytest
 
-from attachsvc.core.attachment.advice import Holding, advise
-from attachsvc.core.attachment.instance import Instance, Report
-from attachsvc.core.attachment.record import AttachRequest, DetachRequest, Phase, Record
-from attachsvc.core.errors import Problem
-from attachsvc.core.observation import ObservedAttachment, ObservedInstance, ObservedVolume, Read
+from attachsvc.common.errors import Problem
+from attachsvc.service.core.attachment.advice import Holding, advise
+from attachsvc.service.core.attachment.instance import Instance, Report
+from attachsvc.service.core.attachment.record import AttachRequest, DetachRequest, Phase, Record
+from attachsvc.service.core.observation import (
+    ObservedAttachment,
+    ObservedInstance,
+    ObservedVolume,
+    Read,
+)
 
 NOW = 10_000
 FOUND = Read(ObservedVolume("V", "zone", "in-use"), NOW, NOW)

@@ -3,9 +3,9 @@ from contextlib import closing
 
 import pytest
 
-from attachsvc.ec2.boto import BotoTransport
-from attachsvc.ec2.transport import Reply
-from attachsvc.store.database import Database
+from attachsvc.service.ec2.boto import BotoTransport
+from attachsvc.service.ec2.transport import Reply
+from attachsvc.service.store.sql.database import Database
 from tests.support.ec2sim import Ec2Sim, SimServer
 from tests.support.environment import free_port
 from tests.support.pooler import deaf_pooler

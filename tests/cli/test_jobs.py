@@ -4,7 +4,7 @@ import httpx2
 import pytest
 
 from attachsvc import Client, Error, wire
-from attachsvc.core.observation import GROUP_TAG
+from attachsvc.common.tags import GROUP_TAG
 from tests.support.ec2sim import ZONE
 
 WHY = ("--reason", "a drill")

@@ -21,7 +21,14 @@ def test_importing_it_loads_nothing_of_the_server():
     code = "import sys, attachsvc.cli; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
 
-    heavy = {"attachsvc.server", "attachsvc.doctor", "sqlalchemy", "fastapi", "botocore", "moto"}
+    heavy = {
+        "attachsvc.service.server",
+        "attachsvc.service.doctor",
+        "sqlalchemy",
+        "fastapi",
+        "botocore",
+        "moto",
+    }
     assert "typer" in loaded and not heavy.intersection(loaded)
 
 
@@ -53,8 +60,8 @@ def test_serve_takes_flags_before_variables_before_the_file(run, monkeypatch, tm
     monkeypatch.setenv("ATTACHSVC_CACHE_SIZE", "2")
     monkeypatch.setenv("ATTACHSVC_PROT", "4")
     served, levels = [], []
-    monkeypatch.setattr("attachsvc.server.serve", served.append)
-    monkeypatch.setattr("attachsvc.logs.configure_logging", levels.append)
+    monkeypatch.setattr("attachsvc.service.server.serve", served.append)
+    monkeypatch.setattr("attachsvc.common.logs.configure_logging", levels.append)
 
     with capture_logs() as logs:
         run("serve", "--config", config, "--port", 3, "--settle-time", "2m", "--behind-proxy")
@@ -67,7 +74,7 @@ def test_serve_takes_flags_before_variables_before_the_file(run, monkeypatch, tm
 
 def test_the_demo_logs_only_trouble(run, monkeypatch):
     calls = []
-    monkeypatch.setattr("attachsvc.logs.configure_logging", calls.append)
+    monkeypatch.setattr("attachsvc.common.logs.configure_logging", calls.append)
     monkeypatch.setattr("attachsvc.demo.run_demo", calls.append)
 
     run("demo", "--port", 9000)

@@ -1,7 +1,7 @@
 import pytest
 
 from attachsvc import Client
-from attachsvc.core.calls import Action
+from attachsvc.service.core.calls import Action
 
 
 def test_it_attaches_checks_and_detaches(cli, ec2):

@@ -3,7 +3,7 @@
 import pytest
 
 from attachsvc import Error
-from attachsvc.core.observation import GROUP_TAG
+from attachsvc.common.tags import GROUP_TAG
 
 
 def test_list_shows_each_volume_with_its_holder_or_its_idle_time(cli, ec2, client):

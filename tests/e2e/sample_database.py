@@ -10,8 +10,8 @@ import uuid
 
 import looptime
 
-from attachsvc.core.access import Role
-from attachsvc.store import tokens
+from attachsvc.common.access import Role
+from attachsvc.service.store.operation import tokens
 from tests.support.jobs import IN_DB, JobClient, db_class
 from tests.support.world import World, logged_crashes, refusal, scratch_database
 

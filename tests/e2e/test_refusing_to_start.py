@@ -6,7 +6,7 @@ import sqlite3
 
 import pytest
 
-from attachsvc.store.database import Database
+from attachsvc.service.store.sql.database import Database
 from tests.e2e.certificates import certificate
 from tests.support.environment import CLOSED_PORT, sealed_environment
 from tests.support.process import run_here
@@ -20,7 +20,7 @@ def state(tmp_path):
 @pytest.fixture
 def refusal(state, monkeypatch):
     """The port is taken and is tried last, so `serve` cannot start even if a check is missing."""
-    monkeypatch.setattr("attachsvc.logs.configure_logging", lambda level: None)
+    monkeypatch.setattr("attachsvc.common.logs.configure_logging", lambda level: None)
     with socket.create_server(("127.0.0.1", 0)) as taken:
 
         def refusal(*flags, without=(), **variables):

@@ -12,14 +12,15 @@ import pytest
 from pydantic import TypeAdapter
 
 from attachsvc import Code
-from attachsvc.core.attachment.instance import Instance
-from attachsvc.core.attachment.record import Record
-from attachsvc.core.volume.history import VolumeHistory
-from attachsvc.core.volume.inventory import Entry
-from attachsvc.core.volume.jobs.job import Job
-from attachsvc.core.volume.lifecycle import Lifecycle
-from attachsvc.store import mounts, tokens
-from attachsvc.store.database import Database
+from attachsvc.service.core.attachment.instance import Instance
+from attachsvc.service.core.attachment.record import Record
+from attachsvc.service.core.dataset.history import VolumeHistory
+from attachsvc.service.core.dataset.inventory import Entry
+from attachsvc.service.core.dataset.known_volume import KnownVolume
+from attachsvc.service.core.job.job import Job
+from attachsvc.service.store.attachment import mounts
+from attachsvc.service.store.operation import tokens
+from attachsvc.service.store.sql.database import Database
 from tests.e2e import sample_database as sample
 from tests.e2e.sample_database import DB_1, DB_2
 from tests.support.environment import sealed_environment
@@ -30,7 +31,7 @@ from tests.support.world import World, logged_crashes, refusal
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 DUMPS = [FIXTURES / "database-v1.sql", FIXTURES / "database-0.2.0.sql"]
 BODIES = {"attachments": Record, "instances": Instance, "volumes": VolumeHistory}
-LATER_BODIES = {"inventory": Entry, "jobs": Job, "lifecycles": Lifecycle}
+LATER_BODIES = {"inventory": Entry, "jobs": Job, "lifecycles": KnownVolume}
 from_0_2_0_on = pytest.mark.parametrize("dump", DUMPS[1:], indirect=True, ids=lambda it: it.stem)
 STATES = {
     sample.MOUNTED: "attached",

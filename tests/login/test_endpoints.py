@@ -6,9 +6,9 @@ from dataclasses import asdict
 import pytest
 
 from attachsvc import Error, wire
-from attachsvc.clock import Clock
-from attachsvc.core import login as rules
-from attachsvc.ec2 import sts as adapter
+from attachsvc.common import login as rules
+from attachsvc.service.clock import Clock
+from attachsvc.service.ec2 import sts as adapter
 from attachsvc.settings import Settings
 from tests.support.sts import ACCOUNT, FakeSts
 

@@ -5,7 +5,7 @@ import pytest
 from attachsvc import Error
 from attachsvc.agent.identity import imds
 from attachsvc.agent.identity.imds import Imds
-from attachsvc.core.login import Credentials
+from attachsvc.common.login import Credentials
 from tests.support.imds import FakeImds
 
 INSTANCE = "i-0123456789abcdef0"

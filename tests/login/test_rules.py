@@ -9,8 +9,8 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials as BotoCredentials
 
 from attachsvc import Error
-from attachsvc.core import login as rules
-from attachsvc.core.errors import SetupError
+from attachsvc.common import login as rules
+from attachsvc.common.errors import SetupError
 
 NOW = 1_800_000_000
 ACCOUNT = "123456789012"

@@ -8,7 +8,7 @@ import pytest
 
 from attachsvc import Code, Error, wire
 from attachsvc.agent.identity.login import Session, connect
-from attachsvc.core.errors import SetupError
+from attachsvc.common.errors import SetupError
 from attachsvc.settings import ClientSettings
 from tests.support.imds import FakeImds
 from tests.support.sts import FakeSts, LoopbackServer

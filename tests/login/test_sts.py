@@ -8,10 +8,10 @@ from dataclasses import asdict, replace
 import pytest
 
 from attachsvc import Error, wire
-from attachsvc.clock import Clock
-from attachsvc.core import login as rules
-from attachsvc.core.errors import SetupError
-from attachsvc.ec2 import sts as adapter
+from attachsvc.common import login as rules
+from attachsvc.common.errors import SetupError
+from attachsvc.service.clock import Clock
+from attachsvc.service.ec2 import sts as adapter
 from attachsvc.settings import Settings
 from tests.support.sts import ACCOUNT, XMLNS, FakeSts, error_reply, identity_reply
 

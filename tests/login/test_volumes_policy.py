@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from attachsvc.core.calls import Action
-from attachsvc.core.observation import GROUP_TAG
-from attachsvc.core.volume.tags import JOB_TAG
-from attachsvc.ec2.gateway import MODIFICATIONS, SNAPSHOTS
+from attachsvc.common.tags import GROUP_TAG
+from attachsvc.service.core.calls import Action
+from attachsvc.service.core.dataset.tags import JOB_TAG
+from attachsvc.service.ec2.gateway import MODIFICATIONS, SNAPSHOTS
 
 POLICY = Path(__file__).parents[2] / "deploy/iam-policy-volumes.json"
 STATEMENTS = json.loads(POLICY.read_text())["Statement"]

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.timeout(600)
 
 SERVER_LIBRARIES = {"alembic", "boto3", "botocore", "fastapi", "psycopg", "sqlalchemy", "uvicorn"}
 IMPORT_THE_AGENT = """
-import importlib, pkgutil, attachsvc.agent, attachsvc.cli, attachsvc.client, attachsvc.logs
+import importlib, pkgutil, attachsvc.agent, attachsvc.cli, attachsvc.client, attachsvc.common.logs
 for package in attachsvc.agent, attachsvc.cli:
     for module in pkgutil.walk_packages(package.__path__, package.__name__ + "."):
         importlib.import_module(module.name)

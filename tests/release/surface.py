@@ -14,7 +14,7 @@ from pydantic_core import to_jsonable_python
 import attachsvc
 from attachsvc import cli
 from attachsvc.cli.exits import ExitCode, exit_code_of
-from attachsvc.core.errors import SetupError
+from attachsvc.common.errors import SetupError
 from attachsvc.settings import ClientSettings, Settings
 
 _VARIES_BY_MACHINE = {"database"}

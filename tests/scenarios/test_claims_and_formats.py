@@ -5,8 +5,8 @@ from uuid import uuid4
 
 import pytest
 
-from attachsvc.core.access import Caller, Role
-from attachsvc.core.observation import GROUP_TAG
+from attachsvc.common.access import Caller, Role
+from attachsvc.common.tags import GROUP_TAG
 from tests.support.world import refusal
 
 pytestmark = pytest.mark.looptime(noop_cycles=0)

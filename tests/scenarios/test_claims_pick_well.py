@@ -4,9 +4,9 @@ import asyncio
 
 import pytest
 
-from attachsvc.core.access import ANYONE
-from attachsvc.core.claim.failures import MOST_TRIED
-from attachsvc.store import inventory, set_aside
+from attachsvc.common.access import ANYONE
+from attachsvc.service.core.claim.failures import MOST_TRIED
+from attachsvc.service.store.dataset import inventory, set_aside
 from tests.support.world import refusal
 
 pytestmark = pytest.mark.looptime(noop_cycles=0)

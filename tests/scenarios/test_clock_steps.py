@@ -5,9 +5,9 @@ import asyncio
 import pytest
 from sqlalchemy import event
 
-from attachsvc.core.access import Role
-from attachsvc.core.errors import Error
-from attachsvc.store import meta, tokens
+from attachsvc.common.access import Role
+from attachsvc.common.errors import Error
+from attachsvc.service.store.operation import meta, tokens
 
 pytestmark = pytest.mark.looptime(noop_cycles=0)
 

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from attachsvc.core.access import Caller, Role
+from attachsvc.common.access import Caller, Role
 from tests.support.world import refusal
 
 pytestmark = pytest.mark.looptime(noop_cycles=0)

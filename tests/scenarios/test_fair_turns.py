@@ -4,9 +4,9 @@ import asyncio
 
 import pytest
 
-from attachsvc import fairness
-from attachsvc.core.access import Caller, Role
-from attachsvc.core.observation import GROUP_TAG
+from attachsvc.common.access import Caller, Role
+from attachsvc.common.tags import GROUP_TAG
+from attachsvc.service import fairness
 from tests.support.world import refusal
 
 pytestmark = pytest.mark.looptime(noop_cycles=0)

@@ -7,10 +7,11 @@ from uuid import uuid4
 import pytest
 from sqlalchemy import func
 
-from attachsvc.core.access import Caller, Role
-from attachsvc.core.errors import Error
-from attachsvc.core.observation import GROUP_TAG
-from attachsvc.store import meta, schema
+from attachsvc.common.access import Caller, Role
+from attachsvc.common.errors import Error
+from attachsvc.common.tags import GROUP_TAG
+from attachsvc.service.store import schema
+from attachsvc.service.store.operation import meta
 from tests.support.world import wipe
 
 pytestmark = pytest.mark.looptime(noop_cycles=0)

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from attachsvc.store import schema
+from attachsvc.service.store import schema
 from tests.support.ec2sim import GUEST_STOP, SPOT_STOP
 from tests.support.world import refusal
 

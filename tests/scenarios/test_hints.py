@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from attachsvc.control.requests import groups
-from attachsvc.core.access import Caller, Role
+from attachsvc.common.access import Caller, Role
+from attachsvc.service.control.requests import groups
 
 pytestmark = pytest.mark.looptime(noop_cycles=0)
 GROUP = {"attachsvc:group": "db"}

@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from attachsvc.core.observation import CLASS_TAG, GROUP_TAG
-from attachsvc.store.inventory import Query
+from attachsvc.common.tags import CLASS_TAG, GROUP_TAG
+from attachsvc.service.store.dataset.inventory import Query
 
 pytestmark = pytest.mark.looptime(noop_cycles=0)
 

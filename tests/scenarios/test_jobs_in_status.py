@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from attachsvc import Error, wire
-from attachsvc.control.requests import names
+from attachsvc.service.control.requests import names
 from tests.support.jobs import IN_DB, JobClient, db_class
 
 pytestmark = pytest.mark.looptime(noop_cycles=0)

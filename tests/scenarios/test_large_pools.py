@@ -4,9 +4,9 @@ import asyncio
 
 import pytest
 
-from attachsvc.core.claim.searching import SMALL_POOL
-from attachsvc.core.observation import GROUP_TAG
-from attachsvc.store import instances
+from attachsvc.common.tags import GROUP_TAG
+from attachsvc.service.core.claim.searching import SMALL_POOL
+from attachsvc.service.store.attachment import instances
 from tests.support.world import refusal
 
 pytestmark = pytest.mark.looptime(noop_cycles=0)

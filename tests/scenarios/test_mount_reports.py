@@ -5,8 +5,8 @@ import asyncio
 import pytest
 from sqlalchemy import event
 
-from attachsvc.core.access import Caller, Role
-from attachsvc.store.mounts import Query
+from attachsvc.common.access import Caller, Role
+from attachsvc.service.store.attachment.mounts import Query
 from tests.support.world import refusal
 
 pytestmark = pytest.mark.looptime(noop_cycles=0)

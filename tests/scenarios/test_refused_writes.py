@@ -5,8 +5,8 @@ import contextlib
 
 import pytest
 
-from attachsvc.core.errors import Error
-from attachsvc.store import inventory
+from attachsvc.common.errors import Error
+from attachsvc.service.store.dataset import inventory
 from tests.support.jobs import IN_DB, JobClient, db_class
 from tests.support.world import World, logged_crashes, refusal, scratch_database
 

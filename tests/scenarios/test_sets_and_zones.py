@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from attachsvc.core.access import ANYONE
-from attachsvc.core.observation import GROUP_TAG
+from attachsvc.common.access import ANYONE
+from attachsvc.common.tags import GROUP_TAG
 from tests.support.world import refusal
 
 pytestmark = pytest.mark.looptime(noop_cycles=0)

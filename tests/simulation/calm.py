@@ -2,7 +2,7 @@
 
 import asyncio
 
-from attachsvc.store import attachments
+from attachsvc.service.store.attachment import attachments
 from tests.simulation.actions import agents, callers, fleet
 from tests.simulation.checks.past import SLACK, Broken, require
 from tests.simulation.story import GROUP_TAG, GROUPS, POOL, SETTLE_TIME

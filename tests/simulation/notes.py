@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
-from attachsvc.core.errors import Code, Error
+from attachsvc.common.errors import Code, Error
 
 
 @dataclass(eq=False)

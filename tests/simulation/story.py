@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from random import Random
 
-from attachsvc.core.errors import Error
+from attachsvc.common.errors import Error
 from tests.simulation.notes import Notes, Trouble
 from tests.support.ec2sim import ZONE
 from tests.support.ec2sim.faults import ATTACH_FAULTS, CALL_FAULTS

@@ -4,8 +4,8 @@ import contextlib
 
 import pytest
 
-from attachsvc.store.database import Database
-from attachsvc.store.store import transact
+from attachsvc.service.store.sql.database import Database
+from attachsvc.service.store.store import transact
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

@@ -1,12 +1,16 @@
 """The queries of the inventory and of claims, which must mean the same in both databases."""
 
-from attachsvc.core.attachment.record import ClaimTerms, Record, VolumeSet
-from attachsvc.core.attachment.steps import change
-from attachsvc.core.errors import Problem
-from attachsvc.core.observation import GROUP_TAG, ObservedInstance, ObservedVolume
-from attachsvc.core.volume.claims import Search
-from attachsvc.core.volume.inventory import entry_of
-from attachsvc.store import attachments, claims, inventory, set_aside
+from attachsvc.service.core.dataset.claims import Search
+
+from attachsvc.common.errors import Problem
+from attachsvc.common.tags import GROUP_TAG
+from attachsvc.service.core.attachment.record import ClaimTerms, Record, VolumeSet
+from attachsvc.service.core.attachment.steps import change
+from attachsvc.service.core.dataset.inventory import entry_of
+from attachsvc.service.core.observation import ObservedInstance, ObservedVolume
+from attachsvc.service.store.attachment import attachments
+from attachsvc.service.store.claim import claims
+from attachsvc.service.store.dataset import inventory, set_aside
 
 ZONE = "us-east-1a"
 

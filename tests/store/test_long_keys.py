@@ -10,11 +10,14 @@ import pytest
 from alembic import command
 from sqlalchemy import MetaData, Text, insert
 
-from attachsvc.core.attachment.record import VolumeSet
-from attachsvc.core.volume.jobs.job import Job, JobKind
-from attachsvc.store import claims, jobs, lifecycles, schema
-from attachsvc.store.database import Database, _alembic
-from attachsvc.store.store import transact
+from attachsvc.service.core.attachment.record import VolumeSet
+from attachsvc.service.core.job.job import Job, JobKind
+from attachsvc.service.store import schema
+from attachsvc.service.store.claim import claims
+from attachsvc.service.store.dataset import known_volumes
+from attachsvc.service.store.job import jobs
+from attachsvc.service.store.sql.database import Database, _alembic
+from attachsvc.service.store.store import transact
 
 RELEASED = Path(__file__).parents[1] / "fixtures" / "database-0.2.0.sql"
 # Each is an id, a word of ours, a digest, or a name that the API bounds.
@@ -41,16 +44,16 @@ def test_claims_with_the_longest_tags_are_told_apart_by_their_last_letter(do):
     tags = {noise(128, n): noise(255, n) for n in range(49)}
     first, second = (json.dumps([tags | {"last": each}, None]) for each in "ab")
 
-    do(lambda tx: lifecycles.remember_claim(tx, first, "vol-1"))
-    do(lambda tx: lifecycles.remember_claim(tx, second, "vol-2"))
+    do(lambda tx: known_volumes.remember_claim(tx, first, "vol-1"))
+    do(lambda tx: known_volumes.remember_claim(tx, second, "vol-2"))
 
-    assert do(lambda tx: lifecycles.volume_had_by(tx, first)) == "vol-1"
-    assert do(lambda tx: lifecycles.volume_had_by(tx, second)) == "vol-2"
+    assert do(lambda tx: known_volumes.volume_had_by(tx, first)) == "vol-1"
+    assert do(lambda tx: known_volumes.volume_had_by(tx, second)) == "vol-2"
 
 
 def test_a_set_with_the_longest_tags_keeps_its_members(do):
     ours, other = (VolumeSet(noise(128), noise(256, 1), noise(256, seed)) for seed in (2, 3))
-    do(lambda tx: lifecycles.remember_claim(tx, "a claim", "vol-1"))
+    do(lambda tx: known_volumes.remember_claim(tx, "a claim", "vol-1"))
 
     do(lambda tx: [claims.note_member(tx, ours, "vol-1") for _ in range(2)])
 
@@ -95,7 +98,7 @@ def test_the_keys_of_0_2_0_are_found_after_the_migration(released, upgraded):
     [(key, job_id)] = released.execute("SELECT * FROM job_keys")
 
     def look_up(tx):
-        assert lifecycles.volume_had_by(tx, claim_key) == volume_id
+        assert known_volumes.volume_had_by(tx, claim_key) == volume_id
         assert claims.remembered_in(tx, VolumeSet("broker", "1", "db")) == {volume_id}
         assert jobs.by_key(tx, key).id == job_id
 

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-import attachsvc.store
+import attachsvc.service.store
 
 # RETURNING and DROP COLUMN came in 3.35; JSON was optional until 3.38; FULL JOIN came in 3.39.
 TOO_NEW = re.compile(
@@ -13,7 +13,7 @@ TOO_NEW = re.compile(
 
 
 def test_the_store_uses_nothing_newer():
-    sources = [*Path(attachsvc.store.__file__).parent.rglob("*.py")]
+    sources = [*Path(attachsvc.service.store.__file__).parent.rglob("*.py")]
 
     found = [(each.name, it[0]) for each in sources for it in TOO_NEW.finditer(each.read_text())]
 

@@ -6,13 +6,13 @@ from urllib.parse import quote
 
 import pytest
 
-from attachsvc.clock import Clock
-from attachsvc.core.errors import SetupError
-from attachsvc.metrics import Metrics
-from attachsvc.store import notify
-from attachsvc.store.database import Database
-from attachsvc.store.store import Store
-from attachsvc.store.topics import ANYTHING, PAUSE
+from attachsvc.common.errors import SetupError
+from attachsvc.service.clock import Clock
+from attachsvc.service.metrics import Metrics
+from attachsvc.service.store.sql import notify
+from attachsvc.service.store.sql.database import Database
+from attachsvc.service.store.store import Store
+from attachsvc.service.store.topics import ANYTHING, PAUSE
 
 
 @pytest.mark.parametrize(

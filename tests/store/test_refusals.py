@@ -6,15 +6,17 @@ import contextlib
 import pytest
 from sqlalchemy import insert
 
-from attachsvc.clock import Clock
-from attachsvc.core.attachment.instance import Instance
-from attachsvc.core.attachment.record import Record
-from attachsvc.core.attachment.steps import change
-from attachsvc.core.events import Event, Kind
-from attachsvc.metrics import Metrics
-from attachsvc.store import attachments, events, instances, meta, schema
-from attachsvc.store.store import Refused, Store
-from attachsvc.store.topics import ANYTHING, job_topic, volume_topic
+from attachsvc.common.events import Event, Kind
+from attachsvc.service.clock import Clock
+from attachsvc.service.core.attachment.instance import Instance
+from attachsvc.service.core.attachment.record import Record
+from attachsvc.service.core.attachment.steps import change
+from attachsvc.service.metrics import Metrics
+from attachsvc.service.store import schema
+from attachsvc.service.store.attachment import attachments, instances
+from attachsvc.service.store.operation import events, meta
+from attachsvc.service.store.store import Refused, Store
+from attachsvc.service.store.topics import ANYTHING, job_topic, volume_topic
 from tests.store.test_long_keys import noise
 
 on_postgres = pytest.mark.parametrize("url", ["postgresql"], indirect=True)

@@ -10,10 +10,12 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from sqlalchemy import event
 
-from attachsvc.clock import Clock
-from attachsvc.core.access import Role
-from attachsvc.core.attachment.instance import Instance, Report
-from attachsvc.core.attachment.record import (
+from attachsvc.common.access import Role
+from attachsvc.common.errors import SetupError
+from attachsvc.common.events import Event, Kind
+from attachsvc.service.clock import Clock
+from attachsvc.service.core.attachment.instance import Instance, Report
+from attachsvc.service.core.attachment.record import (
     AttachmentCall,
     AttachRequest,
     Claim,
@@ -21,16 +23,16 @@ from attachsvc.core.attachment.record import (
     Phase,
     Record,
 )
-from attachsvc.core.attachment.steps import change
-from attachsvc.core.calls import Action
-from attachsvc.core.errors import SetupError
-from attachsvc.core.events import Event, Kind
-from attachsvc.core.observation import ObservedInstance
-from attachsvc.metrics import Metrics
-from attachsvc.store import attachments, events, instances, lease, meta, schema, tokens, volumes
-from attachsvc.store.database import Database
-from attachsvc.store.store import Refused, Store, transact
-from attachsvc.store.topics import ANYTHING, attachment_topic, instance_topic
+from attachsvc.service.core.attachment.steps import change
+from attachsvc.service.core.calls import Action
+from attachsvc.service.core.observation import ObservedInstance
+from attachsvc.service.metrics import Metrics
+from attachsvc.service.store import schema, volumes
+from attachsvc.service.store.attachment import attachments, instances
+from attachsvc.service.store.operation import events, lease, meta, tokens
+from attachsvc.service.store.sql.database import Database
+from attachsvc.service.store.store import Refused, Store, transact
+from attachsvc.service.store.topics import ANYTHING, attachment_topic, instance_topic
 
 HELD = Record("i-1", "vol-1", phase=Phase.ATTACHED, device="/dev/sdf", in_unique_indexes=True)
 

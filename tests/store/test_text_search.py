@@ -1,11 +1,12 @@
 """The search's SQL, on both databases."""
 
-from attachsvc.core.attachment.instance import Instance
-from attachsvc.core.attachment.record import Phase, Record
-from attachsvc.core.attachment.steps import change
-from attachsvc.core.observation import ObservedInstance, ObservedVolume
-from attachsvc.core.volume.inventory import Entry
-from attachsvc.store import attachments, instances, inventory
+from attachsvc.service.core.attachment.instance import Instance
+from attachsvc.service.core.attachment.record import Phase, Record
+from attachsvc.service.core.attachment.steps import change
+from attachsvc.service.core.dataset.inventory import Entry
+from attachsvc.service.core.observation import ObservedInstance, ObservedVolume
+from attachsvc.service.store.attachment import attachments, instances
+from attachsvc.service.store.dataset import inventory
 
 
 def test_exact_matches_come_first_from_any_cursor(do):

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from attachsvc.store import watching
-from attachsvc.store.database import Database
-from attachsvc.store.store import transact
+from attachsvc.service.store.operation import watching
+from attachsvc.service.store.sql.database import Database
+from attachsvc.service.store.store import transact
 from tests.support.postgres import binaries
 
 

@@ -3,9 +3,9 @@
 import asyncio
 
 from attachsvc import wire
-from attachsvc.control.requests.jobs.accepting import JobRequest
-from attachsvc.core.access import ANYONE
-from attachsvc.store import jobs
+from attachsvc.common.access import ANYONE
+from attachsvc.service.control.requests.jobs.accepting import JobRequest
+from attachsvc.service.store.job import jobs
 from tests.support.ec2sim import ZONE
 
 GROUP = "attachsvc:group"

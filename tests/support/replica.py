@@ -5,13 +5,13 @@ import contextlib
 from collections import deque
 from random import Random
 
-from attachsvc.clock import Clock
-from attachsvc.control.service import Service
-from attachsvc.core.errors import Code, Error
-from attachsvc.ec2.gateway import Ec2
-from attachsvc.metrics import Metrics
-from attachsvc.store.store import Store
-from attachsvc.store.topics import ANYTHING
+from attachsvc.common.errors import Code, Error
+from attachsvc.service.clock import Clock
+from attachsvc.service.control.service import Service
+from attachsvc.service.ec2.gateway import Ec2
+from attachsvc.service.metrics import Metrics
+from attachsvc.service.store.store import Store
+from attachsvc.service.store.topics import ANYTHING
 from tests.support.ec2sim import SimTransport
 
 _HOP = 0.001

@@ -9,9 +9,9 @@ from unittest import mock
 
 import structlog
 
-from attachsvc import server
-from attachsvc.ec2.boto import BotoTransport
-from attachsvc.logs import configure_logging
+from attachsvc.common.logs import configure_logging
+from attachsvc.service import server
+from attachsvc.service.ec2.boto import BotoTransport
 from attachsvc.settings import Settings, load_settings
 from tests.support.process import ServiceProcess
 

@@ -15,7 +15,7 @@ from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials as BotoCredentials
 
-from attachsvc.core.login import Credentials
+from attachsvc.common.login import Credentials
 
 ACCOUNT = "123456789012"
 XMLNS = 'xmlns="https://sts.amazonaws.com/doc/2011-06-15/"'

@@ -11,14 +11,16 @@ import pytest
 import structlog
 
 from attachsvc import wire
-from attachsvc.control.service import rules_of
-from attachsvc.core.access import ANYONE
-from attachsvc.core.attachment.record import DetachRequest, Pair
-from attachsvc.core.errors import Error
+from attachsvc.common.access import ANYONE
+from attachsvc.common.errors import Error
+from attachsvc.service.control.service import rules_of
+from attachsvc.service.core.attachment.record import DetachRequest, Pair
+from attachsvc.service.store import schema
+from attachsvc.service.store.attachment import attachments
+from attachsvc.service.store.operation import events, meta
+from attachsvc.service.store.sql.database import Database
+from attachsvc.service.store.store import transact
 from attachsvc.settings import Settings
-from attachsvc.store import attachments, events, meta, schema
-from attachsvc.store.database import Database
-from attachsvc.store.store import transact
 from tests.support.ec2sim import Ec2Sim
 from tests.support.replica import Replica
 

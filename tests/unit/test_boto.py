@@ -13,12 +13,12 @@ import botocore.exceptions
 import botocore.httpsession
 import pytest
 
-from attachsvc.core.calls import Outcome
-from attachsvc.core.errors import SetupError
-from attachsvc.ec2 import boto, credentials
-from attachsvc.ec2.boto import BotoTransport
-from attachsvc.ec2.results import result_of
-from attachsvc.ec2.transport import NoReply
+from attachsvc.common.errors import SetupError
+from attachsvc.service.core.calls import Outcome
+from attachsvc.service.ec2 import boto, credentials
+from attachsvc.service.ec2.boto import BotoTransport
+from attachsvc.service.ec2.results import result_of
+from attachsvc.service.ec2.transport import NoReply
 from tests.support.environment import CLOSED_PORT
 from tests.support.sts import LoopbackServer, error_reply
 

@@ -3,7 +3,7 @@
 import pytest
 
 from attachsvc.cli import main
-from attachsvc.core.errors import SetupError
+from attachsvc.common.errors import SetupError
 from attachsvc.settings import Settings, load_settings
 
 LEAST = {"size": '"10GiB"', "max_volumes": "4"}

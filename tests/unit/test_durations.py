@@ -2,9 +2,9 @@
 
 import pytest
 
-from attachsvc.core.errors import SetupError
-from attachsvc.durations import parse_duration, parse_lifetime
+from attachsvc.common.errors import SetupError
 from attachsvc.settings import Settings, load_settings
+from attachsvc.settings.durations import parse_duration, parse_lifetime
 
 DAY = 86400
 PLAIN = {

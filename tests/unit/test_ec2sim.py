@@ -11,7 +11,7 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 from botocore.parsers import create_parser
 
-from attachsvc.ec2.transport import NoReply
+from attachsvc.service.ec2.transport import NoReply
 from tests.support.ec2sim import (
     DEDICATED,
     MULTI_CARD,

@@ -4,11 +4,12 @@ import asyncio
 
 import pytest
 
-from attachsvc import Error, fairness
-from attachsvc.api.limits import Limits
-from attachsvc.clock import Clock
-from attachsvc.core.access import ANYONE
-from attachsvc.fairness import FairSemaphore
+from attachsvc import Error
+from attachsvc.common.access import ANYONE
+from attachsvc.service import fairness
+from attachsvc.service.api.intake.limits import Limits
+from attachsvc.service.clock import Clock
+from attachsvc.service.fairness import FairSemaphore
 from attachsvc.settings import Settings
 
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from attachsvc import Error
-from attachsvc.core.ids import parse_instance_id, parse_volume_id
+from attachsvc.common.ids import parse_instance_id, parse_volume_id
 
 KINDS = [("vol", "volume", parse_volume_id), ("i", "instance", parse_instance_id)]
 WRAPPINGS = ["", "aws://us-east-1a/", "aws:///", "arn:aws-cn:ec2:cn-north-1:123456789012:{}/"]

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from attachsvc import Error
-from attachsvc.core.letters import EC2_DEVICE_TIERS, DeviceNames, LetterHistory, letter_of
+from attachsvc.common.letters import EC2_DEVICE_TIERS, DeviceNames, LetterHistory, letter_of
 
 NAMES = [name for tier in EC2_DEVICE_TIERS for name in tier]
 EC2 = DeviceNames()

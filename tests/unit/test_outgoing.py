@@ -1,9 +1,9 @@
 from dataclasses import replace
 
 from attachsvc import wire
-from attachsvc.control import present
-from attachsvc.core.attachment.record import Phase, Record
-from attachsvc.core.observation import ObservedAttachment
+from attachsvc.service.control import present
+from attachsvc.service.core.attachment.record import Phase, Record
+from attachsvc.service.core.observation import ObservedAttachment
 from attachsvc.wire import outgoing
 
 OWN, OTHER = "i-0123456789abcdef0", "i-0fedcba9"

@@ -2,11 +2,11 @@
 
 import pytest
 
-from attachsvc.clock import Clock
-from attachsvc.core.calls import AttachVolume, Outcome
-from attachsvc.ec2.boto import BotoTransport
-from attachsvc.ec2.gateway import Ec2, ReadFailed
-from attachsvc.metrics import Metrics
+from attachsvc.service.clock import Clock
+from attachsvc.service.core.calls import AttachVolume, Outcome
+from attachsvc.service.ec2.boto import BotoTransport
+from attachsvc.service.ec2.gateway import Ec2, ReadFailed
+from attachsvc.service.metrics import Metrics
 from attachsvc.settings import Settings
 from tests.support.ec2sim import Ec2Sim, SimServer
 from tests.support.ec2sim.network import parsed_reply

@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from attachsvc.core.errors import SetupError
+from attachsvc.common.errors import SetupError
+from attachsvc.service.store.sql.database import Database
 from attachsvc.settings import ClientSettings, Settings, load_settings
-from attachsvc.store.database import Database
 
 DOCS = Path(__file__).parents[2] / "docs/reference/settings.md"
 

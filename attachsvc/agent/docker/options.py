@@ -7,7 +7,7 @@ from typing import Any
 
 from attachsvc.agent.model.wanted import WantedMount
 from attachsvc.agent.sources.workload_file import MountKeys, WorkloadError, parse_mount
-from attachsvc.core.errors import SetupError, quoted
+from attachsvc.common.errors import SetupError, quoted
 
 SOURCE = "docker"
 MOST_OPTIONS = 80

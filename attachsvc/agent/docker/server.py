@@ -18,7 +18,7 @@ from attachsvc.agent.docker.records import DamagedRecordError
 from attachsvc.agent.docker.volumes import MOST_WAITING, Described, DockerVolumes, RefusedError
 from attachsvc.agent.host.commands import cause_of
 from attachsvc.agent.sources.workload_file import WorkloadError
-from attachsvc.core.errors import SetupError, quoted
+from attachsvc.common.errors import SetupError, quoted
 
 # Mounts that wait cannot take them all, or Get would go unanswered. Further callers queue.
 MOST_CONNECTIONS = MOST_WAITING + 32

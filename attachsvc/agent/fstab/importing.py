@@ -17,7 +17,7 @@ from attachsvc.agent.sources.options import parse_options
 from attachsvc.agent.sources.workload_file import WorkloadError, parse_mount
 from attachsvc.agent.sources.workload_folder import read_wanted
 from attachsvc.agent.state.record_files import sync_folder, write_atomically
-from attachsvc.core.errors import quoted
+from attachsvc.common.errors import quoted
 
 # The system needs these before the agent can start.
 _SYSTEM = ("/boot", "/efi", "/etc", "/usr", "/var/log", "/var/tmp", "/tmp", "/opt/attachsvc")

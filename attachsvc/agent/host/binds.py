@@ -12,16 +12,11 @@ from collections.abc import Collection, Iterator
 from attachsvc.agent.host import syscalls
 from attachsvc.agent.host.busy import users_of_mount
 from attachsvc.agent.host.commands import HostError
-from attachsvc.agent.host.directories import (
-    bare_directory,
-    closing,
-    mount_root,
-    open_directory,
-)
+from attachsvc.agent.host.directories import bare_directory, closing, mount_root, open_directory
 from attachsvc.agent.host.mount_table import read_mount_table
 from attachsvc.agent.host.subpaths import open_subpath
 from attachsvc.agent.model.mounts import MountEntry
-from attachsvc.core.errors import quoted
+from attachsvc.common.errors import quoted
 
 _GET_FLAGS, _SET_FLAGS, _IMMUTABLE = 0x80086601, 0x40086602, 0x10
 

@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterator
 from attachsvc.agent.host import syscalls
 from attachsvc.agent.host.commands import HostError
 from attachsvc.agent.model.mounts import MountEntry, folders_above, is_within
-from attachsvc.core.errors import quoted
+from attachsvc.common.errors import quoted
 
 _FAULTS = {
     errno.ELOOP: "is a symbolic link",

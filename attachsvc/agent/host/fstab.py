@@ -8,7 +8,7 @@ from pathlib import Path
 from attachsvc.agent.host.hanging import answers
 from attachsvc.agent.host.mount_table import unescape
 from attachsvc.agent.model.disks import FILESYSTEMS
-from attachsvc.core.errors import SetupError
+from attachsvc.common.errors import SetupError
 
 _LARGEST = 2**20
 

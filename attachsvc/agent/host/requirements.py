@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from attachsvc.agent.host import syscalls
 from attachsvc.agent.host.commands import find_tool
 from attachsvc.agent.model.wanted import WantedMount
-from attachsvc.core.errors import SetupError
+from attachsvc.common.errors import SetupError
 
 _CALLS = ("openat2", "open_tree", "move_mount", "mount_setattr")
 _ALWAYS_NEEDED = ("mount", "blkid", "wipefs")

@@ -9,7 +9,7 @@ from attachsvc.agent.host import syscalls
 from attachsvc.agent.host.commands import HostError
 from attachsvc.agent.host.directories import closing, fault_of, mount_root
 from attachsvc.agent.model.mounts import MountEntry
-from attachsvc.core.errors import quoted
+from attachsvc.common.errors import quoted
 
 _WITHIN_THE_VOLUME = (
     syscalls.RESOLVE_BENEATH | syscalls.RESOLVE_NO_XDEV | syscalls.RESOLVE_NO_SYMLINKS

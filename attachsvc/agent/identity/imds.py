@@ -7,8 +7,8 @@ import time
 
 import httpx2
 
-from attachsvc.core.errors import Code, Error, quoted
-from attachsvc.core.login import ROLE_NAME, Credentials
+from attachsvc.common.errors import Code, Error, quoted
+from attachsvc.common.login import ROLE_NAME, Credentials
 from attachsvc.settings import is_loopback
 
 _ENDPOINTS = {"ipv4": "http://169.254.169.254", "ipv6": "http://[fd00:ec2::254]"}

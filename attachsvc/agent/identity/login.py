@@ -19,8 +19,8 @@ from attachsvc import wire
 from attachsvc.agent.identity.imds import Imds
 from attachsvc.client import Client
 from attachsvc.client.transport import M
-from attachsvc.core.errors import Code, Error, SetupError
-from attachsvc.core.login import host_of, sign, target_of
+from attachsvc.common.errors import Code, Error, SetupError
+from attachsvc.common.login import host_of, sign, target_of
 from attachsvc.settings import ClientSettings
 from attachsvc.wire.common import Request
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from attachsvc.agent.folders import Folders
 from attachsvc.agent.model.mounts import VOLUMES, MountTable
 from attachsvc.agent.state.ledger import VOLUME_NAME
-from attachsvc.core.errors import quoted
+from attachsvc.common.errors import quoted
 
 _MOST_LISTED = 1000
 

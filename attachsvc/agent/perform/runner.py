@@ -12,7 +12,7 @@ import structlog
 from attachsvc.agent.host.commands import HostError, cause_of
 from attachsvc.agent.plan.facts import Failure
 from attachsvc.agent.plan.steps import AgentStep
-from attachsvc.core.errors import Code, Error, SetupError
+from attachsvc.common.errors import Code, Error, SetupError
 
 FIRST_DELAY, LONGEST_DELAY = 0.5, 30
 log = structlog.get_logger()

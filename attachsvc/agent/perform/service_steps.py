@@ -13,7 +13,7 @@ from attachsvc.agent.plan import steps
 from attachsvc.agent.plan.ownership import is_own_attachment
 from attachsvc.agent.state.ledger import Ledger
 from attachsvc.client import Client
-from attachsvc.core.errors import Code, Error
+from attachsvc.common.errors import Code, Error
 from attachsvc.wire import Attachment, ReportReply
 
 _WAIT = 5  # seconds for which one request waits for its answer

@@ -15,7 +15,7 @@ from attachsvc.agent.model.wanted import WantedMounts
 from attachsvc.agent.plan.facts import HostFacts, volume_facts
 from attachsvc.agent.state.drain import is_drained
 from attachsvc.agent.state.ledger import VOLUME_NAME, Ledger
-from attachsvc.core.errors import SetupError
+from attachsvc.common.errors import SetupError
 
 
 def survey(

@@ -13,7 +13,7 @@ from attachsvc.agent.model.records import (
     VolumeRecord,
 )
 from attachsvc.agent.model.wanted import Mistake, WantedMount, WantedMounts, source_of
-from attachsvc.core.letters import letter_of
+from attachsvc.common.letters import letter_of
 
 
 @dataclass(frozen=True, slots=True)

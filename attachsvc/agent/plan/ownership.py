@@ -6,7 +6,7 @@ tells the two apart: EC2 remembers it, and the service gives a new attachment an
 """
 
 from attachsvc.agent.model.records import VolumeRecord
-from attachsvc.core.letters import letter_of
+from attachsvc.common.letters import letter_of
 from attachsvc.wire import Attachment
 
 

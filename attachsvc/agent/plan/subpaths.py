@@ -9,7 +9,7 @@ from posixpath import join
 
 from attachsvc.agent.model.mounts import folders_above, is_within
 from attachsvc.agent.model.wanted import WantedMount
-from attachsvc.core.errors import quoted
+from attachsvc.common.errors import quoted
 
 _MOST_NAMED = 10
 Listings = Mapping[str, Collection[str]]  # the names in each directory that exists; "" is the root

@@ -19,7 +19,7 @@ from attachsvc.agent.model.wanted import (
     WantedMounts,
     source_of,
 )
-from attachsvc.core.errors import quoted
+from attachsvc.common.errors import quoted
 
 
 @dataclass(frozen=True, slots=True)

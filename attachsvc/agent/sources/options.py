@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from attachsvc.agent.model.mounts import ATIME_FLAGS, MOUNT_FLAGS
-from attachsvc.core.errors import quoted
+from attachsvc.common.errors import quoted
 
 _MOST = 64
 # These say when to mount at boot, and who may, which means nothing to the agent.

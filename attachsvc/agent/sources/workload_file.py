@@ -22,8 +22,8 @@ from pydantic_core import ErrorDetails
 
 from attachsvc.agent.model.wanted import TagClaim, WantedMount
 from attachsvc.agent.sources.options import parse_options
-from attachsvc.core.errors import Error, quoted
-from attachsvc.core.ids import parse_volume_id
+from attachsvc.common.errors import Error, quoted
+from attachsvc.common.ids import parse_volume_id
 from attachsvc.wire.common import ClassName
 
 _CLASS_NAME = TypeAdapter[str](ClassName)

@@ -14,7 +14,7 @@ from attachsvc.agent.host.hanging import answers
 from attachsvc.agent.model.wanted import Mistake, WantedMounts
 from attachsvc.agent.sources.combine import Workload, combine
 from attachsvc.agent.sources.workload_file import WorkloadError, parse_workload
-from attachsvc.core.errors import SetupError
+from attachsvc.common.errors import SetupError
 from attachsvc.settings import parse_toml, read_text
 
 MAX_MOUNTS = 512

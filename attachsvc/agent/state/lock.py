@@ -8,7 +8,7 @@ from pathlib import Path
 from attachsvc.agent.folders import Folders
 from attachsvc.agent.state.record_files import unusable_state_folder
 from attachsvc.agent.state.runtime_folder import runtime_problem, unusable_runtime_folder
-from attachsvc.core.errors import SetupError
+from attachsvc.common.errors import SetupError
 
 # Unlike flock, this kind of lock can be asked about without taking it.
 _FLOCK = struct.Struct("hhqqi4x")

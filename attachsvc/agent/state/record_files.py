@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 
 from attachsvc.agent.host.commands import cause_of
 from attachsvc.agent.model.records import ClaimRecord, SealRecord, VolumeRecord
-from attachsvc.core.errors import SetupError
+from attachsvc.common.errors import SetupError
 
 FORMAT = 1
 

@@ -15,7 +15,7 @@ from attachsvc.agent.host.commands import cause_of
 from attachsvc.agent.host.mount_table import read_mount_table
 from attachsvc.agent.model.mounts import is_within
 from attachsvc.agent.state.record_files import write_atomically
-from attachsvc.core.errors import SetupError
+from attachsvc.common.errors import SetupError
 
 _RUNTIME_FOLDERS, _STATE_FOLDER = "runtime-folders.json", "state-folder.json"
 

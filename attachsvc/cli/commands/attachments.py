@@ -20,7 +20,7 @@ from attachsvc.cli.output import confirm, say, show_json
 from attachsvc.cli.text import whereabouts
 from attachsvc.cli.waiting import carry_out
 from attachsvc.client import Client
-from attachsvc.core.errors import Code, Error
+from attachsvc.common.errors import Code, Error
 
 _COST_OF_IGNORING = (
     "If the volume is still mounted, its disk is pulled from under the filesystem: writes not yet "

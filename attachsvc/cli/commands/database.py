@@ -21,8 +21,8 @@ def backup(
     settings: Settings, file: Annotated[Path, typer.Argument(help="A new file for the copy.")]
 ) -> None:
     """Copy an SQLite database, even while the service runs."""
-    from attachsvc.store import backup as copies
-    from attachsvc.store.database import Database
+    from attachsvc.service.store.sql import backup as copies
+    from attachsvc.service.store.sql.database import Database
 
     with contextlib.closing(Database(settings.database)) as database:
         copies.backup(database, file)
@@ -37,8 +37,8 @@ def restore(
 
     Requests that were open in the backup are dropped, and the service starts paused.
     """
-    from attachsvc.store import backup as copies
-    from attachsvc.store.database import Database
+    from attachsvc.service.store.sql import backup as copies
+    from attachsvc.service.store.sql.database import Database
 
     with contextlib.closing(Database(settings.database)) as database:
         copies.restore(file, database, time.time(), local_user())

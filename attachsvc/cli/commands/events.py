@@ -15,7 +15,7 @@ from attachsvc.cli.output import note, say, show_json
 from attachsvc.cli.text import event_in_words
 from attachsvc.cli.waiting import TEMPORARY_ERRORS
 from attachsvc.client import Client
-from attachsvc.core.errors import Error
+from attachsvc.common.errors import Error
 
 _LONG_POLL = 25  # seconds for each long poll: less than proxies' idle timeouts
 _AFTER_ERROR = 1

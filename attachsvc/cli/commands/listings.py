@@ -10,7 +10,7 @@ from attachsvc.cli.connection import AnyInstance, AsJson, takes_client
 from attachsvc.cli.output import say, show_json, show_table
 from attachsvc.cli.text import ago, counted, named, usage
 from attachsvc.client import Client
-from attachsvc.core.observation import GROUP_TAG
+from attachsvc.common.tags import GROUP_TAG
 
 
 @takes_client

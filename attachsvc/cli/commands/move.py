@@ -15,7 +15,7 @@ from attachsvc.cli.exits import ExitCode, Stop
 from attachsvc.cli.output import say
 from attachsvc.cli.waiting import carry_out
 from attachsvc.client import Client
-from attachsvc.core.errors import Code, Error
+from attachsvc.common.errors import Code, Error
 
 
 @takes_client

@@ -5,19 +5,13 @@ from typing import Annotated
 
 import typer
 
-from attachsvc.cli.connection import (
-    DEFAULT_TIMEOUT,
-    AsJson,
-    Instance,
-    Timeout,
-    takes_client,
-)
+from attachsvc.cli.connection import DEFAULT_TIMEOUT, AsJson, Instance, Timeout, takes_client
 from attachsvc.cli.exits import ExitCode, Stop
 from attachsvc.cli.output import say, show_json
 from attachsvc.cli.trials.attaching import AttachTrial
 from attachsvc.cli.trials.jobs import JobTrial
 from attachsvc.client import Client
-from attachsvc.core.errors import Error
+from attachsvc.common.errors import Error
 
 
 @takes_client

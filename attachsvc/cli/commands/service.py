@@ -9,7 +9,7 @@ from attachsvc.cli.exits import ExitCode, Stop
 from attachsvc.cli.findings import show_findings
 from attachsvc.cli.flags import takes_settings
 from attachsvc.cli.output import spinner
-from attachsvc.core.ids import parse_instance_id, parse_volume_id
+from attachsvc.common.ids import parse_instance_id, parse_volume_id
 from attachsvc.settings import Settings, unknown_variables
 
 
@@ -22,13 +22,13 @@ def serve(settings: Settings) -> None:
     """
     import structlog
 
-    from attachsvc.logs import configure_logging
+    from attachsvc.common.logs import configure_logging
 
     configure_logging(settings.log_level)
     for name in unknown_variables():
         structlog.get_logger().warning("this variable sets nothing; misspelled?", variable=name)
 
-    from attachsvc import server
+    from attachsvc.service import server
 
     server.serve(settings)
 
@@ -47,8 +47,8 @@ def doctor(
 
     Run it with the flags, variables and user of `serve`, beside a running service or before one.
     """
-    from attachsvc.core.attachment.record import Pair
-    from attachsvc.doctor import examine
+    from attachsvc.service.core.attachment.record import Pair
+    from attachsvc.service.doctor import examine
 
     if instance is None and volume is None:
         pair = None

@@ -12,7 +12,7 @@ from attachsvc.cli.output import require_consent, say, show_json, show_table
 from attachsvc.cli.text import stamp
 from attachsvc.cli.values import NewTags, parse_tags
 from attachsvc.client import Client
-from attachsvc.core.ids import parse_snapshot_id
+from attachsvc.common.ids import parse_snapshot_id
 
 app = typer.Typer(no_args_is_help=True, help="Take, list and delete snapshots.")
 

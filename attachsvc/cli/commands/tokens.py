@@ -19,15 +19,15 @@ from attachsvc.cli.names import resolve
 from attachsvc.cli.output import note, say, show_json, show_table
 from attachsvc.cli.text import stamp
 from attachsvc.client import Client
-from attachsvc.core.access import Role
-from attachsvc.core.errors import Code, Error, SetupError, quoted
-from attachsvc.core.events import SERVICE
-from attachsvc.core.ids import parse_instance_id
+from attachsvc.common.access import Role
+from attachsvc.common.errors import Code, Error, SetupError, quoted
+from attachsvc.common.events import SERVICE
+from attachsvc.common.ids import parse_instance_id
 from attachsvc.settings import ClientSettings, Settings, is_loopback
 from attachsvc.wire import outgoing
 
 if TYPE_CHECKING:
-    from attachsvc.store.transaction import Transaction
+    from attachsvc.service.store.transaction import Transaction
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -89,7 +89,7 @@ def list_tokens(settings: TokenSettings, context: typer.Context, as_json: AsJson
         with _as_admin(settings) as client:
             found = list(client.tokens())
     else:
-        from attachsvc.control.requests import tokens
+        from attachsvc.service.control.requests import tokens
 
         found = _transact(database, tokens.page).items
     found.sort(key=lambda each: (each.role == Role.AGENT, each.created_at))
@@ -162,7 +162,7 @@ def _as_admin(settings: TokenSettings) -> Iterator[Client]:
 
 
 def _create_on(database: str, asked: wire.TokenRequest, settings: TokenSettings) -> wire.NewToken:
-    from attachsvc.control.requests import tokens
+    from attachsvc.service.control.requests import tokens
 
     made = _transact(database, lambda tx: tokens.create(tx, asked, local_user()), may_create=True)
     if settings.database is None and "url" in settings.model_fields_set:
@@ -184,15 +184,15 @@ def _revoke(id_or_name: str, settings: TokenSettings, database: str | None) -> l
     if database is None:
         with _as_admin(settings) as client:
             return client.revoke_token(id_or_name)
-    from attachsvc.control.requests import tokens
+    from attachsvc.service.control.requests import tokens
 
     return _transact(database, lambda tx: tokens.revoke(tx, id_or_name, local_user())).items
 
 
 def _transact(url: str, work: "Callable[[Transaction], M]", *, may_create: bool = False) -> M:
-    from attachsvc.store import timeline
-    from attachsvc.store.database import Database
-    from attachsvc.store.store import transact
+    from attachsvc.service.store.operation import timeline
+    from attachsvc.service.store.sql.database import Database
+    from attachsvc.service.store.store import transact
 
     def in_service_time(tx: "Transaction") -> M:
         timeline.resume_for_command(tx)

@@ -13,8 +13,8 @@ from attachsvc.cli.output import require_consent, say, show_json
 from attachsvc.cli.text import named
 from attachsvc.cli.values import NewTags, parse_size, parse_tags
 from attachsvc.client import Client
-from attachsvc.core.errors import Code, Error
-from attachsvc.core.ids import parse_snapshot_id
+from attachsvc.common.errors import Code, Error
+from attachsvc.common.ids import parse_snapshot_id
 
 _Size = Annotated[
     int | None,

@@ -11,7 +11,7 @@ from attachsvc.cli.output import spinner
 from attachsvc.cli.text import span, whereabouts
 from attachsvc.cli.waiting import Goal, carry_out
 from attachsvc.client import Client
-from attachsvc.core.errors import Code, Error
+from attachsvc.common.errors import Code, Error
 
 TrialStep = tuple[str, Callable[[], str]]  # its name, and what does it and describes the outcome
 _LONGEST_LAG = 30  # seconds for which a check gives EC2's reads to catch up

@@ -8,8 +8,8 @@ from attachsvc.cli.jobs import run_job
 from attachsvc.cli.text import pause_in_words
 from attachsvc.cli.trials.attaching import AttachTrial, TrialStep
 from attachsvc.client import Client
-from attachsvc.core.errors import Code, Error
-from attachsvc.core.observation import GROUP_TAG
+from attachsvc.common.errors import Code, Error
+from attachsvc.common.tags import GROUP_TAG
 
 _NAME = "attachsvc-selftest"
 

@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from attachsvc.control.requests.jobs import accepting
-from attachsvc.store import jobs as stored_jobs
+from attachsvc.service.control.requests.jobs import accepting
+from attachsvc.service.store.job import jobs as stored_jobs
 from tests.support.world import refusal
 
 pytestmark = pytest.mark.looptime(noop_cycles=0)

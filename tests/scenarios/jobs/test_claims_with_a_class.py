@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from attachsvc.core.access import ANYONE, Caller, Role
+from attachsvc.common.access import ANYONE, Caller, Role
 from tests.support.jobs import GROUP, IN_DB, OTHER_ZONE
 from tests.support.world import refusal
 

@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from attachsvc.control.requests import names
-from attachsvc.core.access import Caller, Role
+from attachsvc.common.access import Caller, Role
+from attachsvc.service.control.requests import names
 from tests.support.jobs import GROUP, IN_DB, OTHER_ZONE
 from tests.support.world import refusal
 

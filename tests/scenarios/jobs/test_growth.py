@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from attachsvc import wire
-from attachsvc.store import lifecycles
+from attachsvc.service.store.dataset import known_volumes
 from tests.support.jobs import GROUP, IN_DB
 
 pytestmark = pytest.mark.looptime(noop_cycles=0)
@@ -32,7 +32,7 @@ def attached(world, size=10, tags=OF_CLASS, group="db"):
 
 
 def blocks(world):
-    return [each.growth_block for each in world.transact(lifecycles.growth_blocked, write=False)]
+    return [each.growth_block for each in world.transact(known_volumes.growth_blocked, write=False)]
 
 
 async def test_it_grows_by_half_once_for_each_filling_and_stops_at_the_ceiling(begin):

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from attachsvc.core.access import ANYONE
+from attachsvc.common.access import ANYONE
 from tests.support.ec2sim import ZONE
 from tests.support.jobs import IN_DB, OTHER_ZONE
 from tests.support.world import refusal

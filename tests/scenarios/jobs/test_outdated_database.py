@@ -5,10 +5,10 @@ from contextlib import closing
 
 import pytest
 
-from attachsvc.core.access import ANYONE
+from attachsvc.common.access import ANYONE
+from attachsvc.service.store.sql import backup
+from attachsvc.service.store.sql.database import Database
 from attachsvc.settings import sqlite_url
-from attachsvc.store import backup
-from attachsvc.store.database import Database
 from tests.support.jobs import IN_DB, OTHER_ZONE
 from tests.support.world import refusal, wipe
 

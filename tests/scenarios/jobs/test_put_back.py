@@ -11,10 +11,11 @@ from uuid import uuid4
 
 import pytest
 
-from attachsvc.core.access import ANYONE, Caller, Role
+from attachsvc.common.access import ANYONE, Caller, Role
+from attachsvc.service.store import schema
+from attachsvc.service.store.sql import backup
+from attachsvc.service.store.sql.database import Database
 from attachsvc.settings import sqlite_url
-from attachsvc.store import backup, schema
-from attachsvc.store.database import Database
 from tests.support.jobs import IN_DB, OTHER_ZONE
 from tests.support.world import refusal
 

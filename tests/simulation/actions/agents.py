@@ -4,10 +4,10 @@ import contextlib
 import uuid
 
 from attachsvc import wire
-from attachsvc.core.access import ANYONE
-from attachsvc.core.attachment.record import Pair
-from attachsvc.core.errors import Code, Error
-from attachsvc.store import tokens
+from attachsvc.common.access import ANYONE
+from attachsvc.common.errors import Code, Error
+from attachsvc.service.core.attachment.record import Pair
+from attachsvc.service.store.operation import tokens
 from tests.simulation.notes import Format, Mount, Report, TokenUse
 from tests.support.replica import Killed
 

@@ -3,9 +3,9 @@
 import asyncio
 import contextlib
 
-from attachsvc.core.access import ANYONE
-from attachsvc.core.attachment.record import Pair
-from attachsvc.core.errors import Code, Error
+from attachsvc.common.access import ANYONE
+from attachsvc.common.errors import Code, Error
+from attachsvc.service.core.attachment.record import Pair
 from tests.simulation.actions import agents, fleet
 from tests.simulation.notes import Request
 from tests.simulation.story import POOL

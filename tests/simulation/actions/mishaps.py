@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 
-from attachsvc.core.errors import Error
+from attachsvc.common.errors import Error
 from tests.support.ec2sim.faults import MUTATIONS
 from tests.support.replica import Killed
 

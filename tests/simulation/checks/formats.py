@@ -1,6 +1,6 @@
 """A volume is granted one format, and only if nothing suggests that it holds data."""
 
-from attachsvc.core.errors import Code, Error
+from attachsvc.common.errors import Code, Error
 from tests.simulation.checks.past import BLIND, require
 from tests.simulation.story import SETTLE_TIME
 

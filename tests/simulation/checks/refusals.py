@@ -5,7 +5,7 @@ There is one function for each code. A code without one is always wrong.
 
 from itertools import pairwise
 
-from attachsvc.core.errors import Code
+from attachsvc.common.errors import Code
 from tests.simulation.checks.answers import ends_alone
 from tests.simulation.checks.calls import claims_that_moved_on
 from tests.simulation.checks.past import BLIND, SLACK, WATCH, pair_of, require

@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from attachsvc.core.errors import Code
-from attachsvc.store import attachments
+from attachsvc.common.errors import Code
+from attachsvc.service.store.attachment import attachments
 from tests.simulation.checks.past import require
 
 

@@ -2,21 +2,22 @@
 
 from dataclasses import replace
 
-from attachsvc.control.mapping.cache import MappingCache
-from attachsvc.control.requests import groups
-from attachsvc.control.requests.attachments import Attachments
-from attachsvc.control.requests.authentication import Authentication
-from attachsvc.control.requests.claims.choosing import Chooser
-from attachsvc.control.requests.claims.taking import Claims
-from attachsvc.core.attachment import detaching, placement
-from attachsvc.core.attachment.record import Phase, Record
-from attachsvc.core.attachment.steps import StoredState, change, fail_attach
-from attachsvc.core.errors import Code, Error, Problem
-from attachsvc.core.observation import ObservedInstance
-from attachsvc.core.reads import Observation
-from attachsvc.core.steps import Wait
-from attachsvc.core.volume import formatting
-from attachsvc.store import timeline
+from attachsvc.service.control.requests.claims.choosing import Chooser
+from attachsvc.service.control.requests.claims.taking import Claims
+
+from attachsvc.common.errors import Code, Error, Problem
+from attachsvc.service.control.mapping.cache import MappingCache
+from attachsvc.service.control.requests import groups
+from attachsvc.service.control.requests.attachments import Attachments
+from attachsvc.service.control.requests.authentication import Authentication
+from attachsvc.service.core.attachment import detaching, placement
+from attachsvc.service.core.attachment.record import Phase, Record
+from attachsvc.service.core.attachment.steps import StoredState, change, fail_attach
+from attachsvc.service.core.dataset import formatting
+from attachsvc.service.core.observation import ObservedInstance
+from attachsvc.service.core.reads import Observation
+from attachsvc.service.core.steps import Wait
+from attachsvc.service.store.operation import timeline
 from tests.simulation import story
 from tests.simulation.mutants.registry import caught_as
 

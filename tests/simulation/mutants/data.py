@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 
-from attachsvc.core.volume import claims, spare
-from attachsvc.core.volume.jobs import deleting, resuming
-from attachsvc.core.volume.lifecycle import Replacement
-from attachsvc.core.volume.tags import REPLACES_TAG
-from attachsvc.store import lifecycles, lineage, watching
-from attachsvc.store import spare as stored_spare
+from attachsvc.service.core.dataset import claims, spare
+from attachsvc.service.core.dataset.known_volume import Replacement
+from attachsvc.service.core.dataset.tags import REPLACES_TAG
+from attachsvc.service.core.job import deleting, resuming
+from attachsvc.service.store.dataset import known_volumes, lineage
+from attachsvc.service.store.dataset import spare as stored_spare
+from attachsvc.service.store.operation import watching
 from tests.simulation.mutants.registry import caught_as
 
 _LAST_COPY = "deleted the last copy of a write"
@@ -21,14 +22,14 @@ def _misread_old_copies(patch, changed):
 @caught_as(_LAST_COPY, "deleted unasked", twist="go_back")
 def expires_a_replaced_volume_that_was_used_again(patch):
     def unused(old):
-        return replace(old, lifecycle=replace(old.lifecycle, attached_again=False), fellows=())
+        return replace(old, known=replace(old.known, attached_again=False), fellows=())
 
     _misread_old_copies(patch, unused)
 
 
 @caught_as(_LAST_COPY, twist="lose_the_copy")
 def expires_a_replaced_volume_whose_copy_is_lost(patch):
-    _misread_old_copies(patch, lambda old: replace(old, live_ids=(old.lifecycle.volume_id,)))
+    _misread_old_copies(patch, lambda old: replace(old, live_ids=(old.known.volume_id,)))
 
 
 @caught_as("deleted unasked", twist="lose_the_database")
@@ -37,9 +38,9 @@ def expires_what_only_tags_call_replaced(patch):
 
     def as_if_watched(tx, replacements):
         learn(tx, replacements)
-        olds = lifecycles.get_many(tx, replacements).values()
+        olds = known_volumes.get_many(tx, replacements).values()
         proof = Replacement(0, ())
-        lifecycles.save(tx, [replace(e, replacement=proof) for e in olds if e.replaced_by])
+        known_volumes.save(tx, [replace(e, replacement=proof) for e in olds if e.replaced_by])
 
     patch.setattr(lineage, "learn", as_if_watched)
     patch.setattr(deleting, "was_made_here", lambda *_: True)
@@ -50,8 +51,8 @@ def expires_a_volume_that_has_left_its_pool(patch):
     is_due = spare.is_cache_due
 
     def whatever_its_tags(cache, *others):
-        made = cache.lifecycle.made and replace(cache.lifecycle.made, tags={})
-        return is_due(replace(cache, lifecycle=replace(cache.lifecycle, made=made)), *others)
+        made = cache.known.made and replace(cache.known.made, tags={})
+        return is_due(replace(cache, known=replace(cache.known, made=made)), *others)
 
     patch.setattr(spare, "is_cache_due", whatever_its_tags)
 
@@ -61,8 +62,8 @@ def expires_a_cache_that_a_unique_claim_once_had(patch):
     is_due = spare.is_cache_due
 
     def only_if_it_still_has(cache, *others):
-        lifecycle = replace(cache.lifecycle, was_claimed_as_unique=False)
-        return is_due(replace(cache, lifecycle=lifecycle), *others)
+        known = replace(cache.known, was_claimed_as_unique=False)
+        return is_due(replace(cache, known=known), *others)
 
     patch.setattr(spare, "is_cache_due", only_if_it_still_has)
 

@@ -2,19 +2,21 @@
 
 from dataclasses import replace
 
-from attachsvc.control.requests.claims import providing
-from attachsvc.control.requests.claims.taking import Claims
-from attachsvc.control.requests.jobs.drafts import JobDrafts
-from attachsvc.core import reads
-from attachsvc.core.calls import CreateVolume
-from attachsvc.core.errors import Code, Error, Problem
-from attachsvc.core.observation import ObservedInstance
-from attachsvc.core.steps import Wait
-from attachsvc.core.volume import claims, growth, spare
-from attachsvc.core.volume.classes import VolumeClass
-from attachsvc.core.volume.jobs import creating, deleting, planner, snapshotting, vacating
-from attachsvc.core.volume.jobs.steps import JobChange, StoredJob, fail, send
-from attachsvc.store import jobs, lifecycles
+from attachsvc.service.control.requests.claims.taking import Claims
+
+from attachsvc.common.errors import Code, Error, Problem
+from attachsvc.service.control.requests.claims import providing
+from attachsvc.service.control.requests.jobs.drafts import JobDrafts
+from attachsvc.service.core import reads
+from attachsvc.service.core.calls import CreateVolume
+from attachsvc.service.core.dataset import claims, growth, spare
+from attachsvc.service.core.dataset.classes import VolumeClass
+from attachsvc.service.core.job import creating, deleting, planner, snapshotting, vacating
+from attachsvc.service.core.job.steps import JobChange, StoredJob, fail, send
+from attachsvc.service.core.observation import ObservedInstance
+from attachsvc.service.core.steps import Wait
+from attachsvc.service.store.dataset import known_volumes
+from attachsvc.service.store.job import jobs
 from tests.simulation import calm
 from tests.simulation.mutants.registry import caught_as
 
@@ -68,7 +70,7 @@ def overlooks_a_volume_that_is_being_made(patch):
 
 @caught_as("a blank volume in place of a lost one", "given emptiness", twist="retag")
 def forgets_which_volume_a_claim_had(patch):
-    patch.setattr(lifecycles, "volume_had_by", lambda *_: None)
+    patch.setattr(known_volumes, "volume_had_by", lambda *_: None)
 
 
 @caught_as("two live copies")
@@ -142,9 +144,9 @@ def expires_the_volumes_of_any_claim(patch):
     is_cache_due = spare.is_cache_due
 
     def as_if_of_a_pool(cache, *others):
-        made = cache.lifecycle.made and replace(cache.lifecycle.made, for_pool=True)
-        lifecycle = replace(cache.lifecycle, made=made, set_key=None, was_claimed_as_unique=False)
-        return is_cache_due(replace(cache, lifecycle=lifecycle, claimed_as_unique=False), *others)
+        made = cache.known.made and replace(cache.known.made, for_pool=True)
+        known = replace(cache.known, made=made, set_key=None, was_claimed_as_unique=False)
+        return is_cache_due(replace(cache, known=known, claimed_as_unique=False), *others)
 
     patch.setattr(spare, "is_cache_due", as_if_of_a_pool)
 

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 from sqlalchemy import Double, Integer, String
 from sqlalchemy.dialects import sqlite
 
-from attachsvc.store.database import Database
+from attachsvc.service.store.sql.database import Database
 
 _DIALECT = sqlite.dialect(paramstyle="named")
 _LIST = re.compile(r"__\[POSTCOMPILE_(\w+)\]")

@@ -2,7 +2,7 @@
 
 import math
 
-from attachsvc.core.errors import Code
+from attachsvc.common.errors import Code
 from tests.simulation.checks.past import BLIND, SLACK, WATCH, Past, landed_late, pair_of
 from tests.simulation.story import GROUP_TAG, SETTINGS
 from tests.simulation.volumes.contents import Contents

@@ -3,9 +3,9 @@
 import asyncio
 
 from attachsvc import wire
-from attachsvc.control.requests.jobs.accepting import JobRequest
-from attachsvc.core.access import ANYONE
-from attachsvc.core.errors import Error
+from attachsvc.common.access import ANYONE
+from attachsvc.common.errors import Error
+from attachsvc.service.control.requests.jobs.accepting import JobRequest
 from tests.simulation.actions import agents, callers
 from tests.simulation.notes import Request
 from tests.simulation.volumes.story import CLASS

@@ -8,7 +8,8 @@ import math
 
 from sqlalchemy import insert, select
 
-from attachsvc.store import meta, schema, watching
+from attachsvc.service.store import schema
+from attachsvc.service.store.operation import meta, watching
 from tests.simulation.actions import mishaps
 from tests.simulation.story import SETTINGS
 from tests.simulation.volumes.story import Setback

@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 
 from sqlalchemy import select
 
-from attachsvc.control import present
-from attachsvc.store import jobs, meta, schema
+from attachsvc.service.control import present
+from attachsvc.service.store import schema
+from attachsvc.service.store.job import jobs
+from attachsvc.service.store.operation import meta
 from tests.simulation.seeds import twist_of
 from tests.simulation.story import GROUPS, SETTINGS, Story
 from tests.support.ec2sim import ZONE

@@ -13,7 +13,7 @@ from urllib.parse import parse_qsl
 import botocore.parsers
 import botocore.session
 
-from attachsvc.ec2.transport import LARGE_LISTINGS, NoReply, Reply
+from attachsvc.service.ec2.transport import LARGE_LISTINGS, NoReply, Reply
 from tests.support.ec2sim.faults import WRITES
 
 _TICK = 0.005

@@ -10,7 +10,7 @@ from attachsvc.cli.commands.agent.options import SETTING_FLAGS, InstanceId, take
 from attachsvc.cli.findings import show_findings
 from attachsvc.cli.flags import takes_settings
 from attachsvc.cli.output import note
-from attachsvc.core.ids import parse_instance_id
+from attachsvc.common.ids import parse_instance_id
 from attachsvc.settings import ClientSettings
 
 
@@ -31,7 +31,7 @@ def doctor(
     Give it the settings of `agent run`. It claims and mounts nothing.
     """
     from attachsvc.agent.doctor import examine
-    from attachsvc.logs import configure_logging
+    from attachsvc.common.logs import configure_logging
 
     configure_logging("error")
     if "url" not in settings.model_fields_set:

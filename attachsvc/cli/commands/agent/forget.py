@@ -14,7 +14,7 @@ from attachsvc.cli.commands.agent.options import (
 from attachsvc.cli.commands.agent.wait import wait_until_none
 from attachsvc.cli.exits import ExitCode, Stop
 from attachsvc.cli.output import say
-from attachsvc.core.errors import quoted
+from attachsvc.common.errors import quoted
 
 if TYPE_CHECKING:
     from attachsvc.agent.plan.progress import StatusLine

@@ -21,9 +21,9 @@ from attachsvc.cli.commands.agent.options import (
 )
 from attachsvc.cli.exits import ExitCode, Stop
 from attachsvc.cli.flags import takes_settings
-from attachsvc.core.ids import parse_instance_id
+from attachsvc.common.ids import parse_instance_id
+from attachsvc.common.systemd import tell_ready
 from attachsvc.settings import ClientSettings
-from attachsvc.systemd import tell_ready
 
 if TYPE_CHECKING:
     from attachsvc.agent.docker.volumes import DockerVolumes
@@ -59,7 +59,7 @@ def run(
     from attachsvc.agent.identity.login import connect
     from attachsvc.agent.loop import Agent
     from attachsvc.agent.sources.workload_folder import read_wanted
-    from attachsvc.logs import configure_logging
+    from attachsvc.common.logs import configure_logging
 
     keep_heap_small()
     folders = replace(folders, fstab=fstab)

@@ -11,7 +11,7 @@ from attachsvc.cli.commands.agent.display import subject
 from attachsvc.cli.commands.agent.options import TIMEOUT, Timeout, takes_folders
 from attachsvc.cli.exits import ExitCode, Stop
 from attachsvc.cli.output import note
-from attachsvc.core.errors import quoted
+from attachsvc.common.errors import quoted
 
 if TYPE_CHECKING:
     from attachsvc.agent.plan.progress import StatusLine

@@ -4,7 +4,7 @@ There is one function for each code, which takes a `Refusal` and says whether it
 A code without one is always wrong.
 """
 
-from attachsvc.core.errors import Code
+from attachsvc.common.errors import Code
 from tests.simulation.checks.past import require
 from tests.simulation.volumes.checks.refusals import attachments, claims, jobs
 from tests.simulation.volumes.checks.refusals.refusal import Refusal

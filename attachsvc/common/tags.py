@@ -1,0 +1,16 @@
+"""The tags that users meet, and the rule for which ones they may give a volume."""
+
+from collections.abc import Mapping
+
+from attachsvc.common.errors import Code, Error, quoted
+
+GROUP_TAG = "attachsvc:group"
+CLASS_TAG = "attachsvc:class"
+
+
+def check_given(tags: Mapping[str, str]) -> None:
+    """With the service's own tags, a caller could pass a new volume off as another's successor."""
+    for key in tags:
+        if key != GROUP_TAG and key.lower().startswith(("attachsvc:", "aws:")):
+            detail = f"the tag {quoted(key)} cannot be given: its prefix is reserved"
+            raise Error(Code.INVALID_REQUEST, detail)

@@ -1,1 +1,0 @@
-"""Taking requests for jobs on volumes: those of callers, and those that classes call for."""

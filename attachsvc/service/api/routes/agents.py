@@ -1,0 +1,53 @@
+"""Routes that exist for agents: login, mount reports and the format grant."""
+
+from attachsvc import wire
+from attachsvc.common.errors import Code
+from attachsvc.service.api.intake.guard import as_guess
+from attachsvc.service.api.intake.request import ApiRequest
+from attachsvc.service.api.routes import shapes
+from attachsvc.service.api.routes.shapes import refusals
+from attachsvc.service.core.attachment.record import Pair
+from attachsvc.wire import InstanceId, VolumeId
+
+router = shapes.router("agents")
+
+_REPORT = "/v1/instances/{instance_id}/report"
+
+
+@router.post("/v1/login")
+async def login(request: ApiRequest, body: wire.LoginRequest) -> wire.Login:
+    """Trade a signed STS GetCallerIdentity for an agent token of one hour."""
+    authentication = request.service.authentication
+
+    # Only STS can name the instance, so a login beyond its limit counts against the address.
+    async def check() -> wire.Login:
+        request.instance_id = await authentication.identify(body)
+        request.limits.logins.take(request.instance_id)
+        return await authentication.log_in(request.instance_id)
+
+    return await as_guess(request, check)
+
+
+@router.put(_REPORT, responses=refusals(Code.REVISION_MISMATCH))
+async def report(
+    request: ApiRequest, instance_id: InstanceId, body: wire.ReportRequest
+) -> wire.ReportReply:
+    """Say what is mounted. It stands until the next report, and bars detaches."""
+    return await request.service.reports.take(request.who, instance_id, body)
+
+
+@router.get(_REPORT)
+async def get_report(request: ApiRequest, instance_id: InstanceId) -> wire.Report:
+    """The report that stands. Before the first it is empty, with revision 0."""
+    return await request.service.reports.last(instance_id)
+
+
+@router.put(
+    "/v1/instances/{instance_id}/attachments/{volume_id}/format",
+    responses=refusals(Code.VOLUME_NOT_FOUND, Code.FORMAT_REFUSED),
+)
+async def grant_format(
+    request: ApiRequest, instance_id: InstanceId, volume_id: VolumeId, body: wire.FormatRequest
+) -> wire.FormatGrant:
+    """Grant a volume its one format. It can be repeated only with the same UUID."""
+    return await request.service.formats.grant(request.who, Pair(instance_id, volume_id), body)

@@ -1,0 +1,167 @@
+"""Claims as a kind of work for the engine."""
+
+from dataclasses import replace
+
+from cachetools import TTLCache
+
+from attachsvc.common.errors import Problem, problem_of
+from attachsvc.service import fairness
+from attachsvc.service.control.dependencies import Dependencies
+from attachsvc.service.control.engine.work import Progress
+from attachsvc.service.core import reads
+from attachsvc.service.core.calls import Action
+from attachsvc.service.core.claim import planner
+from attachsvc.service.core.claim.claim import Claim, Phase, Terms
+from attachsvc.service.core.claim.steps import ClaimChange, ClaimInput, StoredClaim
+from attachsvc.service.core.reads import Observation
+from attachsvc.service.core.steps import Decision, Done, EndedCall, Look, Wait
+from attachsvc.service.store.attachment import attachments
+from attachsvc.service.store.claim import claim_facts, claims
+from attachsvc.service.store.dataset import datasets, inventory, known_volumes, set_aside
+from attachsvc.service.store.job import jobs
+from attachsvc.service.store.topics import Subject, Topic, claim_topic, freed_topic, instance_topic
+from attachsvc.service.store.transaction import Transaction
+
+_MOST_POOLS, _LARGE_FOR = 10_000, 600.0
+_SHARED_CAUSE = "the other volumes failed too, so the cause may be the account's or the instance's"
+
+LargePools = TTLCache[object, bool]
+
+
+class ClaimWorkKind:
+    subject = Subject.CLAIM
+
+    def __init__(self, deps: Dependencies) -> None:
+        self._deps = deps
+        # It only spares each claim the search that would tell it so.
+        self._large_pools: LargePools = TTLCache(_MOST_POOLS, _LARGE_FOR, deps.clock.now)
+
+    def unfinished(self, tx: Transaction) -> list[Topic]:
+        return [claim_topic(*each) for each in claims.due(tx)]
+
+    def work_on(self, topic: Topic) -> "ClaimWork":
+        return ClaimWork(topic, self._deps, self._large_pools)
+
+
+class ClaimWork:
+    nearby_topics = ()
+    loads_what_was_read = True
+
+    def __init__(self, topic: Topic, deps: Dependencies, large_pools: LargePools) -> None:
+        self._instance_id, self._name = self.ids = topic.ids
+        self._deps, self._large_pools, self._driven_since = deps, large_pools, deps.clock.now()
+        self._pool_is_large = False
+        self.topics = (topic,)
+
+    def more_topics(self, stored: StoredClaim) -> tuple[Topic, ...]:
+        claim = stored.claim
+        if before := planner.first_in_line_before(claim, stored.ahead):
+            return claim_topic(before.instance_id, before.name), instance_topic(claim.instance_id)
+        return (freed_topic(claim.group),) if claim.phase in (Phase.WAITING, Phase.FREEING) else ()
+
+    def nearby_matters(self, stored: StoredClaim) -> bool:
+        return False
+
+    def first_reads(self) -> Observation:
+        return Observation()
+
+    def group(self, stored: StoredClaim, seen: Observation) -> str:
+        """It is called on the event loop before each plan, so it also consults the cache."""
+        group = self._deps.observer.directory.group_or_guess(self._instance_id, self._name)
+        terms = stored.claim.terms
+        pool = group if terms.by_agent else None, frozenset(terms.tags.items())
+        whole = (each for each in seen.reads.items() if not reads.is_of_free_volumes(each[0]))
+        if not self._pool_is_large and any(reads.is_cut_short(*each) for each in whole):
+            self._large_pools[pool] = True
+        self._pool_is_large = terms.of_pool and pool in self._large_pools
+        return group
+
+    def load(self, tx: Transaction, seen: Observation) -> StoredClaim:
+        ended = Claim(self._instance_id, self._name, Terms({}, ""), Phase.ENDED)
+        claim = claims.get(tx, self._instance_id, self._name) or ended
+        stored = claim_facts.load(tx, claim, seen, self._deps.rules.settle_time)
+        # It cannot start a job before it has read its instance, a search and perhaps holders.
+        if not (claim.terms.class_name and claim.unfinished and len(seen.reads) > 1):
+            return stored
+        return self._with_room(tx, stored, claim.terms.class_name)
+
+    def plan(
+        self,
+        stored: StoredClaim,
+        seen: Observation,
+        now: float,
+        turn: Action | None,
+        ended: EndedCall | None,
+    ) -> Decision[StoredClaim, ClaimChange]:
+        step = planner.plan(self._input(stored, seen, now))
+        if not isinstance(step, ClaimChange):
+            return Decision(None, stored, step)
+        after = replace(stored, claim=step.claim)
+        if not step.claim.unfinished:
+            return Decision(step, after, Done())
+        # The end of its attach or its job wakes it. Any other change has it plan again at once.
+        is_handed_on = step.claim.phase in (Phase.ATTACHING, Phase.PROVIDING)
+        return Decision(step, after, Wait("") if is_handed_on else Look(()))
+
+    def save(self, tx: Transaction, before: StoredClaim, change: ClaimChange) -> None:
+        if change.attachments.records:
+            attachments.apply(tx, change.attachments)
+        claims.save(tx, change.claim, before.claim)
+        tx.events += change.events
+        if change.new_job:
+            jobs.add(tx, change.new_job)
+        if change.claimed:
+            datasets.note_claimed(tx, change.claimed)
+        if change.set_aside:
+            set_aside.mark(tx, *change.set_aside)
+        for volume_id in change.cleared:
+            set_aside.clear(tx, volume_id, _SHARED_CAUSE)
+
+    def save_wait(self, tx: Transaction, reason: str) -> None:
+        claim = claims.get(tx, self._instance_id, self._name)
+        if claim and claim.unfinished and claim.waiting_for != reason:
+            claims.save(tx, replace(claim, waiting_for=reason), claim)
+
+    def progress(self, stored: StoredClaim, now: float) -> Progress:
+        timeout = planner.next_timeout(self._input(stored, Observation(), now))
+        return Progress((), now, timeout=timeout, shares_searches_from=stored.claim.fresh_after)
+
+    def measure(self, before: StoredClaim, after: StoredClaim, seen: Observation) -> None:
+        """Its attach and its job are measured."""
+
+    def _input(self, stored: StoredClaim, seen: Observation, now: float) -> ClaimInput:
+        deps = self._deps
+
+        def slow_reads() -> Problem:
+            return problem_of(
+                deps.observer.timeout.too_late(now - stored.claim.fresh_after, seen.trouble)
+            )
+
+        return ClaimInput(
+            stored,
+            seen,
+            now,
+            deps.rules,
+            deps.classes,
+            deps.new_job_id,
+            deps.new_generation,
+            slow_reads,
+            driven_since=self._driven_since,
+            pool_is_large=self._pool_is_large,
+            instance_filters_fail=deps.ec2.instance_filter_fails,
+        )
+
+    def _with_room(self, tx: Transaction, stored: StoredClaim, class_name: str) -> StoredClaim:
+        """With how much room there is for another job, and for another volume of the class."""
+        group, found = (
+            self._deps.observer.directory.group(self._instance_id),
+            self._deps.classes.get(class_name),
+        )
+        in_all, in_group = jobs.count_running(tx, group)
+        may_start = fairness.has_room(
+            self._deps.settings.max_unfinished, in_all=in_all, in_group=in_group
+        )
+        listed = inventory.ids_in_class(tx, class_name, (*found.groups, group)) if found else []
+        is_full = found is not None and len(listed) >= found.max_volumes
+        existing = len(listed) - (known_volumes.count_gone(tx, listed) if is_full else 0)
+        return replace(stored, may_start_job=may_start, class_volumes=existing)

@@ -1,0 +1,144 @@
+"""Jobs as a kind of work for the engine."""
+
+from dataclasses import replace
+
+from attachsvc.service.control.dependencies import Dependencies
+from attachsvc.service.control.engine.polling import SLOWEST, AcceptedCall, Polling
+from attachsvc.service.control.engine.work import Progress
+from attachsvc.service.core.calls import Action
+from attachsvc.service.core.claim.claim import Phase
+from attachsvc.service.core.dataset.spare import Cache, OldCopy
+from attachsvc.service.core.job.job import ClassRule, Job, JobKind
+from attachsvc.service.core.job.planner import advance, next_timeout
+from attachsvc.service.core.job.steps import ClassUsage, JobChange, JobInput, StoredJob
+from attachsvc.service.core.reads import Observation
+from attachsvc.service.core.steps import Decision, EndedCall
+from attachsvc.service.store.attachment import attachments
+from attachsvc.service.store.claim import claims
+from attachsvc.service.store.dataset import datasets, known_volumes, spare
+from attachsvc.service.store.job import jobs
+from attachsvc.service.store.operation import meta, watching
+from attachsvc.service.store.topics import PAUSE, Subject, Topic, job_topic, volume_topic
+from attachsvc.service.store.transaction import Transaction
+
+# A snapshot can be pending for hours. With this, the first hour takes under 200 polls.
+_SLOWEST_POLL = 60.0
+
+
+class JobWorkKind:
+    subject = Subject.JOB
+
+    def __init__(self, deps: Dependencies, polling: Polling) -> None:
+        self._deps, self._polling = deps, polling
+
+    def unfinished(self, tx: Transaction) -> list[Topic]:
+        return [job_topic(each.id) for each in jobs.running(tx)]
+
+    def work_on(self, topic: Topic) -> "JobWork":
+        return JobWork(topic, self._deps, self._polling)
+
+
+def _stored_job(tx: Transaction, job: Job, settle_time: float) -> StoredJob:
+    """Each kind of job reads only what its guards need."""
+    usage = {}
+    if job.places_needed and not job.has_called:
+        reserved, since = jobs.places_reserved(tx), job.created_at - settle_time
+        usage = {
+            name: ClassUsage(known_volumes.ids_made_in_class(tx, name, since), reserved[name])
+            for name in job.places_needed
+        }
+    expiring: OldCopy | Cache | None = None
+    if job.rule is ClassRule.REPLACED:
+        expiring = spare.old_copy(tx, known_volumes.get(tx, job.volume_ids[0]))
+    elif job.rule is ClassRule.IDLE:
+        expiring = spare.cache(tx, job.volume_ids[0])
+    known = known_volumes.get_many(tx, job.all_volume_ids)
+    used = (id for id in job.new_volume_ids if id in known and known[id].history.attached_by_others)
+    claim = claims.get(tx, job.claim.instance_id, job.claim.name) if job.claim else None
+    moved = (
+        known_volumes.moved_through(tx, job.snapshots_to_delete) if job.snapshots_to_delete else {}
+    )
+    return StoredJob(
+        job,
+        known | moved,
+        tuple(attachments.of_volumes(tx, job.volume_ids)) if job.needs_detached else (),
+        usage,
+        expiring,
+        copies_used=frozenset(used),
+        is_awaited=bool(claim and claim.phase is Phase.PROVIDING and claim.job_id == job.id),
+        watched_from=watching.watched_from(tx),
+        paused=meta.pause(tx) is not None,
+    )
+
+
+class JobWork:
+    nearby_topics = ()
+    loads_what_was_read = False
+
+    def __init__(self, topic: Topic, deps: Dependencies, polling: Polling) -> None:
+        [self._id] = topic.ids
+        self._deps, self._polling = deps, polling
+        self.ids = (self._id,)
+        self.topics = (topic, PAUSE)
+
+    def more_topics(self, stored: StoredJob) -> tuple[Topic, ...]:
+        return tuple(map(volume_topic, stored.job.volume_ids))
+
+    def nearby_matters(self, stored: StoredJob) -> bool:
+        return False
+
+    def first_reads(self) -> Observation:
+        return Observation()
+
+    def group(self, stored: StoredJob, seen: Observation) -> str:
+        return stored.job.group
+
+    def load(self, tx: Transaction, seen: Observation) -> StoredJob:
+        job = jobs.get(tx, self._id)
+        assert job is not None, "a job is pruned only long after it has ended"
+        return _stored_job(tx, job, self._deps.rules.settle_time)
+
+    def plan(
+        self,
+        stored: StoredJob,
+        seen: Observation,
+        now: float,
+        turn: Action | None,
+        ended: EndedCall | None,
+    ) -> Decision[StoredJob, JobChange]:
+        deps = self._deps
+        return advance(JobInput(stored, seen, now, deps.rules, deps.classes), turn, ended)
+
+    def save(self, tx: Transaction, before: StoredJob, change: JobChange) -> None:
+        job = jobs.save(tx, change.job, before.job)
+        known_volumes.save(tx, change.known_volumes)
+        tx.events += change.events
+        if change.attachments.records:
+            attachments.apply(tx, change.attachments)
+        for old in (each for each in change.known_volumes if each.replaced_by and not job.running):
+            if before.known(old.volume_id).replaced_by is None:
+                datasets.note_replaced(
+                    tx, old.volume_id, old.replaced_by or "", job.creations[0].spec.zone
+                )
+
+    def save_wait(self, tx: Transaction, reason: str) -> None:
+        job = jobs.get(tx, self._id)
+        if job and job.running and job.waiting_for != reason:
+            jobs.save(tx, replace(job, waiting_for=reason), job)
+
+    def progress(self, stored: StoredJob, now: float) -> Progress:
+        job, accepted = stored.job, None
+        if job.kind is JobKind.CREATE and (at := job.creations[0].exists_at):
+            accepted = AcceptedCall(Action.CREATE_VOLUME, at, at)
+        timeout = next_timeout(job, now, self._deps.rules.queue_timeout)
+        snapshotting = job.snapshot_ids and not job.snapshots_completed
+        slowest = _SLOWEST_POLL if snapshotting else SLOWEST
+        return Progress((), job.fresh_after, accepted, timeout, slowest)
+
+    def measure(self, before: StoredJob, after: StoredJob, seen: Observation) -> None:
+        old, new = before.job, after.job
+        if old.running and not new.running:
+            self._deps.metrics.jobs_ended.labels(new.kind, new.state).inc()
+        for was, creation in zip(old.creations, new.creations, strict=True):
+            if creation.ready and not was.ready and (read := seen.volume(creation.volume_id or "")):
+                self._polling.learn(Action.CREATE_VOLUME, read.at - creation.exists_at)

@@ -1,0 +1,209 @@
+"""Records and observations as callers see them."""
+
+from dataclasses import replace
+from datetime import UTC, datetime
+from http import HTTPStatus
+
+from attachsvc import wire
+from attachsvc.common.errors import RETRYABLE, Problem
+from attachsvc.service.core.attachment.instance import Instance, free_slots
+from attachsvc.service.core.attachment.record import Answer, ClaimLabel, Phase, Record
+from attachsvc.service.core.claim.claim import Claim
+from attachsvc.service.core.claim.claim import Phase as ClaimPhase
+from attachsvc.service.core.job.job import Job, JobState
+from attachsvc.service.core.observation import ObservedAttachment, ObservedSnapshot
+from attachsvc.wire.outgoing import SERVICE_TIME
+
+
+def moment(seconds: float) -> datetime:
+    """Of a service time, which `outgoing.on_wall_clock` turns into the reader's. 0 is never."""
+    return datetime.fromtimestamp(round(seconds, 3), SERVICE_TIME if seconds else UTC)
+
+
+def ec2_moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(round(seconds, 3), UTC)
+
+
+def problem(stored: Problem) -> wire.Problem:
+    status = wire.status_of(stored.code)
+    return wire.Problem(
+        title=HTTPStatus(status).phrase,
+        status=status,
+        code=stored.code,
+        detail=stored.detail,
+        retryable=stored.code in RETRYABLE if stored.retryable is None else stored.retryable,
+        holder=stored.holder,
+        aws_code=stored.aws_code,
+        aws_request_id=stored.aws_request_id,
+        job_id=stored.job_id,
+    )
+
+
+def attachment(record: Record, *, nitro: bool = False) -> wire.Attachment:
+    on_nitro = (nitro or record.nitro) and record.occupies_slot
+    return wire.Attachment(
+        instance_id=record.instance_id,
+        volume_id=record.volume_id,
+        letter=record.letter,
+        device=record.device,
+        by_id_path=_by_id_path(record.volume_id) if on_nitro else None,
+        desired=record.desired,
+        state=record.state,
+        waiting_for=(record.waiting_for or "EC2 to finish") if record.unfinished else None,
+        error=record.error and problem(record.error),
+        managed=record.managed or not (record.occupies_slot or record.requests == 0),
+        generation=record.current_generation,
+        shared=record.shared or (record.has_other_holders and record.occupies_slot),
+        encrypted=record.encrypted,
+        delete_on_termination=record.delete_on_termination if record.occupies_slot else None,
+        claim=record.claim and record.claim.name,
+        set_value=record.claim and record.claim.set_value,
+        revoked=record.is_revoked,
+        updated_at=moment(record.updated_at),
+    )
+
+
+def answered(record: Record, answer: Answer, state: str) -> wire.Attachment:
+    """As it was when this request succeeded, though another may have been made since."""
+    phase = Phase.ATTACHED if state == "attached" else Phase.APART
+    ended = replace(record.entering(phase), attach=None, detach=None, error=None)
+    return attachment(replace(ended, device=answer.device, generation=answer.generation))
+
+
+def foreign(shown: ObservedAttachment, seen_at: float, *, nitro: bool) -> wire.Attachment:
+    """What others attached."""
+    phases = {"attached": Phase.ATTACHED, "attaching": Phase.ATTACHING}
+    phase = Phase.DETACHING if shown.leaving else phases.get(shown.state, Phase.ATTACHING)
+    record = Record(
+        shown.instance_id or "",
+        shown.volume_id,
+        phase=phase,
+        device=shown.device,
+        delete_on_termination=shown.delete_on_termination,
+        waiting_for=f"EC2 shows it {shown.state}",
+    )
+    at = ec2_moment(shown.attach_time) if shown.attach_time else moment(seen_at)
+    return attachment(record, nitro=nitro).model_copy(update={"updated_at": at})
+
+
+def pair(stored: Instance, record: Record) -> wire.Attachment | None:
+    """None if nothing is known of it. A refusal's `error` stands beside what is really there."""
+    nitro = bool(stored.observed and stored.observed.nitro)
+    shown = stored.foreign_for(record)
+    if shown and not record.unfinished:
+        kept = {"error": record.error and problem(record.error), "revoked": record.revoked}
+        return foreign(shown[0], stored.observed_at, nitro=nitro).model_copy(update=kept)
+    return attachment(record, nitro=nitro) if record.updated_at else None
+
+
+def mapping(stored: Instance, records: list[Record]) -> wire.Mapping | None:
+    """None if EC2 has never shown the instance. The cache fills in how recent it is."""
+    if (observed := stored.observed) is None:
+        return None
+    nitro = observed.nitro
+    devices = [foreign(each, stored.observed_at, nitro=nitro) for each in stored.foreign(records)]
+    devices += [
+        attachment(_as_it_stands(each), nitro=nitro) for each in records if each.occupies_slot
+    ]
+    devices.sort(key=lambda each: (len(each.letter or "~~~"), each.letter or "", each.volume_id))
+    return wire.Mapping(
+        instance_id=stored.id,
+        instance_state=observed.state,
+        instance_type=observed.type,
+        zone=observed.zone,
+        root_device=observed.root_device,
+        root_letter=observed.root_letter,
+        tags=observed.tags,
+        free_slots=free_slots(observed, len(devices)),
+        devices=devices,
+        observed_at=moment(stored.observed_at),
+        stale=False,
+    )
+
+
+def job(stored: Job) -> wire.Job:
+    made, done = stored.new_volume_ids, stored.state is JobState.DONE
+    error = None if stored.running else stored.error
+    named = made[:1] if stored.creations else stored.volume_ids[:1]
+    return wire.Job(
+        id=stored.id,
+        kind=stored.kind,
+        state=stored.state,
+        waiting_for=stored.waiting_for,
+        error=problem(replace(error, job_id=stored.id)) if error else None,
+        volume_id=named[0] if named else None,
+        volume_ids=list(stored.volume_ids),
+        replacements=dict(zip(stored.volume_ids, made, strict=False)) if done else {},
+        snapshot_ids=[*stored.snapshot_ids, *stored.snapshots_to_delete],
+        actor=stored.actor,
+        reason=stored.reason,
+        instance_id=stored.claim and stored.claim.instance_id,
+        created_at=moment(stored.created_at),
+        updated_at=moment(stored.updated_at),
+    )
+
+
+def claim(stored: Claim, record: Record | None, its_job: Job | None) -> wire.Attachment:
+    """A claim that is unfinished, or that ended without an attachment that could tell how."""
+    label = ClaimLabel(stored.name, stored.volume_set.value if stored.volume_set else None)
+    if record is None or not (stored.has(record) or stored.phase is ClaimPhase.ENDED):
+        record = Record(stored.instance_id, "", claim=label, updated_at=stored.updated_at)
+    if not stored.unfinished:
+        ended = replace(record.entering(Phase.APART), attach=None, detach=None, device=None)
+        shown = attachment(replace(ended, claim=label, error=stored.problem))
+        return shown.model_copy(update={"job_id": stored.problem and stored.problem.job_id})
+    if stored.phase is ClaimPhase.ATTACHING and record.unfinished:
+        return attachment(record)
+    unfinished = {
+        "state": "attaching",
+        "desired": "attached",
+        "managed": True,
+        "error": None,
+        "waiting_for": _claim_waits_for(stored, record, its_job),
+        "job_id": its_job and its_job.id,
+        "queued": stored.phase is ClaimPhase.WAITING,
+    }
+    return attachment(record).model_copy(update=unfinished)
+
+
+def listed_claim(stored: Claim, record: Record | None, its_job: Job | None) -> wire.Claim:
+    return wire.Claim(
+        instance_id=stored.instance_id,
+        name=stored.name,
+        state=stored.state,
+        waiting_for=_claim_waits_for(stored, record, its_job) if stored.unfinished else None,
+        since=moment(stored.since),
+        volume_id=stored.volume_id,
+        job_id=its_job and its_job.id,
+        tags=stored.terms.tags,
+    )
+
+
+def _claim_waits_for(stored: Claim, record: Record | None, its_job: Job | None) -> str:
+    if its_job and its_job.running:
+        doing = "moved to this zone" if its_job.replaces else "created"
+        return f"its volume is being {doing}: {its_job.waiting_for}"
+    of_attach = record.waiting_for if record and stored.phase is ClaimPhase.ATTACHING else None
+    return stored.waiting_for or of_attach or "the service's next step"
+
+
+def snapshot(shown: ObservedSnapshot, *, ours: bool) -> wire.Snapshot:
+    return wire.Snapshot(
+        snapshot_id=shown.id,
+        volume_id=shown.volume_id,
+        state=shown.state,
+        progress=shown.progress,
+        size_gib=shown.size_gib,
+        started_at=ec2_moment(shown.started_at),
+        tags=shown.tags,
+        ours=ours,
+    )
+
+
+def _as_it_stands(record: Record) -> Record:
+    """A PUT that only wants an attachment confirmed does not make it any less attached."""
+    return replace(record, attach=None) if record.phase is Phase.ATTACHED else record
+
+
+def _by_id_path(volume_id: str) -> str:
+    return f"/dev/disk/by-id/nvme-Amazon_Elastic_Block_Store_{volume_id.replace('-', '')}"

@@ -1,0 +1,40 @@
+"""The limit on unfinished attachments, which one group cannot use up for all the others."""
+
+from collections import Counter
+
+from attachsvc.common.errors import Code, Error
+from attachsvc.service import fairness
+from attachsvc.service.control.observe.directory import InstanceDirectory
+from attachsvc.service.store.attachment import attachments
+from attachsvc.service.store.transaction import Transaction
+
+_RECOUNT_AFTER = 1.0  # counting by group lists every unfinished attachment, so it is done seldom
+
+
+class BacklogFull(Error):
+    def __init__(self, most: int) -> None:
+        detail = f"{most} attachments in all are unfinished, which is the limit"
+        super().__init__(Code.TOO_MANY_REQUESTS, detail, retry_after=5)
+
+
+class Backlog:
+    """Only the store's one writing thread uses it."""
+
+    def __init__(self, most: int, directory: InstanceDirectory) -> None:
+        self._most, self._directory = most, directory
+        self._by_group, self._counted_at = Counter[str](), 0.0
+
+    def admit(self, tx: Transaction, instance_id: str, others: int = 0) -> None:
+        """Raises `BacklogFull` unless there is room for one more, beside `others` to come."""
+        if (in_all := attachments.count_active(tx) + others) < self._most:
+            self._counted_at = 0
+            return
+        if not self._directory.knows(instance_id):
+            raise BacklogFull(self._most)
+        if abs(tx.now - self._counted_at) >= _RECOUNT_AFTER:
+            groups = (self._directory.group(each.instance_id) for each in attachments.active(tx))
+            self._by_group, self._counted_at = Counter(groups), tx.now
+        group = self._directory.group(instance_id)
+        if not fairness.has_room(self._most, in_all=in_all, in_group=self._by_group[group]):
+            raise BacklogFull(self._most)
+        self._by_group[group] += 1

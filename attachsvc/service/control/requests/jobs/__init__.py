@@ -1,0 +1,1 @@
+"""Takes callers' requests for jobs on volumes."""

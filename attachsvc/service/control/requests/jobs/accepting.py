@@ -1,0 +1,95 @@
+"""Accepting jobs of any kind, waiting for them, and listing them."""
+
+import hashlib
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+
+from attachsvc import wire
+from attachsvc.common.errors import Code, Error
+from attachsvc.service.control import present
+from attachsvc.service.control.admission import accept_job
+from attachsvc.service.control.dependencies import Dependencies
+from attachsvc.service.control.engine.answers import wait_for_end
+from attachsvc.service.control.requests.attachments import Failed
+from attachsvc.service.core.job.job import Job
+from attachsvc.service.store.job import jobs
+from attachsvc.service.store.topics import job_topic
+from attachsvc.service.store.transaction import Transaction
+
+MOST_KEYS = 100  # Idempotency-Keys of one job
+
+
+@dataclass(frozen=True, slots=True)
+class JobRequest:
+    """Who asks, and what tells a repeat of the request from another one."""
+
+    actor: str
+    wait: float
+    reason: str | None = None
+    idempotency_key: str | None = None
+
+
+class Jobs:
+    def __init__(self, deps: Dependencies) -> None:
+        self._deps, self._store, self._clock = deps, deps.store, deps.clock
+
+    async def run(
+        self, request: JobRequest, what: str, draft: Callable[[], Awaitable[Job]]
+    ) -> wire.Job:
+        """`what` spells the request out. `draft` reads EC2 and makes the job, unless it exists."""
+        deadline = self._clock.now() + request.wait
+        digest = hashlib.sha256(what.encode()).hexdigest()[:32]
+        key = request.idempotency_key and f"{request.actor}\n{request.idempotency_key}"
+        job = await self._store.read(lambda tx: _repeated(tx, key, digest)) if key else None
+        if job is None:
+            drafted = await self._deps.observer.within_wait(request.wait, draft())
+            new = replace(drafted, reason=request.reason or None, request_digest=digest)
+            job = await self._store.write(
+                lambda tx: _repeated(tx, key, digest) or self._accept_under(tx, key, new)
+            )
+        job = await self.until_ended(job, deadline)
+        if job.error and not job.running:
+            raise Failed(replace(job.error, detail=f"{job.error.detail} ({job.id})", job_id=job.id))
+        return present.job(job)
+
+    def _accept_under(self, tx: Transaction, key: str | None, new: Job) -> Job:
+        """The key is stored also if the request only joins a job that another one started."""
+        job = accept_job(self._deps, tx, new)
+        if key:
+            if jobs.count_keys(tx, job.id) >= MOST_KEYS:
+                detail = f"{job.id} is doing this already, and has {MOST_KEYS} Idempotency-Keys"
+                raise Error(Code.VOLUME_BUSY, f"{detail}, which is the limit; wait for that job")
+            jobs.add_key(tx, job.id, key)
+        return job
+
+    async def until_ended(self, job: Job, deadline: float) -> Job:
+        return await wait_for_end(
+            self._deps,
+            job_topic(job.id),
+            job,
+            load=lambda tx: jobs.get(tx, job.id) or job,
+            has_ended=lambda latest: not latest.running,
+            deadline=deadline,
+        )
+
+    async def get(self, job_id: str, wait: float) -> wire.Job:
+        deadline = self._clock.now() + wait
+        if (job := await self._store.read(lambda tx: jobs.get(tx, job_id))) is None:
+            detail = f"there is no job {job_id}; one that has ended is kept for event_retention"
+            raise Error(Code.JOB_NOT_FOUND, detail)
+        return present.job(await self.until_ended(job, deadline))
+
+    async def page(self, query: jobs.Query) -> wire.Page[wire.Job]:
+        found = await self._store.read(lambda tx: jobs.page(tx, query))
+        return wire.Page[wire.Job](
+            items=[present.job(each) for each in found],
+            next=found[-1].id if len(found) == query.limit else None,
+        )
+
+
+def _repeated(tx: Transaction, key: str | None, digest: str) -> Job | None:
+    job = jobs.by_key(tx, key) if key else None
+    if job and job.request_digest != digest:
+        detail = f"this Idempotency-Key was used for another request, whose job is {job.id}"
+        raise Error(Code.INVALID_REQUEST, detail)
+    return job

@@ -1,0 +1,165 @@
+"""From a request and what EC2 shows, to a job that is ready to be accepted.
+
+Nothing here changes anything. What is refused here is refused early and without a job; the job's
+planner checks its guards again before each call.
+"""
+
+from dataclasses import replace
+
+from attachsvc import wire
+from attachsvc.common.errors import Code, Error, error_of, quoted
+from attachsvc.service.control.admission import new_job
+from attachsvc.service.control.dependencies import Dependencies
+from attachsvc.service.control.requests.jobs import sets
+from attachsvc.service.core import reads
+from attachsvc.service.core.attachment.requests import unknown_problem
+from attachsvc.service.core.attachment.takeover import in_use
+from attachsvc.service.core.calls import VolumeSpec
+from attachsvc.service.core.dataset.classes import VolumeClass, class_of
+from attachsvc.service.core.dataset.dataset import VolumeSet
+from attachsvc.service.core.dataset.sets import lost as lost_from_set
+from attachsvc.service.core.dataset.tags import JOB_TAG, still_being_made
+from attachsvc.service.core.job import specs
+from attachsvc.service.core.job.job import Job, JobKind
+from attachsvc.service.core.observation import DELETED_STATES, ObservedSnapshot, ObservedVolume
+from attachsvc.service.core.reads import Resource, Target
+from attachsvc.service.store.attachment import attachments
+from attachsvc.service.store.dataset import known_volumes
+from attachsvc.service.store.job import jobs
+from attachsvc.service.store.operation import meta
+
+
+class JobDrafts:
+    def __init__(self, deps: Dependencies) -> None:
+        self._deps, self._store = deps, deps.store
+        self._classes = deps.classes
+
+    def creation(self, actor: str, spec: VolumeSpec) -> Job:
+        return self._making(JobKind.CREATE, actor, [spec])
+
+    async def restore(self, actor: str, body: wire.CreateVolumeRequest) -> Job:
+        assert body.replaces and body.snapshot_id
+        old = await self._volume_or_its_memory(body.replaces)
+        members = await self._set_with_its_lost(old)
+        await self.require_detached(members)
+        given = await self.snapshot(body.snapshot_id)
+        snapshots = await sets.snapshot_for_each(self._deps, members, given)
+        new = []
+        for each, snapshot in zip(members, snapshots, strict=True):
+            spec = specs.successor_of(each, body.zone or each.zone, class_of(self._classes, each))
+            spec = replace(spec, size_gib=max(spec.size_gib, snapshot.size_gib))
+            if each is old:
+                spec = replace(
+                    spec, tags=spec.tags | body.tags, size_gib=body.size_gib or spec.size_gib
+                )
+            new.append(specs.from_snapshot(spec, snapshot))
+        found = class_of(self._classes, old)
+        if found and (problem := found.too_large(body.size_gib or 0)):
+            raise error_of(problem)
+        return self._making(JobKind.RESTORE, actor, new)
+
+    def move(self, actor: str, members: list[ObservedVolume], zone: str) -> Job:
+        return specs.as_move(new_job(self._deps, JobKind.MOVE, actor), members, zone, self._classes)
+
+    async def volume(self, volume_id: str) -> ObservedVolume:
+        if (found := await self.volume_if_any(volume_id)) is None:
+            raise error_of(unknown_problem(volume_id))
+        return found
+
+    async def volume_if_any(self, volume_id: str) -> ObservedVolume | None:
+        """Its absence counts only in a read that cannot predate a creation of a moment ago."""
+        volumes, settle_time = self._deps.observer.volumes, self._deps.rules.settle_time
+        read = await volumes.read(volume_id)
+        if read.value is None:
+            made = (await self._store.read(lambda tx: known_volumes.get(tx, volume_id))).made
+            if made and read.at < made.at + settle_time:
+                read = await volumes.read_at(volume_id, made.at + settle_time)
+        if (found := read.value) is None or found.state in DELETED_STATES:
+            return None
+        running = await self._store.read(jobs.running_ids) if JOB_TAG in found.tags else ()
+        if problem := still_being_made(found, running):
+            raise error_of(problem)
+        return found
+
+    async def snapshot(self, snapshot_id: str) -> ObservedSnapshot:
+        deps = self._deps
+        [target] = reads.snapshots(snapshot_id)
+        read = await deps.observer.read(target)
+        unready = read.value is None or read.value.state == "pending"
+        own = await self._store.read(
+            lambda tx: known_volumes.own_snapshots_among(tx, [snapshot_id])
+        )
+        if unready and own:  # we may have just seen it complete, and this read lag behind that
+            read = await deps.observer.read(target, read.at + deps.rules.settle_time)
+        found: ObservedSnapshot | None = read.value
+        if found is None:
+            found = (await deps.observer.read(Target(Resource.ANYONES_SNAPSHOT, snapshot_id))).value
+        if found is None:
+            raise specs.unknown_snapshot(snapshot_id)
+        return found
+
+    async def starting_point(self, volume_class: VolumeClass | None) -> ObservedSnapshot | None:
+        """The snapshot that a class's new volumes start from."""
+        if volume_class is None or (target := specs.starting_points_of(volume_class)) is None:
+            return None
+        return specs.starting_point(volume_class, (await self._deps.observer.read(target)).value)
+
+    async def set_of(self, volume: ObservedVolume) -> list[ObservedVolume]:
+        """The volume, and after it the others of its set. Raises if one of them is lost."""
+        found, _ = await sets.find(self._deps, volume)
+        if found.lost_ids:
+            raise lost_from_set(found.lost_ids[0])
+        return found.members
+
+    async def require_detached(self, volumes: list[ObservedVolume]) -> None:
+        """Unless we are detaching it, or a read may still show it from before we did."""
+        ids, now = [each.id for each in volumes], self._deps.clock.now()
+        records = await self._store.read(lambda tx: attachments.of_volumes(tx, ids))
+        parting = {
+            tuple(each.pair)
+            for each in records
+            if each.leaving or (not each.occupies_slot and now < each.settled_at + 1)
+        }
+        for shown in (each for volume in volumes for each in volume.attachments):
+            holder = shown.instance_id
+            if holder and not shown.leaving and (holder, shown.volume_id) not in parting:
+                in_set = "it is of the same set, so " if shown.volume_id != ids[0] else ""
+                raise error_of(in_use(shown.volume_id, holder, f"{in_set}detach it there first"))
+
+    async def check_zone(self, zone: str) -> None:
+        """A move would otherwise find the mistake only after its snapshot."""
+        region = await self._store.read(lambda tx: meta.get(tx, "region"))
+        if not zone.startswith(region) or zone == region:
+            detail = f"{quoted(zone)} is not a zone of this service's region, such as {region}a"
+            raise Error(Code.INVALID_REQUEST, detail)
+
+    def _making(self, kind: JobKind, actor: str, new: list[VolumeSpec]) -> Job:
+        return specs.making(new_job(self._deps, kind, actor), new)
+
+    async def _volume_or_its_memory(self, volume_id: str) -> ObservedVolume:
+        """A volume that we made can be restored even if it is lost, or has lost its tags."""
+        shown = await self.volume_if_any(volume_id)
+        made = (await self._store.read(lambda tx: known_volumes.get(tx, volume_id))).made
+        if made and shown:
+            return replace(shown, tags=made.tags | shown.tags)
+        if made:
+            return ObservedVolume(volume_id, made.zone, "deleted", encrypted=True, tags=made.tags)
+        if shown is None:
+            raise error_of(unknown_problem(volume_id))
+        return shown
+
+    async def _set_with_its_lost(self, volume: ObservedVolume) -> list[ObservedVolume]:
+        """For a restore, which can bring back a lost volume of the set if we made that one."""
+        (found, its_set), lost = await sets.find(self._deps, volume), []
+        known = await self._store.read(lambda tx: known_volumes.get_many(tx, found.lost_ids))
+        for volume_id in found.lost_ids:
+            is_ours = volume_id in known and known[volume_id].made
+            recalled = await self._volume_or_its_memory(volume_id) if is_ours else None
+            if (
+                recalled is None
+                or its_set is None
+                or VolumeSet.of(recalled.tags, its_set.key) != its_set
+            ):
+                raise lost_from_set(volume_id)
+            lost.append(recalled)
+        return found.members + lost

@@ -1,0 +1,121 @@
+"""Asks for the deletions that classes call for: idle caches, and old copies of volumes.
+
+The store suggests them, and `core/dataset/spare.py` decides on a read of EC2. Each deletion is a
+job, whose planner decides again just before the call.
+"""
+
+import contextlib
+from collections.abc import Mapping
+from functools import partial
+
+from attachsvc.common.errors import Error
+from attachsvc.common.events import SERVICE
+from attachsvc.service.control.admission import accept_job, new_job
+from attachsvc.service.control.dependencies import Dependencies
+from attachsvc.service.core.dataset import spare
+from attachsvc.service.core.dataset.spare import Cache, OldCopy
+from attachsvc.service.core.job import deleting
+from attachsvc.service.core.job.job import ClassRule, Job, JobKind
+from attachsvc.service.core.observation import ObservedVolume, Read
+from attachsvc.service.store.dataset import inventory, known_volumes
+from attachsvc.service.store.dataset import spare as stored_spare
+from attachsvc.service.store.job import jobs
+from attachsvc.service.store.operation import meta
+from attachsvc.service.store.transaction import Transaction
+
+_PER_PASS = 100
+_LARGEST_CLASS = 100_000
+_AFTER_A_FAILURE = 3600.0  # seconds before the same deletion is tried again
+
+
+class Expiry:
+    def __init__(self, deps: Dependencies) -> None:
+        self._deps, self._store = deps, deps.store
+
+    async def run(self) -> None:
+        classes, due = self._deps.classes.values(), []
+        if any(each.delete_after_idle for each in classes):
+            due += await self._idle_caches()
+        if any(each.delete_replaced_after for each in classes):
+            due += await self._old_copies()
+        # In a pause the job would keep claims from a volume that it could not delete.
+        if not due or await self._store.read(meta.pause) is not None:
+            return
+        for job in due:
+            with contextlib.suppress(Error):  # a claim or another job has just taken it
+                await self._store.write(partial(accept_job, self._deps, job=job))
+
+    async def _idle_caches(self) -> list[Job]:
+        if not (caches := await self._store.read(self._caches_that_seem_due)):
+            return []
+        shown, classes = await self._deps.observer.volumes.read_all(caches), self._deps.classes
+        due = (id for id, each in caches.items() if spare.is_cache_due(each, shown[id], classes))
+        return [self._deletion(ClassRule.IDLE, each) for each in due]
+
+    def _caches_that_seem_due(self, tx: Transaction) -> dict[str, Cache]:
+        """By the inventory, which spares EC2 a read of every idle volume at every pass."""
+        classes, found = self._deps.classes, dict[str, Cache]()
+        for name, kept in ((each.name, each.delete_after_idle) for each in classes.values()):
+            query = inventory.Query(_LARGEST_CLASS, state="available", class_name=name)
+            for entry in inventory.page(tx, query) if kept else ():
+                if len(found) >= _PER_PASS or tx.now < (entry.idle_since or tx.now) + (kept or 0):
+                    continue
+                volume_id, cache = entry.volume.id, stored_spare.cache(tx, entry.volume.id)
+                read = Read(entry.volume, tx.now, tx.now, self._deps.clock.ec2_offset)
+                due = spare.is_cache_due(cache, read, classes)
+                if due and not _has_just_failed(tx, JobKind.DELETE, volume_id):
+                    found[volume_id] = cache
+        return found
+
+    async def _old_copies(self) -> list[Job]:
+        """Each is read at every pass, due or not, so that an attach by hand does not go unseen."""
+        copies = await self._store.read(
+            lambda tx: [stored_spare.old_copy(tx, e) for e in known_volumes.old_copies(tx)]
+        )
+        copies = [e for e in copies if e.known.replacement and not e.known.attached_again]
+        ids = {id for each in copies for id in (each.known.volume_id, *each.live_ids)}
+        if not ids:
+            return []
+        shown = await self._deps.observer.volumes.read_all(ids)
+        old = (shown[each.known.volume_id].value for each in copies)
+        if attached := [each.id for each in old if each and each.attachments]:
+            await self._store.write(lambda tx: known_volumes.note_attached_again(tx, attached))
+        due = [self._due(each, shown) for each in copies]
+        return (await self._store.read(lambda tx: _one_for_each(tx, due)))[:_PER_PASS]
+
+    def _due(self, old: OldCopy, shown: Mapping[str, Read[ObservedVolume]]) -> list[Job]:
+        """The deletions of the snapshot that moved the old copy, and of that volume itself."""
+        known, read = old.known, shown[old.known.volume_id]
+        live = {each: shown[each].value for each in old.live_ids}
+        if not spare.is_old_copy_due(old, read, live, self._deps.classes):
+            return []
+        due = []
+        if snapshot_id := known.move_snapshot_id:
+            due.append(self._deletion(ClassRule.REPLACED, known.volume_id, snapshot_id))
+        if read.value and not known.gone_at and deleting.was_made_here(known, read.value):
+            due.append(self._deletion(ClassRule.REPLACED, known.volume_id))
+        return due
+
+    def _deletion(self, rule: ClassRule, volume_id: str, snapshot_id: str | None = None) -> Job:
+        return new_job(
+            self._deps,
+            JobKind.DELETE_SNAPSHOT if snapshot_id else JobKind.DELETE,
+            SERVICE,
+            rule=rule,
+            reason=f"its class's {rule} has passed",
+            volume_ids=(volume_id,),
+            snapshots_to_delete=(snapshot_id,) if snapshot_id else (),
+        )
+
+
+def _one_for_each(tx: Transaction, deletions_by_volume: list[list[Job]]) -> list[Job]:
+    """Of each volume's deletions, the first that has not just failed: it has one job at a time."""
+    left = (
+        [job for job in deletions if not _has_just_failed(tx, job.kind, job.volume_ids[0])]
+        for deletions in deletions_by_volume
+    )
+    return [each[0] for each in left if each]
+
+
+def _has_just_failed(tx: Transaction, kind: JobKind, volume_id: str) -> bool:
+    return jobs.failed_since(tx, kind, volume_id, tx.now - _AFTER_A_FAILURE)

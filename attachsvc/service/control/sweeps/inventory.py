@@ -1,0 +1,93 @@
+"""Makes the inventory follow what EC2 shows of volumes.
+
+A sweep lists every volume that has a group. Between sweeps, the reads that requests make anyway
+are taken in too, so that our own attaches show at once. A read that changes nothing costs no write.
+"""
+
+import contextlib
+from collections.abc import AsyncIterator, Mapping, Sequence
+from functools import partial
+
+from attachsvc.common.errors import Error
+from attachsvc.common.tags import GROUP_TAG
+from attachsvc.service.control.dependencies import Dependencies
+from attachsvc.service.control.observe.batcher import Part
+from attachsvc.service.control.sweeps.sweeper import Absorbed, Sweeper
+from attachsvc.service.core.chunks import chunks
+from attachsvc.service.core.dataset.inventory import Entry, absorb, held_by_others
+from attachsvc.service.core.observation import ObservedVolume, Read
+from attachsvc.service.ec2.gateway import MOST_IDS
+from attachsvc.service.store.attachment import attachments
+from attachsvc.service.store.dataset import histories, inventory, lineage
+from attachsvc.service.store.transaction import Transaction
+
+Reads = Mapping[str, Read[ObservedVolume]]
+
+
+class Inventory(Sweeper[ObservedVolume]):
+    """The sweeper of volumes."""
+
+    PER_TRANSACTION = 100
+    GATHER_FOR = 2.0
+
+    def __init__(self, deps: Dependencies) -> None:
+        super().__init__(deps, deps.observer.volumes)
+
+    async def refresh(self) -> None:
+        """Sweep for a caller, who is told of a failure only by the volumes' `observed_at`."""
+        with contextlib.suppress(Error):
+            await self.sweep_for_caller()
+
+    def _stored_ids(self, tx: Transaction) -> Sequence[str]:
+        return inventory.ids(tx)
+
+    async def _list(self) -> AsyncIterator[Reads]:
+        ec2, clock = self._deps.ec2, self._deps.clock
+        async for page in ec2.volume_pages({"tag-key": [GROUP_TAG]}, background=True):
+            times = page.at, clock.now(), clock.ec2_offset
+            yield {each.id: Read(each, *times) for each in page.items}
+
+    async def _read_by_id(self, ids: Sequence[str]) -> AsyncIterator[Part[ObservedVolume]]:
+        for some in chunks(list(ids), MOST_IDS):
+            yield Part(some, await self._deps.ec2.volumes(some, background=True))
+
+    async def _after_reading_all(self) -> None:
+        """Store the replacements that only the tags tell of, as after a lost database.
+
+        A volume that the inventory lacks is read first: it may exist, and be in no group.
+        """
+        told = await self._store.read(lineage.told_by_tags)
+        listed = await self._store.read(lambda tx: inventory.get_many(tx, told)) if told else {}
+        async for part in self._read_by_id([each for each in told if each not in listed]):
+            for volume_id, read in part.reads.items():
+                if read.value:
+                    del told[volume_id]
+        if told:
+            await self._store.write(lambda tx: lineage.learn(tx, told))
+
+    def _is_of_interest(self, read: Read[ObservedVolume]) -> bool:
+        return read.value is not None and GROUP_TAG in read.value.tags
+
+    async def _absorb(self, reads: Reads) -> Absorbed:
+        changed: list[str] = []
+        for batch in self._batches(reads):
+            changed += await self._store.read(partial(self._changes, reads=batch))
+        return await self._write({id: reads[id] for id in changed}, self._save)
+
+    def _save(self, tx: Transaction, reads: Reads) -> None:
+        inventory.save(tx, changes := self._changes(tx, reads))
+        # Such a volume may hold data, even if its instance is not tracked.
+        held = {id: each for id, each in changes.items() if each and each.volume.attachments}
+        records = attachments.by_volume(tx, held)
+        pairs = [pair for id, each in held.items() for pair in held_by_others(each, records[id])]
+        histories.note_attached_by_others(tx, pairs)
+
+    def _changes(self, tx: Transaction, reads: Reads) -> dict[str, Entry | None]:
+        """The entries that these reads change, with None for a volume that is to be removed."""
+        stored, settle_time = inventory.get_many(tx, reads), self._deps.rules.settle_time
+        differing = [id for id in reads if id not in stored or stored[id].volume != reads[id].value]
+        records = attachments.by_volume(tx, differing)
+        after = {
+            id: absorb(stored.get(id), reads[id], records[id], settle_time) for id in differing
+        }
+        return {id: entry for id, entry in after.items() if entry != stored.get(id)}

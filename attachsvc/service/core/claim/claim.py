@@ -1,0 +1,175 @@
+"""The durable record of one claim, and how a caller's request is taken into it.
+
+A claim is stored as JSON, so a new field needs a default.
+"""
+
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+from attachsvc.common.errors import Code, Error, Problem
+from attachsvc.service.core.attachment.record import Record
+from attachsvc.service.core.dataset.dataset import VolumeSet
+
+LAPSES_AFTER = 180.0  # seconds for which a waiting claim stands although nobody asks after it
+_MOST_DOUBTED = 64
+
+
+class Phase(StrEnum):
+    CHOOSING = "choosing"  # it is reading EC2 for a volume
+    WAITING = "waiting"  # there is none for it yet, and it waits its turn
+    FREEING = "freeing"  # it has chosen a dataset, which has yet to leave its holder
+    PROVIDING = "providing"  # a job is creating or moving its volume
+    ATTACHING = "attaching"
+    HELD = "held"
+    ENDED = "ended"  # it is kept for a day, to tell those who ask how it ended
+
+
+@dataclass(frozen=True, slots=True)
+class Terms:
+    """What the caller asked for. `docs/reference/claims.md` explains each."""
+
+    tags: dict[str, str]
+    actor: str
+    by_agent: bool = False  # so it is confined to its instance's group
+    takeover: bool = False
+    unique: bool = False
+    per_zone: bool = False
+    same: str | None = None
+    class_name: str | None = None
+    prefer: str | None = None
+    queue: bool = False
+
+    @property
+    def of_pool(self) -> bool:
+        """Any of the matches will do. Any other claim is for a dataset."""
+        return not (self.unique or self.same)
+
+    def differs_in_effect(self, other: "Terms") -> bool:
+        """Whether asking with the other terms matters to a claim that has its volume."""
+        compared = ("by_agent", "unique", "per_zone")
+        return any(getattr(self, each) != getattr(other, each) for each in compared)
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    instance_id: str
+    name: str
+    terms: Terms
+    phase: Phase = Phase.CHOOSING
+    since: float = 0  # when it began to wait, to work or to hold
+    waiting_for: str | None = None
+    problem: Problem | None = None  # why the latest request failed
+
+    # The latest request, which all who ask join for as long as it is unfinished.
+    request: int = 0
+    asked_until: float = 0  # someone has asked after it as late as this
+    accepted: bool = False  # it has got far enough for a 202, so a failure is kept for GET
+    released: bool = False
+    fresh_after: float = 0  # only reads from then on count
+    choose_by: float = 0  # it fails if it has found no volume, or freed none, by then
+
+    # Its place in the queue. The group and the zone are its instance's, once that has been read.
+    place: float = 0  # lower comes first
+    group: str = ""
+    zone: str | None = None
+    awaits: tuple[str, ...] = ()  # the volumes of datasets that it would take if they were free
+
+    # What it has chosen.
+    volume_id: str | None = None
+    volume_set: VolumeSet | None = None
+    attach_number: int = 0  # of its request on the volume's record
+    freeing: tuple[str, ...] = ()  # the volumes that have to leave their holders first
+    evicted: tuple[str, ...] = ()  # those of them that it has asked to
+    job_id: str | None = None
+
+    # What has failed. A job's failure outlasts the request, so that retries start no job each.
+    failure: Problem | None = None
+    rest_until: float = 0
+    tried: tuple[str, ...] = ()  # the volumes that this request could not attach
+    unusable: int = 0  # how many of those failed for a cause of their own
+    set_aside: tuple[str, ...] = ()  # those that this request has set aside
+    doubted: tuple[str, ...] = ()  # those that failed for earlier requests, and now come last
+    updated_at: float = 0
+
+    @property
+    def unfinished(self) -> bool:
+        return self.phase not in (Phase.HELD, Phase.ENDED)
+
+    @property
+    def state(self) -> str:
+        """As the API names it."""
+        plain = (Phase.WAITING, Phase.HELD, Phase.ENDED)
+        return self.phase.value if self.phase in plain else "working"
+
+    def has(self, record: Record | None) -> bool:
+        """Whether the record is that of its volume, which is attached or on its way."""
+        label = record.live_claim if record and record.volume_id == self.volume_id else None
+        return label is not None and label.name == self.name
+
+    def stands(self, record: Record | None) -> bool:
+        """A claim ends with its attachment, a moment before its own record says so."""
+        return self.unfinished or (self.phase is Phase.HELD and self.has(record))
+
+    def entering(self, phase: Phase, now: float) -> "Claim":
+        after = replace(self, phase=phase, waiting_for=None, freeing=(), evicted=(), awaits=())
+        return after if after.state == self.state else replace(after, since=now)
+
+
+def asked(before: Claim, record: Record | None, terms: Terms, now: float, until: float) -> Claim:
+    """The claim once it has taken a request that waits `until` then. `record` is its volume's."""
+    stands = before.stands(record)
+    if stands:
+        check_repeat(before, terms)
+    if before.unfinished and not before.released:
+        # Whoever adds the takeover lends it only their own rights.
+        lender = terms if terms.takeover > before.terms.takeover else before.terms
+        joined = replace(
+            terms, takeover=lender.takeover, by_agent=lender.by_agent, actor=lender.actor
+        )
+        joined = replace(joined, queue=terms.queue or before.terms.queue)
+        latest = max(before.asked_until, until), max(before.choose_by, until)
+        return replace(before, terms=joined, asked_until=latest[0], choose_by=latest[1])
+    is_resting = before.terms.tags == terms.tags and now < before.rest_until
+    keeps_volume = before.has(record)
+    return Claim(
+        before.instance_id,
+        before.name,
+        terms,
+        since=now,
+        waiting_for="reading from EC2",
+        request=before.request + 1,
+        asked_until=until,
+        accepted=keeps_volume,
+        fresh_after=now,
+        choose_by=until,
+        place=now,
+        volume_id=before.volume_id if keeps_volume else None,
+        volume_set=before.volume_set if keeps_volume else None,
+        failure=before.failure if is_resting else None,
+        rest_until=before.rest_until if is_resting else 0,
+        doubted=(*before.doubted, *before.tried)[-_MOST_DOUBTED:],
+    )
+
+
+def check_repeat(claim: Claim, terms: Terms) -> None:
+    if claim.terms.tags != terms.tags:
+        detail = f"the claim {claim.name} exists with other tags; release it first"
+        raise Error(Code.CLAIM_MISMATCH, detail)
+    if claim.terms.same != terms.same:
+        detail = f"the claim {claim.name} exists with another `same`; release it first"
+        raise Error(Code.CLAIM_MISMATCH, detail)
+
+
+def finished(claim: Claim, record: Record | None, now: float, problem: Problem | None) -> Claim:
+    """The claim once its request is over. It goes on holding a volume that it has."""
+    if claim.has(record):
+        return replace(claim.entering(Phase.HELD, now), problem=problem)
+    return replace(claim.entering(Phase.ENDED, now), problem=problem)
+
+
+def released(claim: Claim, record: Record | None, now: float) -> Claim:
+    """The claim once it is to get no volume. The caller detaches one that it has."""
+    claim = replace(claim, released=True, failure=None, rest_until=0)
+    if claim.phase is Phase.ATTACHING and claim.has(record):
+        return claim
+    return finished(claim, record, now, None)

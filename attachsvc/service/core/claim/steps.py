@@ -1,0 +1,128 @@
+"""What the planner of claims is given, and the changes that it answers with."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from attachsvc.common.errors import Problem
+from attachsvc.common.events import Event
+from attachsvc.service.core.attachment.record import Record
+from attachsvc.service.core.attachment.steps import Change, Rules
+from attachsvc.service.core.claim.claim import Claim
+from attachsvc.service.core.dataset.classes import Classes
+from attachsvc.service.core.dataset.dataset import Claimed, Dataset, VolumeSet
+from attachsvc.service.core.dataset.inventory import SetAside
+from attachsvc.service.core.dataset.known_volume import KnownVolume
+from attachsvc.service.core.dataset.sets import NewVolume
+from attachsvc.service.core.job.job import Job
+from attachsvc.service.core.observation import ObservedVolume, Read
+from attachsvc.service.core.reads import Observation, Target
+from attachsvc.service.core.steps import Done, Look, Wait
+
+# No choice rests on an older read. The attach, or the job, then checks its own guards afresh.
+OLDEST_READ = 60.0
+
+
+@dataclass(frozen=True, slots=True)
+class StoredClaim:
+    """One claim, and all else in the store that bears on it and on the volumes that it has read."""
+
+    claim: Claim
+    own_records: Sequence[Record] = ()  # its instance's
+    own_claims: Sequence[Claim] = ()  # its instance's other claims that stand
+    job: Job | None = None
+    instance_state: str | None = None  # as the mapping has it
+    watched_from: float = 0  # the database may have missed anything before then
+
+    ahead: Sequence[Claim] = ()  # other instances' waiting claims that come first
+    promised: Sequence[Claim] = ()  # other instances' claims that are freeing or providing a set
+    unfinished_attachments: int = 0  # in the whole fleet
+    letting_go: Sequence[str] = ()  # the volumes that the service is detaching, or just has
+    may_start_job: bool = True  # as far as the limit on running jobs goes
+    class_volumes: int = 0  # of its class, by the inventory
+
+    # Only the volumes in `records` can be chosen. The store leaves out most of a large pool.
+    records: Mapping[str, Sequence[Record]] = field(default_factory=dict)
+    known: Mapping[str, KnownVolume] = field(default_factory=dict)
+    datasets: Sequence[Dataset] = ()
+    set_aside: Mapping[str, SetAside] = field(default_factory=dict)
+    replaced: Collection[str] = ()
+    busy: Mapping[str, Problem] = field(default_factory=dict)  # a job or its claim has them
+    new: Sequence[tuple[float, NewVolume]] = ()  # each with the time by which it surely existed
+
+    @property
+    def record(self) -> Record | None:
+        """That of the claim's own volume."""
+        return self.own_record(self.claim.volume_id)
+
+    def own_record(self, volume_id: str | None) -> Record | None:
+        return next((each for each in self.own_records if each.volume_id == volume_id), None)
+
+    def dataset_of(self, volume_id: str) -> Dataset | None:
+        return next((each for each in self.datasets if volume_id in each.volume_ids), None)
+
+    def dataset_of_set(self, its_set: VolumeSet | None) -> Dataset | None:
+        return next((e for e in self.datasets if its_set and e.volume_set == its_set), None)
+
+
+@dataclass(frozen=True, slots=True)
+class ClaimChange:
+    """Store this, and plan again on what is stored then."""
+
+    claim: Claim
+    events: tuple[Event, ...] = ()
+    attachments: Change = field(default_factory=lambda: Change(()))
+    new_job: Job | None = None
+    claimed: Claimed | None = None
+    set_aside: tuple[ObservedVolume, str] | None = None  # with the reason
+    cleared: tuple[str, ...] = ()  # volumes that are no longer to be set aside
+
+
+ClaimStep = ClaimChange | Look | Wait | Done
+
+
+class Unread(Exception):
+    """The plan needs these reads before it can go on."""
+
+    def __init__(self, targets: tuple[Target, ...]) -> None:
+        self.targets = targets
+
+
+@dataclass(frozen=True, slots=True)
+class ClaimInput:
+    stored: StoredClaim
+    seen: Observation
+    now: float
+    rules: Rules
+    classes: Classes
+    new_job_id: Callable[[], str]
+    new_generation: Callable[[], str]
+    slow_reads: Callable[[], Problem]  # says why reads have not come in time
+    driven_since: float = 0  # by this leader
+    pool_is_large: bool = False  # a recent search found it so
+    instance_filters_fail: bool = False  # as they do while a zone is disrupted
+    consulted: dict[Target, None] = field(default_factory=dict)  # what this pass has needed
+
+    @property
+    def claim(self) -> Claim:
+        return self.stored.claim
+
+    def has(self, target: Target) -> bool:
+        """Whether there is a read of it that counts."""
+        read = self.seen.reads.get(target)
+        recent = read is not None and self.now - read.ended_at <= OLDEST_READ
+        return read is not None and recent and read.at >= self.claim.fresh_after
+
+    def read_all(self, targets: Sequence[Target]) -> list[Read[Any]]:
+        """Raises `Unread` unless each has a read that counts."""
+        self.consulted.update(dict.fromkeys(targets))
+        if missing := tuple(each for each in targets if not self.has(each)):
+            raise Unread(missing)
+        return [self.seen.reads[each] for each in targets]
+
+    def read(self, target: Target) -> Read[Any]:
+        return self.read_all([target])[0]
+
+    def new_since(self, read_at: float) -> list[NewVolume]:
+        """The volumes that a read from that moment may lack."""
+        return [each for at, each in self.stored.new if at >= read_at - self.rules.settle_time]

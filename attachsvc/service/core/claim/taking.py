@@ -1,0 +1,109 @@
+"""Getting the volume that a claim has chosen: freeing its dataset, a job, and then its attach."""
+
+from dataclasses import replace
+
+from attachsvc.common.errors import Code, Error, error_of
+from attachsvc.service.core.attachment import takeover
+from attachsvc.service.core.attachment.record import AttachRequest, ClaimLabel, Record
+from attachsvc.service.core.attachment.requests import accept_attach
+from attachsvc.service.core.attachment.steps import Change
+from attachsvc.service.core.claim.choosing import Choice
+from attachsvc.service.core.claim.claim import Claim, Phase
+from attachsvc.service.core.claim.searching import Search
+from attachsvc.service.core.claim.steps import ClaimChange, ClaimInput
+from attachsvc.service.core.dataset.dataset import Claimed, VolumeSet
+from attachsvc.service.core.job.job import Job, JobClaim, JobKind
+from attachsvc.service.core.observation import ObservedVolume
+
+
+def attach(
+    given: ClaimInput,
+    search: Search,
+    volume: ObservedVolume,
+    its_set: VolumeSet | None,
+    found_ids: tuple[str, ...] | None = None,
+) -> ClaimChange:
+    """Ask for the attach, whose own planner checks every guard. `found_ids` is as in `Claimed`."""
+    claim, terms = given.claim, given.claim.terms
+    before = given.stored.own_record(volume.id) or Record(claim.instance_id, volume.id)
+    request = AttachRequest(
+        terms.actor, given.new_generation(), takeover=terms.takeover, group=search.agents_group
+    )
+    label = ClaimLabel(claim.name, its_set.value if its_set else None)
+    change = accept_attach(before, request, given.now, label)
+    accepted = change.records[0].attach
+    assert accepted is not None
+    claim = replace(
+        _chosen(given, Phase.ATTACHING, volume.id, its_set), attach_number=accepted.number
+    )
+    per_zone = terms.unique and terms.per_zone
+    claimed = Claimed(volume, search.scoped_tags, its_set, terms.unique, per_zone, found_ids)
+    return ClaimChange(claim, attachments=change, claimed=None if terms.of_pool else claimed)
+
+
+def free(given: ClaimInput, choice: Choice, volumes: list[ObservedVolume]) -> ClaimChange | None:
+    """Have all these volumes leave their holders. None once they have.
+
+    No volume of a set is attached or moved before that, so a holder that comes back in time finds
+    its set whole. The detach is asked for on the holder's own record, whose plan proves it down.
+    """
+    claim, here = given.claim, choice.here
+    held = [(v, id) for v in volumes for id in sorted(choice.holders(v) - {here}, key=str)]
+    for volume in volumes:
+        if choice.rank(volume) is None and volume.id not in {
+            e.volume_id for e in given.stored.own_claims
+        }:
+            why, holder = choice.why_taken(volume)
+            raise Error(Code.NO_VOLUME_FREE, why or f"{volume.id} is not usable", holder=holder)
+    if not held:
+        return None
+    staying = [(volume, id or "") for volume, id in held if id not in choice.leaving(volume)]
+    for volume, holder_id in staying:
+        if volume.id in claim.evicted:
+            raise error_of(takeover.in_use(volume.id, holder_id, "it could not be taken over"))
+    holders = (choice.search.holder(holder_id) for _, holder_id in staying)
+    evictions, evicted = Change(()), claim.evicted
+    if claim.terms.takeover and all(each and each.looks_down for each in holders):
+        for volume, holder_id in staying:
+            records = (e for e in given.stored.records[volume.id] if e.instance_id == holder_id)
+            record = next(records, Record(holder_id, volume.id))
+            evictions += takeover.ask_to_leave(record, claim.terms.actor, here, given.now)
+            evicted += (volume.id,)
+    if claim.phase is not Phase.FREEING or claim.volume_id != volumes[0].id:
+        claim = _chosen(given, Phase.FREEING, volumes[0].id, choice.search.set_of(volumes[0]))
+        claim = replace(claim, choose_by=given.now + given.rules.queue_timeout)
+    reason = _why_held(given, choice, *held[0])
+    freeing = tuple(each.id for each in volumes)
+    claim = replace(claim, freeing=freeing, evicted=evicted, waiting_for=reason)
+    return ClaimChange(claim, attachments=evictions)
+
+
+def start(given: ClaimInput, job: Job, its_set: VolumeSet | None) -> ClaimChange:
+    """Start the job that creates or moves the claim's volume."""
+    claim = given.claim
+    if claim.failure and (claim.job_id or given.now < claim.rest_until):
+        raise error_of(claim.failure)
+    if not given.stored.may_start_job:
+        raise Error(Code.TOO_MANY_REQUESTS, "as many jobs are running as max_unfinished allows")
+    why = "for" if job.kind is JobKind.CREATE else "to follow"
+    job = replace(
+        job, claim=JobClaim(claim.instance_id, claim.name), reason=f"{why} the claim {claim.name}"
+    )
+    claim = replace(_chosen(given, Phase.PROVIDING, None, its_set), job_id=job.id)
+    return ClaimChange(claim, new_job=job)
+
+
+def _chosen(
+    given: ClaimInput, phase: Phase, volume_id: str | None, its_set: VolumeSet | None
+) -> Claim:
+    claim = given.claim.entering(phase, given.now)
+    return replace(claim, accepted=True, volume_id=volume_id, volume_set=its_set)
+
+
+def _why_held(
+    given: ClaimInput, choice: Choice, volume: ObservedVolume, holder_id: str | None
+) -> str:
+    record = next((e for e in given.stored.records[volume.id] if e.instance_id == holder_id), None)
+    holder = choice.search.holder(holder_id)
+    why = record.waiting_for if record and record.leaving else holder and f"that is {holder.state}"
+    return f"{volume.id} has yet to leave {holder_id}" + (f": {why}" if why else "")

@@ -1,0 +1,84 @@
+"""A class: what an admin lets the service create and grow, and within which limits."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from attachsvc.common.errors import Code, Error, Problem, quoted
+from attachsvc.common.tags import CLASS_TAG, GROUP_TAG
+from attachsvc.service.core.observation import ObservedSnapshot, ObservedVolume
+
+_GROWTH = 1.5
+
+
+@dataclass(frozen=True, slots=True)
+class VolumeClass:
+    name: str
+    size_gib: int
+    max_volumes: int
+    groups: tuple[str, ...] = ()
+    count: int = 1  # how many datasets its claims may create in each group
+    type: str = "gp3"
+    iops: int | None = None
+    throughput: int | None = None
+    encrypted: bool = True
+    kms_key: str | None = None
+    tags: dict[str, str] = field(default_factory=dict)
+    snapshot: str | dict[str, str] | None = None  # an id, or the tags of our own newest
+    initialization_rate: int | None = None
+    max_size_gib: int | None = None
+    grow_at: int | None = None  # percent full
+    delete_after_idle: float | None = None
+    follow_zone: bool = False
+    delete_replaced_after: float | None = None
+
+    def grown(self, size_gib: int) -> int:
+        """The size after one step of growth. EC2 allows four a day, so the steps are large."""
+        return max(size_gib, min(math.ceil(size_gib * _GROWTH), self.max_size_gib or size_gib))
+
+    def may_start_from(self, snapshot: ObservedSnapshot) -> bool:
+        """Not from one whose tags another group's agent may have chosen, unless it names the group.
+
+        A claim gives a new volume its tags, and DLM or AWS Backup copies them to its snapshots.
+        """
+        names_group = isinstance(self.snapshot, dict) and GROUP_TAG in self.snapshot
+        copied = CLASS_TAG in snapshot.tags and GROUP_TAG in snapshot.tags
+        return names_group or not copied or snapshot.tags[GROUP_TAG] in self.groups
+
+    def spans(self, its_group: str | None, asking_group: str | None) -> bool:
+        """Whether a volume of this class in `its_group` counts towards `max_volumes`."""
+        return its_group in (None, asking_group, *self.groups)
+
+    def too_large(self, size_gib: int) -> Problem | None:
+        if self.max_size_gib is None or size_gib <= self.max_size_gib:
+            return None
+        detail = f"{size_gib} GiB is more than the class {self.name} allows: its max_size is "
+        return Problem(Code.CLASS_FULL, f"{detail}{self.max_size_gib} GiB")
+
+    def too_many(self, count: int, more: int) -> Problem | None:
+        if count + more <= self.max_volumes:
+            return None
+        detail = (
+            f"the class {self.name} has {count} of its {self.max_volumes} volumes, replaced ones "
+            f"included, and {more} more would not fit; an admin can delete some or raise "
+            "max_volumes"
+        )
+        return Problem(Code.CLASS_FULL, detail)
+
+
+Classes = Mapping[str, VolumeClass]
+
+
+def class_of(classes: Classes, volume: ObservedVolume) -> VolumeClass | None:
+    """None too if its tag names a class that is no longer in the settings."""
+    return classes.get(volume.tags.get(CLASS_TAG, ""))
+
+
+def find_class(classes: Classes, name: str, agents_group: str | None = None) -> VolumeClass:
+    """`agents_group` is given if an agent asks, which may use only its own group's classes."""
+    if (found := classes.get(name)) is None:
+        raise Error(Code.CLASS_NOT_FOUND, f"the service's settings have no class {quoted(name)}")
+    if agents_group is not None and agents_group not in found.groups:
+        detail = f"the class {name} does not list this instance's {GROUP_TAG} in its groups"
+        raise Error(Code.FORBIDDEN, detail)
+    return found

@@ -1,0 +1,74 @@
+"""How many datasets a class has in a group, which its `count` limits.
+
+A dataset counts for as long as any volume or snapshot in EC2 has its tags, so the count needs no
+memory. What is stored only tells more exactly which of them belong together, which are caches, and
+which an admin has given up.
+"""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from attachsvc.common.tags import CLASS_TAG, GROUP_TAG
+from attachsvc.service.core.dataset.dataset import VolumeSet
+from attachsvc.service.core.dataset.known_volume import KnownVolume
+from attachsvc.service.core.dataset.tags import (
+    CACHE,
+    DATASET_TAG,
+    SET_TAG,
+    SOURCE_GROUP_TAG,
+    USE_TAG,
+    first_of_line,
+)
+from attachsvc.service.core.observation import ObservedVolume
+
+
+@dataclass(frozen=True, slots=True)
+class Trace:
+    """A volume, or a snapshot of one, that has the tag of a class."""
+
+    volume_id: str
+    tags: Mapping[str, str]
+
+
+def datasets_among(
+    traces: Iterable[Trace], group: str | None, known: Mapping[str, KnownVolume], same: str | None
+) -> list[str]:
+    """The id of one volume for each dataset of the group.
+
+    `same` is the key of a tag that is known to tie volumes into sets.
+    """
+    identities: dict[str, str] = {}  # by volume
+    stored_as: dict[str, str] = {}
+    for each in traces:
+        stored = known.get(each.volume_id) or KnownVolume(each.volume_id)
+        if each.tags.get(GROUP_TAG, each.tags.get(SOURCE_GROUP_TAG)) != group or stored.given_up:
+            continue
+        is_cache = each.tags.get(USE_TAG) == CACHE or (stored.made and stored.made.for_pool)
+        if is_cache and not stored.dataset_id:
+            continue
+        identity = identities.setdefault(each.volume_id, _identity(each, same))
+        if stored.dataset_id:
+            stored_as.setdefault(identity, stored.dataset_id)
+    datasets: dict[str, str] = {}
+    for volume_id, identity in identities.items():
+        datasets.setdefault(stored_as.get(identity, identity), volume_id)
+    return list(datasets.values())
+
+
+def tags_for_snapshot(volume: ObservedVolume) -> dict[str, str]:
+    """Those by which a snapshot goes on counting as its dataset once the volume is gone."""
+    if CLASS_TAG not in volume.tags or volume.tags.get(USE_TAG) == CACHE:
+        return {}
+    identity = _identity(Trace(volume.id, volume.tags), None)
+    group = {SOURCE_GROUP_TAG: volume.tags[GROUP_TAG]} if GROUP_TAG in volume.tags else {}
+    return {CLASS_TAG: volume.tags[CLASS_TAG], DATASET_TAG: identity} | group
+
+
+def _identity(trace: Trace, same: str | None) -> str:
+    """What all the copies and snapshots of one dataset have in common."""
+    if DATASET_TAG in trace.tags:
+        return trace.tags[DATASET_TAG]
+    if its_set := VolumeSet.of(trace.tags, trace.tags.get(SET_TAG, same)):
+        return "set-" + hashlib.sha256(f"{its_set.key}={its_set.value}".encode()).hexdigest()[:16]
+    return first_of_line(trace.volume_id, trace.tags)

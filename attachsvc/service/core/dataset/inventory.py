@@ -1,0 +1,80 @@
+"""What the service keeps of a volume between sweeps. It suggests, and never decides."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from attachsvc.common.tags import GROUP_TAG
+from attachsvc.service.core.attachment.record import Pair, Phase, Record
+from attachsvc.service.core.observation import ObservedVolume, Read
+
+
+@dataclass(frozen=True, slots=True)
+class SetAside:
+    """Claims take this volume only when no other is left, and never if it is damaged."""
+
+    reason: str
+    since: float
+    damaged: bool = False
+    found_by: str | None = None  # the instance that could not mount it
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    volume: ObservedVolume
+    observed_at: float  # of the first read that showed it like this
+    idle_since: float | None = None
+    set_aside: SetAside | None = None
+    idle_since_by_ec2: float | None = None  # the same moment as `idle_since`, by EC2's clock
+
+    @property
+    def worth_keeping(self) -> bool:
+        """A volume with no group is kept while it is set aside, for an operator to find."""
+        return GROUP_TAG in self.volume.tags or self.set_aside is not None
+
+
+def entry_of(
+    volume: ObservedVolume, at: float, before: Entry | None = None, ec2_offset: float = 0
+) -> Entry:
+    aside = before.set_aside if before else None
+    if volume.attachments:
+        return Entry(volume, at, None, aside)
+    if before and before.idle_since:
+        return replace(before, volume=volume, observed_at=at)
+    return Entry(volume, at, at, aside, at + ec2_offset)
+
+
+def absorb(
+    before: Entry | None, read: Read[ObservedVolume], records: Iterable[Record], settle_time: float
+) -> Entry | None:
+    """The entry after a read of its volume, or None if there is to be none."""
+    if before and (read.at < before.observed_at or read.value == before.volume):
+        return before
+    if read.value is None:  # a new volume can be missing from a read that lags
+        return before if before and read.at < before.observed_at + settle_time else None
+    if any(_lags_behind(record, read.value, read.at) for record in records):
+        return before
+    after = entry_of(read.value, read.at, before, read.ec2_offset)
+    return after if after.worth_keeping else None
+
+
+def held_by_others(entry: Entry, records: Iterable[Record]) -> list[Pair]:
+    """The attachments that no request to this service accounts for."""
+    ours = {
+        each.instance_id
+        for each in records
+        if each.occupies_slot or each.active or entry.observed_at < each.settled_at
+    }
+    holders = (each.instance_id or "" for each in entry.volume.attachments)
+    return [Pair(each, entry.volume.id) for each in holders if each not in ours]
+
+
+def cleared(entry: Entry) -> Entry | None:
+    after = replace(entry, set_aside=None)
+    return after if after.worth_keeping else None
+
+
+def _lags_behind(record: Record, volume: ObservedVolume, read_at: float) -> bool:
+    """The read shows the moment before an attach or a detach that we have just seen finish."""
+    if read_at >= record.settled_at or record.phase not in (Phase.APART, Phase.ATTACHED):
+        return False
+    return (volume.attachment_to(record.instance_id) is not None) != record.occupies_slot

@@ -1,0 +1,170 @@
+"""Creating a job's volumes, each exactly once.
+
+The client token, the zone and the job's tag are stored before the first call. EC2 forgets a token
+after some hours, so after a lost reply the volume is also looked for by that tag.
+"""
+
+from dataclasses import replace
+
+from attachsvc.common.errors import Code, Problem
+from attachsvc.common.tags import CLASS_TAG, GROUP_TAG
+from attachsvc.service.core import reads
+from attachsvc.service.core.calls import CreateVolume, Outcome
+from attachsvc.service.core.dataset.known_volume import USABLE_STATES, Made
+from attachsvc.service.core.dataset.tags import JOB_TAG, REPLACES_TAG
+from attachsvc.service.core.job.job import Creation, Job
+from attachsvc.service.core.job.steps import (
+    JobChange,
+    JobInput,
+    JobStep,
+    fail,
+    refusal_problem,
+    send,
+)
+from attachsvc.service.core.observation import DELETED_STATES
+from attachsvc.service.core.reads import Target
+
+_TOKEN_SPENT = "IdempotentParameterMismatch"
+_KMS_ADVICE = "check that its KMS key is enabled, and that the service's role may use it"
+
+
+def admit(given: JobInput) -> JobStep | None:
+    """The guards of a job's first call. Recording that call reserves its places in the class."""
+    job = given.job
+    if job.has_called or not job.creations:
+        return None
+    listings = tuple(_listing_of(name) for name in job.places_needed if name in given.classes)
+    rival_search = _rival_search(given)
+    if look := given.look(listings) or given.look(rival_search, given.rules.settle_time):
+        return look
+    problem = _no_room(given) or _rival(given, rival_search)
+    return fail(given, problem) if problem else None
+
+
+def plan(given: JobInput) -> JobStep | None:
+    """None once every volume is available."""
+    if creation := in_hand(given.job):
+        return find_effect(given) or _create(given, creation)
+    if waiting := [each for each in given.job.creations if not each.ready]:
+        return _await_available(given, waiting[0])
+    return None
+
+
+def find_effect(given: JobInput) -> JobStep | None:
+    """None if the latest reads show no volume from our calls for the creation in hand."""
+    creation, attempt, result = in_hand(given.job), given.job.attempt, given.result
+    assert creation is not None
+    if attempt is None or result is None:
+        return None
+    if result.outcome is Outcome.ACCEPTED and result.new_ids:
+        return exists(given, creation, result.new_ids[0])
+    if not attempt.may_land_until:
+        return None
+    search = search_for(given.job)
+    if look := given.look((search,)):
+        return look
+    for each in given.read(search).value or ():
+        if each.tags.get(REPLACES_TAG) == creation.replaces:
+            return exists(given, creation, each.id)
+    return None
+
+
+def search_for(job: Job) -> Target:
+    return reads.volumes_with({JOB_TAG: job.id})
+
+
+def _listing_of(class_name: str) -> Target:
+    return reads.volumes_with({CLASS_TAG: class_name})
+
+
+def _no_room(given: JobInput) -> Problem | None:
+    """By the settings as they are now, which may not be as they were when the job was asked for."""
+    for name, needed in given.job.places_needed.items():
+        if (found := given.classes.get(name)) is None:
+            if given.job.replaces:  # the old volume has the tag of a class that is no more
+                continue
+            return Problem(Code.CLASS_NOT_FOUND, f"the class {name} is no longer in the settings")
+        usage, listed = given.stored.usage[name], given.read(_listing_of(name)).value or ()
+        existing = {
+            each.id
+            for each in listed
+            if each.state not in DELETED_STATES
+            and found.spans(each.tags.get(GROUP_TAG), given.job.group)
+        } | usage.made_lately
+        if problem := found.too_many(len(existing) + usage.reserved, needed):
+            return problem
+    return None
+
+
+def _rival_search(given: JobInput) -> tuple[Target, ...]:
+    """The claim's own search will do for as long as a new one could lag as far."""
+    rivals = given.job.rivals
+    if rivals is None or given.now - rivals.searched_at <= given.rules.settle_time:
+        return ()
+    return (reads.volumes_with(rivals.tags),)
+
+
+def _rival(given: JobInput, search: tuple[Target, ...]) -> Problem | None:
+    rivals = given.job.rivals
+    if rivals is None or not search:
+        return None
+    for each in given.read(search[0]).value or ():
+        if (
+            rivals.include(each)
+            and each.state not in DELETED_STATES
+            and each.id not in rivals.excepted
+        ):
+            return Problem(Code.NO_VOLUME_FREE, f"{each.id} has come to have these tags meanwhile")
+    return None
+
+
+def in_hand(job: Job) -> Creation | None:
+    return next((each for each in job.creations if each.volume_id is None), None)
+
+
+def _create(given: JobInput, creation: Creation) -> JobStep:
+    job, attempt, result = given.job, given.job.attempt, given.result
+    if attempt and result and attempt.may_land_until and result.aws_code == _TOKEN_SPENT:
+        search = search_for(job)
+        if not given.settled_since(given.read(search), attempt.ended_at):
+            return given.wait("looking for the volume that an earlier call made", (search,))
+        detail = f"EC2 began to create the volume, and then it vanished; {_KMS_ADVICE}"
+        return JobChange(replace(job, attempt=None, error=Problem(Code.CREATE_FAILED, detail)))
+    if refusal := given.refusal:
+        return fail(given, refusal_problem(given, Code.CREATE_FAILED, refusal))
+    guards = (search_for(job),) if attempt and attempt.may_land_until else ()
+    return send(given, CreateVolume(creation.spec, creation.client_token), guards)
+
+
+def exists(given: JobInput, creation: Creation, volume_id: str) -> JobChange:
+    job, spec = given.job, creation.spec
+    for_pool = job.claim is not None and job.rivals is None and not job.replaces
+    made = Made(job.id, given.now, spec.zone, spec.tags, creation.class_name, for_pool)
+    job = _with(job, creation, replace(creation, volume_id=volume_id, exists_at=given.now))
+    known = replace(given.stored.known(volume_id), made=made)
+    return JobChange(replace(job, attempt=None), known_volumes=(known,))
+
+
+def _await_available(given: JobInput, creation: Creation) -> JobStep:
+    assert creation.volume_id is not None
+    targets = reads.volumes(creation.volume_id)
+    if look := given.look(targets):
+        return look
+    read = given.volume(creation.volume_id)
+    if read.value is None:
+        # A volume whose key is unusable vanishes, which looks just like a lagging read.
+        if not given.settled_since(read, creation.exists_at):
+            return given.wait(f"EC2 is creating {creation.volume_id}", targets)
+        detail = f"EC2 began to create {creation.volume_id}, and then it vanished; {_KMS_ADVICE}"
+        gone = replace(given.stored.known(creation.volume_id), gone_at=given.now)
+        return replace(fail(given, Problem(Code.CREATE_FAILED, detail)), known_volumes=(gone,))
+    if read.value.state == "creating":
+        return given.wait(f"EC2 is creating {creation.volume_id}", targets)
+    if read.value.state not in USABLE_STATES:
+        detail = f"the new volume {creation.volume_id} is {read.value.state}; {_KMS_ADVICE}"
+        return fail(given, Problem(Code.CREATE_FAILED, detail))
+    return JobChange(_with(given.job, creation, replace(creation, ready=True)))
+
+
+def _with(job: Job, old: Creation, new: Creation) -> Job:
+    return replace(job, creations=tuple(new if each is old else each for each in job.creations))

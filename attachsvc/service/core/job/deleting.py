@@ -1,0 +1,174 @@
+"""Deleting volumes and snapshots, with the guards that are checked just before each call.
+
+An admin may delete whatever has the tag of a job. A class deletes only what `spare.py` proves to be
+spare. A restore or a move that fails deletes the copies and snapshots that it had made, if nobody
+can have used them: left behind, they would pass for the live copy if the database were lost.
+"""
+
+from dataclasses import replace
+
+from attachsvc.common.errors import Code, Problem
+from attachsvc.common.events import Kind
+from attachsvc.service.core import reads
+from attachsvc.service.core.calls import DeleteSnapshot, DeleteVolume, Outcome
+from attachsvc.service.core.dataset import spare
+from attachsvc.service.core.dataset.known_volume import USABLE_STATES, KnownVolume
+from attachsvc.service.core.dataset.spare import OldCopy
+from attachsvc.service.core.dataset.tags import JOB_TAG
+from attachsvc.service.core.job.job import Job, JobKind
+from attachsvc.service.core.job.steps import (
+    JobChange,
+    JobInput,
+    JobStep,
+    event_on_job,
+    fail,
+    refusal_problem,
+    send,
+)
+from attachsvc.service.core.observation import DELETED_STATES, ObservedSnapshot, ObservedVolume
+from attachsvc.service.core.reads import Resource, Target
+
+
+def plan(given: JobInput) -> JobStep | None:
+    """None once there is nothing more to delete."""
+    if (target := in_hand(given.job)) is None:
+        return None
+    return find_effect(given) or _delete(given, target)
+
+
+def in_hand(job: Job) -> Target | None:
+    if job.replaces:
+        made = reads.volumes(*job.new_volume_ids) + reads.snapshots(*job.snapshot_ids)
+        targets = made if job.error else ()
+    else:
+        volume_ids = job.volume_ids if job.kind is JobKind.DELETE else ()
+        targets = reads.volumes(*volume_ids) + reads.snapshots(*job.snapshots_to_delete)
+    return next((each for each in targets if each.id not in job.dealt_with), None)
+
+
+def find_effect(given: JobInput) -> JobStep | None:
+    """None while EC2 shows that what is to be deleted next is still there."""
+    target, attempt, result = in_hand(given.job), given.job.attempt, given.result
+    assert target is not None
+    if look := given.look((target,)):
+        return look
+    read = given.read(target)
+    if read.value and read.value.state in DELETED_STATES:
+        return _deleted(given, target)
+    accepted = result is not None and result.outcome is Outcome.ACCEPTED
+    if read.value is None:
+        # Without our own call to explain it, its absence may be a read from before it was made.
+        if accepted or given.settled_since(read, _last_made_at(given.job)):
+            return _deleted(given, target)
+        return given.wait(f"making sure that {target.id} is gone", (target,))
+    if attempt and accepted and not given.settled_since(read, attempt.ended_at):
+        return given.wait(f"EC2 is deleting {target.id}", (target,))
+    return None
+
+
+def not_ours(shown: ObservedVolume | ObservedSnapshot) -> Problem | None:
+    """Why not even an admin may have it deleted."""
+    if JOB_TAG in shown.tags:
+        return None
+    detail = f"{shown.id} lacks the tag {JOB_TAG}, and the service deletes only what it has made"
+    return Problem(Code.NOT_OURS, detail)
+
+
+def was_made_here(known: KnownVolume, volume: ObservedVolume) -> bool:
+    return known.made is not None and volume.tags.get(JOB_TAG) == known.made.job_id
+
+
+def _last_made_at(job: Job) -> float:
+    moments = [each.exists_at for each in job.creations] + [each.taken_at for each in job.captures]
+    return max([job.created_at, *moments])
+
+
+def _delete(given: JobInput, target: Target) -> JobStep:
+    job, read = given.job, given.read(target)
+    if refusal := given.refusal:
+        return _give_up(given, target, refusal_problem(given, Code.EC2_REFUSED, refusal))
+    guards = (target, *reads.volumes(*_also_guarded(given)))
+    if look := given.look(guards):
+        return look
+    shown: ObservedVolume | ObservedSnapshot | None = read.value
+    assert shown is not None, "find_effect has dealt with what is gone"
+    if problem := _must_stay(given, shown):
+        is_a_copy = job.replaces or isinstance(given.stored.expiring, OldCopy)
+        if is_a_copy and isinstance(shown, ObservedVolume) and shown.attachments:
+            used = replace(given.stored.known(shown.id), attached_again=True)
+            return replace(_give_up(given, target, problem), known_volumes=(used,))
+        return _give_up(given, target, problem)
+    if shown.state == "creating":
+        return given.wait(f"EC2 is still creating {target.id}", (target,))
+    is_volume = isinstance(shown, ObservedVolume)
+    return send(given, DeleteVolume(target.id) if is_volume else DeleteSnapshot(target.id), guards)
+
+
+def _also_guarded(given: JobInput) -> tuple[str, ...]:
+    """The volumes whose state tells whether the next deletion would lose anything."""
+    job, expiring = given.job, given.stored.expiring
+    if isinstance(expiring, OldCopy):
+        return (*job.volume_ids, *expiring.live_ids)
+    return job.volume_ids if job.kind is JobKind.MOVE else ()
+
+
+def _must_stay(given: JobInput, shown: ObservedVolume | ObservedSnapshot) -> Problem | None:
+    job, stored = given.job, given.stored
+    if problem := not_ours(shown):
+        return problem
+    if isinstance(shown, ObservedVolume) and shown.attachments:
+        return Problem(Code.VOLUME_IN_USE, f"{shown.id} is attached")
+    if stored.in_doubt:
+        detail = "the service was down for long, or its database was put back, since it was asked"
+        return Problem(Code.EXPIRED, f"{shown.id} may have been used: {detail}")
+    if not (job.replaces or job.rule):
+        return None
+    if isinstance(shown, ObservedVolume) and not was_made_here(stored.known(shown.id), shown):
+        return Problem(Code.NOT_OURS, f"this service has no record of having made {shown.id}")
+    why = _why_not_undone(given, shown.id) if job.replaces else _why_not_expired(given)
+    return Problem(Code.SUPERSEDED, why) if why else None
+
+
+def _why_not_undone(given: JobInput, made_id: str) -> str | None:
+    if made_id in given.stored.copies_used:
+        return f"someone has had {made_id} attached"
+    for volume_id in _also_guarded(given):
+        original = given.volume(volume_id).value
+        if original is None or original.state not in USABLE_STATES:
+            return f"it may be all that is left of {volume_id}"
+    return None
+
+
+def _why_not_expired(given: JobInput) -> str | None:
+    expiring, read = given.stored.expiring, given.volume(given.job.volume_ids[0])
+    if isinstance(expiring, OldCopy):
+        live = {each: given.volume(each).value for each in expiring.live_ids}
+        if why := spare.why_kept(expiring, read.value, live):
+            return f"{expiring.known.volume_id} is kept: {why}"
+        due = spare.is_old_copy_due(expiring, read, live, given.classes)
+    else:
+        due = expiring is not None and spare.is_cache_due(expiring, read, given.classes)
+    return None if due else f"{given.job.rule} no longer applies"
+
+
+def _give_up(given: JobInput, target: Target, problem: Problem) -> JobChange:
+    """A job that is undoing itself says what it had to leave behind, and goes on."""
+    job = given.job
+    if job.error is None:
+        return fail(given, problem)
+    detail = f"{job.error.detail}. Its {target.id} is left behind: {problem.detail}"
+    error, dealt_with = replace(job.error, detail=detail), (*job.dealt_with, target.id)
+    return JobChange(replace(job, error=error, attempt=None, dealt_with=dealt_with))
+
+
+def _deleted(given: JobInput, target: Target) -> JobChange:
+    job = replace(given.job, attempt=None, dealt_with=(*given.job.dealt_with, target.id))
+    if not job.replaces:  # a late call has done what was asked, whatever else stood against it
+        job = replace(job, error=None)
+    if target.resource is Resource.SNAPSHOT:
+        event = event_on_job(job, Kind.SNAPSHOT_DELETED, f"{target.id} is gone")
+        moved = [e for e in given.stored.known_volumes.values() if e.move_snapshot_id == target.id]
+        return JobChange(job, (event,), tuple(replace(e, move_snapshot_id=None) for e in moved))
+    event = event_on_job(job, Kind.VOLUME_DELETED, f"{target.id} is gone", target.id)
+    gone = replace(given.stored.known(target.id), gone_at=given.now)
+    return JobChange(job, (event,), (gone,))

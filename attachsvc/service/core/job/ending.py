@@ -1,0 +1,68 @@
+"""The one write that ends a job. It is what makes a new volume the live copy."""
+
+from dataclasses import replace
+
+from attachsvc.common.events import Kind
+from attachsvc.service.core.dataset.known_volume import KnownVolume, Replacement
+from attachsvc.service.core.job.job import JobState
+from attachsvc.service.core.job.steps import JobChange, JobInput, StoredJob, event_on_job
+
+
+def done(given: JobInput) -> JobChange:
+    job = replace(given.job, state=JobState.DONE, waiting_for=None, attempt=None)
+    made = ", ".join((*job.new_volume_ids, *job.snapshot_ids))
+    events = [event_on_job(job, Kind.JOB_DONE, f"done; it made {made}" if made else "done")]
+    known_volumes: list[KnownVolume] = []
+    for each in job.creations:
+        if each.replaces and each.volume_id:
+            old = replace(
+                given.stored.known(each.replaces),
+                replaced_by=each.volume_id,
+                replaced_at=given.now,
+                replacement=_proof(given, job.volume_ids),
+                attached_again=False,
+                move_snapshot_id=each.spec.snapshot_id if job.captures else None,
+            )
+            known_volumes.append(old)
+            detail = f"{each.volume_id} has replaced {each.replaces}"
+            events += [
+                event_on_job(job, Kind.VOLUME_REPLACED, detail, volume_id)
+                for volume_id in (each.replaces, each.volume_id)
+            ]
+    return JobChange(job, tuple(events), tuple(known_volumes))
+
+
+def failed(given: JobInput) -> JobChange:
+    job = replace(given.job, state=JobState.FAILED, waiting_for=None, attempt=None)
+    assert job.error is not None
+    event = event_on_job(job, Kind.JOB_FAILED, job.error.detail)
+    event = replace(event, code=job.error.code, aws_request_id=job.error.aws_request_id)
+    if job.copies_may_be_live:  # their tags will tell
+        return JobChange(job, (event,))
+    discarded = discarded_copies(given.stored, given.now, _proof(given, ()))
+    return JobChange(job, (event,), discarded)
+
+
+def discarded_copies(
+    stored: StoredJob, now: float, proof: Replacement | None = None
+) -> tuple[KnownVolume, ...]:
+    """A copy that could not be deleted counts as replaced by its original, which stays live."""
+    discarded = []
+    for each in stored.job.creations:
+        if each.replaces and each.volume_id:
+            copy = stored.known(each.volume_id)
+            discarded.append(
+                replace(
+                    copy,
+                    made=copy.made and replace(copy.made, discarded=True),
+                    replaced_by=each.replaces,
+                    replaced_at=now,
+                    replacement=proof,
+                    attached_again=copy.attached_again or each.volume_id in stored.copies_used,
+                )
+            )
+    return tuple(discarded)
+
+
+def _proof(given: JobInput, replaced_ids: tuple[str, ...]) -> Replacement | None:
+    return None if given.stored.in_doubt else Replacement(given.ec2_time, replaced_ids)

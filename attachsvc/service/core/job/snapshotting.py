@@ -1,0 +1,181 @@
+"""Taking a job's snapshots, and waiting until they are complete.
+
+Neither call has an idempotency token. After a lost reply the snapshots are looked for by the job's
+tag, and the call is repeated only if settle_time shows none.
+"""
+
+from dataclasses import replace
+
+from attachsvc.common.errors import Code, Problem
+from attachsvc.service.core import reads
+from attachsvc.service.core.attachment.requests import unknown_problem
+from attachsvc.service.core.calls import CreateSnapshot, CreateSnapshots, Outcome
+from attachsvc.service.core.dataset import counting
+from attachsvc.service.core.dataset.tags import JOB_TAG, MOST_TAGS
+from attachsvc.service.core.job.job import Capture, Job, JobKind
+from attachsvc.service.core.job.steps import (
+    JobChange,
+    JobInput,
+    JobStep,
+    fail,
+    refusal_problem,
+    send,
+)
+from attachsvc.service.core.observation import ObservedInstance, ObservedSnapshot, ObservedVolume
+from attachsvc.service.core.reads import Target
+
+_MOST_EXCLUDED = 40  # EC2's limit
+
+
+def plan(given: JobInput) -> JobStep | None:
+    """None once every snapshot is complete."""
+    if not given.job.captures or given.job.snapshots_completed:
+        return None
+    if capture := _in_hand(given.job):
+        return find_effect(given) or _take(given, capture)
+    return _await_completion(given)
+
+
+def find_effect(given: JobInput) -> JobStep | None:
+    """None if the latest reads show no snapshots from our calls for the capture in hand."""
+    capture, result = _in_hand(given.job), given.result
+    assert capture is not None
+    if result and result.outcome is Outcome.ACCEPTED and result.new_ids:
+        return _taken(given, capture, result.new_ids)
+    # Before the first call this only proves that we may read snapshots, as we shall have to.
+    search = search_for(given.job)
+    if look := given.look((search,)):
+        return look
+    read, earliest = given.read(search), dict[str, ObservedSnapshot]()
+    for each in sorted(read.value or (), key=lambda each: (each.started_at, each.id)):
+        if each.id in given.job.outdated_snapshot_ids:
+            continue
+        # A call for several volumes takes whichever the instance has when the call lands.
+        if len(capture.volume_ids) > 1 or each.volume_id in capture.volume_ids:
+            earliest.setdefault(each.volume_id, each)
+    if not earliest:
+        return None
+    started_at = max(each.started_at for each in earliest.values()) - read.ec2_offset
+    if earliest.keys() >= set(capture.volume_ids) or given.settled_since(read, started_at):
+        return _taken(given, capture, tuple(each.id for each in earliest.values()))
+    return given.wait("EC2 shows only some of the snapshots so far", (search,))
+
+
+def search_for(job: Job) -> Target:
+    return reads.tagged_snapshots({JOB_TAG: job.id})
+
+
+def _common_holder(volumes: list[ObservedVolume]) -> str | Problem:
+    """The one instance through which these volumes can be snapshotted at one moment."""
+    holders = [
+        {each.instance_id for each in volume.attachments if each.state == "attached"}
+        for volume in volumes
+    ]
+    if common := sorted(filter(None, set.intersection(*holders))):
+        return common[0]
+    detail = "several volumes can be snapshotted at one moment only while one instance has them all"
+    return Problem(Code.SNAPSHOT_FAILED, detail)
+
+
+def _in_hand(job: Job) -> Capture | None:
+    return next((each for each in job.captures if not each.snapshot_ids), None)
+
+
+def _taken(given: JobInput, capture: Capture, snapshot_ids: tuple[str, ...]) -> JobChange:
+    taken = replace(capture, snapshot_ids=snapshot_ids, taken_at=given.now)
+    captures = tuple(taken if each is capture else each for each in given.job.captures)
+    return JobChange(replace(given.job, captures=captures, attempt=None))
+
+
+def _take(given: JobInput, capture: Capture) -> JobStep:
+    job, attempt, search = given.job, given.job.attempt, search_for(given.job)
+    unanswered_at = attempt.ended_at if attempt and attempt.may_land_until else 0
+    if not given.settled_since(given.read(search), unanswered_at):
+        return given.wait("checking whether the call for the snapshot took effect", (search,))
+    if refusal := given.refusal:
+        return fail(given, refusal_problem(given, Code.SNAPSHOT_FAILED, refusal))
+    targets = reads.volumes(*capture.volume_ids)
+    if look := given.look(targets):
+        return look
+    volumes = []
+    for each in targets:
+        read = given.read(each)
+        if read.value is None and given.settled_since(read, job.created_at):
+            return fail(given, unknown_problem(each.id))
+        if read.value is None or read.value.state == "creating":
+            return given.wait(f"EC2 does not show {each.id} ready yet", targets)
+        volumes.append(read.value)
+    tags = (job.snapshot_tags or {}) | {JOB_TAG: job.id}
+    # All the snapshots of one call have the same tags, so they can stand for one dataset only.
+    counted = [counting.tags_for_snapshot(each) for each in volumes]
+    if all(each == counted[0] for each in counted) and len(tags | counted[0]) <= MOST_TAGS:
+        tags |= counted[0]
+    if len(volumes) > 1:
+        return _take_together(given, volumes, tags)
+    description = f"attachsvc {job.kind} of {volumes[0].id}"
+    return send(given, CreateSnapshot(volumes[0].id, tags, description), targets)
+
+
+def _take_together(given: JobInput, volumes: list[ObservedVolume], tags: dict[str, str]) -> JobStep:
+    """CreateSnapshots covers all of an instance's volumes, but for those that it is told of."""
+    wanted = [each.id for each in volumes]
+    holder = _common_holder(volumes)
+    targets = reads.volumes(*wanted) + (reads.instances(holder) if isinstance(holder, str) else ())
+    if look := given.look(targets):
+        return look
+    instance: ObservedInstance | None = None
+    if isinstance(holder, str):
+        instance = given.read(targets[-1]).value
+    attached = {each.volume_id: each for each in instance.attachments} if instance else {}
+    if instance is None or not attached.keys() >= set(wanted):
+        if not all(given.settled_since(given.read(each), given.job.created_at) for each in targets):
+            return given.wait("EC2 does not show all the volumes on one instance yet", targets)
+        unlisted = Problem(Code.SNAPSHOT_FAILED, f"EC2 does not list all the volumes on {holder}")
+        return fail(given, unlisted if isinstance(holder, str) else holder)
+    others = [each for each in attached.values() if each.volume_id not in wanted]
+    excluded = tuple(each.volume_id for each in others if not instance.is_root(each))
+    if len(excluded) > _MOST_EXCLUDED:
+        detail = f"EC2 can leave out at most {_MOST_EXCLUDED} of an instance's other volumes"
+        return fail(
+            given, Problem(Code.SNAPSHOT_FAILED, f"{detail}, and there are {len(excluded)}")
+        )
+    with_root = any(instance.is_root(attached[each]) for each in wanted)
+    description = f"attachsvc snapshot of {len(wanted)} volumes at one moment"
+    call = CreateSnapshots(instance.id, with_root, excluded, tags, description)
+    return send(given, call, targets)
+
+
+def _await_completion(given: JobInput) -> JobStep:
+    job, targets = given.job, reads.snapshots(*given.job.snapshot_ids)
+    if look := given.look(targets):
+        return look
+    taken_at = max(each.taken_at for each in job.captures)
+    shown: list[ObservedSnapshot] = []
+    for each in targets:
+        read = given.read(each)
+        if read.value is None and given.settled_since(read, taken_at):
+            return fail(given, Problem(Code.SNAPSHOT_FAILED, f"{each.id} has been deleted"))
+        if read.value and read.value.state == "error":
+            why = read.value.message or "EC2 gives no cause"
+            return fail(given, Problem(Code.SNAPSHOT_FAILED, f"{each.id} ended in error: {why}"))
+        shown += [read.value] if read.value else []
+    if len(shown) < len(targets) or any(each.state != "completed" for each in shown):
+        least = min((each.progress for each in shown if each.state != "completed"), default=0)
+        return given.wait(f"EC2 is completing the snapshot: {least}%", targets)
+    return _completed(given, {each.volume_id: each.id for each in shown})
+
+
+def _completed(given: JobInput, by_volume: dict[str, str]) -> JobStep:
+    job = given.job
+    if missed := [each for each in job.volume_ids if each not in by_volume]:
+        detail = f"{missed[0]} left its instance just before the snapshots were taken"
+        return fail(given, Problem(Code.SNAPSHOT_FAILED, detail))
+    if job.kind is JobKind.SNAPSHOT:
+        # In the order of the volumes. One that was attached at the last moment comes after them.
+        ordered = dict.fromkeys((*(by_volume[each] for each in job.volume_ids), *job.snapshot_ids))
+        job = replace(job, captures=(replace(job.captures[0], snapshot_ids=tuple(ordered)),))
+    creations = tuple(
+        replace(each, spec=replace(each.spec, snapshot_id=by_volume[each.replaces or ""]))
+        for each in job.creations
+    )
+    return JobChange(replace(job, creations=creations, snapshots_completed=True))

@@ -1,0 +1,137 @@
+"""What a new volume is to be like, from its class, its snapshot and the volume that it replaces."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from attachsvc.common.classes import TYPES_WITH_IOPS
+from attachsvc.common.errors import Code, Error, error_of, quoted
+from attachsvc.common.tags import CLASS_TAG, GROUP_TAG
+from attachsvc.service.core import reads
+from attachsvc.service.core.calls import VolumeSpec
+from attachsvc.service.core.dataset import tags as own_tags
+from attachsvc.service.core.dataset.classes import Classes, VolumeClass, class_of
+from attachsvc.service.core.dataset.tags import JOB_TAG, MOST_TAGS, MOVED_TO_TAG, TOGETHER_TAG
+from attachsvc.service.core.job.job import Capture, Creation, Job
+from attachsvc.service.core.observation import ObservedSnapshot, ObservedVolume
+from attachsvc.service.core.reads import Resource, Target
+
+
+def new_volume(
+    volume_class: VolumeClass | None,
+    zone: str,
+    tags: Mapping[str, str],
+    size_gib: int | None = None,
+    snapshot: ObservedSnapshot | None = None,
+) -> VolumeSpec:
+    least = snapshot.size_gib if snapshot else 0
+    size_gib = size_gib or max(least, volume_class.size_gib if volume_class else 0)
+    if not size_gib:
+        raise Error(Code.INVALID_REQUEST, "give a class, a size or a snapshot")
+    spec = VolumeSpec(zone, size_gib, "gp3", dict(tags))
+    if volume_class:
+        for key, value in volume_class.tags.items():
+            if tags.get(key, value) != value:
+                detail = f"the class {volume_class.name} sets the tag {quoted(key)} otherwise"
+                raise Error(Code.INVALID_REQUEST, detail)
+        spec = replace(
+            spec,
+            type=volume_class.type,
+            tags=spec.tags | volume_class.tags | {CLASS_TAG: volume_class.name},
+            iops=volume_class.iops,
+            throughput=volume_class.throughput,
+            encrypted=volume_class.encrypted,
+            kms_key=volume_class.kms_key,
+            initialization_rate=volume_class.initialization_rate,
+        )
+        if problem := volume_class.too_large(size_gib):
+            raise error_of(problem)
+    return from_snapshot(spec, snapshot) if snapshot else spec
+
+
+def successor_of(old: ObservedVolume, zone: str, volume_class: VolumeClass | None) -> VolumeSpec:
+    """As the old volume is now, which may be larger or faster than its class makes them."""
+    # Of a lost volume, only the class still tells the type and the speed.
+    like = volume_class if volume_class and old.type is None else old
+    kind = like.type or "gp3"
+    return VolumeSpec(
+        zone,
+        old.size_gib or 1,
+        kind,
+        own_tags.inherited_from(old) | own_tags.for_replacing(old.id, old.tags),
+        iops=like.iops if kind in TYPES_WITH_IOPS else None,
+        throughput=like.throughput if kind == "gp3" else None,
+        encrypted=old.encrypted,
+        # Without one, the new volume has the key of its snapshot.
+        kms_key=volume_class.kms_key if volume_class and old.encrypted else None,
+        multi_attach=old.multi_attach,
+        initialization_rate=volume_class.initialization_rate if volume_class else None,
+    )
+
+
+def from_snapshot(spec: VolumeSpec, snapshot: ObservedSnapshot) -> VolumeSpec:
+    if snapshot.state != "completed":
+        detail = f"{snapshot.id} is {snapshot.state}, and only a completed snapshot can be restored"
+        raise Error(Code.SNAPSHOT_FAILED, detail, retryable=snapshot.state == "pending")
+    if spec.size_gib < snapshot.size_gib:
+        detail = f"{snapshot.id} needs a volume of {snapshot.size_gib} GiB or more"
+        raise Error(Code.INVALID_REQUEST, detail)
+    return replace(spec, snapshot_id=snapshot.id)
+
+
+def starting_points_of(volume_class: VolumeClass) -> Target | None:
+    """What to read for the snapshot that the class's new volumes start from, if it names one."""
+    if isinstance(volume_class.snapshot, str):
+        return Target(Resource.ANYONES_SNAPSHOT, volume_class.snapshot)
+    return reads.tagged_snapshots(volume_class.snapshot) if volume_class.snapshot else None
+
+
+def starting_point(
+    volume_class: VolumeClass, shown: ObservedSnapshot | tuple[ObservedSnapshot, ...] | None
+) -> ObservedSnapshot:
+    """That snapshot, from the value of the read."""
+    if isinstance(shown, ObservedSnapshot):
+        return shown
+    if not isinstance(volume_class.snapshot, dict):
+        raise unknown_snapshot(volume_class.snapshot or "")
+    trusted = list(filter(volume_class.may_start_from, shown or ()))
+    if completed := [each for each in trusted if each.state == "completed"]:
+        return max(completed, key=lambda each: (each.started_at, each.id))
+    tags = ", ".join(f"{key}={value}" for key, value in volume_class.snapshot.items())
+    detail = f"the class {volume_class.name} starts from a snapshot with the tags {quoted(tags)}"
+    detail += ", and this account has no completed one"
+    if len(trusted) < len(shown or ()):
+        detail += f" but of other groups' volumes; to trust a group, add its {GROUP_TAG} there"
+    raise Error(Code.SNAPSHOT_NOT_FOUND, detail)
+
+
+def unknown_snapshot(snapshot_id: str) -> Error:
+    detail = f"EC2 does not know {snapshot_id}; check the id, the region and the account"
+    return Error(Code.SNAPSHOT_NOT_FOUND, detail)
+
+
+def making(job: Job, specs: list[VolumeSpec]) -> Job:
+    """The job, set to create these volumes, each in place of the one that its tags name."""
+    together = {TOGETHER_TAG: f"{job.kind}/{len(specs)}"} if len(specs) > 1 else {}
+    creations = []
+    for number, spec in enumerate(specs):
+        tags = spec.tags | {JOB_TAG: job.id} | together
+        if len(tags) > MOST_TAGS:
+            detail = f"with the service's own, the new volume would have over {MOST_TAGS} tags"
+            raise Error(Code.INVALID_REQUEST, detail)
+        token, old = f"attachsvc-{job.id}-{number}", tags.get(own_tags.REPLACES_TAG)
+        creations.append(Creation(replace(spec, tags=tags), token, old))
+    old_ids = tuple(each.replaces for each in creations if each.replaces)
+    group = specs[0].tags.get(GROUP_TAG, "")
+    return replace(job, creations=tuple(creations), volume_ids=old_ids, group=group)
+
+
+def as_move(job: Job, members: list[ObservedVolume], zone: str, classes: Classes) -> Job:
+    """The job, set to move those of a set's volumes that are not in the zone yet."""
+    leaving = [each for each in members if each.zone != zone]
+    if not leaving:
+        raise Error(Code.INVALID_REQUEST, f"{members[0].id} is in {zone} already")
+    return replace(
+        making(job, [successor_of(each, zone, class_of(classes, each)) for each in leaving]),
+        captures=tuple(Capture((each.id,)) for each in leaving),
+        snapshot_tags={MOVED_TO_TAG: zone},
+    )

@@ -1,0 +1,218 @@
+"""What the planner of jobs is given, the changes that it answers with, and how it makes a call."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from attachsvc.common.errors import Code, Problem
+from attachsvc.common.events import Event, Kind
+from attachsvc.service.core import reads
+from attachsvc.service.core.attachment.record import Record
+from attachsvc.service.core.attachment.steps import Change, Rules
+from attachsvc.service.core.calls import Call, Outcome, Result
+from attachsvc.service.core.dataset.classes import Classes
+from attachsvc.service.core.dataset.known_volume import KnownVolume
+from attachsvc.service.core.dataset.spare import Cache, OldCopy
+from attachsvc.service.core.job.job import Attempt, Job
+from attachsvc.service.core.observation import ObservedVolume, Read
+from attachsvc.service.core.planning import awaiting_answer, is_fresh, refused_call, with_result
+from attachsvc.service.core.reads import Observation, Target
+from attachsvc.service.core.steps import GUARD_AGE, PAUSED, Done, Look, Send, Wait
+
+# Seconds before each new try after a conflict. They outlast EC2's 15 s between two snapshots.
+_CONFLICT_DELAYS = (1, 2, 4, 9, 15)
+_DELAYS = {Outcome.THROTTLED: 0, Outcome.UNSENT: 1, Outcome.UNKNOWN: 1}  # the last doubles
+_AFTER_REFUSAL = _LONGEST_DELAY = 30
+
+
+@dataclass(frozen=True, slots=True)
+class ClassUsage:
+    """What the store knows of a class that a lagging listing of its volumes may not show."""
+
+    made_lately: frozenset[str] = frozenset()
+    reserved: int = 0  # by other jobs
+
+
+@dataclass(frozen=True, slots=True)
+class StoredJob:
+    """One job, and all else in the store that bears on it."""
+
+    job: Job
+    known_volumes: Mapping[str, KnownVolume] = field(default_factory=dict)
+    records: tuple[Record, ...] = ()  # of its volumes, on any instance
+    usage: Mapping[str, ClassUsage] = field(default_factory=dict)  # by class
+    expiring: OldCopy | Cache | None = None  # if a class has asked for this deletion
+    copies_used: frozenset[str] = frozenset()  # its own copies that others were seen to attach
+    watched_from: float = 0  # the database may have missed anything before then
+    is_awaited: bool = False  # by the claim that started it
+    paused: bool = False
+
+    @property
+    def in_doubt(self) -> bool:
+        """Whether the job may have got further than the database knows."""
+        return self.job.created_at < self.watched_from
+
+    def known(self, volume_id: str) -> KnownVolume:
+        return self.known_volumes.get(volume_id) or KnownVolume(volume_id)
+
+    def records_of(self, volume_id: str) -> list[Record]:
+        return [each for each in self.records if each.volume_id == volume_id]
+
+
+@dataclass(frozen=True, slots=True)
+class JobChange:
+    """Store this, then plan again."""
+
+    job: Job
+    events: tuple[Event, ...] = ()
+    known_volumes: tuple[KnownVolume, ...] = ()
+    attachments: Change = field(default_factory=lambda: Change(()))
+
+    def __add__(self, later: "JobChange") -> "JobChange":
+        by_id = {each.volume_id: each for each in (*self.known_volumes, *later.known_volumes)}
+        return JobChange(
+            later.job,
+            self.events + later.events,
+            tuple(by_id.values()),
+            self.attachments + later.attachments,
+        )
+
+
+JobStep = JobChange | Look | Wait | Send[JobChange] | Done
+
+
+@dataclass(frozen=True, slots=True)
+class JobInput:
+    stored: StoredJob
+    seen: Observation
+    now: float
+    rules: Rules
+    classes: Classes
+
+    @property
+    def job(self) -> Job:
+        return self.stored.job
+
+    @property
+    def guarded(self) -> tuple[Target, ...]:
+        """The volumes that must stay detached for as long as the job goes on."""
+        guarding = self.job.needs_detached and self.job.error is None
+        return reads.volumes(*self.job.volume_ids) if guarding else ()
+
+    def look(self, targets: tuple[Target, ...], age: float = math.inf) -> Look | None:
+        """Ask for the targets that lack a read from after the last call, at most `age` old."""
+        since, held = self.job.fresh_after, self.seen.reads
+        missing = tuple(
+            each
+            for each in targets
+            if not is_fresh(held.get(each), since=since, now=self.now, age=age)
+        )
+        return Look(missing) if missing else None
+
+    def read(self, target: Target) -> Read[Any]:
+        """The latest read of the target, which `look` must have found."""
+        return self.seen.reads[target]
+
+    def volume(self, volume_id: str) -> Read[ObservedVolume]:
+        return self.read(*reads.volumes(volume_id))
+
+    @property
+    def ec2_time(self) -> float:
+        """Now, by EC2's clock as the latest read showed it."""
+        latest = max(self.seen.reads.values(), key=lambda each: each.ended_at, default=None)
+        return self.now + (latest.ec2_offset if latest else 0)
+
+    def settled_since(self, read: Read[Any], moment: float) -> bool:
+        """Whether the read is too late to show a time before `moment`."""
+        return read.at >= moment + self.rules.settle_time
+
+    def wait(self, reason: str, targets: tuple[Target, ...] = ()) -> Wait:
+        return Wait(reason, self.guarded + targets)
+
+    @property
+    def may_still_land(self) -> bool:
+        """Whether an unanswered call could take effect yet, or may have and not show."""
+        until = self.job.attempt.may_land_until if self.job.attempt else 0
+        return bool(until) and self.now < until + self.rules.settle_time
+
+    @property
+    def result(self) -> Result | None:
+        return self.job.attempt.result if self.job.attempt else None
+
+    @property
+    def refusal(self) -> Result | None:
+        """EC2's last word on the task in hand, if that was no.
+
+        An earlier call that got no answer may be the very reason for it, so then it is not final.
+        """
+        attempt, result = self.job.attempt, self.result
+        if attempt is None or result is None or self.may_still_land:
+            return None
+        if result.outcome is Outcome.CONFLICT:
+            return result if attempt.conflicts > len(_CONFLICT_DELAYS) else None
+        return None if result.outcome in (Outcome.ACCEPTED, *_DELAYS) else result
+
+
+def send(given: JobInput, call: Call, guards: tuple[Target, ...] = ()) -> JobStep:
+    """The call, unless something holds it back. It goes out only on fresh reads of `guards`."""
+    job, attempt = given.job, given.job.attempt
+    if given.stored.paused:
+        return Wait(PAUSED)
+    guards = tuple(dict.fromkeys(given.guarded + guards))
+    if attempt and attempt.result and given.now < retry_at(attempt):
+        return Wait(f"trying {call.action} again after: {attempt.result.message}", guards)
+    if look := given.look(guards, GUARD_AGE):
+        return look
+    earlier = attempt or Attempt(call.action, 0)
+    attempt = replace(earlier, sent_at=given.now, result=None, ended_at=0)
+    job = replace(job, attempt=attempt, has_called=True, waiting_for=awaiting_answer(call.action))
+    return Send(call, JobChange(job), guards)
+
+
+def retry_at(attempt: Attempt) -> float:
+    assert attempt.result is not None
+    outcome = attempt.result.outcome
+    if outcome is Outcome.CONFLICT and attempt.conflicts <= len(_CONFLICT_DELAYS):
+        return attempt.ended_at + _CONFLICT_DELAYS[attempt.conflicts - 1]
+    if outcome is Outcome.UNKNOWN:
+        return attempt.ended_at + min(_DELAYS[outcome] << (attempt.unanswered - 1), _LONGEST_DELAY)
+    return attempt.ended_at + _DELAYS.get(outcome, _AFTER_REFUSAL)
+
+
+def end_call(given: JobInput, result: Result) -> JobChange:
+    """Store how the job's call ended. Only reads from now on count."""
+    job, attempt = given.job, given.job.attempt
+    assert attempt is not None
+    attempt = replace(attempt, result=result, ended_at=given.now)
+    if result.outcome is Outcome.UNKNOWN:
+        until = attempt.sent_at + given.rules.watch_time
+        attempt = replace(attempt, may_land_until=until, unanswered=attempt.unanswered + 1)
+    if result.outcome is Outcome.CONFLICT:
+        attempt = replace(attempt, conflicts=attempt.conflicts + 1)
+    event = with_result(event_on_job(job, Kind.EC2_CALLED, attempt.action), result)
+    return JobChange(replace(job, attempt=attempt, fresh_after=given.now), (event,))
+
+
+def fail(given: JobInput, problem: Problem) -> JobChange:
+    """Mark the job as failing, so that it begins nothing more.
+
+    It ends once its last call is accounted for and its copies are gone.
+    """
+    return JobChange(replace(given.job, error=problem))
+
+
+def refusal_problem(given: JobInput, code: Code, result: Result) -> Problem:
+    assert given.job.attempt is not None
+    return refused_call(code, given.job.attempt.action, result)
+
+
+def event_on_job(job: Job, kind: Kind, detail: str, volume_id: str | None = None) -> Event:
+    return Event(
+        kind,
+        f"{job.kind} {job.id}: {detail}",
+        job.actor,
+        job.claim.instance_id if job.claim else None,
+        volume_id or next(iter(job.all_volume_ids), None),
+        reason=job.reason,
+    )

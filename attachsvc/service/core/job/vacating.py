@@ -1,0 +1,79 @@
+"""The guard of a restore, a move and a delete: no instance has the job's volumes."""
+
+from dataclasses import replace
+
+from attachsvc.common.errors import Code, Problem
+from attachsvc.service.core.attachment import takeover
+from attachsvc.service.core.attachment.drift import correct
+from attachsvc.service.core.job.steps import JobChange, JobInput, JobStep, fail
+from attachsvc.service.core.observation import ObservedAttachment
+from attachsvc.service.core.steps import Wait
+
+Obstacle = Problem | Wait
+
+
+def plan(given: JobInput) -> JobStep | None:
+    """None while the latest reads show every volume detached."""
+    if not given.job.needs_detached:
+        return None
+    if look := given.look(given.guarded):
+        return look
+    for record in given.stored.records:
+        if record.volume_id in given.job.volume_ids:
+            read = given.volume(record.volume_id)
+            if correction := correct(record, read, given.now, given.rules):
+                return JobChange(given.job, attachments=correction)
+    obstacles = [each for id in given.job.volume_ids for each in _obstacles(given, id)]
+    if not obstacles:
+        return _stays_free(given)
+    if given.job.free_since is not None and not given.job.has_called:
+        return JobChange(replace(given.job, free_since=None))
+    first = next((each for each in obstacles if isinstance(each, Problem)), obstacles[0])
+    return fail(given, first) if isinstance(first, Problem) else first
+
+
+def _stays_free(given: JobInput) -> JobStep | None:
+    """A copy is begun only once no lagging read can hide a holder, or show one that has left.
+
+    A delete need not wait, since EC2 itself refuses to delete what is attached.
+    """
+    job = given.job
+    if not job.replaces:
+        return None
+    if job.free_since is None:
+        return JobChange(replace(job, free_since=given.now))
+    # And a snapshot has the last write only if nobody attached its volume just before it.
+    since = max(
+        [job.free_since, *(each.taken_at for each in job.captures if job.snapshots_completed)]
+    )
+    if all(given.settled_since(given.read(each), since) for each in given.guarded):
+        return None
+    return given.wait("making sure that nothing has the volume attached")
+
+
+def _obstacles(given: JobInput, volume_id: str) -> list[Obstacle]:
+    read, records = given.volume(volume_id), given.stored.records_of(volume_id)
+    if busy := next((each for each in records if each.active), None):
+        why = busy.waiting_for or "an attach that got no answer may still land"
+        return [given.wait(f"{volume_id} is not free yet: {why}")]
+    shown = read.value.attachments if read.value else ()
+    held = {each.instance_id for each in records if each.occupies_slot}
+    lagging = any(read.at < each.settled_at for each in records)
+    if lagging and held != {each.instance_id for each in shown}:
+        return [given.wait(f"EC2's reads have not caught up with the last change to {volume_id}")]
+    if held and not shown:
+        return [given.wait(f"EC2 does not show yet what became of {volume_id}")]
+    return [_judge(given, each) for each in shown]
+
+
+def _judge(given: JobInput, shown: ObservedAttachment) -> Obstacle:
+    job, volume_id, holder = given.job, shown.volume_id, shown.instance_id
+    if holder is None:
+        return Problem(
+            Code.VOLUME_IN_USE, f"{volume_id} is attached to a resource that AWS manages"
+        )
+    if job.has_called and job.replaces:
+        return takeover.in_use(volume_id, holder, "someone attached it while it was being replaced")
+    if shown.leaving:
+        return given.wait(f"{volume_id} is being detached")
+    return takeover.in_use(volume_id, holder)

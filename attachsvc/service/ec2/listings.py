@@ -1,0 +1,86 @@
+"""The reads that claims and jobs need: searches, snapshots and modifications.
+
+As with the gateway's own reads, the caller has paid for the first call from the action's share.
+"""
+
+from collections.abc import Mapping, Sequence
+
+from attachsvc.service.core.observation import (
+    ObservedInstance,
+    ObservedModification,
+    ObservedSnapshot,
+    ObservedVolume,
+)
+from attachsvc.service.ec2 import results
+from attachsvc.service.ec2.gateway import (
+    MODIFICATIONS,
+    SNAPSHOTS,
+    Ec2,
+    ReadFailed,
+    named,
+    tag_filters,
+)
+
+_PAGE = 200  # botocore parses these, and holds the GIL for as long as that takes
+_LARGEST_VOLUME_PAGE = 500  # EC2's limit
+_NO_SUCH_SNAPSHOT = ("InvalidSnapshot.NotFound", "InvalidSnapshotID.Malformed")
+
+
+async def volumes_with(
+    ec2: Ec2, tags: Mapping[str, str], key: str | None, free_in: str | None, most: int | None
+) -> tuple[ObservedVolume, ...]:
+    """The search that `reads.volumes_with` describes."""
+    filters = tag_filters({key: "", **tags} if key else tags)
+    if free_in:
+        filters |= {"availability-zone": [free_in], "status": ["available", "creating"]}
+    found: dict[str, ObservedVolume] = {}
+    async for page in ec2.volume_pages(filters, size=most and min(most, _LARGEST_VOLUME_PAGE)):
+        found |= {each.id: each for each in page.items}
+        if most and len(found) >= most:
+            break
+    return tuple(each for each in found.values() if most or tags.items() <= each.tags.items())
+
+
+async def instances_in(ec2: Ec2, zone: str, states: Sequence[str]) -> tuple[ObservedInstance, ...]:
+    return tuple((await ec2.instances_in(zone, states)).values())
+
+
+async def own_snapshots(ec2: Ec2, filters: Mapping[str, Sequence[str]]) -> list[ObservedSnapshot]:
+    """Without the owner, EC2 also lists strangers' public snapshots, whose tags prove nothing."""
+    params = {"OwnerIds": ["self"], "Filters": named(filters), "MaxResults": _PAGE}
+    return [results.snapshot(each) for each in await ec2.describe(SNAPSHOTS, params, "Snapshots")]
+
+
+async def snapshots(ec2: Ec2, ids: Sequence[str]) -> dict[str, ObservedSnapshot]:
+    return {each.id: each for each in await own_snapshots(ec2, {"snapshot-id": ids})}
+
+
+async def snapshots_of(
+    ec2: Ec2, volume_ids: Sequence[str]
+) -> dict[str, tuple[ObservedSnapshot, ...]]:
+    found = await own_snapshots(ec2, {"volume-id": volume_ids})
+    return {id: tuple(each for each in found if each.volume_id == id) for id in volume_ids}
+
+
+async def tagged_snapshots(ec2: Ec2, tags: Mapping[str, str]) -> tuple[ObservedSnapshot, ...]:
+    found = await own_snapshots(ec2, tag_filters(tags))
+    return tuple(each for each in found if tags.items() <= each.tags.items())
+
+
+async def anyones_snapshot(ec2: Ec2, snapshot_id: str) -> ObservedSnapshot | None:
+    """One that is named by its id may also be shared by another account."""
+    try:
+        found = await ec2.describe(SNAPSHOTS, {"SnapshotIds": [snapshot_id]}, "Snapshots")
+    except ReadFailed as failure:
+        if failure.aws_code not in _NO_SUCH_SNAPSHOT:
+            raise
+        return None
+    return results.snapshot(found[0]) if found else None
+
+
+async def modifications(ec2: Ec2, volume_ids: Sequence[str]) -> dict[str, ObservedModification]:
+    """Each volume's latest. By filter, since a call by id fails for a volume that has none."""
+    params = {"Filters": named({"volume-id": volume_ids}), "MaxResults": _PAGE}
+    found = await ec2.describe(MODIFICATIONS, params, "VolumesModifications")
+    in_order = sorted(map(results.modification, found), key=lambda each: each.started_at)
+    return {each.volume_id: each for each in in_order}

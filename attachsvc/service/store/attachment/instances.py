@@ -1,0 +1,142 @@
+"""The tracked instances: what EC2 last showed, their letters' history, their agents' reports."""
+
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from sqlalchemy import bindparam, delete, func, select
+
+from attachsvc.service.core.attachment.instance import Instance
+from attachsvc.service.store.dataset import inventory
+from attachsvc.service.store.schema import attachments, mounts
+from attachsvc.service.store.schema import instances as table
+from attachsvc.service.store.sql import text_search
+from attachsvc.service.store.sql.bodies import INSTANCE
+from attachsvc.service.store.topics import instance_topic
+from attachsvc.service.store.transaction import Transaction
+
+_BODIES = select(table.c.body)
+_ONE = _BODIES.where(table.c.instance_id == bindparam("id"))
+_THESE = table.c.instance_id.in_(bindparam("ids", expanding=True))
+_MANY = select(table.c.instance_id, table.c.body).where(_THESE)
+_IDS = select(table.c.instance_id).order_by(table.c.instance_id)
+
+
+class Reporter(NamedTuple):
+    """An instance whose agent's last report has mounts."""
+
+    id: str
+    state: str | None
+    stored_at: float
+    noted_silent: bool
+
+
+def get(tx: Transaction, instance_id: str) -> Instance:
+    """An instance that is not tracked is an empty one."""
+    if (key := (table.name, instance_id)) not in tx.bodies:
+        tx.bodies[key] = tx.run(_ONE, id=instance_id).scalar()
+    return INSTANCE.parse(body) if (body := tx.bodies[key]) else Instance(instance_id)
+
+
+def get_many(tx: Transaction, instance_ids: Collection[str]) -> list[Instance]:
+    stored = {row.instance_id: row.body for row in tx.run(_MANY, ids=list(instance_ids))}
+    tx.bodies |= {(table.name, each): stored.get(each) for each in instance_ids}
+    return [get(tx, each) for each in instance_ids]
+
+
+def save(tx: Transaction, instances: list[Instance]) -> None:
+    """The caller announces it, knowing whether the mapping has changed."""
+    INSTANCE.upsert(tx, table, [_row(each) for each in instances])
+
+
+def remove(tx: Transaction, instance_id: str) -> None:
+    tx.bodies.clear()
+    tx.run(delete(table).where(table.c.instance_id == instance_id))
+    tx.run(delete(mounts).where(mounts.c.instance_id == instance_id))
+    tx.announce(instance_topic(instance_id))
+
+
+def tracked(tx: Transaction) -> list[str]:
+    return list(tx.run(_IDS).scalars())
+
+
+def page(
+    tx: Transaction,
+    search: str,
+    after: str,
+    limit: int,
+    among: Collection[str] = (),
+    *,
+    broad: bool = False,
+) -> list[str]:
+    """By id. A `broad` search also heeds volumes' tags, and puts exact matches first."""
+    key = table.c.instance_id
+    query = select(key).where(table.c.state.is_not(None)).limit(limit)
+    query = query.where(key.in_(among)) if among else query
+    text, in_order = search.strip(), query.where(key > after).order_by(key)
+    if not text:
+        return list(tx.run(in_order).scalars())
+    holders = select(attachments.c.instance_id).where(attachments.c.listed)
+    by_id = attachments.c.volume_id.contains(text.lower(), autoescape=True)
+    found = text_search.instance_has(text) | key.in_(holders.where(by_id))
+    if not broad:
+        return list(tx.run(in_order.where(found)).scalars())
+    found |= _holds(tx, text_search.volume_has(text))
+    exact = text_search.instance_is(text) | _holds(tx, text_search.volume_is(text))
+    return list(tx.run(text_search.exact_first(query.where(found), key, exact, after)).scalars())
+
+
+def _holds(tx: Transaction, volume: text_search.Condition) -> text_search.Condition:
+    """What others attached has no record, so its holder is taken from the inventory."""
+    ours = select(attachments.c.instance_id).where(
+        attachments.c.listed, attachments.c.volume_id.in_(inventory.ids_where(volume))
+    )
+    others = inventory.holders_without_record(tx, volume)
+    return table.c.instance_id.in_(ours) | table.c.instance_id.in_(others)
+
+
+def with_quarantine(
+    tx: Transaction, instance_id: str | None, after: str, limit: int
+) -> list[Instance]:
+    query = _BODIES.where(table.c.quarantined > 0, table.c.instance_id > after)
+    query = query.where(table.c.instance_id == instance_id) if instance_id else query
+    bodies = tx.run(query.order_by(table.c.instance_id).limit(limit)).scalars()
+    return [INSTANCE.parse(body) for body in bodies]
+
+
+def totals(tx: Transaction) -> tuple[int, int]:
+    """Instances and quarantined letters."""
+    query = select(func.count(table.c.state), func.sum(table.c.quarantined))
+    count, quarantined = tx.run(query).one()
+    return count, int(quarantined or 0)
+
+
+def reported_before(tx: Transaction, moment: float) -> list[Reporter]:
+    """Those whose stored report is that old. Their agents may have repeated it since."""
+    at = table.c.mounts_reported_at
+    query = select(table.c.instance_id, table.c.state, at, table.c.agent_silent).where(at < moment)
+    return sorted(Reporter(*row) for row in tx.run(query).all())
+
+
+def deleted_on_termination(tx: Transaction, limit: int) -> tuple[int, list[str]]:
+    """How many data volumes would be deleted with their instances, and the first few."""
+    count = int(tx.run(select(func.sum(table.c.deleted_with_it))).scalar() or 0)
+    query = _BODIES.where(table.c.deleted_with_it > 0).order_by(table.c.instance_id).limit(limit)
+    found = map(INSTANCE.parse, tx.run(query).scalars().all() if count else ())
+    return count, [volume_id for each in found for volume_id in each.deleted_with_it][:limit]
+
+
+def _row(instance: Instance) -> dict[str, Any]:
+    observed, report, words = instance.observed, instance.report, [instance.id]
+    if observed:
+        words += [f"{key}={value}" for key, value in observed.tags.items()]
+        words += [each.volume_id for each in observed.attachments]
+    return {
+        "instance_id": instance.id,
+        "state": observed and observed.state,
+        "search_text": "\n".join(words).lower(),
+        "quarantined": len(instance.letters.quarantine),
+        "mounts_reported_at": report.at if report.mounted or report.has_mounts else None,
+        "agent_silent": report.silent,
+        "deleted_with_it": len(instance.deleted_with_it),
+        "body": instance,
+    }

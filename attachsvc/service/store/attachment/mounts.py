@@ -1,0 +1,79 @@
+"""The mounts in each agent's last report."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import asdict, dataclass, fields
+from typing import Any, NamedTuple
+
+from sqlalchemy import Select, bindparam, delete, func, insert, select, tuple_
+
+from attachsvc.common.mounts import Mount
+from attachsvc.service.store.schema import instances
+from attachsvc.service.store.schema import mounts as table
+from attachsvc.service.store.transaction import Transaction
+
+_ROWS_AT_ONCE = 1000
+_FIELDS = [table.c[each.name] for each in fields(Mount)]
+_HERE = table.c.instance_id == bindparam("id")
+_OF_INSTANCE = select(*_FIELDS).where(_HERE).order_by(table.c.position)
+_KEY = (table.c.instance_id, table.c.position)
+_LISTED = (
+    select(*_KEY, instances.c.mounts_reported_at, instances.c.agent_silent, *_FIELDS)
+    .join(instances, instances.c.instance_id == table.c.instance_id)
+    .where(func.coalesce(instances.c.state, "") != "terminated")
+)
+
+
+class Listed(NamedTuple):
+    instance_id: str
+    position: int  # in the report
+    stored_at: float
+    noted_silent: bool
+    mount: Mount
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    state: str | None = None
+    instance_ids: Collection[str] = ()
+    volume_ids: Collection[str] = ()
+    fuller_than: float | None = None
+    after: tuple[str, int] = ("", 0)
+
+
+def of_instance(tx: Transaction, instance_id: str) -> list[Mount]:
+    return [Mount(*row) for row in tx.run(_OF_INSTANCE, id=instance_id)]
+
+
+def replace(tx: Transaction, instance_id: str, mounts: Sequence[Mount]) -> None:
+    tx.run(delete(table).where(_HERE), id=instance_id)
+    rows = [
+        asdict(each) | {"instance_id": instance_id, "position": position, "usage": each.usage}
+        for position, each in enumerate(mounts)
+    ]
+    if rows:
+        tx.connection.execute(insert(table), rows)
+
+
+def find(tx: Transaction, query: Query) -> Iterator[Listed]:
+    """In order, and read as they are taken. A terminated instance has no mounts."""
+    found, after = _filtered(query).order_by(*_KEY).limit(_ROWS_AT_ONCE), query.after
+    while True:
+        rows = tx.run(found.where(tuple_(*_KEY) > after)).all()
+        for instance_id, position, stored_at, noted_silent, *mount in rows:
+            yield Listed(instance_id, position, stored_at or 0, noted_silent, Mount(*mount))
+        if len(rows) < _ROWS_AT_ONCE:
+            return
+        after = rows[-1].instance_id, rows[-1].position
+
+
+def _filtered(query: Query) -> Select[Any]:
+    found: Select[Any] = _LISTED
+    if query.state:
+        found = found.where(table.c.state == query.state)
+    if query.instance_ids:
+        found = found.where(table.c.instance_id.in_(query.instance_ids))
+    if query.volume_ids:
+        found = found.where(table.c.volume_id.in_(query.volume_ids))
+    if query.fuller_than is not None:
+        found = found.where(table.c.usage > query.fuller_than)
+    return found

@@ -1,0 +1,1 @@
+"""Claims, and the stored facts that a claim's planner needs."""

@@ -1,0 +1,172 @@
+"""Loads all that the planner of a claim needs, for the volumes that its reads of EC2 have shown."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from attachsvc.common.errors import Code, Problem
+from attachsvc.common.tags import GROUP_TAG
+from attachsvc.service.core import reads
+from attachsvc.service.core.claim import searching
+from attachsvc.service.core.claim.claim import Claim, Phase
+from attachsvc.service.core.claim.steps import OLDEST_READ, StoredClaim
+from attachsvc.service.core.dataset.dataset import Dataset, VolumeSet
+from attachsvc.service.core.dataset.known_volume import KnownVolume
+from attachsvc.service.core.dataset.tags import REPLACES_TAG
+from attachsvc.service.core.observation import JOB_TAG, ObservedSnapshot, ObservedVolume
+from attachsvc.service.core.reads import Observation
+from attachsvc.service.store.attachment import attachments, instances
+from attachsvc.service.store.claim import claims
+from attachsvc.service.store.dataset import datasets, inventory, known_volumes, lineage
+from attachsvc.service.store.job import jobs
+from attachsvc.service.store.operation import watching
+from attachsvc.service.store.transaction import Transaction
+
+_CANDIDATES = 8  # of a large pool's free volumes, beyond those that others come first for
+
+
+def load(tx: Transaction, claim: Claim, seen: Observation, settle_time: float) -> StoredClaim:
+    """Only as much as the claim's phase and its reads call for."""
+    if claim.phase is Phase.ENDED:
+        return StoredClaim(claim)
+    stored = StoredClaim(claim, attachments.of_instance(tx, claim.instance_id))
+    if claim.phase is Phase.HELD:
+        return stored
+    if claim.phase is Phase.ATTACHING:
+        failed = stored.record and stored.record.error and [stored.record.volume_id]
+        return replace(stored, set_aside=inventory.set_aside_among(tx, failed or []))
+    stored = replace(stored, watched_from=watching.watched_from(tx))
+    if claim.phase is Phase.PROVIDING:
+        return replace(stored, job=jobs.get(tx, claim.job_id or ""))
+    read = seen.instance(claim.instance_id)
+    group = read.value.tags.get(GROUP_TAG, "") if read and read.value else claim.group
+    if claim.phase is Phase.WAITING:
+        observed = instances.get(tx, claim.instance_id).observed
+        stored = replace(stored, instance_state=observed.state if observed else None)
+    elif read is None:
+        return stored
+    others = (each for each in claims.of_instance(tx, claim.instance_id) if each.name != claim.name)
+    stored = replace(
+        stored,
+        own_claims=[each for each in others if each.stands(stored.own_record(each.volume_id))],
+        ahead=claims.ahead_of(tx, claim, group),
+    )
+    if claim.terms.of_pool:
+        return _for_pool(tx, stored, seen, group, settle_time)
+    return _for_dataset(tx, stored, seen, group, settle_time)
+
+
+def _for_pool(
+    tx: Transaction, stored: StoredClaim, seen: Observation, group: str, settle_time: float
+) -> StoredClaim:
+    shown: dict[str, ObservedVolume] = {}
+    for target, read in seen.reads.items():
+        listed = list(searching.volumes_in(read.value))
+        if reads.is_of_free_volumes(target):
+            listed = _candidates(tx, stored, listed, group, read.at)
+        elif reads.is_cut_short(target, read):
+            continue  # it only told that the pool is large
+        shown |= {each.id: each for each in listed}
+    asks_for_holders = any(each.resource is reads.Resource.INSTANCE_SEARCH for each in seen.reads)
+    return replace(
+        _with_volumes(tx, stored, shown.values()),
+        unfinished_attachments=attachments.count_active(tx),
+        letting_go=attachments.let_go_since(tx, tx.now - settle_time) if asks_for_holders else (),
+    )
+
+
+def _candidates(
+    tx: Transaction, stored: StoredClaim, free: list[ObservedVolume], group: str, read_at: float
+) -> list[ObservedVolume]:
+    """The few of a large pool that are worth the planner's checks, so that a claim stays cheap."""
+    claim = stored.claim
+    taken = (
+        attachments.unsettled_since(tx, read_at)
+        | known_volumes.replaced_ids(tx)
+        | jobs.held_ids(tx)
+    )
+    at_work = jobs.running_ids(tx) | claims.awaited_jobs(tx)
+    groups = (None, group or claim.terms.tags.get(GROUP_TAG)) if claim.terms.class_name else None
+    left = [
+        each
+        for each in free
+        if each.id not in taken
+        and each.id not in claim.tried
+        and each.tags.get(JOB_TAG) not in at_work
+        if claim.terms.tags.items() <= each.tags.items()
+        if groups is None or each.tags.get(GROUP_TAG) in groups
+    ]
+    aside = inventory.all_set_aside(tx)
+    left.sort(
+        key=lambda e: (
+            e.id in aside and aside[e.id].damaged,
+            e.id in aside,
+            e.state == "creating",
+            e.id in claim.doubted,
+            e.id,
+        )
+    )
+    return left[: _CANDIDATES + len(stored.ahead)]
+
+
+def _for_dataset(
+    tx: Transaction, stored: StoredClaim, seen: Observation, group: str, settle_time: float
+) -> StoredClaim:
+    claim, terms = stored.claim, stored.claim.terms
+    oldest_first = sorted(seen.reads.values(), key=lambda each: each.at)
+    shown = {each.id: each for read in oldest_first for each in searching.volumes_in(read.value)}
+    new = jobs.new_volumes(tx, tx.now - 2 * OLDEST_READ - settle_time) if terms.class_name else []
+    values = (each for read in oldest_first if isinstance(read.value, tuple) for each in read.value)
+    ids = {each.volume_id for each in values if isinstance(each, ObservedSnapshot)}
+    ids |= {each.tags[REPLACES_TAG] for each in shown.values() if REPLACES_TAG in each.tags}
+    ids |= {*shown, *(each.name for _, each in new), *filter(None, [terms.prefer])}
+    known = known_volumes.get_many(tx, ids)
+    found = _datasets(tx, claim, shown.values(), known.values(), group)
+    if terms.class_name:  # which may have to tell whether a lost volume has left a copy
+        known |= known_volumes.of_datasets(tx, [each.id for each in found])
+    members = [volume_id for each in found for volume_id in each.volume_ids]
+    promised = claims.promised(tx) if terms.same else []
+    return replace(
+        _with_volumes(tx, stored, shown.values(), members),
+        known=known,
+        datasets=found,
+        new=new,
+        promised=[each for each in promised if each.instance_id != claim.instance_id],
+    )
+
+
+def _datasets(
+    tx: Transaction,
+    claim: Claim,
+    shown: Collection[ObservedVolume],
+    known: Collection[KnownVolume],
+    group: str,
+) -> list[Dataset]:
+    """Those of the volumes and their sets, and those that a claim with these tags has had."""
+    terms, scope = claim.terms, {GROUP_TAG: group} if group else {}
+    sets = {VolumeSet.of(each.tags, terms.same) for each in shown} | {claim.volume_set}
+    sets.add(VolumeSet.of(scope | terms.tags, terms.same))
+    found = datasets.get_many(tx, {each.dataset_id for each in known if each.dataset_id})
+    found += datasets.of_sets(tx, [each for each in sets if each])
+    found += datasets.claimed_by(tx, scope | terms.tags) if terms.class_name else []
+    return sorted({each.id: each for each in found}.values(), key=lambda each: each.id)
+
+
+def _with_volumes(
+    tx: Transaction,
+    stored: StoredClaim,
+    shown: Collection[ObservedVolume],
+    other_ids: Collection[str] = (),
+) -> StoredClaim:
+    ids, busy = [each.id for each in shown], jobs.busy_among(tx, shown)
+    made = {each.id: each.tags[JOB_TAG] for each in shown if JOB_TAG in each.tags}
+    awaited = claims.awaited_jobs(tx) if made else frozenset()
+    for volume_id in (id for id, job_id in made.items() if job_id in awaited and id not in busy):
+        detail = f"{volume_id} was made for another claim, which is about to attach it"
+        busy[volume_id] = Problem(Code.VOLUME_BUSY, detail)
+    return replace(
+        stored,
+        records=attachments.by_volume(tx, dict.fromkeys([*ids, *other_ids])),
+        set_aside=inventory.set_aside_among(tx, ids),
+        replaced=lineage.replacements_among(tx, shown),
+        busy=busy,
+    )

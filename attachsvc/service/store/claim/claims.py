@@ -1,0 +1,131 @@
+"""Claims, one row for each name on each instance."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+from sqlalchemy import Executable, bindparam, delete, func, select, tuple_, update
+
+from attachsvc.service.core.claim.claim import Claim, Phase
+from attachsvc.service.store.schema import claims as table
+from attachsvc.service.store.sql.bodies import Body
+from attachsvc.service.store.topics import claim_topic, freed_topic, job_topic, volume_topic
+from attachsvc.service.store.transaction import Transaction
+
+_CLAIM = Body(Claim, cached=2048)  # every claim in a queue reads all those ahead of it
+_BODIES = select(table.c.body)
+_HERE, _THIS = table.c.instance_id == bindparam("i"), table.c.name == bindparam("n")
+_NOT_ENDED = table.c.phase != Phase.ENDED.value
+_ONE = _BODIES.where(_HERE, _THIS)
+_OF_INSTANCE = _BODIES.where(_HERE, _NOT_ENDED).order_by(table.c.name)
+_WAITING = table.c.phase == Phase.WAITING.value
+_IN_LINE = (table.c.place, table.c.instance_id, table.c.name)
+_AHEAD = _BODIES.where(
+    _WAITING,
+    table.c.group_name == bindparam("group"),
+    tuple_(table.c.place, table.c.instance_id) < tuple_(bindparam("place"), bindparam("i")),
+    table.c.instance_id != bindparam("i"),
+).order_by(*_IN_LINE)
+_PROMISING = (Phase.FREEING, Phase.PROVIDING)
+_PROMISED = _BODIES.where(table.c.phase.in_([each.value for each in _PROMISING]))
+_AWAITED_JOBS = select(table.c.job_id).where(table.c.phase == Phase.PROVIDING.value)
+_PREPARING = table.c.phase.in_([each.value for each in (Phase.CHOOSING, *_PROMISING)])
+_WAKE = update(table).where(_HERE, _THIS, _NOT_ENDED).values(due=True)
+
+
+def get(tx: Transaction, instance_id: str, name: str) -> Claim | None:
+    return next(iter(_load(tx, _ONE, i=instance_id, n=name)), None)
+
+
+def of_instance(tx: Transaction, instance_id: str) -> list[Claim]:
+    """Those that have not ended."""
+    return _load(tx, _OF_INSTANCE, i=instance_id)
+
+
+def due(tx: Transaction) -> list[tuple[str, str]]:
+    """The instance and the name of each that the planner has something to do for, in line."""
+    query = select(table.c.instance_id, table.c.name).where(table.c.due).order_by(*_IN_LINE)
+    return [(row.instance_id, row.name) for row in tx.run(query)]
+
+
+def ahead_of(tx: Transaction, claim: Claim, group: str) -> list[Claim]:
+    """The waiting claims of the group's other instances that come first, in their order."""
+    return _load(tx, _AHEAD, group=group, place=claim.place, i=claim.instance_id)
+
+
+def waiting(tx: Transaction, groups: Collection[str]) -> list[Claim]:
+    """The waiting claims of these groups, in their order."""
+    return _load(tx, _BODIES.where(_WAITING, table.c.group_name.in_(groups)).order_by(*_IN_LINE))
+
+
+def promised(tx: Transaction) -> list[Claim]:
+    """Those that have chosen a dataset, and wait for it to be freed, moved or created."""
+    return _load(tx, _PROMISED.order_by(*_IN_LINE))
+
+
+def awaited_jobs(tx: Transaction) -> frozenset[str]:
+    """The ids of the jobs whose volumes are kept for the claims that started them."""
+    return frozenset(tx.run(_AWAITED_JOBS).scalars())
+
+
+def count_preparing(tx: Transaction) -> int:
+    """How many are at work, but have not asked for an attach yet."""
+    return int(tx.run(select(func.count()).where(_PREPARING)).scalar_one())
+
+
+def page(
+    tx: Transaction, state: str | None, instance_id: str | None, after: tuple[str, str], limit: int
+) -> list[Claim]:
+    key = (table.c.instance_id, table.c.name)
+    query = _BODIES.where(_NOT_ENDED, tuple_(*key) > after).order_by(*key).limit(limit)
+    query = query.where(table.c.state == state) if state else query
+    return _load(tx, query.where(table.c.instance_id == instance_id) if instance_id else query)
+
+
+def save(tx: Transaction, claim: Claim, before: Claim | None) -> Claim:
+    """Store it, and wake all the work that waits on what it has stopped being."""
+    claim = replace(claim, updated_at=tx.now)
+    _CLAIM.upsert(tx, table, [_row(claim)])
+    tx.announce(claim_topic(claim.instance_id, claim.name))
+    if before is None:
+        return claim
+    if before.phase in (Phase.WAITING, *_PROMISING) and (before.phase, before.awaits) != (
+        claim.phase,
+        claim.awaits,
+    ):
+        tx.announce(freed_topic(before.group))
+    if before.phase is Phase.PROVIDING and claim.phase is not Phase.PROVIDING and before.job_id:
+        tx.announce(job_topic(before.job_id))
+    tx.announce(*(volume_topic(each) for each in before.freeing if each not in claim.freeing))
+    return claim
+
+
+def wake(tx: Transaction, instance_id: str, name: str) -> None:
+    """Have the planner look at it, even if this replica dies before anyone has heard."""
+    tx.run(_WAKE, i=instance_id, n=name)
+    tx.announce(claim_topic(instance_id, name))
+
+
+def prune(tx: Transaction, before: float, limit: int) -> int:
+    key = (table.c.instance_id, table.c.name)
+    ended = select(*key).where(~_NOT_ENDED, table.c.updated_at < before).limit(limit)
+    return tx.run(delete(table).where(tuple_(*key).in_(ended))).rowcount
+
+
+def _load(tx: Transaction, query: Executable, **parameters: Any) -> list[Claim]:
+    return [_CLAIM.parse(body) for body in tx.run(query, **parameters).scalars().all()]
+
+
+def _row(claim: Claim) -> dict[str, Any]:
+    return {
+        "instance_id": claim.instance_id,
+        "name": claim.name,
+        "phase": claim.phase.value,
+        "state": claim.state,
+        "due": claim.unfinished,
+        "group_name": claim.group,
+        "place": claim.place,
+        "job_id": claim.job_id,
+        "updated_at": claim.updated_at,
+        "body": claim,
+    }

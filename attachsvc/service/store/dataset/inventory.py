@@ -1,0 +1,158 @@
+"""The inventory: the volumes that have a group, and those that are set aside."""
+
+import json
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import ColumnElement, Executable, Select, bindparam, delete, func, select, true
+
+from attachsvc.common.tags import CLASS_TAG, GROUP_TAG
+from attachsvc.service.core.chunks import chunks
+from attachsvc.service.core.dataset.inventory import Entry, SetAside
+from attachsvc.service.core.dataset.tags import REPLACES_TAG
+from attachsvc.service.core.observation import ObservedVolume
+from attachsvc.service.store.schema import attachments
+from attachsvc.service.store.schema import inventory as table
+from attachsvc.service.store.sql import text_search
+from attachsvc.service.store.sql.bodies import Body
+from attachsvc.service.store.transaction import Transaction
+
+_MOST_SEARCHED = 1000
+_ENTRY = Body(Entry)
+_BODIES = select(table.c.body)
+_THESE = table.c.volume_id.in_(bindparam("ids", expanding=True))
+_MANY = _BODIES.where(_THESE)
+_ALL_SET_ASIDE = _BODIES.where(table.c.set_aside == true())  # spelt so for the index
+_MANY_SET_ASIDE = _MANY.where(table.c.set_aside)
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    limit: int
+    after: str = ""
+    state: str | None = None
+    zone: str | None = None
+    class_name: str | None = None
+    tags: tuple[str, ...] = ()  # each as key=value
+    set_aside: bool | None = None
+    search: str = ""
+    volume_ids: tuple[str, ...] = ()  # none means all
+
+
+def get(tx: Transaction, volume_id: str) -> Entry | None:
+    return get_many(tx, [volume_id]).get(volume_id)
+
+
+def get_many(tx: Transaction, volume_ids: Collection[str]) -> dict[str, Entry]:
+    return {each.volume.id: each for each in _load(tx, _MANY, volume_ids)}
+
+
+def set_aside_among(tx: Transaction, volume_ids: Collection[str]) -> dict[str, SetAside]:
+    entries = _load(tx, _MANY_SET_ASIDE, volume_ids)
+    return {each.volume.id: each.set_aside for each in entries if each.set_aside}
+
+
+def all_set_aside(tx: Transaction) -> dict[str, SetAside]:
+    entries = map(_ENTRY.parse, tx.run(_ALL_SET_ASIDE).scalars().all())
+    return {each.volume.id: each.set_aside for each in entries if each.set_aside}
+
+
+def ids(tx: Transaction) -> list[str]:
+    return list(tx.run(select(table.c.volume_id).order_by(table.c.volume_id)).scalars())
+
+
+def ids_in_class(tx: Transaction, class_name: str, groups: Collection[str]) -> list[str]:
+    """The ids of the class's volumes in these groups, without those that are being deleted."""
+    in_class = _has_tag(f"{CLASS_TAG}={class_name}") & table.c.group_name.in_(groups)
+    query = select(table.c.volume_id).where(in_class, table.c.state != "deleting")
+    return list(tx.run(query).scalars())
+
+
+def copies(tx: Transaction) -> list[ObservedVolume]:
+    """The volumes whose tags say that they were made to replace another."""
+    start = _tag_line(f"{REPLACES_TAG}=").removesuffix('"')
+    query = _BODIES.where(table.c.tags.contains(start, autoescape=True)).order_by(table.c.volume_id)
+    return [_ENTRY.parse(body).volume for body in tx.run(query).scalars().all()]
+
+
+def page(tx: Transaction, query: Query) -> list[Entry]:
+    key, found = table.c.volume_id, _BODIES.limit(query.limit)
+    found = found.where(key.in_(query.volume_ids)) if query.volume_ids else found
+    for column, value in (
+        (table.c.state, query.state),
+        (table.c.zone, query.zone),
+        (table.c.set_aside, query.set_aside),
+    ):
+        found = found if value is None else found.where(column == value)
+    of_class = [] if query.class_name is None else [f"{CLASS_TAG}={query.class_name}"]
+    for tag in (*query.tags, *of_class):
+        found = found.where(_has_tag(tag))
+    if text := query.search.strip():
+        found = found.where(text_search.volume_has(text))
+        found = text_search.exact_first(found, key, text_search.volume_is(text), query.after)
+    else:
+        found = found.where(key > query.after).order_by(key)
+    return [_ENTRY.parse(body) for body in tx.run(found).scalars()]
+
+
+def ids_where(condition: text_search.Condition) -> Select[str]:
+    return select(table.c.volume_id).where(condition)
+
+
+def holders_without_record(tx: Transaction, condition: text_search.Condition) -> set[str]:
+    """The instances to which others attached the first 1,000 such volumes."""
+    ours = select(attachments.c.volume_id).where(attachments.c.listed)
+    query = _BODIES.where(condition, table.c.state == "in-use", table.c.volume_id.not_in(ours))
+    bodies = tx.run(query.order_by(table.c.volume_id).limit(_MOST_SEARCHED)).scalars()
+    shown = (each for body in bodies for each in _ENTRY.parse(body).volume.attachments)
+    return {each.instance_id for each in shown if each.instance_id}
+
+
+def count_by_group(tx: Transaction) -> dict[str, dict[str, int]]:
+    """How many of each group's volumes are free, held, or unheld and set aside."""
+    key = (table.c.group_name, table.c.state, table.c.set_aside)
+    query = select(*key, func.count()).where(table.c.group_name.is_not(None)).group_by(*key)
+    counts: dict[str, dict[str, int]] = {}
+    for group, state, set_aside, count in tx.run(query):
+        of_group = counts.setdefault(group, {"free": 0, "held": 0, "set_aside": 0})
+        if state == "in-use":
+            of_group["held"] += count
+        elif state == "available":
+            of_group["set_aside" if set_aside else "free"] += count
+    return counts
+
+
+def save(tx: Transaction, entries: Mapping[str, Entry | None]) -> None:
+    """None removes that volume's entry."""
+    _ENTRY.upsert(tx, table, [_row(each) for each in entries.values() if each])
+    if gone := [volume_id for volume_id, each in entries.items() if each is None]:
+        tx.run(delete(table).where(_THESE), ids=gone)
+
+
+def _load(tx: Transaction, query: Executable, volume_ids: Collection[str]) -> list[Entry]:
+    batches = chunks(list(volume_ids), 1000)
+    bodies = [body for some in batches for body in tx.run(query, ids=some).scalars().all()]
+    return [_ENTRY.parse(body) for body in bodies]
+
+
+def _has_tag(tag: str) -> ColumnElement[bool]:
+    """A search for a substring that, unlike LIKE, heeds case in both databases."""
+    return func.replace(table.c.tags, _tag_line(tag), "") != table.c.tags
+
+
+def _tag_line(tag: str) -> str:
+    return f"\n{json.dumps(tag)}"
+
+
+def _row(entry: Entry) -> dict[str, Any]:
+    volume = entry.volume
+    return {
+        "volume_id": volume.id,
+        "state": volume.state,
+        "zone": volume.zone,
+        "tags": "".join(_tag_line(f"{key}={value}") for key, value in volume.tags.items()),
+        "set_aside": entry.set_aside is not None,
+        "group_name": volume.tags.get(GROUP_TAG),
+        "body": entry,
+    }

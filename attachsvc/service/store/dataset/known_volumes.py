@@ -1,0 +1,159 @@
+"""What the service remembers of each volume, and which snapshots it has taken."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from typing import Any
+
+from sqlalchemy import bindparam, func, select
+
+from attachsvc.service.core.chunks import chunks
+from attachsvc.service.core.dataset.known_volume import KnownVolume
+from attachsvc.service.core.dataset.tags import REPLACES_TAG
+from attachsvc.service.store.schema import known_volumes as table
+from attachsvc.service.store.schema import made_snapshots
+from attachsvc.service.store.sql.bodies import Body
+from attachsvc.service.store.topics import volume_topic
+from attachsvc.service.store.transaction import Transaction
+
+KNOWN_VOLUME = Body(KnownVolume)
+_BODIES = select(table.c.body)
+_MANY = _BODIES.where(table.c.volume_id.in_(bindparam("ids", expanding=True)))
+_MADE_SINCE = _BODIES.where(table.c.made_at >= bindparam("since"), ~table.c.gone)
+_IDS_MADE_SINCE = select(table.c.volume_id).where(
+    table.c.class_name == bindparam("name"), table.c.made_at >= bindparam("since"), ~table.c.gone
+)
+_REPLACED_BY = _BODIES.where(table.c.replaced_by.in_(bindparam("ids", expanding=True)))
+_OF_DATASETS = _BODIES.where(table.c.dataset_id.in_(bindparam("ids", expanding=True)))
+_REPLACED_IDS = select(table.c.volume_id).where(table.c.replaced_at > 0, ~table.c.gone)
+
+
+def get(tx: Transaction, volume_id: str) -> KnownVolume:
+    return get_each(tx, [volume_id])[0]
+
+
+def get_each(tx: Transaction, volume_ids: Collection[str]) -> list[KnownVolume]:
+    """With an empty one for a volume of which nothing is stored."""
+    known = get_many(tx, volume_ids)
+    return [known.get(each) or KnownVolume(each) for each in volume_ids]
+
+
+def get_many(tx: Transaction, volume_ids: Collection[str]) -> dict[str, KnownVolume]:
+    """Only those of which something is stored."""
+    batches = chunks(list(volume_ids), 1000)
+    found = (each for ids in batches for each in _parsed(tx.run(_MANY, ids=ids).scalars()))
+    return {each.volume_id: each for each in found}
+
+
+def live_copy_of(tx: Transaction, volume_id: str) -> str:
+    """The volume itself, or the last in the line of those that replaced it."""
+    seen = {volume_id}
+    while (later := get(tx, volume_id).replaced_by) and later not in seen:
+        seen.add(volume_id := later)
+    return volume_id
+
+
+def line_of(tx: Transaction, volume_id: str, most: int) -> list[str]:
+    """The volume, the one that it was made to replace, and so on back."""
+    line = [volume_id]
+    while len(line) < most and (made := get(tx, line[-1]).made) and REPLACES_TAG in made.tags:
+        line.append(made.tags[REPLACES_TAG])
+    return line
+
+
+def made_since(tx: Transaction, since: float) -> list[KnownVolume]:
+    return _parsed(tx.run(_MADE_SINCE, since=since).scalars())
+
+
+def ids_made_in_class(tx: Transaction, class_name: str, since: float) -> frozenset[str]:
+    return frozenset(tx.run(_IDS_MADE_SINCE, name=class_name, since=since).scalars())
+
+
+def old_copies(tx: Transaction) -> list[KnownVolume]:
+    """The replaced ones of which the volume, or the snapshot that moved it, may still exist."""
+    query = _BODIES.where(table.c.replaced_at.is_not(None), ~table.c.gone | table.c.has_snapshot)
+    return _parsed(tx.run(query.order_by(table.c.replaced_at)).scalars())
+
+
+def moved_through(tx: Transaction, snapshot_ids: Collection[str]) -> dict[str, KnownVolume]:
+    """The old copies whose move took one of these snapshots."""
+    return {e.volume_id: e for e in old_copies(tx) if e.move_snapshot_id in snapshot_ids}
+
+
+def growth_blocked(tx: Transaction) -> list[KnownVolume]:
+    query = _BODIES.where(table.c.growth_blocked, ~table.c.gone, table.c.replaced_at.is_(None))
+    return _parsed(tx.run(query.order_by(table.c.volume_id)).scalars())
+
+
+def replaced_ids(tx: Transaction) -> set[str]:
+    return set(tx.run(_REPLACED_IDS).scalars())
+
+
+def of_datasets(tx: Transaction, dataset_ids: Collection[str]) -> dict[str, KnownVolume]:
+    """Every volume that these datasets have had."""
+    batches = chunks(list(dataset_ids), 1000)
+    found = (each for ids in batches for each in _parsed(tx.run(_OF_DATASETS, ids=ids).scalars()))
+    return {each.volume_id: each for each in found}
+
+
+def with_earlier_copies(tx: Transaction, volume_ids: Collection[str]) -> list[KnownVolume]:
+    """These volumes, those that they replaced, and so on back."""
+    found = {each.volume_id: each for each in get_each(tx, volume_ids)}
+    latest = list(found)
+    while latest:
+        earlier = _parsed(tx.run(_REPLACED_BY, ids=latest).scalars())
+        latest = [each.volume_id for each in earlier if each.volume_id not in found]
+        found |= {each.volume_id: each for each in earlier}
+    return list(found.values())
+
+
+def save(tx: Transaction, known_volumes: Collection[KnownVolume], *, announce: bool = True) -> None:
+    """`announce` is for what bears on the work on these volumes."""
+    KNOWN_VOLUME.upsert(tx, table, [_row(each) for each in known_volumes])
+    tx.announce(*(volume_topic(each.volume_id) for each in known_volumes if announce))
+
+
+def join(tx: Transaction, volume_ids: Collection[str], dataset_id: str) -> None:
+    """Note that these volumes, with their earlier copies, are the dataset's."""
+    line = (each for each in with_earlier_copies(tx, volume_ids) if each.dataset_id != dataset_id)
+    save(tx, [replace(each, dataset_id=dataset_id) for each in line], announce=False)
+
+
+def note_attached_again(tx: Transaction, volume_ids: Collection[str]) -> None:
+    """These are attached, which matters for those of them that have been replaced."""
+    old = (each for each in get_many(tx, volume_ids).values() if each.replaced_by)
+    save(tx, [replace(each, attached_again=True) for each in old if not each.attached_again])
+
+
+def count_gone(tx: Transaction, volume_ids: Collection[str]) -> int:
+    these = table.c.volume_id.in_(bindparam("ids", expanding=True))
+    query = select(func.count()).where(table.c.gone, these)
+    return sum(tx.run(query, ids=ids).scalar_one() for ids in chunks(list(volume_ids), 1000))
+
+
+def note_snapshots(tx: Transaction, job_id: str, snapshot_ids: Iterable[str]) -> None:
+    tx.upsert(made_snapshots, [{"snapshot_id": each, "job_id": job_id} for each in snapshot_ids])
+
+
+def own_snapshots_among(tx: Transaction, snapshot_ids: Collection[str]) -> frozenset[str]:
+    column = made_snapshots.c.snapshot_id
+    return frozenset(tx.run(select(column).where(column.in_(snapshot_ids))).scalars())
+
+
+def _parsed(bodies: Iterable[str]) -> list[KnownVolume]:
+    return [KNOWN_VOLUME.parse(body) for body in list(bodies)]
+
+
+def _row(known: KnownVolume) -> dict[str, Any]:
+    made = known.made
+    return {
+        "volume_id": known.volume_id,
+        "dataset_id": known.dataset_id,
+        "replaced_by": known.replaced_by,
+        "class_name": made and made.class_name,
+        "made_at": made and made.at,
+        "replaced_at": known.replaced_at,
+        "gone": known.gone_at is not None,
+        "has_snapshot": known.move_snapshot_id is not None,
+        "growth_blocked": known.growth_block is not None,
+        "body": known,
+    }

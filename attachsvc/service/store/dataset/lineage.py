@@ -1,0 +1,68 @@
+"""Which volumes have been replaced, by the store's own records and by what EC2's tags tell.
+
+The tags make up for a database that was lost or put back. What they tell keeps claims and attaches
+away from an outdated copy, but it is never a reason to delete one.
+"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+from attachsvc.common.tags import GROUP_TAG
+from attachsvc.service.core.dataset.known_volume import USABLE_STATES
+from attachsvc.service.core.dataset.tags import JOB_TAG, REPLACES_TAG, replaced_among
+from attachsvc.service.core.observation import ObservedVolume
+from attachsvc.service.store.dataset import datasets, inventory, known_volumes
+from attachsvc.service.store.job import jobs
+from attachsvc.service.store.transaction import Transaction
+
+
+def replacements_among(tx: Transaction, volumes: Collection[ObservedVolume]) -> dict[str, str]:
+    """The replaced ones of these volumes, and those that one of these has replaced.
+
+    Each comes with its successor.
+    """
+    by_id = {each.id: each for each in volumes}
+    known = known_volumes.get_many(tx, by_id)
+    stored = {id: each.replaced_by for id, each in known.items() if each.replaced_by}
+    return replaced_among(_finished_copies(tx, volumes), by_id) | stored
+
+
+def told_by_tags(tx: Transaction) -> dict[str, str]:
+    """The replacements that the inventory's tags tell of, and that are not stored yet."""
+    copies = {each.id: each for each in _finished_copies(tx, inventory.copies(tx))}
+    named = replaced_among(copies.values(), copies)
+    known = {id: each.volume for id, each in inventory.get_many(tx, named).items()}
+    told = replaced_among(copies.values(), known | copies)
+    news = {}
+    for old in known_volumes.get_each(tx, told):
+        later = copies[told[old.volume_id]]
+        # Of a volume that is gone, only its making still tells the group.
+        made = None if old.volume_id in known or old.volume_id in copies else old.made
+        apart = made is not None and made.tags.get(GROUP_TAG) != later.tags.get(GROUP_TAG)
+        if old.replaced_by is None and not apart:
+            news[old.volume_id] = later.id
+    return news
+
+
+def learn(tx: Transaction, replacements: Mapping[str, str]) -> None:
+    """Store those of these replacements that the tags still tell of."""
+    told = {old: new for old, new in told_by_tags(tx).items() if old in replacements}
+    olds = known_volumes.get_each(tx, told)
+    known_volumes.save(
+        tx, [replace(e, replaced_by=told[e.volume_id], replaced_at=tx.now) for e in olds]
+    )
+    for new in inventory.get_many(tx, told.values()).values():
+        for old_id in (old_id for old_id, new_id in told.items() if new_id == new.volume.id):
+            latest = known_volumes.live_copy_of(tx, old_id)
+            zone = (inventory.get(tx, latest) or new).volume.zone
+            datasets.note_replaced(tx, old_id, latest, zone)
+
+
+def _finished_copies(tx: Transaction, volumes: Collection[ObservedVolume]) -> list[ObservedVolume]:
+    """The usable copies among the volumes, without those whose job is running or has failed."""
+    copies = [each for each in volumes if REPLACES_TAG in each.tags and each.state in USABLE_STATES]
+    if not copies:
+        return []
+    running, known = jobs.running_ids(tx), known_volumes.get_many(tx, [each.id for each in copies])
+    discarded = {id for id, each in known.items() if each.made and each.made.discarded}
+    return [e for e in copies if e.tags.get(JOB_TAG) not in running and e.id not in discarded]

@@ -1,0 +1,1 @@
+"""Jobs, and the volumes that each one holds."""

@@ -1,0 +1,237 @@
+"""Jobs, and the volumes that they hold. A unique index lets one job at a time have a volume."""
+
+import math
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Any
+
+from sqlalchemy import Executable, bindparam, delete, func, insert, null, select, tuple_
+
+from attachsvc.common.errors import Problem
+from attachsvc.common.events import Kind
+from attachsvc.service.core.chunks import chunks
+from attachsvc.service.core.dataset.known_volume import busy_problem, replaced_problem
+from attachsvc.service.core.dataset.sets import NewVolume
+from attachsvc.service.core.dataset.tags import JOB_TAG
+from attachsvc.service.core.job.job import Job, JobKind, JobState
+from attachsvc.service.core.job.steps import event_on_job
+from attachsvc.service.core.observation import ObservedVolume
+from attachsvc.service.store.dataset import known_volumes
+from attachsvc.service.store.schema import job_keys, job_volumes
+from attachsvc.service.store.schema import jobs as table
+from attachsvc.service.store.schema import known_volumes as known_table
+from attachsvc.service.store.sql.bodies import Body
+from attachsvc.service.store.sql.keys import digest
+from attachsvc.service.store.topics import claim_topic, freed_topic, job_topic
+from attachsvc.service.store.transaction import Transaction
+
+_JOB = Body(Job, cached=512)
+_BODIES = select(table.c.body)
+_RUNNING = table.c.state == JobState.RUNNING.value
+_NEWEST_FIRST = (table.c.created_at.desc(), table.c.id.desc())
+_ONE = _BODIES.where(table.c.id == bindparam("id"))
+_HOLDING = (
+    select(job_volumes.c.held_volume, table.c.body)
+    .join(table, table.c.id == job_volumes.c.job_id)
+    .where(job_volumes.c.held_volume.in_(bindparam("ids", expanding=True)))
+)
+_HELD = (
+    select(job_volumes.c.held_volume, table.c.body)
+    .join(table, table.c.id == job_volumes.c.job_id)
+    .where(_RUNNING, job_volumes.c.held_volume.is_not(None))
+)
+_RUNNING_IDS = select(table.c.id).where(_RUNNING)
+_OLDEST_FIRST = _BODIES.where(_RUNNING).order_by(table.c.created_at)
+_RESERVING = _BODIES.where(_RUNNING, table.c.reserves_places)
+# Every attach asks this, so it is one statement.
+_BARS = (
+    select(table.c.body, null())
+    .join(job_volumes, table.c.id == job_volumes.c.job_id)
+    .where(job_volumes.c.held_volume == bindparam("v"))
+    .union_all(
+        select(null(), known_table.c.body).where(
+            known_table.c.volume_id == bindparam("v"),
+            known_table.c.replaced_at.is_not(None),
+        )
+    )
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    limit: int
+    state: str | None = None
+    volume_id: str | None = None
+    before: str | None = None  # a job's id
+
+
+def get(tx: Transaction, job_id: str) -> Job | None:
+    return next(iter(_load(tx, _ONE, id=job_id)), None)
+
+
+def by_key(tx: Transaction, idempotency_key: str) -> Job | None:
+    query = select(job_keys.c.job_id).where(job_keys.c.digest == digest(idempotency_key))
+    return get(tx, job_id) if (job_id := tx.run(query).scalar()) else None
+
+
+def count_keys(tx: Transaction, job_id: str) -> int:
+    count: int = tx.run(select(func.count()).where(job_keys.c.job_id == job_id)).scalar_one()
+    return count
+
+
+def add_key(tx: Transaction, job_id: str, idempotency_key: str) -> None:
+    row = {"digest": digest(idempotency_key), "idempotency_key": idempotency_key, "job_id": job_id}
+    tx.run(insert(job_keys), **row)
+
+
+def running(tx: Transaction) -> list[Job]:
+    """Oldest first."""
+    return _load(tx, _OLDEST_FIRST)
+
+
+def running_ids(tx: Transaction) -> frozenset[str]:
+    return frozenset(tx.run(_RUNNING_IDS).scalars())
+
+
+def count_running(tx: Transaction, group: str) -> tuple[int, int]:
+    """In all, and in that group."""
+    in_group = func.count().filter(table.c.group_name == group)
+    in_all, in_this = tx.run(select(func.count(), in_group).where(_RUNNING)).one()
+    return in_all, in_this
+
+
+def page(tx: Transaction, query: Query) -> list[Job]:
+    """Newest first."""
+    found = _BODIES.order_by(*_NEWEST_FIRST).limit(query.limit)
+    if query.state:
+        found = found.where(table.c.state == query.state)
+    if query.volume_id:
+        of_volume = select(job_volumes.c.job_id).where(job_volumes.c.volume_id == query.volume_id)
+        found = found.where(table.c.id.in_(of_volume))
+    if query.before:
+        if (last := get(tx, query.before)) is None:
+            return []
+        found = found.where(tuple_(table.c.created_at, table.c.id) < (last.created_at, last.id))
+    return _load(tx, found)
+
+
+def failed_since(tx: Transaction, kind: JobKind, volume_id: str, moment: float) -> bool:
+    """Whether a job of this kind has failed on the volume, no earlier than that."""
+    failed = page(tx, Query(len(JobKind), JobState.FAILED.value, volume_id))
+    return any(each.kind is kind and each.updated_at >= moment for each in failed)
+
+
+def holding(tx: Transaction, volume_ids: Collection[str]) -> dict[str, Job]:
+    """The job that has each of these volumes to itself, where one has."""
+    rows = (
+        row for ids in chunks(list(volume_ids), 1000) for row in tx.run(_HOLDING, ids=ids).all()
+    )
+    return {volume_id: _JOB.parse(body) for volume_id, body in rows}
+
+
+def busy_among(tx: Transaction, volumes: Collection[ObservedVolume]) -> dict[str, Problem]:
+    """Those that a job needs left alone, even a new one whose id that job has yet to learn."""
+    holders = holding(tx, [each.id for each in volumes])
+    if tagged := {each.id: each.tags[JOB_TAG] for each in volumes if JOB_TAG in each.tags}:
+        at_work = running_ids(tx)
+        makers = {id: get(tx, job_id) for id, job_id in tagged.items() if job_id in at_work}
+        holders |= {id: job for id, job in makers.items() if job}
+    return {id: busy_problem(id, e.id, e.kind) for id, e in holders.items() if e.bars_attaching}
+
+
+def bar_on(tx: Transaction, volume_id: str) -> Problem | None:
+    """Why the volume may not be attached: a job needs it free, or it has been replaced."""
+    problem = None
+    for job_body, known_body in tx.run(_BARS, v=volume_id).all():
+        if job_body is None:
+            problem = replaced_problem(known_volumes.KNOWN_VOLUME.parse(known_body))
+        elif (job := _JOB.parse(job_body)).bars_attaching:
+            return busy_problem(volume_id, job.id, job.kind)
+    return problem
+
+
+def places_reserved(tx: Transaction) -> Counter[str]:
+    """By class, for volumes that may exist already although their ids are not known."""
+    return sum((each.places_needed for each in _load(tx, _RESERVING)), Counter())
+
+
+def held_ids(tx: Transaction) -> set[str]:
+    """The volumes that some job needs left detached."""
+    rows = tx.run(_HELD).all()
+    return {volume_id for volume_id, body in rows if _JOB.parse(body).bars_attaching}
+
+
+def new_volumes(tx: Transaction, since: float) -> list[tuple[float, NewVolume]]:
+    """Those that jobs are making, or have made since then, each with when it surely existed."""
+    at_work = running(tx)
+    coming = [
+        (
+            math.inf,
+            NewVolume(job.id, each.volume_id, each.spec.zone, each.spec.tags, finished=False),
+        )
+        for job in at_work
+        for each in job.creations
+    ]
+    running_ids = {each.id for each in at_work}
+    return coming + [
+        (made.at, NewVolume(made.job_id, each.volume_id, made.zone, made.tags, finished=True))
+        for each in known_volumes.made_since(tx, since)
+        if (made := each.made) and made.job_id not in running_ids and not each.replaced_by
+    ]
+
+
+def add(tx: Transaction, job: Job) -> Job:
+    """Store a new job, and record who asked for what."""
+    job = replace(job, created_at=tx.now, fresh_after=tx.now, waiting_for="reading from EC2")
+    tx.events += [
+        event_on_job(job, Kind.JOB_REQUESTED, job.in_words(), volume_id)
+        for volume_id in job.volume_ids or [None]
+    ]
+    return save(tx, job, None)
+
+
+def save(tx: Transaction, job: Job, before: Job | None) -> Job:
+    job = replace(job, updated_at=tx.now)
+    _JOB.upsert(tx, table, [_row(job)])
+    if before is None or _holds(job) != _holds(before):
+        tx.upsert(job_volumes, _holds(job))
+    if job.snapshot_ids != (before.snapshot_ids if before else ()):
+        known_volumes.note_snapshots(tx, job.id, job.snapshot_ids)
+    tx.announce(job_topic(job.id))
+    if before and before.running and not job.running:
+        tx.announce(freed_topic(job.group))
+        tx.announce(*([claim_topic(job.claim.instance_id, job.claim.name)] if job.claim else []))
+    return job
+
+
+def prune(tx: Transaction, before: float, limit: int) -> int:
+    ended = select(table.c.id).where(~_RUNNING, table.c.updated_at < before).limit(limit)
+    if ids := list(tx.run(ended).scalars()):
+        tx.run(delete(job_volumes).where(job_volumes.c.job_id.in_(ids)))
+        tx.run(delete(job_keys).where(job_keys.c.job_id.in_(ids)))
+        tx.run(delete(table).where(table.c.id.in_(ids)))
+    return len(ids)
+
+
+def _load(tx: Transaction, query: Executable, **parameters: Any) -> list[Job]:
+    return [_JOB.parse(body) for body in tx.run(query, **parameters).scalars().all()]
+
+
+def _holds(job: Job) -> list[dict[str, Any]]:
+    return [
+        {"job_id": job.id, "volume_id": each, "held_volume": each if job.holds_volumes else None}
+        for each in job.all_volume_ids
+    ]
+
+
+def _row(job: Job) -> dict[str, Any]:
+    return {
+        "id": job.id,
+        "state": job.state.value,
+        "created_at": job.created_at,
+        "updated_at": job.updated_at,
+        "group_name": job.group,
+        "reserves_places": job.reserves_places,
+        "body": job,
+    }

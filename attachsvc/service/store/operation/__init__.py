@@ -1,0 +1,1 @@
+"""What running the service takes: events, tokens, the lease, the pause and service time."""

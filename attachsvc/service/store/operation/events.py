@@ -1,0 +1,87 @@
+"""The event table."""
+
+import re
+from dataclasses import dataclass, fields
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import delete, func, insert, select
+
+from attachsvc import wire
+from attachsvc.common.events import Event, Kind
+from attachsvc.service.core.attachment.events import state_after
+from attachsvc.service.core.attachment.record import Pair
+from attachsvc.service.store.attachment import attachments, instances
+from attachsvc.service.store.schema import events as table
+from attachsvc.service.store.topics import EVENTS
+from attachsvc.service.store.transaction import Transaction
+
+FIELDS = tuple(each.name for each in fields(Event))
+_INSERT = insert(table)
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")  # PostgreSQL takes no NUL, and UTF-8 no surrogate
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    limit: int
+    volume_id: str | None = None
+    instance_id: str | None = None
+    since: float | None = None
+    cursor: int | None = None
+    newest_first: bool = False
+    kinds: tuple[Kind, ...] = ()  # none means all
+
+
+def flush(tx: Transaction) -> None:
+    if tx.events:
+        at = tx.now + tx.wall_offset  # events are for people, and keep the time they were given
+        rows: list[dict[str, Any]] = [
+            {name: _storable(getattr(each, name)) for name in FIELDS} for each in tx.events
+        ]
+        for row, event in zip(rows, tx.events, strict=True):
+            row |= {"at": at, "state": _state_after(tx, event)}
+        tx.connection.execute(_INSERT, rows)
+        tx.announce(EVENTS)
+
+
+def _storable(text: str | None) -> str | None:
+    """An event quotes callers, users' names and EC2, and must not cost the change that it tells."""
+    return text and _UNSTORABLE.sub("\ufffd", text)
+
+
+def _state_after(tx: Transaction, event: Event) -> str | None:
+    """Read from what the transaction has written, so that no kind of event can lack it."""
+    if event.instance_id is None or event.volume_id is None:
+        return None
+    record = attachments.get(tx, Pair(event.instance_id, event.volume_id))
+    foreign = [] if record.occupies_slot else instances.get(tx, event.instance_id).foreign([record])
+    return state_after(event.kind, record, foreign)
+
+
+def page(tx: Transaction, query: Query) -> list[wire.Event]:
+    conditions = [
+        table.c[name] == value
+        for name in ("volume_id", "instance_id")
+        if (value := getattr(query, name))
+    ]
+    if query.kinds:
+        conditions.append(table.c.kind.in_(query.kinds))
+    if query.since is not None:
+        conditions.append(table.c.at >= query.since)
+    if (cursor := query.cursor) is not None:
+        conditions.append(table.c.id < cursor if query.newest_first else table.c.id > cursor)
+    order = table.c.id.desc() if query.newest_first else table.c.id
+    rows = tx.run(select(table).where(*conditions).order_by(order).limit(query.limit)).mappings()
+    return [
+        wire.Event.model_validate({**row, "at": datetime.fromtimestamp(row["at"], UTC)})
+        for row in rows
+    ]
+
+
+def prune(tx: Transaction, before: float, keep: int, limit: int) -> int:
+    last = tx.run(select(func.max(table.c.id))).scalar() or 0
+    oldest = select(table.c.id, table.c.at).order_by(table.c.id).limit(limit)
+    ended = [row.id for row in tx.run(oldest) if row.at < before or row.id <= last - keep]
+    if ended:
+        tx.run(delete(table).where(table.c.id.in_(ended)))
+    return len(ended)

@@ -1,0 +1,61 @@
+"""Single values: the region, the database's birth, the pause, and a count of revoked tokens."""
+
+import json
+from dataclasses import asdict
+from typing import Any
+
+from sqlalchemy import bindparam, select
+
+from attachsvc.common.errors import SetupError
+from attachsvc.service.core.attachment.record import Asked
+from attachsvc.service.store.schema import meta as table
+from attachsvc.service.store.sql import bodies
+from attachsvc.service.store.topics import PAUSE
+from attachsvc.service.store.transaction import Transaction
+
+# The "history_from" of 0.1.0 does not count: that release kept no history of its own attachments.
+_HISTORY_FROM = "attachment_history_from"
+_GET = select(table.c.value).where(table.c.key == bindparam("name"))
+
+
+def get(tx: Transaction, key: str) -> Any:
+    return json.loads(tx.run(_GET, name=key).scalar() or "null")
+
+
+def put(tx: Transaction, key: str, value: Any) -> None:
+    tx.upsert(table, [{"key": key, "value": json.dumps(value)}])
+
+
+def check_region(tx: Transaction, region: str) -> None:
+    if (recorded := get(tx, "region")) not in (None, region):
+        raise SetupError(
+            f"the database belongs to the region {recorded}, but the service is set to {region}; "
+            "each region needs its own service and database"
+        )
+
+
+def bind_to_region(tx: Transaction, region: str) -> None:
+    check_region(tx, region)
+    if get(tx, "region") is None:
+        put(tx, "region", region)
+    if get(tx, _HISTORY_FROM) is None:
+        start_history(tx)
+
+
+def start_history(tx: Transaction) -> None:
+    """Of a volume that was created before now, the service may not know the whole past."""
+    put(tx, _HISTORY_FROM, tx.now)
+
+
+def history_from(tx: Transaction) -> float:
+    return float(get(tx, _HISTORY_FROM))
+
+
+def pause(tx: Transaction) -> Asked | None:
+    text = tx.run(_GET, name="pause").scalar()
+    return bodies.PAUSE.parse(text) if text and text != "null" else None
+
+
+def set_pause(tx: Transaction, asked: Asked | None) -> None:
+    put(tx, "pause", asked and asdict(asked))
+    tx.announce(PAUSE)

@@ -1,0 +1,1 @@
+"""Connecting to SQLite and PostgreSQL, and what differs between the two."""
