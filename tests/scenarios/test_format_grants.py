@@ -219,6 +219,31 @@ async def test_a_database_begun_on_a_slow_clock_knows_no_volume_that_is_older(st
     assert "allow-format" in await story.answer(story.first, noise=True)
 
 
+async def boot_with_a_fast_clock(world, by):
+    """The clock is put right once the service has started."""
+    world.replica.kill()
+    world.step_clock("host", by)
+    world.reboot()
+    await world.start()
+    world.step_clock("host", -by)
+
+
+@pytest.mark.parametrize("fast_by", [600, 3600])
+async def test_a_boot_with_a_fast_clock_changes_nothing_about_which_volumes_are_new(start, fast_by):
+    world = await start()
+    older = Story(world, encrypted=True)
+    await asyncio.sleep(60)
+    await world.lose_database()
+    await boot_with_a_fast_clock(world, fast_by)
+    await asyncio.sleep(5)
+    newer = Story(world, encrypted=True)
+    await older.attach(older.first)
+    await newer.attach(newer.first)
+
+    assert await newer.answer(newer.first, noise=True) == "granted"
+    assert "allow-format" in await older.answer(older.first, noise=True)
+
+
 @pytest.mark.parametrize("moved", [False, True])
 async def test_a_grant_of_0_1_0_stays_with_the_attachment_that_was_there(begin, moved):
     story = await begin()

@@ -123,6 +123,27 @@ async def test_a_move_whose_volume_may_have_changed_takes_its_snapshot_anew(begi
     assert first in behind(world)[-1].detail
 
 
+async def test_a_move_does_not_leave_behind_what_its_set_has_gained_since(begin):
+    world, jobs = await begin()
+    instance, terms = world.ec2.add_instance(tags=IN_DB), {"same": "member", "class_name": "db"}
+    data = (await world.claim("db", instance, {"disk": "data"}, **terms)).volume_id
+    await release(world, instance)
+    world.ec2.refuse("CreateVolume", "InvalidParameterValue")
+    job = await jobs.move(data, wait=0)
+    await world.until(lambda: world.sent("CreateSnapshot"))
+    rows = rows_of(world)
+    assert (await jobs.ended(job)).state == "failed"
+    await world.claim("db", instance, {"disk": "data"}, **terms)
+    log = (await world.claim("log", instance, {"disk": "log"}, **terms)).volume_id
+    await release(world, instance)
+
+    await put_back(world, rows)
+    job = await jobs.ended(job)
+
+    assert job.error.code == "superseded" and log in job.error.detail
+    assert world.ec2.made_volumes() == [data, log]
+
+
 async def test_a_restore_that_has_made_nothing_is_not_carried_out_after_the_gap(begin):
     world, jobs = await begin()
     old = await jobs.settled_volume()

@@ -47,6 +47,7 @@ def check_leaks(past):
             owned = record and record.occupies_slot and record.managed
             require(owned, "leaked:", attachment, record)
             done = [each.began for each in past.asked("detach", *pair) if each.succeeded]
-            wanted = any(e.ended >= max(done, default=0) for e in past.asked("attach", *pair))
+            asked = (e.closed if e.unanswered else e.ended for e in past.asked("attach", *pair))
+            wanted = any(at >= max(done, default=0) for at in asked)
             kept = record.error and record.error.code == Code.VOLUME_MOUNTED
             require(wanted or kept, "still attached after its detach:", attachment)

@@ -49,8 +49,7 @@ class Formats:
                 record = correction.records[0]
             if caller.is_agent and record.generation != stored.record.generation:
                 record = Record(*pair)  # the agent's rights were checked for an earlier attachment
-            # CreateTime is by EC2's clock, and ours may have been behind it from the start.
-            since = meta.history_from(tx) + max(0, read.ec2_offset)
+            since = meta.history_from(tx, read.ec2_offset)
             after, problem = formatting.decide(request, known.history, record, volume, since)
             if after != known.history:
                 known_volumes.save(tx, [replace(known, history=after)], announce=False)

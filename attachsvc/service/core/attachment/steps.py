@@ -30,6 +30,7 @@ class Rules:
     stuck_letters: int = 3
     watch_time: float = 15 * 60  # how long a call that got no answer is expected to be able to land
     lease_term: float = 6.0  # how long a leader that has gone silent keeps the lease
+    lapse_time: float = 180.0  # how long a waiting claim stands although nobody asks after it
     names: DeviceNames = field(default_factory=DeviceNames)
 
 

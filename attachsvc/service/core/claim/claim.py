@@ -10,7 +10,6 @@ from attachsvc.common.errors import Code, Error, Problem
 from attachsvc.service.core.attachment.record import Record
 from attachsvc.service.core.dataset.dataset import VolumeSet
 
-LAPSES_AFTER = 180.0  # seconds for which a waiting claim stands although nobody asks after it
 _MOST_DOUBTED = 64
 
 

@@ -22,7 +22,7 @@ from attachsvc.service.core.attachment.drift import correct
 from attachsvc.service.core.attachment.requests import group_problem, unknown_problem
 from attachsvc.service.core.claim import failures, providing, searching, taking
 from attachsvc.service.core.claim.choosing import Choice
-from attachsvc.service.core.claim.claim import LAPSES_AFTER, Claim, Phase, finished
+from attachsvc.service.core.claim.claim import Claim, Phase, finished
 from attachsvc.service.core.claim.failures import Fault
 from attachsvc.service.core.claim.searching import Search
 from attachsvc.service.core.claim.steps import ClaimChange, ClaimInput, ClaimStep, Unread
@@ -83,7 +83,7 @@ def first_in_line_before(claim: Claim, ahead: Sequence[Claim]) -> Claim | None:
 def _deadline(given: ClaimInput) -> float | None:
     claim = given.claim
     if claim.phase is Phase.WAITING or (claim.phase is Phase.CHOOSING and claim.terms.queue):
-        return max(claim.asked_until, given.driven_since) + LAPSES_AFTER
+        return max(claim.asked_until, given.driven_since) + given.rules.lapse_time
     if claim.phase is Phase.CHOOSING and claim.accepted:
         return max(claim.choose_by, claim.fresh_after + given.rules.queue_timeout)
     return claim.choose_by if claim.phase in (Phase.CHOOSING, Phase.FREEING) else None
@@ -97,7 +97,8 @@ def _too_late(given: ClaimInput) -> Problem | None:
     if deadline is None or given.now < deadline:
         return None
     if claim.phase is Phase.WAITING or (claim.phase is Phase.CHOOSING and claim.terms.queue):
-        return Problem(Code.EXPIRED, f"nobody asked after the claim for {LAPSES_AFTER:g} s")
+        detail = f"nobody asked after the claim for {given.rules.lapse_time:g} s"
+        return Problem(Code.EXPIRED, detail)
     if not claim.accepted:
         return given.slow_reads()
     why = given.seen.trouble or claim.waiting_for

@@ -12,10 +12,11 @@ from attachsvc.common.events import Kind
 from attachsvc.common.tags import GROUP_TAG
 from attachsvc.service.core import reads
 from attachsvc.service.core.calls import Action
+from attachsvc.service.core.dataset.dataset import VolumeSet
 from attachsvc.service.core.dataset.known_volume import USABLE_STATES
-from attachsvc.service.core.dataset.tags import JOB_TAG, REPLACES_TAG, replaced_among
+from attachsvc.service.core.dataset.tags import JOB_TAG, REPLACES_TAG, SET_TAG, replaced_among
 from attachsvc.service.core.job import creating, ending, snapshotting
-from attachsvc.service.core.job.job import Capture, Creation, JobKind
+from attachsvc.service.core.job.job import Capture, Creation, Job, JobKind
 from attachsvc.service.core.job.steps import JobChange, JobInput, JobStep, event_on_job, fail
 from attachsvc.service.core.observation import DELETED_STATES, ObservedVolume
 
@@ -109,7 +110,22 @@ def _overtaken(
             return f"{later[volume_id]} has replaced {volume_id} meanwhile"
     if missing := [each for each in job.new_volume_ids if each not in volumes]:
         return f"{missing[0]}, which it had made, is missing or has left its group"
+    gained = (e for e in volumes.values() if e.id not in later and _would_be_left_out(job, e))
+    if volume := next(gained, None):
+        return f"its set has gained {volume.id}, which it would leave out"
     return "one of its copies is in use, while another is missing" if unfinished_in_use else None
+
+
+def _would_be_left_out(job: Job, volume: ObservedVolume) -> bool:
+    """Whether the volume is of the job's set, and would not fit in with the job's copies."""
+    spec = job.creations[0].spec
+    key = spec.tags.get(SET_TAG) or volume.tags.get(SET_TAG)
+    its_set = VolumeSet.of(spec.tags, key)
+    if not its_set or VolumeSet.of(volume.tags, key) != its_set or volume.id in job.all_volume_ids:
+        return False
+    if job.kind is JobKind.MOVE:
+        return volume.zone != spec.zone
+    return job.kind is JobKind.RESTORE and creating.in_hand(job) is not None
 
 
 def _snapshot_anew(given: JobInput) -> JobChange:

@@ -1,6 +1,7 @@
 """Single values: the region, the database's birth, the pause, and a count of revoked tokens."""
 
 import json
+import math
 from dataclasses import asdict
 from typing import Any
 
@@ -15,6 +16,7 @@ from attachsvc.service.store.transaction import Transaction
 
 # The "history_from" of 0.1.0 does not count: that release kept no history of its own attachments.
 _HISTORY_FROM = "attachment_history_from"
+_UNPROVEN = "unproven_since_history"
 _GET = select(table.c.value).where(table.c.key == bindparam("name"))
 
 
@@ -47,8 +49,21 @@ def start_history(tx: Transaction) -> None:
     put(tx, _HISTORY_FROM, tx.now)
 
 
-def history_from(tx: Transaction) -> float:
-    return float(get(tx, _HISTORY_FROM))
+def note_unproven(tx: Transaction, seconds: float, *, anew: bool = False) -> None:
+    """Count the service time since the history began that may never have passed."""
+    before = 0 if anew else get(tx, _UNPROVEN)
+    if before is not None:  # an earlier release did not count it
+        put(tx, _UNPROVEN, before + seconds)
+
+
+def history_from(tx: Transaction, ec2_offset: float = 0) -> float:
+    """When the history began, by the clock of EC2, which is now `ec2_offset` ahead of ours.
+
+    Ours may have been wrong by as much at the time, as far as it has not jumped ahead since.
+    """
+    unproven = get(tx, _UNPROVEN)
+    most = math.inf if unproven is None else ec2_offset + unproven
+    return float(get(tx, _HISTORY_FROM) or tx.now) + min(max(0, ec2_offset), most)
 
 
 def pause(tx: Transaction) -> Asked | None:

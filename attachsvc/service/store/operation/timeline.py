@@ -113,6 +113,10 @@ class Timekeeper:
         if not self._started:
             self._unproven = resume(tx, clock, self._reference(tx))
             self._started = True
+            if mark is None:  # the history has just been begun, by the host's clock
+                meta.note_unproven(tx, max(0, tx.now - meta.history_from(tx)), anew=True)
+            elif self._unproven:
+                meta.note_unproven(tx, self._unproven)
         elif mark and mark != self._mark:
             self._unproven = 0
             if mark.at > clock.now():  # this machine has been paused

@@ -35,6 +35,7 @@ def watched_from(tx: Transaction) -> float:
 def start_anew(tx: Transaction, why: str) -> None:
     meta.put(tx, _WATCHED_FROM, tx.now)
     meta.start_history(tx)
+    meta.note_unproven(tx, 0, anew=True)
     detail = f"{why}, so what was replaced before now is kept, and idle times start again"
     tx.events.append(Event(Kind.DATABASE_BEHIND, detail))
 
