@@ -1,7 +1,6 @@
 """Noise is taken for blank only if the volume's whole past is known, or on an admin's word."""
 
 import asyncio
-import json
 from uuid import uuid4
 
 import pytest
@@ -10,7 +9,10 @@ from sqlalchemy import func
 from attachsvc.common.access import Caller, Role
 from attachsvc.common.errors import Error
 from attachsvc.common.tags import GROUP_TAG
+from attachsvc.service.core.dataset.history import VolumeHistory
+from attachsvc.service.core.dataset.known_volume import KnownVolume
 from attachsvc.service.store import schema
+from attachsvc.service.store.dataset import known_volumes
 from attachsvc.service.store.operation import meta
 from tests.support.world import wipe
 
@@ -55,12 +57,11 @@ class Story:
         def as_released(tx):
             tx.run(schema.meta.delete().filter_by(key="attachment_history_from"))
             meta.put(tx, "history_from", 0)
-            tx.run(schema.volumes.delete())
+            tx.run(schema.known_volumes.delete())
             released = func.json_remove(schema.attachments.c.body, "$.attached_for")
             tx.run(schema.attachments.update().values(body=released))
             if history:
-                body = json.dumps({"volume_id": self.volume, **history})
-                tx.run(schema.volumes.insert(), volume_id=self.volume, body=body)
+                known_volumes.save(tx, [KnownVolume(self.volume, history=VolumeHistory(**history))])
             meta.bind_to_region(tx, "us-east-1")
 
         await asyncio.sleep(5)

@@ -23,6 +23,7 @@ from attachsvc.service.core.job.job import Job
 from attachsvc.service.store.attachment import attachments
 from attachsvc.service.store.claim import claims
 from attachsvc.service.store.job import jobs
+from attachsvc.service.store.operation import watching
 from attachsvc.service.store.topics import claim_topic
 from attachsvc.service.store.transaction import Transaction
 
@@ -141,7 +142,8 @@ class Claims:
         standing = _standing(tx, instance_id, name)
         before = standing.claim if standing else Claim(instance_id, name, terms, Phase.ENDED)
         until = max(deadline, tx.now + LEAST_WAIT)
-        claim = claiming.asked(before, standing and standing.record, terms, tx.now, until)
+        record = standing.record if standing else None
+        claim = claiming.asked(before, record, terms, tx.now, until, watching.watched_from(tx))
         if claim.request != before.request:
             unfinished = [each for each in claims.of_instance(tx, instance_id) if each.unfinished]
             if len(unfinished) >= MOST_PER_INSTANCE:

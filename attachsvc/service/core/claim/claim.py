@@ -114,20 +114,35 @@ class Claim:
         return after if after.state == self.state else replace(after, since=now)
 
 
-def asked(before: Claim, record: Record | None, terms: Terms, now: float, until: float) -> Claim:
-    """The claim once it has taken a request that waits `until` then. `record` is its volume's."""
+def asked(
+    before: Claim,
+    record: Record | None,
+    terms: Terms,
+    now: float,
+    until: float,
+    watched_from: float,
+) -> Claim:
+    """The claim once it has taken a request that waits `until` then.
+
+    `record` is that of its volume. A request from before `watched_from` is about to lapse, so it
+    is not joined.
+    """
     stands = before.stands(record)
     if stands:
         check_repeat(before, terms)
-    if before.unfinished and not before.released:
+    if before.unfinished and not before.released and before.fresh_after >= watched_from:
         # Whoever adds the takeover lends it only their own rights.
         lender = terms if terms.takeover > before.terms.takeover else before.terms
         joined = replace(
             terms, takeover=lender.takeover, by_agent=lender.by_agent, actor=lender.actor
         )
         joined = replace(joined, queue=terms.queue or before.terms.queue)
-        latest = max(before.asked_until, until), max(before.choose_by, until)
-        return replace(before, terms=joined, asked_until=latest[0], choose_by=latest[1])
+        return replace(
+            before,
+            terms=joined,
+            asked_until=max(before.asked_until, until),
+            choose_by=max(before.choose_by, until),
+        )
     is_resting = before.terms.tags == terms.tags and now < before.rest_until
     keeps_volume = before.has(record)
     return Claim(

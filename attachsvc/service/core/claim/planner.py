@@ -47,7 +47,7 @@ def plan(given: ClaimInput) -> ClaimStep:
         if claim.phase is Phase.ATTACHING:
             return _follow_attach(given)
         if problem := _too_late(given):
-            return _lapse(given, problem)
+            return _end(given, problem)
         return _follow_job(given) if claim.phase is Phase.PROVIDING else _choose(given)
     except Unread as unread:
         trouble = given.seen.trouble
@@ -336,19 +336,17 @@ def _say(claim: Claim, reason: str) -> ClaimChange:
     return ClaimChange(replace(claim, waiting_for=reason))
 
 
-def _lapse(given: ClaimInput, problem: Problem) -> ClaimChange:
-    change, claim = _end(given, problem), given.claim
-    event = _event(claim, Kind.CLAIM_LAPSED, problem.detail)
-    return replace(change, events=(event,)) if claim.accepted else change
-
-
 def _end(given: ClaimInput, problem: Problem | None) -> ClaimChange:
     claim = given.claim
     # EC2 gives one code whether a volume's key is disabled or the role may use no key at all. So
     # if every volume that was tried has failed, none of them is blamed.
     shared_cause = problem is not None and claim.unusable > 1
     ended = finished(claim, given.stored.record, given.now, problem)
-    return ClaimChange(ended, cleared=claim.set_aside if shared_cause else ())
+    events: tuple[Event, ...] = ()
+    # The failure of an attach or of a job is in the history already.
+    if problem and claim.accepted and claim.phase is not Phase.ATTACHING and not problem.job_id:
+        events = (_event(claim, Kind.CLAIM_LAPSED, problem.detail),)
+    return ClaimChange(ended, events, cleared=claim.set_aside if shared_cause else ())
 
 
 def _event(claim: Claim, kind: Kind, detail: str) -> Event:

@@ -173,7 +173,8 @@ def _check_nothing_lost(given: ClaimInput, choice: Choice, its_set: VolumeSet | 
         for each in search.volumes
         if search.matches(each) and each.state not in DELETED_STATES
     }
-    found |= {each.name for each in _unlisted(given, choice)}
+    too_new = _unlisted(given, choice)
+    found |= {each.name for each in too_new if search.wanted_tags.items() <= each.tags.items()}
     joins_a_set = its_set is not None and its_set == choice.own_set
     for dataset in stored.datasets:
         in_another_zone = terms.per_zone and dataset.zone not in (None, search.instance.zone)

@@ -60,7 +60,8 @@ def free(given: ClaimInput, choice: Choice, volumes: list[ObservedVolume]) -> Cl
     staying = [(volume, id or "") for volume, id in held if id not in choice.leaving(volume)]
     for volume, holder_id in staying:
         if volume.id in claim.evicted:
-            raise error_of(takeover.in_use(volume.id, holder_id, "it could not be taken over"))
+            detail = f"{volume.id} is still held by {holder_id}: it could not be taken over"
+            raise Error(Code.NO_VOLUME_FREE, detail, holder=holder_id)
     holders = (choice.search.holder(holder_id) for _, holder_id in staying)
     evictions, evicted = Change(()), claim.evicted
     if claim.terms.takeover and all(each and each.looks_down for each in holders):

@@ -4,31 +4,11 @@ import asyncio
 
 import pytest
 
-from attachsvc.common.access import ANYONE, Caller, Role
+from tests.support.claims import POOL, PRIMARY, claim, instances, of_a_broker, release
 from tests.support.jobs import GROUP, IN_DB, OTHER_ZONE
 from tests.support.world import refusal
 
 pytestmark = pytest.mark.looptime(noop_cycles=0)
-PRIMARY, POOL = {"role": "primary"}, {"pool": "cache"}
-
-
-def claim(world, instance, tags=PRIMARY, name="db", **options):
-    """As the instance's agent, and unique unless the options say otherwise."""
-    options = {"unique": tags is PRIMARY, "class_name": "db"} | options
-    agent = Caller(f"agent:{instance}", Role.AGENT, instance, "token")
-    return world.claim(name, instance, tags, caller=agent, **options)
-
-
-def of_a_broker(world, instance, disk, **options):
-    return claim(world, instance, {"disk": disk}, disk, same="broker", **options)
-
-
-def release(world, instance, name="db"):
-    return world.ask(lambda it: it.claims.release(ANYONE, instance, name, 300))
-
-
-def instances(world, count, **more):
-    return [world.ec2.add_instance(tags=IN_DB, **more) for _ in range(count)]
 
 
 async def test_a_claim_gets_its_new_volume_although_nobody_asks_again(begin):

@@ -1,0 +1,3 @@
+from tests.scenarios.jobs.conftest import begin
+
+__all__ = ["begin"]

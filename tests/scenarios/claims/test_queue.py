@@ -1,0 +1,221 @@
+"""A claim with `queue` waits its turn."""
+
+import asyncio
+
+import pytest
+
+from tests.support.claims import (
+    POOL,
+    PRIMARY,
+    claim,
+    follow,
+    instances,
+    listed,
+    of_a_broker,
+    release,
+    served,
+)
+from tests.support.jobs import IN_DB, OTHER_ZONE
+from tests.support.world import refusal
+
+pytestmark = pytest.mark.looptime(noop_cycles=0)
+DISKS = ("log", "index")
+
+
+async def queue(world, instance, tags=PRIMARY, name="db", **options):
+    answer = await claim(world, instance, tags, name, queue=True, wait=2, **options)
+    assert (answer.state, answer.queued) == ("attaching", True)
+    return answer
+
+
+async def waiting(world):
+    return [each.instance_id for each in await listed(world, "waiting")]
+
+
+@pytest.mark.parametrize("tags", [PRIMARY, POOL])
+async def test_instances_are_served_in_the_order_in_which_they_asked(begin, tags):
+    world, _ = await begin(max_volumes=1)
+    holder, *standbys = instances(world, 4)
+    standbys.sort(reverse=True)
+    volume = (await claim(world, holder, tags)).volume_id
+    for each in standbys:
+        await queue(world, each, tags)
+    await world.crash_and_restart()
+
+    for each in standbys:
+        await release(world, holder)
+        assert (await served(world, each)).volume_id == volume
+        holder = each
+
+    assert world.ec2.made_volumes() == [volume] and not await waiting(world)
+
+
+@pytest.mark.parametrize("tags", [PRIMARY, POOL])
+async def test_a_claim_that_has_waited_long_is_served_without_a_pause(begin, tags):
+    world, _ = await begin(max_volumes=1)
+    holder, standby = instances(world, 2)
+    volume = (await claim(world, holder, tags)).volume_id
+    await queue(world, standby, tags)
+    following = asyncio.create_task(served(world, standby))
+    await asyncio.sleep(1003)
+
+    await release(world, holder)
+    await asyncio.sleep(1)
+
+    assert world.truth(volume, standby)
+    assert (await following).state == "attached"
+
+
+@pytest.mark.parametrize("tags", [PRIMARY, POOL])
+async def test_a_newcomer_does_not_get_ahead_of_a_claim_that_waits(begin, tags):
+    world, _ = await begin(max_volumes=1)
+    holder, standby, newcomer = instances(world, 3)
+    volume = (await claim(world, holder, tags)).volume_id
+    await queue(world, standby, tags)
+
+    world.ec2.detach_by_hand(volume)
+    refused = await refusal(claim(world, newcomer, tags))
+
+    assert refused.code in ("no_volume_free", "class_full")
+    assert (await served(world, standby)).volume_id == volume
+
+
+async def test_two_standbys_do_not_each_win_half_of_a_workload(begin):
+    world, _ = await begin(count=2)
+    holder, first, second = instances(world, 3)
+    for disk in DISKS:
+        await claim(world, holder, {"disk": disk}, disk, unique=True)
+    for instance, disk in [(first, "log"), (second, "index"), (second, "log"), (first, "index")]:
+        await queue(world, instance, {"disk": disk}, disk, unique=True)
+
+    await asyncio.gather(*(release(world, holder, each) for each in DISKS))
+    await asyncio.sleep(60)
+
+    assert len(world.ec2.data_volumes(first)) == 2
+    assert await waiting(world) == [second, second]
+
+
+@pytest.mark.parametrize("zone", [None, OTHER_ZONE])
+async def test_successors_each_get_one_whole_set(begin, zone):
+    world, _ = await begin(count=2, max_volumes=8, follow_zone=True)
+    brokers, successors = instances(world, 2), instances(world, 2, **{"zone": zone} if zone else {})
+    numbers = {}
+    for broker in brokers:
+        for disk in DISKS:
+            volume = (await of_a_broker(world, broker, disk)).volume_id
+            numbers[broker] = world.ec2.volume(volume).tags["broker"]
+    for disk in DISKS:
+        for each in successors:
+            await queue(world, each, {"disk": disk}, disk, same="broker")
+
+    for broker, successor in zip(brokers, successors, strict=True):
+        others = [served(world, each, disk) for each in successors[1:] for disk in DISKS]
+        kept_alive = asyncio.gather(*others)
+        world.ec2.terminate(broker, seconds=20)
+        got = await asyncio.gather(*(served(world, successor, disk) for disk in DISKS))
+        assert [world.ec2.volume(each.volume_id).tags["broker"] for each in got] == [
+            numbers[broker]
+        ] * 2
+        kept_alive.cancel()
+
+    assert len(world.ec2.made_volumes()) == (8 if zone else 4)
+
+
+@pytest.mark.parametrize("tags", [PRIMARY, POOL])
+@pytest.mark.parametrize("end", ["nobody asks", "stop", "terminate", "release"])
+async def test_a_claim_that_is_no_longer_wanted_leaves_the_queue(begin, end, tags):
+    world, _ = await begin(max_volumes=1)
+    holder, first, second, third = instances(world, 4)
+    volume = (await claim(world, holder, tags)).volume_id
+    for each in (first, second, third):
+        await queue(world, each, tags)
+    following = asyncio.create_task(served(world, third))
+
+    for each in (first, second):
+        if end == "release":
+            assert (await release(world, each)).state == "detached"
+        elif end != "nobody asks":
+            getattr(world.ec2, end)(each)
+    await asyncio.sleep(240 if end == "nobody asks" else 90)
+
+    assert await waiting(world) == [third]
+    await release(world, holder)
+    assert (await following).volume_id == volume
+    assert len(world.sent("AttachVolume")) == 2
+    lapses = [each for each in world.events() if each.kind == "claim_lapsed"]
+    assert len(lapses) == (0 if end == "release" else 2)
+
+
+async def test_time_in_which_the_service_was_down_does_not_make_a_claim_lapse(begin):
+    world, _ = await begin()
+    holder, standby = instances(world, 2)
+    await claim(world, holder)
+    await queue(world, standby)
+
+    await world.crash_and_restart(after=600)
+    await asyncio.sleep(120)
+
+    assert await waiting(world) == [standby]
+
+
+async def test_a_waiting_claim_takes_over_once_the_holder_is_down(begin):
+    world, _ = await begin()
+    holder, patient, standby = instances(world, 3)
+    volume = (await claim(world, holder)).volume_id
+    await queue(world, patient)
+    await queue(world, standby, takeover=True)
+
+    world.ec2.stop(holder)
+
+    assert (await served(world, standby)).volume_id == volume
+    assert not world.ec2.data_volumes(patient)
+
+
+async def test_a_claim_that_is_not_queued_leaves_nothing_behind(begin):
+    world, _ = await begin()
+    holder, rival = instances(world, 2)
+    await claim(world, holder)
+
+    assert (await refusal(claim(world, rival))).code == "no_volume_free"
+    await release(world, holder)
+    await asyncio.sleep(60)
+
+    assert not await listed(world) and not world.ec2.data_volumes(rival)
+    assert (await refusal(follow(world, rival))).code == "attachment_not_found"
+
+
+async def test_a_mistake_that_no_wait_would_mend_is_refused_although_the_claim_may_queue(begin):
+    world, _ = await begin()
+    first, second = instances(world, 2)
+    await claim(world, first)
+
+    typo = claim(world, second, {"role": "primray"}, unique=True, queue=True)
+
+    assert "count" in (await refusal(typo)).detail
+    assert not await waiting(world)
+
+
+@pytest.mark.parametrize("tags", [PRIMARY, POOL])
+async def test_many_waiting_claims_cost_few_reads_and_no_writes(begin, tags):
+    world, _ = await begin(max_volumes=1)
+    holder, *standbys = instances(world, 21)
+    await claim(world, holder, tags)
+    await asyncio.gather(*(queue(world, each, tags) for each in standbys))
+    await asyncio.sleep(20)
+    reads, writes = len(world.sent("Describe")), []
+    world.on_write = lambda _, moment: moment == "after" and writes.append(moment)
+
+    await asyncio.sleep(100)
+
+    assert len(await waiting(world)) == 20
+    assert len(world.sent("Describe")) - reads < 100 and len(writes) < 10
+
+
+async def test_a_volume_that_is_tagged_later_goes_to_the_claim_that_waits_for_it(begin):
+    world, _ = await begin()
+    [instance] = instances(world, 1)
+    await queue(world, instance, class_name=None)
+
+    volume = world.ec2.add_volume(tags=IN_DB | PRIMARY)
+
+    assert (await served(world, instance)).volume_id == volume
