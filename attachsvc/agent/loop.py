@@ -49,7 +49,7 @@ _IDLE_INTERVAL, _BUSY_INTERVAL = 5, 1
 # The least time from a pass to one that an event causes. Containers can mount all the time.
 _PAUSE_BEFORE = {HostChange.DISKS: 0.02, HostChange.MOUNTS: 0.5}
 _PAUSE_BETWEEN_READINGS = 0.01
-_LAST_REPORT_WAIT = 3
+_LAST_REQUESTS_WAIT = 3  # for the last report, and again for leaving the queue
 _LEFTOVER_INTERVAL = 60
 _STARTUP_WAIT = 3  # for the service's first answers, before mounting from the records alone
 log = structlog.get_logger()
@@ -59,7 +59,10 @@ PassListener = Callable[[Collection[StatusLine], Collection[str]], None]
 
 
 class Agent:
-    """It holds its state and runtime folders until it is closed. Closing it unmounts nothing."""
+    """Makes the mounts that the sources ask for, and releases the rest.
+
+    It holds its state and runtime folders until it is closed. Closing it unmounts nothing.
+    """
 
     def __init__(
         self,
@@ -97,6 +100,7 @@ class Agent:
         self._read_sources()
         self._report: steps.Report | None = None  # as of the last pass, due or not
         self._stays = False  # it keeps running, so the service can rely on hearing of each disk
+        self._queues = True
         self._startup_wait_over = False
         self._leftovers: tuple[Leftover, ...] = ()
         self._leftovers_due = self._started
@@ -116,10 +120,11 @@ class Agent:
         self._locks.release()
 
     def run(self, stopped: Callable[[], bool]) -> None:
-        """Whoever makes `stopped` true should call `wake`."""
-        self._stays = True
+        """Run as the daemon until `stopped` is true. Whoever makes it so should call `wake`."""
+        self._stays = self._queues = True
         while not stopped():
             self.tick(_IDLE_INTERVAL)
+        self._leave_the_queue()
 
     def wake(self) -> None:
         """Have the sources read now. For any thread, and for a signal handler."""
@@ -127,18 +132,19 @@ class Agent:
 
     def converge(self, timeout: float, stopped: Callable[[], bool] = lambda: False) -> Status:
         """Run until all is as asked, or waiting cannot help, or the time is up."""
-        deadline = self._clock() + timeout
+        deadline, self._queues = self._clock() + timeout, False
         self.tick(0)
         while not (self.is_at_rest or stopped()) and (left := deadline - self._clock()) > 0:
             self.tick(min(left, 0.1))
         self._leftovers_due = self._clock()
         self._pass(start_steps=False)
+        self._leave_the_queue()
         self._send_last_report()
         return self.status
 
     @property
     def is_at_rest(self) -> bool:
-        """Whatever remains to be done has been tried, and no mount is waiting for a retry."""
+        """Whether all that remains to be done has been tried, and no mount is waiting."""
         if self._plan is None:
             return False
         keys = {step.key for step in self._plan.steps} | self._runner.running.keys()
@@ -166,7 +172,7 @@ class Agent:
             self._pass()
 
     def _read_sources(self) -> bool:
-        """True if what they want has changed."""
+        """Read what the sources want, and say whether it has changed."""
         interval = _IDLE_INTERVAL if self._events.watch_folders() else _BUSY_INTERVAL
         files = self._files(being_written=self._events.is_file_being_written)
         before = self._wanted
@@ -244,9 +250,27 @@ class Agent:
             return replace(planned, steps=others), due
         return replace(planned, steps=(self._report, *others)), math.inf
 
+    def _leave_the_queue(self) -> None:
+        """Withdraw the waiting claims, since nobody would mount what they get.
+
+        Each is tried once, and not waited for long. One that is missed lapses by itself.
+        """
+        deadline, tried = time.monotonic() + _LAST_REQUESTS_WAIT, set()
+        while (left := deadline - time.monotonic()) > 0:
+            running = self._runner.running.values()
+            busy = {resource for step in running for resource in step.resources}
+            for name, awaited in self._ledger.now.awaited.items():
+                step = steps.EndClaim(name)
+                if awaited.is_in_queue and name not in tried and busy.isdisjoint(step.resources):
+                    self._runner.start_now(step)
+                    tried.add(name)
+            if not any(map(_may_change_the_queue, running)):
+                return
+            self._runner.collect(left)
+
     def _send_last_report(self) -> None:
-        """So that the service knows how it ended. It is tried once, and not waited for long."""
-        deadline, tried = time.monotonic() + _LAST_REPORT_WAIT, False
+        """Tell the service how the run ended. It is tried once, and not waited for long."""
+        deadline, tried = time.monotonic() + _LAST_REQUESTS_WAIT, False
         while self._report and (left := deadline - time.monotonic()) > 0:
             if REPORT_KEY in self._runner.running:
                 self._runner.collect(left)
@@ -269,6 +293,7 @@ class Agent:
             host,
             instance=self._instance,
             failures=failures,
+            queues=self._queues,
             startup_wait_over=self._startup_wait_over,
             now=now,
         )
@@ -290,7 +315,7 @@ class Agent:
 
 
 def _recovered_ledger(folders: Folders, instance: str) -> Ledger:
-    """An empty staging directory without a record means that a volume's record was lost."""
+    """The ledger, with a record for each empty staging directory that has lost its own."""
     try:
         ledger = Ledger(folders, instance)
         for leftover in find_leftovers(folders, read_mount_table(), ledger.now.volumes):
@@ -306,6 +331,7 @@ def _performers(host: HostSteps, service: ServiceSteps) -> dict[type, Callable[[
         steps.RecordPaths: host.record_paths,
         steps.Seal: host.seal,
         steps.Attach: service.attach,
+        steps.AwaitTurn: service.await_turn,
         steps.Report: service.report,
         steps.Probe: host.probe,
         steps.Format: host.format,
@@ -318,12 +344,18 @@ def _performers(host: HostSteps, service: ServiceSteps) -> dict[type, Callable[[
         steps.Grow: host.grow,
         steps.Unmount: host.unmount,
         steps.ForgetPath: host.forget_path,
+        steps.ForgetFormer: host.forget_former,
         steps.Unseal: host.unseal,
         steps.ProveFree: host.prove_free,
         steps.Detach: service.detach,
         steps.GiveUp: service.give_up,
         steps.EndClaim: service.end_claim,
     }
+
+
+def _may_change_the_queue(step: steps.AgentStep) -> bool:
+    asks = isinstance(step, steps.Attach) and step.claim is not None and step.queue
+    return asks or isinstance(step, steps.EndClaim)
 
 
 def _log_changes(before: Status, after: Status) -> None:

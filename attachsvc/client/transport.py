@@ -153,5 +153,6 @@ def error_of_reply(problem: wire.Problem, retry_after: str = "") -> Error:
         aws_request_id=problem.aws_request_id,
         retryable=problem.retryable,
         job_id=problem.job_id,
+        matches=problem.matches,
         retry_after=float(retry_after) if retry_after.isdecimal() else None,
     )

@@ -74,6 +74,7 @@ class Problem:
     blames_volume: bool = False  # another volume might have been attached where this one failed
     job_id: str | None = None  # the job that it is the failure of
     retryable: bool | None = None  # None if its code tells
+    matches: int | None = None  # of a claim that can have nothing: the volumes that have its tags
 
 
 class Error(Exception):
@@ -90,6 +91,7 @@ class Error(Exception):
         retryable: bool | None = None,
         retry_after: float | None = None,
         job_id: str | None = None,
+        matches: int | None = None,
     ) -> None:
         super().__init__(code, detail)
         self.code = code
@@ -100,6 +102,7 @@ class Error(Exception):
         self.retryable = code in RETRYABLE if retryable is None else retryable
         self.retry_after = retry_after
         self.job_id = job_id
+        self.matches = matches
 
     def __str__(self) -> str:
         return self.detail
@@ -118,13 +121,19 @@ def error_of(problem: Problem) -> Error:
         aws_request_id=problem.aws_request_id,
         retryable=problem.retryable,
         job_id=problem.job_id,
+        matches=problem.matches,
     )
 
 
 def problem_of(error: Error) -> Problem:
     causes = error.holder, error.aws_code, error.aws_request_id
     return Problem(
-        error.code, error.detail, *causes, job_id=error.job_id, retryable=error.retryable
+        error.code,
+        error.detail,
+        *causes,
+        job_id=error.job_id,
+        retryable=error.retryable,
+        matches=error.matches,
     )
 
 

@@ -19,7 +19,9 @@ HOST = "127.0.0.1"
 ZONE = "us-east-1a"
 GROUP = {GROUP_TAG: "demo"}
 CLASS = "db"
-CLASSES = {CLASS: {"groups": ["demo"], "size": "20GiB", "max_size": "1TiB", "max_volumes": 50}}
+CLASSES = {
+    CLASS: {"groups": ["demo"], "size": "20GiB", "max_size": "1TiB", "count": 20, "max_volumes": 50}
+}
 # Those that the user may play with, and their zones. The simulated agents have their own.
 INSTANCES = {"db-1": ZONE, "db-2": ZONE, "db-3": "us-east-1b"}
 VOLUMES = {"pg-data": ZONE, "pg-wal": ZONE, "scratch": ZONE, "archive": "us-east-1b"}

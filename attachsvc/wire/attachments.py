@@ -85,6 +85,7 @@ class Attachment(Reply):
         "failed to. `volume_id` is then empty.",
     )
     queued: bool = Field(False, description="Of a claim that waits its turn, and has no volume.")
+    matches: int | None = Field(None, description="Of a queued claim, as in a problem.")
     revoked: bool = False
     updated_at: datetime
 

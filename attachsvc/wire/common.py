@@ -105,6 +105,11 @@ class Problem(Reply):
     aws_code: str | None = None
     aws_request_id: str | None = None
     job_id: str | None = Field(None, description="The job whose failure this is.")
+    matches: int | None = Field(
+        None,
+        description="Of a claim that can have nothing: how many volumes have its tags, without "
+        "those that its instance has. Null if they were not all counted.",
+    )
 
 
 T = TypeVar("T")

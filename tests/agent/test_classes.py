@@ -20,6 +20,7 @@ pytestmark = pytest.mark.slow
 CLASSES = """
 [classes.db]
 size = "1GiB"
+count = 100
 max_volumes = 100
 max_size = "2GiB"
 grow_at = 50

@@ -3,10 +3,10 @@
 import os
 
 import pytest
-from attachsvc.service.control.requests.claims.damage import MOST_PER_INSTANCE
 
 from attachsvc.agent.host import commands
 from attachsvc.common.errors import Code, Error
+from attachsvc.service.control.requests.damage import MOST_PER_INSTANCE
 from tests.support.host import reasons, sh
 
 

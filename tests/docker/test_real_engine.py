@@ -73,7 +73,7 @@ def machines(stack, server):
 @pytest.fixture(scope="module")
 def service(stack, server, quick_polling, tmp_path_factory):
     folder = tmp_path_factory.mktemp("service")
-    classes = json.dumps({"db": {"size": "1GiB", "max_volumes": 5}})
+    classes = json.dumps({"db": {"size": "1GiB", "count": 5, "max_volumes": 5}})
     return stack.enter_context(ServiceThread(server.url, folder, settle_time=0.2, classes=classes))
 
 

@@ -9,7 +9,8 @@ import hashlib
 import json
 import os
 import re
-from dataclasses import asdict, dataclass
+from collections.abc import Collection
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from pydantic import TypeAdapter
@@ -48,13 +49,15 @@ def key_of(name: str) -> str:
 
 
 @functools.lru_cache(maxsize=256)
-def _as_workload(name: str, options: tuple[tuple[str, str], ...], path: str) -> Workload:
-    mount = mount_of(name, dict(options), path)
+def _as_workload(
+    name: str, options: tuple[tuple[str, str], ...], path: str, queue: bool
+) -> Workload:
+    mount = replace(mount_of(name, dict(options), path), queue=queue)
     return Workload(mount.workload, f"Docker's volume {name}", (mount,))
 
 
 class DockerRecords:
-    """Every method can raise OSError, except `workloads`."""
+    """The records of Docker's volumes. Every method can raise OSError, except `workloads`."""
 
     def __init__(self, folders: Folders) -> None:
         self._folders = folders
@@ -102,20 +105,24 @@ class DockerRecords:
         for wanted in (True, False):
             remove_durably(self._file(key, wanted))
 
-    def workloads(self) -> list[Workload | Mistake]:
-        """What Docker wants, as a source."""
+    def workloads(self, awaited: Collection[str] = ()) -> list[Workload | Mistake]:
+        """What Docker wants, as a source. `awaited` has the keys that a Mount is waiting for."""
         try:
-            found = [self._workload(key) for key, wanted in self.listing().items() if wanted]
+            found = [
+                self._workload(key, key in awaited)
+                for key, wanted in self.listing().items()
+                if wanted
+            ]
         except OSError as error:
             return [Mistake(None, f"cannot read {cause_of(error)}", source=SOURCE)]
         return [each for each in found if each]
 
-    def _workload(self, key: str) -> Workload | Mistake | None:
+    def _workload(self, key: str, queue: bool) -> Workload | Mistake | None:
         path = self.mount_point(key)
         try:
             if (record := self.read(key)) is None:
                 return None
-            return _as_workload(record.name, tuple(record.options.items()), path)
+            return _as_workload(record.name, tuple(record.options.items()), path, queue)
         except (DamagedRecordError, WorkloadError):
             # The path in its text keeps whatever is mounted there.
             detail = str(DamagedRecordError(self._file(key, True)))

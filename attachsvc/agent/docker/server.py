@@ -4,11 +4,12 @@ import contextlib
 import http.server
 import json
 import os
+import select
 import socket
 import struct
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,7 @@ log = structlog.get_logger()
 
 @contextlib.contextmanager
 def serving(path: Path, volumes: DockerVolumes) -> Iterator[None]:
-    """The socket's file stays afterwards, so that Docker waits for the next agent."""
+    """Answer Docker on this socket. Its file stays, so that Docker waits for the next agent."""
     free = threading.Semaphore(MOST_CONNECTIONS)
     with _listen(path) as listener:
         threading.Thread(target=_accept, args=[listener, free, volumes], daemon=True).start()
@@ -45,12 +46,14 @@ def serving(path: Path, volumes: DockerVolumes) -> Iterator[None]:
                 free.acquire(timeout=max(deadline - time.monotonic(), 0))
 
 
-def answer(volumes: DockerVolumes, method: str, body: bytes) -> dict[str, Any]:
-    """A reply that holds `Err` is a refusal."""
+def answer(
+    volumes: DockerVolumes, method: str, body: bytes, has_left: Callable[[], bool] = lambda: False
+) -> dict[str, Any]:
+    """The reply to one of Docker's calls. One that holds `Err` is a refusal."""
     name = ""
     try:
         name, caller, options = _parse(body)
-        return _call(volumes, method, name, caller, options)
+        return _call(volumes, method, name, caller, options, has_left)
     except (RefusedError, WorkloadError, DamagedRecordError) as error:
         cause = str(error)
     except OSError as error:
@@ -63,7 +66,12 @@ def answer(volumes: DockerVolumes, method: str, body: bytes) -> dict[str, Any]:
 
 
 def _call(
-    volumes: DockerVolumes, method: str, name: str, caller: str, options: dict[str, str]
+    volumes: DockerVolumes,
+    method: str,
+    name: str,
+    caller: str,
+    options: dict[str, str],
+    has_left: Callable[[], bool],
 ) -> dict[str, Any]:
     match method:
         case "/Plugin.Activate":
@@ -77,7 +85,7 @@ def _call(
         case "/VolumeDriver.Path":
             return {"Mountpoint": volumes.describe(name).mount_point}
         case "/VolumeDriver.Mount":
-            return {"Mountpoint": volumes.mount(name, caller)}
+            return {"Mountpoint": volumes.mount(name, caller, has_left)}
         case "/VolumeDriver.Unmount":
             volumes.unmount(name, caller)
         case "/VolumeDriver.Create":
@@ -120,7 +128,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         if not is_number or int(length) > LARGEST_BODY or "Transfer-Encoding" in self.headers:
             reply = {"Err": f"attachsvc: a call needs a Content-Length of {LARGEST_BODY} or less"}
         else:
-            reply = answer(self._volumes, self.path, self.rfile.read(int(length)))
+            reply = answer(self._volumes, self.path, self.rfile.read(int(length)), self._has_left)
         body = json.dumps(reply).encode()
         self.send_response(500 if "Err" in reply else 200)  # Podman looks at nothing else
         self.send_header("Content-Type", "application/vnd.docker.plugins.v1.2+json")
@@ -128,8 +136,13 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
 
+    def _has_left(self) -> bool:
+        hang_up = select.poll()
+        hang_up.register(self.connection, select.POLLHUP)
+        return bool(hang_up.poll(0))
+
     def log_message(self, *_: object, **__: object) -> None:
-        """Docker calls all the time, and the loop logs what comes of it."""
+        """Log nothing: Docker calls all the time, and the loop logs what comes of it."""
 
 
 def _listen(path: Path) -> socket.socket:

@@ -6,7 +6,6 @@ which a volume is kept. After that time the kernel's mount tables decide.
 """
 
 import contextlib
-import re
 import threading
 import time
 from collections import Counter
@@ -31,8 +30,6 @@ AFTER_MOUNT = 30  # for the container to start, or for Docker to try again
 AFTER_BOOT = 60  # for Docker to start, and to restore its containers
 LONGEST_MOUNT = 105  # Docker gives up after 120 s, and would not show the reason
 LONGEST_WITHOUT_MATCH = 15  # the name is probably misspelt, but EC2 is slow to show a new tag
-# The service's words for that. Its code is the same as for a volume that another instance holds.
-_NO_MATCH = re.compile(r"no volume .*has these tags")
 MOST_VOLUMES, MOST_WAITING = 2000, 64
 _MOST_IDS = 1000
 _BETWEEN_MOUNTS = 2  # seconds, at most, from one of a container's Mounts to its next
@@ -51,7 +48,7 @@ class Described:
 
 @dataclass(slots=True)
 class _Use:
-    """Of one wanted volume."""
+    """How one wanted volume is being used."""
 
     kept_until: float
     record: DockerRecord | None = None  # to write again, should someone delete the state folder
@@ -65,7 +62,10 @@ class _Use:
 
 
 class DockerVolumes:
-    """Safe for threads. `workloads` and `take_lines` are for the agent's loop."""
+    """Answers Docker's calls, and is the source of the mounts that they ask for.
+
+    It is safe for threads. `workloads` and `take_lines` are for the agent's loop.
+    """
 
     def __init__(
         self,
@@ -107,7 +107,7 @@ class DockerVolumes:
             self._records.write(DockerRecord(self._instance, name, options))
 
     def describe(self, name: str) -> Described:
-        """It fails only for an unknown name, since Docker takes any error to mean that."""
+        """How the volume stands. Only an unknown name fails, as Docker takes any error for that."""
         key = key_of(name)
         with self._changed:
             try:
@@ -134,8 +134,8 @@ class DockerVolumes:
             self._uses.pop(key, None)
         self.on_change()
 
-    def mount(self, name: str, caller: str) -> str:
-        """The mount point, once the volume is mounted on it."""
+    def mount(self, name: str, caller: str, has_left: Callable[[], bool] = lambda: False) -> str:
+        """The mount point, once the volume is mounted on it. The wait ends if Docker `has_left`."""
         key = key_of(name)
         with self._changed:
             record = self._known(key)
@@ -151,19 +151,20 @@ class DockerVolumes:
             use.record = replace(record, instance=self._instance)
             with self._waiting(use):
                 self.on_change()
-                self._wait_until_mounted(key, use, mount)
+                self._wait_until_mounted(key, use, mount, has_left)
             if len(use.unmatched) < _MOST_IDS:
                 use.unmatched[caller] += 1
         return self._records.mount_point(key)
 
     def unmount(self, name: str, caller: str) -> None:
-        """It cannot fail, since Docker would not repeat it."""
+        """Note that a container is done with it. That never fails: Docker would not repeat it."""
         with self._changed:
             if use := self._uses.get(key_of(name)):
                 use.unmatched -= Counter([caller])
                 use.kept_until = self._clock() + AFTER_UNMOUNT
 
     def workloads(self) -> list[Workload | Mistake]:
+        """What Docker wants. A claim waits its turn only while one of Docker's Mounts waits too."""
         with self._changed:
             with contextlib.suppress(OSError):  # they stay wanted, and the next call tries again
                 self._rewrite_missing_records()
@@ -171,10 +172,10 @@ class DockerVolumes:
                 self._drop_unused()
             for use in self._uses.values():
                 use.is_read = True
-            return self._records.workloads()
+            return self._records.workloads([key for key, use in self._uses.items() if use.waiting])
 
     def take_lines(self, lines: Collection[StatusLine], unmounting: Collection[str]) -> None:
-        """The outcome of a pass, and the paths that are being unmounted meanwhile."""
+        """Take the outcome of a pass, and the paths that are being unmounted meanwhile."""
         with self._changed:
             self._own_paths = {line.path for line in lines if line.path}
             by_key = {
@@ -207,7 +208,9 @@ class DockerVolumes:
         if is_drained(self._folders):
             raise RefusedError("this instance is drained; see `attachsvc agent undrain`")
 
-    def _wait_until_mounted(self, key: str, use: _Use, mount: WantedMount) -> None:
+    def _wait_until_mounted(
+        self, key: str, use: _Use, mount: WantedMount, has_left: Callable[[], bool]
+    ) -> None:
         began, earlier = self._clock(), use.line
         while True:
             self._refuse_if_unable()
@@ -217,8 +220,10 @@ class DockerVolumes:
             # The user may have mended the fault since the last pass.
             if line and line.state == MountState.FAILED and line is not earlier:
                 raise RefusedError(line.reason)
-            waited, no_match = self._clock() - began, line and _NO_MATCH.search(line.reason)
-            if line and no_match and mount.claim and waited >= LONGEST_WITHOUT_MATCH:
+            if has_left():
+                raise RefusedError("Docker no longer waits for it")
+            waited = self._clock() - began
+            if line and line.no_match and mount.claim and waited >= LONGEST_WITHOUT_MATCH:
                 tags = ", ".join(f"{tag}={value}" for tag, value in mount.claim.tags)
                 raise RefusedError(f"{line.reason} (looked for {tags})")
             if waited >= LONGEST_MOUNT:
@@ -234,9 +239,9 @@ class DockerVolumes:
 
     @contextlib.contextmanager
     def _waiting(self, use: _Use) -> Iterator[None]:
-        """Docker mounts a container's volumes one after another, and only then starts it.
+        """Count a Mount as waiting, and meanwhile keep the volumes that were just handed over.
 
-        So the volumes that were handed over a moment ago are kept while this one is waited for.
+        Docker mounts a container's volumes one after another, and only then starts it.
         """
         since = self._clock() - _BETWEEN_MOUNTS
         beside = [it for it in self._uses.values() if it.unmatched and it.answered_at >= since]
@@ -251,16 +256,17 @@ class DockerVolumes:
             for each in beside:
                 each.waiting_beside -= 1
                 each.answered_at = use.answered_at
+            self.on_change()
 
     def _rewrite_missing_records(self) -> None:
-        """Without its record, a volume would be released under its running containers."""
+        """Write deleted records again, or their volumes would be released under containers."""
         for key in self._uses.keys() - self._records.listing().keys():
             if record := self._uses[key].record:
                 self._records.write(record)
                 self._records.mark(key, wanted=True)
 
     def _take_up_records(self) -> None:
-        """Those that an earlier agent left wanted. Their Unmounts may have been lost meanwhile."""
+        """Keep for a while what an earlier agent left wanted. Its Unmounts may have been lost."""
         wanted = {key for key, is_wanted in self._records.listing().items() if is_wanted}
         for key in wanted - self._uses.keys():
             record = None

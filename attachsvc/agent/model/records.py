@@ -1,12 +1,13 @@
 """What the agent stores about volumes, claims and paths, and what it keeps only in memory.
 
-The field names of the three kinds of record are their names on disk.
+The field names of each kind of record are their names on disk.
 """
 
 from dataclasses import dataclass, field
 
 from attachsvc.agent.model.disks import Contents, Disk, Partition
 from attachsvc.agent.model.summary import Summary
+from attachsvc.agent.model.wanted import TagClaim
 from attachsvc.wire import Attachment
 
 UNKNOWN_WORKLOAD = ""
@@ -60,6 +61,16 @@ class SealRecord:
     paths: dict[str, str] = field(default_factory=dict)  # each with its workload
 
 
+@dataclass(frozen=True, slots=True)
+class FormerRecord:
+    """The volume that each mount last had, for the mounts that have let it go and may be back.
+
+    A claim names it to the service, which then creates no blank volume in its place.
+    """
+
+    volumes: dict[str, str] = field(default_factory=dict)  # by `mount_key`, oldest first
+
+
 FOUND_WITHOUT_RECORD = VolumeRecord(unexplained=True, in_use=True, touched=True)
 
 
@@ -85,6 +96,29 @@ class VolumeCache:
 
 
 @dataclass(frozen=True, slots=True)
+class ClaimTerms:
+    """All that a request for a claim says."""
+
+    claim: TagClaim
+    takeover: bool
+    prefer: str | None
+    queue: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Awaited:
+    """A claim that the service has accepted, and that has no volume yet."""
+
+    terms: ClaimTerms
+    answer: Attachment
+
+    @property
+    def is_in_queue(self) -> bool:
+        """Whether it waits its turn, or will if it finds nothing. One with a job is past that."""
+        return (self.answer.queued or self.terms.queue) and not self.answer.job_id
+
+
+@dataclass(frozen=True, slots=True)
 class Reported:
     mounted: tuple[str, ...]
     at: float
@@ -93,19 +127,20 @@ class Reported:
 
 @dataclass(frozen=True, slots=True)
 class LedgerContents:
-    """All that the ledger holds at one moment. Only volumes, claims and seals are stored."""
+    """All that the ledger holds at one moment. Only the first four fields are stored."""
 
     volumes: dict[str, VolumeRecord] = field(default_factory=dict)
     claims: dict[str, str | None] = field(default_factory=dict)  # each with its volume
     seals: dict[str, str] = field(default_factory=dict)  # paths, each with its workload
+    former: dict[str, str] = field(default_factory=dict)  # as in `FormerRecord`
     cached: dict[str, VolumeCache] = field(default_factory=dict)
-    awaited: dict[str, str] = field(default_factory=dict)  # claims, each with what its job does
+    awaited: dict[str, Awaited] = field(default_factory=dict)  # by the claim's name
     sealed_now: frozenset[str] = frozenset()  # seen bare and sealed since the last bind or start
     reported: Reported | None = None  # None while it is unknown which report stands
     ever_reported: bool = False
 
     def record_of(self, volume: str) -> VolumeRecord:
-        """An empty one if the volume has none."""
+        """The volume's record, or an empty one if it has none."""
         return self.volumes.get(volume, VolumeRecord())
 
     def cache_of(self, volume: str) -> VolumeCache:

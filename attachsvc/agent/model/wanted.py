@@ -11,6 +11,11 @@ def source_of(workload: str) -> str:
     return workload.partition("/")[0] if "/" in workload else WORKLOAD_FOLDER
 
 
+def mount_key(workload: str, path: str) -> str:
+    """What makes a mount the same one after an edit: a file's path, or another source's name."""
+    return path if source_of(workload) == WORKLOAD_FOLDER else workload
+
+
 @dataclass(frozen=True, slots=True)
 class TagClaim:
     name: str
@@ -28,6 +33,11 @@ class TagClaim:
         """
         names_the_set = self.per_zone or self.same in dict(self.tags)
         return not self.pool and (self.same is None or names_the_set)
+
+    @property
+    def is_for_cache(self) -> bool:
+        """Whether any match will do, and so an empty one. Any other claim is for a dataset."""
+        return self.pool and self.same is None
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +59,7 @@ class WantedMount:
     partition: int | None = None
     fsck: bool = False
     skip_damaged: bool = False
+    queue: bool = True  # someone is waiting for it, so its claim may wait its turn
     # Where the workload is silent, a mount that the agent adopts keeps what it has.
     names_options: bool = field(default=False, compare=False)
     names_read_only: bool = field(default=False, compare=False)

@@ -36,8 +36,13 @@ class HostSteps:
                 step.volume, paths=paths, adopted=adopted, left=left, unexplained=False
             )
 
+    def forget_former(self, step: steps.ForgetFormer) -> None:
+        self._ledger.set_former(step.path, None)
+
     def forget_path(self, step: steps.ForgetPath) -> None:
         with self._ledger.lock:
+            if step.remember_as:
+                self._ledger.set_former(step.remember_as, step.volume)
             record = self._record(step.volume)
             self._ledger.change(
                 step.volume,

@@ -34,7 +34,10 @@ class _Tried:
 
 
 class StepRunner:
-    """For the loop's thread alone. A resource is busy until `collect` has seen its step end."""
+    """Starts the steps that are due, and keeps how each ended.
+
+    It is for the loop's thread alone. A resource is busy until `collect` has seen its step end.
+    """
 
     def __init__(
         self,
@@ -66,7 +69,7 @@ class StepRunner:
                 busy.update(step.resources)
 
     def start_now(self, step: AgentStep) -> None:
-        """Whatever its backoff. Its resources must be free."""
+        """Start the step whatever its backoff. Its resources must be free."""
         # A daemon thread, because one that hangs on a disk must not keep the agent alive.
         threading.Thread(target=self._run, args=[step], daemon=True).start()
         self.running[step.key] = step
@@ -105,6 +108,8 @@ class StepRunner:
             ceiling = min(FIRST_DELAY * 2 ** min(failures, 16), LONGEST_DELAY)
             delay = min(outcome.retry_after, 300) + random.uniform(ceiling / 2, ceiling)
             failures += 1
+        elif key in self._tried and self._tried[key].failure is None:
+            failures = 0  # or a step that is repeated for days would add up every outage
         self._tried[key] = _Tried(outcome.step, outcome.failure, failures, self._clock() + delay)
 
     def _run(self, step: AgentStep) -> None:
@@ -129,7 +134,8 @@ def _failure_of(step: AgentStep, error: Exception) -> Failure:
         case Error(code=Code.VOLUME_IN_USE):
             return Failure(error.detail, error.retryable, held_elsewhere=True)
         case Error():
-            return Failure(error.detail, error.retryable or error.code == Code.INTERNAL_ERROR)
+            transient = error.retryable or error.code == Code.INTERNAL_ERROR
+            return Failure(error.detail, transient, matches=error.matches)
         case HostError():
             return Failure(str(error), error.transient, error.damaged)
         case OSError():

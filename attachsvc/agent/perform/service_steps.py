@@ -1,5 +1,6 @@
 """Carrying out the steps that talk to the service."""
 
+import threading
 from collections.abc import Callable
 
 import structlog
@@ -7,7 +8,7 @@ import structlog
 from attachsvc.agent.folders import Folders
 from attachsvc.agent.host import disks
 from attachsvc.agent.host.commands import HostError
-from attachsvc.agent.model.records import FOUND_WITHOUT_RECORD, Reported
+from attachsvc.agent.model.records import FOUND_WITHOUT_RECORD, Awaited, ClaimTerms, Reported
 from attachsvc.agent.model.summary import Summary
 from attachsvc.agent.plan import steps
 from attachsvc.agent.plan.ownership import is_own_attachment
@@ -17,6 +18,9 @@ from attachsvc.common.errors import Code, Error
 from attachsvc.wire import Attachment, ReportReply
 
 _WAIT = 5  # seconds for which one request waits for its answer
+_FIRST_WAIT = 1  # for a claim that may queue: until it is answered, `status` cannot say why
+_TURN_WAIT = 20  # for a queued claim, which is answered as soon as it has its volume
+_MOST_LONG_POLLS = 32  # half of what the service holds open for an agent, so its other work goes on
 # These say nothing of the attachment that was being followed.
 _NO_ANSWER = (Code.UNAVAILABLE, Code.TOO_MANY_REQUESTS, Code.UNAUTHENTICATED, Code.INTERNAL_ERROR)
 _ABSENT = (Code.ATTACHMENT_NOT_FOUND, Code.VOLUME_NOT_FOUND, Code.INSTANCE_NOT_FOUND)
@@ -37,6 +41,7 @@ class ServiceSteps:
         self._folders, self._instance = folders, instance
         self._ledger, self._client, self._clock = ledger, client, clock
         self._revision: int | None = None
+        self._long_polls = threading.Semaphore(_MOST_LONG_POLLS)
 
     def report(self, step: steps.Report) -> None:
         standing = self._ledger.now.reported
@@ -49,30 +54,41 @@ class ServiceSteps:
             raise
 
     def attach(self, step: steps.Attach) -> None:
+        terms = (
+            ClaimTerms(step.claim, step.takeover, step.prefer, step.queue) if step.claim else None
+        )
         try:
             attachment = self._follow(step.following) if step.following else self._ask(step)
         except Error as error:
             if step.claim and error.code not in _NO_ANSWER:
                 self._ledger.cache_awaited(step.claim.name, None)
             raise
-        volume = attachment.volume_id
+        self._take_answer(terms, attachment)
+
+    def await_turn(self, step: steps.AwaitTurn) -> None:
+        """Long-poll a queued claim, which also keeps it from lapsing."""
+        terms, answer = step.awaited.terms, None
+        may_wait = self._long_polls.acquire(timeout=_TURN_WAIT)
+        try:
+            wait = _TURN_WAIT if may_wait else 0
+            answer = self._client.get_claim(terms.claim.name, self._instance, wait=wait)
+        except Error as error:
+            if error.code not in _ABSENT:
+                raise
+        finally:
+            if may_wait:
+                self._long_polls.release()
         with self._ledger.lock:
-            if step.claim and not volume:
-                # A job is making or moving it. Repeating the claim waits for that same job.
-                self._ledger.set_claim(step.claim.name, None)
-                self._ledger.cache_awaited(step.claim.name, attachment.waiting_for)
-                return
-            self._take_attachment(attachment)
-            if step.claim:
-                self._ledger.set_claim(step.claim.name, volume)
-                self._ledger.cache_awaited(step.claim.name, None)
-            answers = self._ledger.now.cache_of(volume).answers_without_disk
-            self._ledger.cache(
-                volume,
-                attachment=attachment,
-                answered_at=self._clock(),
-                answers_without_disk=answers + attachment.finished,
-            )
+            if self._ledger.now.awaited.get(terms.claim.name) is not step.awaited:
+                return  # the claim was withdrawn or asked for again meanwhile
+            if (
+                answer
+                and not answer.error
+                and (answer.state if answer.finished else answer.desired) == "attached"
+            ):
+                self._take_answer(terms, answer)
+            else:  # it has ended, so it is made again, and a refusal then shows why
+                self._ledger.cache_awaited(terms.claim.name, None)
 
     def detach(self, step: steps.Detach) -> None:
         try:
@@ -105,18 +121,23 @@ class ServiceSteps:
         log.warning("set aside as damaged", volume_id=step.volume, reason=step.reason)
 
     def end_claim(self, step: steps.EndClaim) -> None:
-        """A claim ends with its attachment, but the reply that named the volume may be lost."""
+        """Withdraw the claim, or record the volume that it turns out to have, or else forget it.
+
+        A claim ends with its attachment, but the reply that named the volume may have been lost.
+        """
         try:
             attachment = self._client.get_claim(step.name, self._instance)
             over = attachment.finished and attachment.state != "attached"
             if not over and not attachment.volume_id:
-                # The job may end first, so the claim is looked at again before it is forgotten.
+                # It may be served first, so the claim is looked at again before it is forgotten.
                 self._client.release_claim(step.name, self._instance, wait=0)
+                self._ledger.cache_awaited(step.name, None)
                 return
-            if not over and attachment.volume_id != self._ledger.now.claims[step.name]:
+            if not over and attachment.volume_id != self._ledger.now.claims.get(step.name):
                 with self._ledger.lock:
                     self._take_attachment(attachment)
                     self._ledger.set_claim(step.name, attachment.volume_id)
+                    self._ledger.cache_awaited(step.name, None)
                 return
         except Error as error:
             if error.code not in _ABSENT:
@@ -145,7 +166,10 @@ class ServiceSteps:
         self._take_reply(step, reply)
 
     def _recover_from_last_report(self) -> bool:
-        """What an earlier agent reported stays reported until it is proven free."""
+        """Record the volumes that only an earlier agent's report names. True if there were any.
+
+        They stay reported until they are proven free.
+        """
         last = self._client.get_report(self._instance)
         with self._ledger.lock:
             lost = [volume for volume in last.mounted if volume not in self._ledger.now.volumes]
@@ -183,6 +207,7 @@ class ServiceSteps:
                 step.volume, self._instance, takeover=step.takeover, wait=_WAIT
             )
         self._ledger.set_claim(step.claim.name, step.volume)
+        is_first = step.queue and step.claim.name not in self._ledger.now.awaited
         return self._client.claim(
             step.claim.name,
             self._instance,
@@ -192,9 +217,27 @@ class ServiceSteps:
             per_zone=step.claim.per_zone,
             same=step.claim.same,
             class_name=step.claim.class_name,
-            prefer=step.volume,  # the service may have forgotten which of a pool's this path had
-            wait=_WAIT,
+            prefer=step.prefer,
+            queue=step.queue,
+            wait=_FIRST_WAIT if is_first else _WAIT,
         )
+
+    def _take_answer(self, terms: ClaimTerms | None, attachment: Attachment) -> None:
+        volume = attachment.volume_id
+        with self._ledger.lock:
+            if volume:
+                self._take_attachment(attachment)
+                answers = self._ledger.now.cache_of(volume).answers_without_disk
+                self._ledger.cache(
+                    volume,
+                    attachment=attachment,
+                    answered_at=self._clock(),
+                    answers_without_disk=answers + attachment.finished,
+                )
+            if terms:
+                self._ledger.set_claim(terms.claim.name, volume or None)
+                awaited = None if volume else Awaited(terms, attachment)
+                self._ledger.cache_awaited(terms.claim.name, awaited)
 
     def _follow(self, attachment: Attachment) -> Attachment:
         try:

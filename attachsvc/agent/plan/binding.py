@@ -91,7 +91,7 @@ def _bound_progress(
         return failed(f"another mount covers {mount.path}")
     if facts.record.mountable is False:
         reason = "still mounted, but the service no longer counts it as attached here"
-        return waiting(reason, attaching(facts)[1])
+        return waiting(reason, attaching(host, facts)[1])
     if entry.root != f"/{mount.subpath}":
         reason = f"unmounting {entry.root}, which is not the subpath asked for"
         return unmounting(host, facts, entry, MountState.WAITING, reason)

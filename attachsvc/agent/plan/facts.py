@@ -1,6 +1,6 @@
 """Everything that a plan depends on, as values, and one volume's share of it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -22,6 +22,7 @@ class Failure:
     transient: bool
     damaged: bool = False  # the fault is in what the volume holds
     held_elsewhere: bool = False  # another instance has the volume that was asked for by its id
+    matches: int | None = None  # how many other volumes have the tags of the claim that was refused
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class HostFacts:
     health: Mapping[str, Health] = field(default_factory=dict)  # of troubled filesystems, by number
     sandboxed: bool = False  # the table is of a namespace that may have changed the mounts' flags
     instance: str | None = None  # the commands beside the agent do not know it
+    queues: bool = False  # the agent stays, so it can mount what a waiting claim gets later
     fstab_paths: frozenset[str] = frozenset()
     fstab_problem: str | None = None  # why `fstab_paths` is not known
 
@@ -51,7 +53,7 @@ class HostFacts:
 
     @cached_property
     def disk_by_number(self) -> dict[str, Disk]:
-        """A partition's number gives its whole disk."""
+        """Each whole disk, by its own device number and by those of its partitions."""
         return {number: disk for disk in self.disks.whole for number in disk.numbers}
 
     @cached_property
@@ -74,7 +76,7 @@ class HostFacts:
         return () if self.drained else self.wanted.mounts
 
     def staging_path(self, volume: str) -> str:
-        """Each volume is mounted once, at this path, and bound from there to the wanted paths."""
+        """Where the volume is mounted once, to be bound from there to the wanted paths."""
         return self.staging_paths(volume)[0]
 
     def staging_paths(self, volume: str) -> list[str]:
@@ -89,6 +91,9 @@ class HostFacts:
             if self.is_giving_up(mount.claim.name)
             else self.ledger.claims.get(mount.claim.name)
         )
+
+    def may_queue(self, mounts: Iterable[WantedMount]) -> bool:
+        return self.queues and any(mount.queue for mount in mounts)
 
     def is_giving_up(self, claim_name: str) -> bool:
         """The claim's volume is damaged, and has to go before the claim can have another."""

@@ -64,7 +64,7 @@ def _giving_up(
 
 def _background_steps(host: HostFacts, facts: VolumeFacts) -> Iterator[steps.AgentStep]:
     if not facts.attached:
-        yield attaching(facts)[1]
+        yield attaching(host, facts)[1]
     if facts.staging or facts.binds:
         return
     probed = facts.cached.probed
@@ -78,8 +78,8 @@ def _background_steps(host: HostFacts, facts: VolumeFacts) -> Iterator[steps.Age
 
 
 def _early_probe(host: HostFacts, facts: VolumeFacts) -> steps.Probe | None:
-    """A disk shows before EC2 admits to it. Read now, its filesystem is in the first report."""
-    if len(facts.disks) != 1 or facts.attached or attaching(facts)[1].key in host.failures:
+    """Read a disk that shows before EC2 admits to it, so its filesystem is in the first report."""
+    if len(facts.disks) != 1 or facts.attached or attaching(host, facts)[1].key in host.failures:
         return None
     disk = facts.disks[0]
     in_use = any(entry.number in disk.numbers for entry in host.table.entries)
@@ -95,7 +95,7 @@ def _obstacle(host: HostFacts, facts: VolumeFacts) -> MountProgress | None:
         return failed("it is attached as shared, and a filesystem mounted twice is destroyed")
     if not facts.record.mountable:
         if not facts.attached:
-            return waiting(*attaching(facts))
+            return waiting(*attaching(host, facts))
         return MountProgress(MountState.WAITING, "reporting it to the service", needs_report=True)
     if facts.staging:
         return None
@@ -112,7 +112,7 @@ def _staging_progress(host: HostFacts, facts: VolumeFacts) -> MountProgress:
         # Someone may have detached it, which the service learns only later.
         interval = min(2 ** min(cached.answers_without_disk, 8), _LONGEST_ASKING_INTERVAL)
         ask = not facts.disks and (not facts.attached or host.now - cached.answered_at >= interval)
-        return waiting(_why_no_disk(host, facts), attaching(facts)[1] if ask else None)
+        return waiting(_why_no_disk(host, facts), attaching(host, facts)[1] if ask else None)
     delay = min(_FIRST_REMOUNT_DELAY * 2 ** (min(cached.deaths, 16) - 2), _LONGEST_REMOUNT_DELAY)
     if cached.deaths > 1 and host.now < cached.died_at + delay:
         return waiting(f"its filesystem keeps failing; it is mounted again after {delay} s")
@@ -138,7 +138,7 @@ def _disk_progress(
 ) -> MountProgress:
     # A name proves nothing after a reboot, unless the service or the filesystem confirms it.
     if disk.volume is None and not facts.attached and facts.record.uuid is None:
-        return waiting(*attaching(facts))
+        return waiting(*attaching(host, facts))
     probed = facts.cached.probed
     if probed is None or (probed.disk, probed.part) != (disk, part):
         return waiting(f"reading {part.name}", steps.Probe(facts.volume, disk, part))
@@ -150,7 +150,7 @@ def _disk_progress(
         held = " and ".join(contents.signatures) or "nothing"
         return failed(f"{part.name} holds {held}, and a partition is never formatted")
     if contents.filesystem is None:
-        return _format_progress(facts, disk, contents)
+        return _format_progress(host, facts, disk, contents)
     if not any(mount.filesystem in (None, contents.filesystem) for mount in facts.mounts):
         return failed(f"it holds {contents.filesystem}, not {facts.mounts[0].filesystem}")
     if not facts.record.data_reported:
@@ -174,10 +174,12 @@ def _disk_progress(
     return waiting(f"{'checking and ' if fsck else ''}mounting {part.name}", step)
 
 
-def _format_progress(facts: VolumeFacts, disk: Disk, contents: Contents) -> MountProgress:
+def _format_progress(
+    host: HostFacts, facts: VolumeFacts, disk: Disk, contents: Contents
+) -> MountProgress:
     attachment = facts.cached.attachment
     if attachment is None or not facts.attached:
-        return waiting(*attaching(facts))
+        return waiting(*attaching(host, facts))
     if objection := objection_to_format(contents, facts.record, attachment):
         reason = f"it has no ext4 or XFS to mount, and is not formatted because {objection}"
         has_table = _PARTITION_TABLES.intersection(contents.signatures)

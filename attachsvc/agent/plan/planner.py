@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from attachsvc.agent.model.wanted import WantedMount, joint_claim
+from attachsvc.agent.model.wanted import WantedMount
 from attachsvc.agent.plan import steps
 from attachsvc.agent.plan.binding import seal_step
+from attachsvc.agent.plan.claiming import plan_claims
 from attachsvc.agent.plan.facts import HostFacts, volume_facts
 from attachsvc.agent.plan.mounting import plan_wanted
 from attachsvc.agent.plan.moving import plan_moves
@@ -18,7 +19,6 @@ from attachsvc.agent.plan.progress import (
     StepAndLine,
     failed,
     releasing,
-    waiting,
 )
 from attachsvc.agent.plan.releasing import plan_unwanted
 from attachsvc.agent.plan.reporting import report_due_at, report_step
@@ -32,7 +32,7 @@ class AgentPlan:
 
 
 def plan(host: HostFacts) -> AgentPlan:
-    planned = [*_report(host), *_volumes(host), *_claims(host), *_paths(host)]
+    planned = [*_report(host), *_volumes(host), *plan_claims(host), *_paths(host)]
     by_key: dict[str, AgentStep] = {}
     for step in (step for step, _ in planned if step):
         by_key.setdefault(step.key, step)
@@ -83,27 +83,8 @@ def _got_a_taken_volume(
     return newcomer and (bool(recorded) or len(mounts) > 1)
 
 
-def _claims(host: HostFacts) -> Iterator[StepAndLine]:
-    without_volume: dict[str, list[WantedMount]] = defaultdict(list)
-    for mount in host.to_mount:
-        if mount.claim and host.volume_of(mount) is None:
-            without_volume[mount.claim.name].append(mount)
-    for name, mounts in without_volume.items():
-        step = steps.Attach(None, joint_claim(mounts), any(each.takeover for each in mounts))
-        progress = waiting(host.ledger.awaited.get(name, "claiming a volume"), step)
-        if host.is_giving_up(name):
-            progress = waiting(f"{host.ledger.claims[name]} is damaged, and has to leave first")
-        for mount in mounts:
-            yield progress.step, progress.line(host, mount.workload, mount.path, None)
-    wanted = {mount.claim.name for mount in host.to_mount if mount.claim}
-    for name, volume in host.ledger.claims.items():
-        if name not in wanted and volume not in host.ledger.volumes:
-            progress = releasing(f"ending the claim {name}", steps.EndClaim(name))
-            yield progress.step, progress.line(host, None, None, volume)
-
-
 def _paths(host: HostFacts) -> Iterator[StepAndLine]:
-    """A path is sealed for as long as a file asks for it, during a drain too."""
+    """Seal each path for as long as a file asks for it, during a drain too, and then unseal it."""
     in_use = set(host.recorded_paths)
     for mount in host.wanted.mounts:
         yield seal_step(host, mount), None

@@ -27,6 +27,7 @@ class StatusLine:
     state: MountState
     reason: str
     set_value: str | None = None  # for a mount with `same`
+    no_match: bool = False  # the service finds no volume with the mount's tags
     # A change in these is no news for the log or the status file.
     size_bytes: int | None = field(default=None, compare=False)
     used_bytes: int | None = field(default=None, compare=False)
@@ -71,10 +72,13 @@ def failed(reason: str, *, damaged: bool = False) -> MountProgress:
     return MountProgress(MountState.FAILED, reason, damaged=damaged)
 
 
-def attaching(facts: VolumeFacts) -> tuple[str, Attach]:
+def attaching(host: HostFacts, facts: VolumeFacts) -> tuple[str, Attach]:
+    """The step that asks for a volume that the agent knows by its id, and how that stands."""
     claim = joint_claim(facts.mounts)
     takeover = any(mount.takeover for mount in facts.mounts)
     latest = facts.cached.attachment
     if latest and not latest.finished and latest.desired == "attached":
         return f"attaching: {latest.waiting_for}", Attach(facts.volume, claim, takeover, latest)
-    return "attaching", Attach(facts.volume, claim, takeover)
+    # A claim that queues gives up its volume, which must not happen while the disk is here.
+    queue = host.may_queue(facts.mounts) and not facts.disks
+    return "attaching", Attach(facts.volume, claim, takeover, prefer=facts.volume, queue=queue)

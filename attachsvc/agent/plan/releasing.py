@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from attachsvc.agent.model.records import UNKNOWN_WORKLOAD
-from attachsvc.agent.model.wanted import WORKLOAD_FOLDER
+from attachsvc.agent.model.wanted import WORKLOAD_FOLDER, mount_key, source_of
 from attachsvc.agent.plan import steps
 from attachsvc.agent.plan.adoption import is_adopted
+from attachsvc.agent.plan.claiming import holds_dataset, keeps_its_dataset
 from attachsvc.agent.plan.facts import HostFacts, VolumeFacts
 from attachsvc.agent.plan.nesting import unmounting
 from attachsvc.agent.plan.progress import MountProgress, MountState, StepAndLine, releasing
@@ -35,11 +36,16 @@ def _path_progress(host: HostFacts, facts: VolumeFacts, path: str, workload: str
         return left
     if entry:
         return unmounting(host, facts, entry, MountState.RELEASING)
-    return releasing("updating its record", steps.ForgetPath(facts.volume, path))
+    # Docker's volumes are released between containers, and edited by being created again.
+    may_return = source_of(workload) != WORKLOAD_FOLDER or any(
+        mount.path == path for mount in host.wanted.mounts
+    )
+    key = mount_key(workload, path) if may_return and holds_dataset(host, facts.volume) else None
+    return releasing("updating its record", steps.ForgetPath(facts.volume, path, remember_as=key))
 
 
 def _left_to_fstab(host: HostFacts, facts: VolumeFacts, path: str) -> MountProgress | None:
-    """Removing an imported workload's file undoes the import, if fstab still has its line."""
+    """Leave an adopted mount that fstab still names, since removing its file undoes the import."""
     is_another_disk = host.table.all_at(path) and path not in {*facts.binds, *facts.not_granted}
     if host.drained or path in host.mount_at or is_another_disk:
         return None
@@ -65,18 +71,19 @@ def _reason_to_keep(
             MountState.KEPT, f"it may still be wanted, and {whose} has to be mended first"
         )
     unanswered = [
-        mount.path
+        mount
         for mount in host.to_mount
+        if path in (None, mount.path)
         if mount.claim and host.volume_of(mount) is None
-        # A job gives a claim a new volume, which may take hours.
+        # A claim that waits for a job or for its turn may do so for hours.
         if facts.disks or mount.claim.name not in host.ledger.awaited
     ]
-    # A volume that an earlier claim holds has to be let go before a new claim can have it.
-    unclaimed = facts.volume not in host.ledger.claims.values()
-    if unclaimed and (path in unanswered if path else unanswered):
+    if unanswered and facts.volume not in host.ledger.claims.values():
         return MountProgress(
             MountState.KEPT, "it may be the volume of a claim that is not answered yet"
         )
+    if path and any(keeps_its_dataset(host, mount, facts.volume) for mount in unanswered):
+        return MountProgress(MountState.KEPT, "the mount's new tags have found no volume yet")
     return None
 
 

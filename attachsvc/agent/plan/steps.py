@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from attachsvc.agent.model.disks import Contents, Disk, Partition
 from attachsvc.agent.model.mounts import MountEntry
+from attachsvc.agent.model.records import Awaited
 from attachsvc.agent.model.summary import Summary
 from attachsvc.agent.model.wanted import TagClaim, WantedMount
 from attachsvc.wire import Attachment
@@ -144,6 +145,12 @@ class Unmount(_BindStep):
 @dataclass(frozen=True)
 class ForgetPath(_BindStep):
     leave: bool = False  # it stays mounted, and the volume attached
+    remember_as: str | None = None  # the key of its mount, if that may ask for a volume again
+
+
+@dataclass(frozen=True)
+class ForgetFormer(_PathStep):
+    """Forget which volume a path had, since no file names that path any more."""
 
 
 @dataclass(frozen=True)
@@ -175,11 +182,24 @@ class Attach(AgentStep):
     claim: TagClaim | None
     takeover: bool
     following: Attachment | None = None
+    prefer: str | None = None  # the volume that the claim's mount has, or had
+    queue: bool = False
 
     @property
     def resources(self) -> tuple[str, ...]:
         names = (self.volume, self.claim.name if self.claim else None)
         return tuple(f"service:{name}" for name in names if name)
+
+
+@dataclass(frozen=True)
+class AwaitTurn(AgentStep):
+    """Wait for a queued claim to be served. It holds up no step, not even the claim's end."""
+
+    awaited: Awaited
+
+    @property
+    def resources(self) -> tuple[str, ...]:
+        return (f"turn:{self.awaited.terms.claim.name}",)
 
 
 @dataclass(frozen=True)
@@ -208,6 +228,8 @@ class GiveUp(AgentStep):
 
 @dataclass(frozen=True)
 class EndClaim(AgentStep):
+    """Withdraw a claim that has no volume, and forget one that is over."""
+
     name: str
 
     @property

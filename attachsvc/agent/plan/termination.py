@@ -15,7 +15,7 @@ def termination_obstacle(host: HostFacts, facts: VolumeFacts) -> MountProgress |
     lasting = [it for it in facts.mounts if it.takeover and not (it.claim and it.claim.pool)]
     if not lasting or _was_mounted_here(facts):
         return None
-    reason, ask = attaching(facts)
+    reason, ask = attaching(host, facts)
     answer = facts.cached.attachment if facts.attached else None
     is_recent = answer is not None and host.now - facts.cached.answered_at < _ASKING_INTERVAL
     # The record has the word of the last report too, which may be older or newer than the answer.

@@ -15,7 +15,9 @@ from attachsvc.agent.host.commands import HostError
 from attachsvc.agent.model.mounts import VOLUMES
 from attachsvc.agent.model.records import (
     FOUND_WITHOUT_RECORD,
+    Awaited,
     ClaimRecord,
+    FormerRecord,
     LedgerContents,
     Reported,
     SealRecord,
@@ -26,14 +28,16 @@ from attachsvc.agent.state import record_files
 VOLUME_NAME = re.compile(r"vol-(?:[0-9a-f]{17}|[0-9a-f]{8})")
 
 _CLAIM_NAME = re.compile(r"(?:tags|pool)-[0-9a-f]{20}")
-_SEALS = "sealed"
+_SEALS, _FORMER = "sealed", "former"
+_MOST_FORMER = 4096  # more than a host can have of mounts and Docker volumes together
 log = structlog.get_logger()
 
 
 class Ledger:
-    """Safe for threads. A change is on disk before it shows in `now`, which is never mutated.
+    """The agent's records and caches, as one value that steps in any thread can change.
 
-    Without an instance id it only reads, as the commands beside a running agent do.
+    A change is on disk before it shows in `now`, which is never mutated. Without an instance id
+    it only reads, as the commands beside a running agent do.
     """
 
     def __init__(self, folders: Folders, instance: str | None) -> None:
@@ -44,7 +48,7 @@ class Ledger:
         self._load()
 
     def close(self) -> None:
-        """A step can outlive its agent, and must not overwrite the next agent's records."""
+        """Refuse further writes: a step can outlive its agent, and the next owns the records."""
         with self.lock:
             self._closed = True
 
@@ -75,6 +79,8 @@ class Ledger:
                 self._write(name, ClaimRecord(self.now.claims[name]))
             if self.now.seals and _SEALS not in present:
                 self._write(_SEALS, SealRecord(self.now.seals))
+            if self.now.former and _FORMER not in present:
+                self._write(_FORMER, FormerRecord(self.now.former))
 
     def forget(self, volume: str) -> None:
         with self.lock:
@@ -104,9 +110,19 @@ class Ledger:
             self._set(claims=_without(self.now.claims, name))
             self.cache_awaited(name, None)
 
-    def cache_awaited(self, name: str, reason: str | None) -> None:
+    def cache_awaited(self, name: str, awaited: Awaited | None) -> None:
         with self.lock:
-            self._set(awaited=_without(self.now.awaited, name) | ({name: reason} if reason else {}))
+            others = _without(self.now.awaited, name)
+            self._set(awaited=others | ({name: awaited} if awaited else {}))
+
+    def set_former(self, key: str, volume: str | None) -> None:
+        """Note which volume a mount had. A full state disk must not hold up that one's release."""
+        with self.lock:
+            if self.now.former.get(key) != volume:
+                former = _without(self.now.former, key) | ({key: volume} if volume else {})
+                self._set(former=dict(list(former.items())[-_MOST_FORMER:]))
+                with contextlib.suppress(OSError):
+                    self._write(_FORMER, FormerRecord(self.now.former))
 
     def set_seal(self, path: str, workload: str | None) -> None:
         with self.lock:
@@ -147,7 +163,12 @@ class Ledger:
             n: self._read(n, ClaimRecord, ClaimRecord()) for n in names if _CLAIM_NAME.fullmatch(n)
         }
         _, seals = record_files.read_record(self._file(_SEALS), SealRecord) or ("", SealRecord())
+        has_former = _FORMER in names
+        former = self._read(_FORMER, FormerRecord, FormerRecord()) if has_former else None
         self._set(
+            former={k: v for k, v in former.volumes.items() if VOLUME_NAME.fullmatch(v)}
+            if former
+            else {},
             volumes={name: record for name, record in volumes.items() if record},
             claims={name: record.volume for name, record in claims.items() if record},
             seals=seals.paths,
@@ -160,7 +181,7 @@ class Ledger:
     def _read(
         self, name: str, kind: type[record_files.R], if_damaged: record_files.R
     ) -> record_files.R | None:
-        """None for the record of another instance, which came here inside a machine image."""
+        """The stored record. None if it is another instance's, and came in a machine image."""
         found = record_files.read_record(self._file(name), kind)
         if self._instance is None:
             return found[1] if found else if_damaged

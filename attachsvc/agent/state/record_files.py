@@ -11,15 +11,15 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter
 
 from attachsvc.agent.host.commands import cause_of
-from attachsvc.agent.model.records import ClaimRecord, SealRecord, VolumeRecord
+from attachsvc.agent.model.records import ClaimRecord, FormerRecord, SealRecord, VolumeRecord
 from attachsvc.common.errors import SetupError
 
 FORMAT = 1
 
 
-R = TypeVar("R", VolumeRecord, ClaimRecord, SealRecord)
+R = TypeVar("R", VolumeRecord, ClaimRecord, SealRecord, FormerRecord)
 _ADAPTERS: dict[type, TypeAdapter[Any]] = {
-    kind: TypeAdapter(kind) for kind in (VolumeRecord, ClaimRecord, SealRecord)
+    kind: TypeAdapter(kind) for kind in (VolumeRecord, ClaimRecord, SealRecord, FormerRecord)
 }
 
 
@@ -47,10 +47,11 @@ def write_record(path: Path, instance: str, record: R) -> None:
 
 
 def write_atomically(path: Path, text: str, *, durably: bool = True) -> None:
-    """On a full disk, a file that exists is overwritten in place, which needs no new block.
+    """Replace the file's text, so that a reader finds either the old or the new.
 
-    Trailing spaces in `text` set room aside for that. A crash can then leave a damaged file, which
-    every reader allows for.
+    On a full disk, a file that exists is overwritten in place, which needs no new block. Trailing
+    spaces in `text` set room aside for that. A crash can then leave a damaged file, which every
+    reader allows for.
     """
     draft = path.with_name(f".{path.name}.tmp")
     try:

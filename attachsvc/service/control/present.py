@@ -36,6 +36,7 @@ def problem(stored: Problem) -> wire.Problem:
         aws_code=stored.aws_code,
         aws_request_id=stored.aws_request_id,
         job_id=stored.job_id,
+        matches=stored.matches,
     )
 
 
@@ -162,6 +163,7 @@ def claim(stored: Claim, record: Record | None, its_job: Job | None) -> wire.Att
         "waiting_for": _claim_waits_for(stored, record, its_job),
         "job_id": its_job and its_job.id,
         "queued": stored.phase is ClaimPhase.WAITING,
+        "matches": stored.matches,
     }
     return attachment(record).model_copy(update=unfinished)
 

@@ -167,6 +167,16 @@ class Choice:
         possible = (e for e in self.matches if self.own_set in (None, self.search.set_of(e)))
         return tuple(sorted(e.id for e in possible if self._is_anothers(e) and not self.dispute(e)))
 
+    def count_matches(self) -> int | None:
+        """How many volumes have the claim's tags, without those that its instance has.
+
+        It tells a claim whose volume is taken from one whose tags are wrong.
+        """
+        zone, per_zone = self.search.instance.zone, self.terms.per_zone
+        counted = (each for each in self.matches if each.zone == zone or not per_zone)
+        others = sum(self.here not in self.holders(each) for each in counted)
+        return others if self.search.complete else None
+
     def refusal(self) -> Error:
         """Why `ranked` gives nothing."""
         if self._revoked:

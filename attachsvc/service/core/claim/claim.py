@@ -72,6 +72,7 @@ class Claim:
     group: str = ""
     zone: str | None = None
     awaits: tuple[str, ...] = ()  # the volumes of datasets that it would take if they were free
+    matches: int | None = None  # as in the `Problem` that it would fail with, if it did not wait
 
     # What it has chosen.
     volume_id: str | None = None
@@ -110,7 +111,9 @@ class Claim:
         return self.unfinished or (self.phase is Phase.HELD and self.has(record))
 
     def entering(self, phase: Phase, now: float) -> "Claim":
-        after = replace(self, phase=phase, waiting_for=None, freeing=(), evicted=(), awaits=())
+        after = replace(
+            self, phase=phase, waiting_for=None, freeing=(), evicted=(), awaits=(), matches=None
+        )
         return after if after.state == self.state else replace(after, since=now)
 
 
@@ -131,8 +134,10 @@ def asked(
     if stands:
         check_repeat(before, terms)
     if before.unfinished and not before.released and before.fresh_after >= watched_from:
-        # Whoever adds the takeover lends it only their own rights.
-        lender = terms if terms.takeover > before.terms.takeover else before.terms
+        # Whoever adds the takeover lends it only their own rights, and may take it back for as
+        # long as the claim has begun nothing.
+        may_take_back = before.phase is Phase.WAITING and terms.actor == before.terms.actor
+        lender = terms if may_take_back or terms.takeover > before.terms.takeover else before.terms
         joined = replace(
             terms, takeover=lender.takeover, by_agent=lender.by_agent, actor=lender.actor
         )

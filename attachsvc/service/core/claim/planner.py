@@ -298,16 +298,18 @@ def _refuse(given: ClaimInput, error: Error, choice: Choice | None = None) -> Cl
     if claim.problem and claim.unfinished and passing:
         # EC2's words say why a volume is unusable, and the search's only that there is no other.
         return _end(given, claim.problem)
+    matches = choice.count_matches() if choice and passing else None
     can_wait = (
         claim.terms.queue and passing and error.retryable and not claim.has(given.stored.record)
     )
     if not (can_wait and choice and choice.search.instance.state in ("running", "pending")):
-        return _end(given, problem_of(error))
+        return _end(given, replace(problem_of(error), matches=matches))
     waiting = replace(
         claim.entering(Phase.WAITING, given.now),
         waiting_for=error.detail,
         accepted=True,
         awaits=choice.awaited(),
+        matches=matches,
         volume_id=None,
         volume_set=None,
         job_id=None,

@@ -1,0 +1,181 @@
+"""A mount whose tags are edited keeps its dataset, and never gets a blank volume in its place."""
+
+import contextlib
+
+import pytest
+
+from attachsvc.agent.docker.volumes import RefusedError
+from attachsvc.agent.state.drain import set_drained
+from attachsvc.agent.status import read_status
+from tests.agent.test_classes import GROUP, host, service, volume_at  # noqa: F401
+from tests.agent.test_docker_mounts import Plugin
+from tests.support.host import reasons, run_until
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def db(host):
+    tags = {"role": host.instance, "env": host.instance}
+    return {"tags": tags, "class": "db", "format": "if-blank"}
+
+
+@pytest.fixture
+def typo(db):
+    return db | {"tags": db["tags"] | {"env": "prdo"}}
+
+
+@pytest.fixture
+def volume(machines, db):
+    tags = db["tags"] | GROUP | {"team": "a", db["tags"]["role"]: "1"}
+    return machines.add_volume({"data/rows": "production"}, tags=tags)
+
+
+@pytest.fixture
+def rows(host, converge, ec2, db, volume):
+    """A file on the mounted volume. No other volume may be created."""
+    made, path = ec2.count("CreateVolume"), host.want("db", **db)
+    converge()
+    yield path / "data/rows"
+    assert ec2.count("CreateVolume") == made
+
+
+def states(status):
+    return sorted(line.state for line in status.mounts)
+
+
+@pytest.mark.parametrize("edit", ["added", "changed", "same", "no class", "per_zone"])
+def test_tags_that_find_nothing_keep_the_data_until_they_are_edited_back(
+    host, client, converge, ec2, db, typo, volume, rows, edit
+):
+    edited = {
+        "added": db | {"tags": db["tags"] | {"tier": "gold"}},
+        "changed": typo,
+        "same": db | {"same": "broker"},
+        "no class": {"tags": typo["tags"]},
+        "per_zone": typo | {"per_zone": True},
+    }[edit]
+    detached = ec2.count("DetachVolume")
+
+    with host.agent(client) as agent:
+        host.want("db", **edited)
+        run_until(agent, lambda: f"it keeps {volume}" in reasons(agent.status))
+        assert states(read_status(host.folders)) == ["failed", "kept"]
+    assert states(converge(expect=False)) == ["failed", "kept"]
+    assert rows.read_text() == "production"
+
+    host.want("db", **db)
+    converge()
+    assert ec2.count("DetachVolume") == detached
+    assert [each.state for each in client.claims(instance=host.instance)] == ["held"]
+
+
+@pytest.mark.parametrize("edit", ["added", "removed", "same"])
+def test_tags_that_find_the_same_volume_unmount_nothing(host, converge, ec2, db, rows, edit):
+    edited = {
+        "added": db | {"tags": db["tags"] | {"team": "a"}},
+        "removed": db | {"tags": {"role": host.instance}},
+        "same": db | {"same": host.instance},
+    }[edit]
+
+    with rows.open():  # so an unmount would fail
+        for keys in (edited, db, db, edited):
+            host.want("db", **keys)
+            converge()
+
+    host.drop("db")
+    converge()
+    assert ec2.data_volumes(host.instance) == {}
+
+
+def test_the_file_can_be_edited_before_the_volume_is_tagged(host, client, ec2, db, volume, rows):
+    host.want("db", **db | {"tags": db["tags"] | {"tier": "gold"}})
+    with host.agent(client) as agent, rows.open():
+        run_until(agent, lambda: "it keeps" in reasons(agent.status))
+
+        ec2.volume(volume).tags["tier"] = "gold"
+
+        run_until(agent, lambda: agent.status.as_asked)
+
+
+def test_a_mount_that_had_its_volume_by_id_keeps_it_too(host, converge, typo, volume, rows):
+    host.want("db", volume)
+    converge()
+
+    host.want("db", **typo)
+
+    converge(expect=False, until=f"it keeps {volume}")
+    assert rows.read_text() == "production"
+
+
+@pytest.mark.parametrize("between", ["reboot", "drain"])
+def test_nothing_is_created_although_the_volume_is_no_longer_mounted(
+    host, converge, db, typo, volume, rows, between
+):
+    if between == "reboot":
+        host.reboot()
+    else:
+        set_drained(host.folders, True)
+        converge()
+        set_drained(host.folders, False)
+    host.want("db", **typo)
+
+    assert f"its mount had {volume}" in reasons(converge(expect=False))
+
+    host.want("db", **db)
+    converge()
+    assert rows.read_text() == "production"
+
+
+def test_two_hosts_can_swap_their_volumes(machines, host, client, converge, db, typo, rows):
+    other = machines.add_host(tags=GROUP)
+    machines.add_volume({"data/rows": "other"}, tags=typo["tags"] | GROUP)
+    there = other.want("db", **typo) / "data/rows"
+    converge(on=other)
+
+    host.want("db", **typo)
+    other.want("db", **db)
+
+    with host.agent(client) as one, other.agent(client) as two:
+        one.tick(0)
+        run_until(one, lambda: two.tick(0) or (one.status.as_asked and two.status.as_asked))
+    assert (rows.read_text(), there.read_text()) == ("other", "production")
+
+
+def test_removing_the_file_lets_the_path_have_a_new_dataset(host, converge, db, typo, volume):
+    path = host.want("db", **db)
+    converge()
+    set_drained(host.folders, True)
+    converge()
+    host.drop("db")
+    converge()
+    set_drained(host.folders, False)
+
+    host.want("db", **typo)
+
+    assert volume_at(converge(), path) != volume
+
+
+def test_a_cache_is_not_kept(host, converge, ec2, db, typo, volume):
+    path = host.want("db", **db, pool=True)
+    converge()
+
+    host.want("db", **typo)
+
+    assert volume_at(converge(), path) != volume and ec2.holders(volume) == []
+
+
+def test_a_docker_volume_that_is_created_again_with_other_tags(host, client, ec2, db, volume):
+    options, made = {"class": "db", "tags.role": host.instance}, ec2.count("CreateVolume")
+    with contextlib.closing(Plugin(host, client)) as docker:
+        docker.mount("db", **options)
+        docker.volumes.remove("db")
+        run_until(docker.agent, lambda: not docker.agent.status.mounts)
+
+    with contextlib.closing(Plugin(host, client)) as docker:
+        with pytest.raises(RefusedError, match=f"its mount had {volume}"):
+            docker.mount("db", **options, **{"tags.tier": "gold"})
+        docker.volumes.remove("db")
+
+        assert (docker.mount("db", **options) / "rows").read_text() == "production"
+    assert ec2.count("CreateVolume") == made
