@@ -55,6 +55,15 @@ class ListingCalls(BaseClient):
             limit=wire.MAX_PAGE,
         )
 
+    def claims(
+        self, instance: str | None = None, *, state: str | None = None
+    ) -> Iterator[wire.Claim]:
+        """The claims that stand. `state` is waiting, working or held."""
+        instance_id = instance and parse_instance_id(instance)
+        return self._items(
+            wire.Page[wire.Claim], "/v1/claims", instance_id=instance_id, state=state
+        )
+
     def named(self, kind: str, name: str) -> list[wire.Named]:
         """What has this Name tag in EC2, 20 at most. `kind` is volume or instance."""
         return self._call(wire.Page[wire.Named], "GET", "/v1/names", kind=kind, name=name).items

@@ -7,11 +7,13 @@ import pytest
 from attachsvc.agent.docker.volumes import RefusedError
 from attachsvc.agent.state.drain import set_drained
 from attachsvc.agent.status import read_status
-from tests.agent.test_classes import GROUP, host, service, volume_at  # noqa: F401
+from tests.agent import test_classes
+from tests.agent.test_classes import GROUP, volume_at
 from tests.agent.test_docker_mounts import Plugin
 from tests.support.host import reasons, run_until
 
 pytestmark = pytest.mark.slow
+host, service = test_classes.host, test_classes.service
 
 
 @pytest.fixture
@@ -93,7 +95,7 @@ def test_the_file_can_be_edited_before_the_volume_is_tagged(host, client, ec2, d
     with host.agent(client) as agent, rows.open():
         run_until(agent, lambda: "it keeps" in reasons(agent.status))
 
-        ec2.volume(volume).tags["tier"] = "gold"
+        ec2.set_tags(volume, ec2.volume(volume).tags | {"tier": "gold"})
 
         run_until(agent, lambda: agent.status.as_asked)
 
