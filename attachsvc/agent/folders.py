@@ -55,7 +55,7 @@ class Folders:
 
     @property
     def spare_marker(self) -> Path:
-        """Renamed to make the drain marker, since a full disk has no room for a new file."""
+        """A file that is renamed to make the drain marker, as a full disk has no room for one."""
         return self.state / "not-drained"
 
     @property

@@ -72,7 +72,7 @@ def why_state_is_full(folders: Folders) -> str | None:
 
 
 def read_status(folders: Folders) -> Status:
-    """Nothing is written, and the service is not asked."""
+    """How things stand now. Nothing is written, and the service is not asked."""
     try:
         files = WorkloadFolder(folders.workloads)()
         wanted = gather_wanted(folders, files, [DockerRecords(folders).workloads])
@@ -132,7 +132,7 @@ def _mount_namespace() -> str:
 
 
 def _saved_status(folders: Folders) -> tuple[Status, str | None]:
-    """With the mount namespace of the agent that saved it."""
+    """The status that the agent last saved, and that agent's mount namespace."""
     try:
         document = json.loads(folders.status_file.read_bytes())
         return _ADAPTER.validate_python(document), document.get("mount_namespace")

@@ -23,7 +23,10 @@ def find_users(
     ]
 
     def is_in_own_folder(path: str) -> bool:
-        """A container that is given the host's / has copies of these mounts, under any prefix."""
+        """Whether the path is one of the agent's own, or a copy of one.
+
+        A container that is given the host's / has copies of these mounts, under any prefix.
+        """
         return any(folder in path for folder in own_folders)
 
     numbers = {bind.number for bind in binds.values()}

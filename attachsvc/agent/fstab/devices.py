@@ -57,7 +57,10 @@ class Devices:
         return self._tags.get(device, {}).get("TYPE")
 
     def named(self, source: str) -> list[Device]:
-        """A UUID or a label can be on several, as on a volume and a copy from its snapshot."""
+        """The devices that the first column of an fstab line names.
+
+        A UUID or a label can be on several, as on a volume and a copy from its snapshot.
+        """
         if by_id := _BY_ID.fullmatch(source):
             wanted = f"vol-{by_id[1]}", int(by_id[2]) if by_id[2] else None
             return [it for it in self._all if (it.disk.volume, it.partition) == wanted]

@@ -199,7 +199,10 @@ def _bound_from(
 
 
 def _with_inherited_flags(options: str, of_source: str) -> str:
-    """A bind that names no flag, such as nosuid, has those of the mount that it is made from."""
+    """A bind's options, with the flags that it inherits.
+
+    A bind that names no flag, such as nosuid, has those of the mount that it is made from.
+    """
     flags = MOUNT_FLAGS | {"ro"}
     if flags.intersection(options.split(",")):
         return options
@@ -229,7 +232,10 @@ def _caution(mount: _Mount, of_volume: list[_Mount], devices: Devices) -> str | 
 
 
 def _is_source_missing(bind: FstabLine, of_volume: list[_Mount], devices: Devices) -> bool:
-    """That can be told only while the volume is mounted."""
+    """Whether the directory that a bind shows is known not to exist.
+
+    That can be told only while the volume is mounted.
+    """
     above = (each.line.path for each in of_volume if is_within(bind.source, each.line.path))
     if not any(map(devices.is_mounted, above)):
         return False

@@ -61,7 +61,7 @@ def remove_original(original: MountEntry) -> None:
 
 
 def set_permissions(staging: MountEntry, subpath: str, owner: str | None, mode: int | None) -> None:
-    """Of that one directory, and of nothing in it."""
+    """Set the owner and the mode of one directory, and of nothing in it."""
     user, group = _ids_of(owner or "")
     with mount_root(staging) as root, closing(open_subpath(root, subpath)) as directory:
         before, path = os.fstat(directory), f"/proc/self/fd/{directory}"
@@ -77,7 +77,10 @@ def set_flags(entry: MountEntry, flags: Collection[str]) -> None:
 
 
 def unmount(entry: MountEntry, sealed_inside: Collection[str]) -> None:
-    """A seal would travel with the volume, so those on it are lifted, and put back if it stays."""
+    """Unmount it, without force.
+
+    A seal would travel with the volume, so those on it are lifted, and put back if it stays.
+    """
     with mount_root(entry):
         pass  # only a check: the descriptor itself would keep the mount busy
     with _busy_explained(entry):
@@ -104,7 +107,7 @@ def seal(path: str, inner: Collection[str]) -> None:
 
 
 def remove_bare(path: str) -> None:
-    """Raises if something is mounted on the directory, or is in it."""
+    """Remove a mount point. Raises if something is mounted on it, or is in it."""
     if os.path.lexists(path):
         with bare_directory(path) as directory:
             _set_immutable(directory, False)

@@ -22,7 +22,10 @@ def users_of_mount(entry: MountEntry) -> str:
 
 
 def processes_using(entry: MountEntry) -> str | None:
-    """For a mount with others inside it, of which the kernel says only that it is busy."""
+    """Name the processes that use a mount, if any do.
+
+    It is for a mount with others inside it, of which the kernel says only that it is busy.
+    """
 
     def uses_it(pid: str) -> bool:
         # A container may have something else at that path.

@@ -20,7 +20,10 @@ _SERIAL = re.compile(r"vol-?([0-9a-f]{17}|[0-9a-f]{8})")
 
 
 def scan_disks(sysfs: Path, nvme_model: str = EBS_MODEL) -> Disks:
-    """Raises OSError rather than leave out a disk, which would then count as pulled away."""
+    """The disks that sysfs shows.
+
+    Raises OSError rather than leave out a disk, which would then count as pulled away.
+    """
     found = (_read_disk(sysfs, name, nvme_model) for name in sorted(os.listdir(sysfs / "block")))
     whole = tuple(disk for disk in found if disk)
     numbers = {number for disk in whole for number in disk.numbers}
@@ -69,7 +72,10 @@ def is_free(folders: Folders, disk: Disk) -> bool:
 
 
 def is_unused(folders: Folders, part: Disk | Partition) -> bool:
-    """An exclusive open fails while the disk or a partition is mounted in any namespace."""
+    """Whether nothing holds the disk or the partition.
+
+    An exclusive open fails while the disk or a partition is mounted in any namespace.
+    """
     try:
         os.close(_open(folders, part, os.O_RDONLY | os.O_EXCL))
     except OSError as error:
@@ -80,7 +86,7 @@ def is_unused(folders: Folders, part: Disk | Partition) -> bool:
 
 
 def number_of(status: os.stat_result) -> str:
-    """Of a device node, as sysfs and the mount table spell it."""
+    """A device node's number, as sysfs and the mount table spell it."""
     return f"{os.major(status.st_rdev)}:{os.minor(status.st_rdev)}"
 
 

@@ -73,7 +73,10 @@ class HostEvents:
         return bool(self._being_written)
 
     def watch_folders(self) -> bool:
-        """Call it before each reading, since a folder can be replaced. False if one is missed."""
+        """Watch the folders, and say whether all of them are watched.
+
+        Call it before each reading, since a folder can be replaced.
+        """
         found = answers(self._watch, self._watched)
         watches = {watch: folder for folder, watch in found.items() if watch >= 0}
         for stale in self._watches.keys() - watches.keys():

@@ -87,7 +87,10 @@ def check(node: str, descriptor: int, *, force: bool) -> None:
 
 
 def is_damaged(node: str, descriptor: int, filesystem: str) -> bool:
-    """After a mount has failed: ext4 refuses some damage just as it does a bad option."""
+    """Whether e2fsck finds damage in a filesystem that failed to mount.
+
+    The mount's error cannot tell: ext4 refuses some damage just as it does a bad option.
+    """
     try:
         if filesystem in EXT_FAMILY:
             run("e2fsck", "-n", node, lock=descriptor, means_damage=_fsck_found_damage)
@@ -101,7 +104,10 @@ def _kernel_found_damage(_code: int, output: str) -> bool:
 
 
 def _fsck_found_damage(code: int, output: str) -> bool:
-    """An e2fsck that is older than the filesystem gives the same code."""
+    """Whether e2fsck's exit code means that the filesystem is damaged.
+
+    An e2fsck that is older than the filesystem gives the same code.
+    """
     too_old = "unsupported feature" in output or "newer version" in output
     return code > 0 and bool(code & _E2FSCK_LEFT_ERRORS) and not too_old
 

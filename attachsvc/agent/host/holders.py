@@ -28,7 +28,7 @@ def stacked_on(disk: Disk, sysfs: Path) -> Iterator[str]:
 
 
 def swap_numbers(swaps: Path = Path("/proc/swaps")) -> set[str]:
-    """Of the devices that are swap. A swap file's disk is mounted, and found that way."""
+    """The numbers of the devices that are swap. A swap file's disk is found by its mount."""
     numbers = set()
     for fields in map(str.split, _text(str(swaps)).splitlines()):
         if fields[1:2] == ["partition"]:
@@ -38,7 +38,7 @@ def swap_numbers(swaps: Path = Path("/proc/swaps")) -> set[str]:
 
 
 def mounted_elsewhere(numbers: Collection[str]) -> dict[str, str]:
-    """For those of the device numbers that are mounted outside the agent's table, by what."""
+    """What has mounted each of these device numbers outside the agent's own table, if anything."""
     found: dict[str, str] = {}
     for pid, entry in mounts_in_other_namespaces(numbers):
         if entry.number not in found:

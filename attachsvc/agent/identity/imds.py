@@ -35,11 +35,11 @@ class Imds:
         return self._value("services/domain", r"[a-z0-9.-]{1,100}")
 
     def identity_credentials(self) -> Credentials:
-        """Those of the instance identity role, which every instance has."""
+        """The credentials of the instance identity role, which every instance has."""
         return self._credentials("identity-credentials/ec2/security-credentials/ec2-instance")
 
     def profile_credentials(self) -> Credentials:
-        """Those of the ordinary role in the instance's profile."""
+        """The credentials of the ordinary role in the instance's profile."""
         role = self._value("iam/security-credentials/", ROLE_NAME)
         return self._credentials(f"iam/security-credentials/{role}")
 

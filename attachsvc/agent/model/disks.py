@@ -64,7 +64,7 @@ class Contents:
 
 @dataclass(frozen=True, slots=True)
 class Health:
-    """Of a mounted filesystem."""
+    """How well a mounted filesystem works."""
 
     dead: str | None = None  # what is wrong, if only mounting it again can bring it back
     has_errors: bool = False

@@ -24,7 +24,7 @@ class MountEntry:
 
 
 def flags_of(entry: MountEntry) -> frozenset[str]:
-    """Its own flags, spelt as those of a wanted mount are."""
+    """The mount's own flags, spelt as those of a wanted mount are."""
     flags = entry.flags & (MOUNT_FLAGS | {"ro"})
     return flags if flags & ATIME_FLAGS else flags | {"strictatime"}
 

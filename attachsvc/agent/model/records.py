@@ -23,7 +23,10 @@ class Formatting:
 
 @dataclass(frozen=True, slots=True)
 class VolumeRecord:
-    """It is written before the volume is asked for, and removed after it is detached."""
+    """What the agent has done with one volume, and for which paths.
+
+    It is written before the volume is asked for, and removed after it is detached.
+    """
 
     paths: dict[str, str] = field(default_factory=dict)  # each with its workload
     unexplained: bool = False  # found without a record, so any workload may be its owner

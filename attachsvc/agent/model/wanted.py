@@ -96,7 +96,7 @@ class Mistake:
 
 @dataclass(frozen=True, slots=True)
 class WantedMounts:
-    """A workload with a mistake has none of its mounts here."""
+    """What all the sources want. A workload with a mistake has none of its mounts here."""
 
     mounts: tuple[WantedMount, ...] = ()
     mistakes: tuple[Mistake, ...] = ()

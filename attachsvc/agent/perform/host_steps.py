@@ -228,7 +228,10 @@ class HostSteps:
             self._ledger.cache(step.volume, attachment=None, probed=None)
 
     def _require_unused(self, disk: Disk) -> None:
-        """A disk without a signature can still be in use, as under plain dm-crypt."""
+        """Raise if anything holds the disk.
+
+        A disk without a signature can still be in use, as under plain dm-crypt.
+        """
         if not disks.is_unused(self._folders, disk):
             users = users_of_disk(disk, self._folders.sysfs)
             raise HostError(f"{disk.name} is in use by {users}", transient=True)

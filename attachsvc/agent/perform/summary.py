@@ -19,7 +19,7 @@ _MOST_DISKS = 256  # that a report takes
 
 
 def with_usage(host: HostFacts, lines: Iterable[StatusLine]) -> tuple[StatusLine, ...]:
-    """A mount that is dead, covered or does not answer has none."""
+    """The lines, with how full each mount is, unless it is dead, covered or does not answer."""
     entries = [(line, _working_mount(host, line)) for line in lines]
     usage = answers(_usage, {entry for _, entry in entries if entry})
     measured = []
@@ -45,7 +45,7 @@ def reported_mounts(lines: Iterable[StatusLine]) -> tuple[ReportedMount, ...]:
 
 
 def present_volumes(host: HostFacts) -> tuple[str, ...] | None:
-    """None on Xen, whose disks do not say which volume they are."""
+    """The volumes whose disks are here. None on Xen, whose disks do not say which they are."""
     if host.xen or host.disks.on_xen:
         return None
     return tuple(sorted({disk.volume for disk in host.disks.whole if disk.volume}))[:_MOST_DISKS]

@@ -79,7 +79,10 @@ def _to_check(host: HostFacts, volume: str) -> list[MountEntry]:
 def _rebuilt(
     host: HostFacts, folders: Folders, record: VolumeRecord, staging: MountEntry
 ) -> VolumeRecord:
-    """With the record lost, the agent assumes that it made every mount of that disk."""
+    """The record of a volume that was found mounted.
+
+    With the record lost, the agent assumes that it made every mount of that disk.
+    """
 
     def may_be_bind(path: str) -> bool:
         overlaps = (is_within(path, it) or is_within(it, path) for it in host.mount_folders)

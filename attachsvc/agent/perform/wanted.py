@@ -14,7 +14,10 @@ from attachsvc.agent.state.forgotten import read_forgotten, unmark_forgotten
 def gather_wanted(
     folders: Folders, files: list[Workload | Mistake], other_sources: Iterable[Source] = ()
 ) -> WantedMounts:
-    """A file that was written after `agent forget` counts again."""
+    """What all the sources want, without the workloads that are forgotten.
+
+    A file that was written after `agent forget` counts again.
+    """
     try:
         markers = read_forgotten(folders)
     except OSError as error:
@@ -30,7 +33,10 @@ def gather_wanted(
 def drop_spent_markers(
     folders: Folders, files: list[Workload | Mistake], ledger: LedgerContents
 ) -> None:
-    """A marker is spent once its file is written again, or is gone and has no path on record."""
+    """Remove the markers of `agent forget` that have done their work.
+
+    A marker is spent once its file is written again, or is gone and has no path on record.
+    """
     named = {each.name if isinstance(each, Workload) else each.workload for each in files}
     modified = {each.name: each.modified for each in files if isinstance(each, Workload)}
     recorded = {name for record in ledger.volumes.values() for name in record.paths.values()}

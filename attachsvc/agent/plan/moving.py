@@ -15,7 +15,10 @@ from attachsvc.agent.plan.progress import StepAndLine, releasing
 
 
 def plan_moves(host: HostFacts, facts: VolumeFacts) -> Iterator[StepAndLine]:
-    """A move has a line of its own only if it fails, since it holds up no workload."""
+    """Move the volume's mounts from an earlier folder to the runtime folder.
+
+    A move has a line of its own only if it fails, since it holds up no workload.
+    """
     if facts.dead:
         return  # these are unmounted wherever they are
     for original, step in (*_staging_moves(host, facts), *_docker_moves(host, facts)):

@@ -76,7 +76,10 @@ def wanted_inside(host: HostFacts, path: str) -> tuple[str, ...]:
 
 
 def not_ready_without_inner(host: HostFacts, lines: list[StatusLine]) -> list[StatusLine]:
-    """A database that started without its log volume would write the log to its data volume."""
+    """The lines, with no path shown as mounted while one inside it is not.
+
+    A database that started without its log volume would write the log to its data volume.
+    """
     missing = {
         line.path: line.state
         for line in lines

@@ -21,7 +21,7 @@ def report_step(ledger: LedgerContents, summary: Summary | None = None) -> steps
 
 
 def report_due_at(ledger: LedgerContents, summary: Summary | None = None) -> float:
-    """What a mount or a detach waits for is due at once."""
+    """When the next report is due. One that a mount or a detach waits for is due at once."""
     records, last, step = ledger.volumes, ledger.reported, report_step(ledger)
     if (
         last is None

@@ -52,7 +52,7 @@ def combine(sources: Iterable[Source], state_folder: str, runtime_folder: str) -
 
 
 def _real_paths(paths: set[str]) -> dict[str, str]:
-    """As the kernel spells them, without those that hang.
+    """Each path as the kernel spells it, without those that hang.
 
     A link inside another wanted path is not followed. It is on that volume, where the workload
     could point it anywhere.
@@ -106,7 +106,10 @@ def _repeated_paths(mounts: list[tuple[str, WantedMount]]) -> Iterator[tuple[str
 
 
 def _disagreements(mounts: list[tuple[str, WantedMount]]) -> Iterator[tuple[str, str]]:
-    """A volume is mounted once, so its workloads must agree on what is mounted."""
+    """The workloads that contradict each other about a volume, each with how.
+
+    A volume is mounted once, so its workloads must agree on what is mounted.
+    """
     first: dict[object, tuple[str, str]] = {}
     for origin, mount in mounts:
         mode = None if mount.mode is None else f"{mount.mode:04o}"

@@ -37,7 +37,10 @@ class Options:
 
 
 def parse_options(given: Iterable[str]) -> Options:
-    """As in fstab, a later option undoes an earlier one. Raises ValueError."""
+    """Sort mount options into a path's flags and the volume's options.
+
+    As in fstab, a later option undoes an earlier one. Raises ValueError.
+    """
     named = list(_split(given))
     if len(named) > _MOST:
         raise ValueError(f"there are more than {_MOST}")

@@ -66,7 +66,10 @@ def _check_tags(value: object) -> object:
 
 
 def _system_text(text: str) -> str:
-    """In another locale it would reach the kernel as other bytes, and so as another directory."""
+    """Refuse text that is not ASCII, unless the locale is UTF-8.
+
+    In another locale it would reach the kernel as other bytes, and so as another directory.
+    """
     encoding = sys.getfilesystemencoding()
     if not text.isascii() and encoding != "utf-8":
         raise ValueError(f"{quoted(text)} needs a UTF-8 locale, and this one is {encoding}")

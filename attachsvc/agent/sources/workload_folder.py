@@ -31,7 +31,9 @@ _STRINGS_AND_COMMENTS = re.compile(
 
 
 class WorkloadFolder:
-    """A change counts once two reads agree: an editor's save can remove a file for a moment.
+    """Reads the workload files, and passes on a change once it is sure of it.
+
+    A change counts once two reads agree: an editor's save can remove a file for a moment.
 
     New files that are whole take nothing away, so for them the two reads can be close together.
     A file that is still being written may be valid TOML and yet lack half of its mounts.

@@ -27,7 +27,10 @@ def mark_forgotten(folders: Folders, workload: str, modified: int | None) -> Non
 
 
 def read_forgotten(folders: Folders) -> dict[str, int | None]:
-    """Raises OSError rather than miss a marker, whose workload would then be released."""
+    """The forgotten workloads, each with the time that its file had then.
+
+    Raises OSError rather than miss a marker, whose workload would then be released.
+    """
     found = {}
     with contextlib.suppress(FileNotFoundError):
         for name in os.listdir(folders.state):

@@ -57,7 +57,7 @@ class FolderLocks:
 
 
 def is_running(folders: Folders) -> bool | None:
-    """None if it cannot be told, as for a user who may not look."""
+    """Whether an agent has the state folder. None for a user who may not look."""
     try:
         with folders.lock_file.open("rb") as file:
             answer = fcntl.fcntl(file, fcntl.F_OFD_GETLK, _WHOLE_FILE)
