@@ -5,7 +5,6 @@ import os
 import sys
 import time
 import traceback
-from collections import defaultdict
 from functools import partial
 
 import tests.conftest  # noqa: F401 (seals the environment)
@@ -35,22 +34,17 @@ def _run_or_explain(database, seed):
 def search(seeds, jobs):
     batches = [seeds[start : start + _BATCH] for start in range(0, len(seeds), _BATCH)]
     failed, done, requests, restarts, began = [], 0, 0, 0, time.monotonic()
-    known = defaultdict(list)  # the seeds of each known fault
     with multiprocessing.Pool(jobs, gc.freeze) as pool:
         for batch in pool.imap_unordered(run_batch, batches):
             for verdict in batch:
                 requests, restarts = requests + verdict.requests, restarts + verdict.restarts
                 failed += [verdict.seed] if verdict.failures else []
-                for each in verdict.known_faults:
-                    known[each].append(verdict.seed)
                 for each in verdict.failures:
                     print(f"seed {verdict.seed}: {each[:300]}")
             done, seconds = done + len(batch), time.monotonic() - began
             print(f"{done} of {len(seeds)} in {seconds:.0f} s, {len(failed)} failed", flush=True)
     each = (os.times().children_user + os.times().children_system) / len(seeds)
     print(f"{len(seeds)} seeds, {requests} requests, {restarts} restarts")
-    for fault, found in sorted(known.items()):
-        print(f"Known fault in {len(found)}, first in {min(found)}: {fault}")
     print(f"Failed: {' '.join(map(str, sorted(failed))) or 'none'}")
     print(f"A seed took {each:.3f} s of processor time.")
     return bool(failed)
@@ -59,8 +53,7 @@ def search(seeds, jobs):
 def replay(seed, mutant):
     with quick_database() as database, applied(mutant):
         verdict = run(database, seed, narrated=True)
-    found = [*verdict.failures, *(f"known fault: {each}" for each in sorted(verdict.known_faults))]
-    print(*verdict.lines, *(found or ["nothing was broken"]), sep="\n")
+    print(*verdict.lines, *(verdict.failures or ["nothing was broken"]), sep="\n")
     return bool(verdict.failures)
 
 

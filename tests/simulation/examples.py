@@ -1,14 +1,13 @@
-"""The stored seeds that show each known fault, and each occurrence that the stories must hold."""
+"""The stored seeds that show each occurrence that the stories must hold."""
 
 import json
 from pathlib import Path
 
 from tests.simulation import occurrences
-from tests.simulation.known_faults import KnownFault
 from tests.simulation.run import run
 
 _SEEDS = Path(__file__).with_name("examples.json")
-NAMES = [*occurrences.OF_ATTACHMENTS, *occurrences.OF_VOLUMES, *map(str, KnownFault)]
+NAMES = [*occurrences.OF_ATTACHMENTS, *occurrences.OF_VOLUMES]
 
 
 def seed_of(name):
@@ -35,4 +34,4 @@ def find_seeds(database, seeds):
 
 def _shown_by(database, seed):
     verdict = run(database, seed)
-    return set() if verdict.failures else verdict.occurred | verdict.known_faults
+    return set() if verdict.failures else verdict.occurred

@@ -4,7 +4,13 @@ from tests.support.world import EPOCH
 
 
 def narrate(story):
-    lines = [*_of_requests(story), *_of_agents(story), *_of_service(story), *_of_ec2(story)]
+    lines = [
+        *_of_requests(story),
+        *_of_agents(story),
+        *_of_service(story),
+        *_of_claims(story),
+        *_of_ec2(story),
+    ]
     lines = [f"{at - EPOCH:8.3f} {text}" for at, text in sorted(lines, key=lambda each: each[0])]
     return [*(str(story.ec2.volume(each, story.began) or each) for each in story.volumes), *lines]
 
@@ -60,6 +66,11 @@ def _of_service(story):
             each.volume_id or "job-" in each.detail
         ):  # the others name tokens, which differ from run to run
             yield at, f"event: {each.volume_id} {each.instance_id} {each.detail}"
+
+
+def _of_claims(story):
+    for each in story.claims.spells if hasattr(story, "claims") else ():
+        yield each.began, f"claim: {each.instance} {each.name} {each.state} {each.chosen or ''}"
 
 
 def _of_ec2(story):

@@ -1,4 +1,4 @@
-"""The rarer things that the stories are meant to hold, each recognised by its trace in EC2.
+"""The rarer things that the stories are meant to hold, each recognised by its trace.
 
 A check proves nothing about what never happens, so a test looks for each of these.
 """
@@ -71,9 +71,42 @@ def _finished_job_ran_again(past):
     return any(each.again and each.again.state != "running" for each in done)
 
 
+def _after_a_wait(past):
+    """Each wait of a claim, with what the list showed of it next."""
+    for wait in past.story.claims.waits():
+        spells = past.story.claims.of(wait.instance, wait.name, wait.ended, wait.ended)
+        yield from ((wait, each) for each in spells if each.began == wait.ended)
+
+
+def _served_after_a_restart(past):
+    return any(
+        after.chosen and wait.began < each.began and each.ended < wait.ended
+        for wait, after in _after_a_wait(past)
+        for each in past.notes.troubles
+        if each.kind == "restart"
+    )
+
+
+def _served_by_a_move(past):
+    started = (past.story.jobs.get(after.chosen) for _, after in _after_a_wait(past))
+    return any(job and (job.shown.kind, job.state) == ("move", "done") for job in started)
+
+
+def _was_told(words):
+    return lambda past: any(
+        words in error.detail for error, _ in map(past.failure_of, past.requests) if error
+    )
+
+
 OF_ATTACHMENTS = {"a large pool serves a claim without a class": _large_pool_gave_a_volume}
 OF_VOLUMES = {
     "a large pool serves a claim with a class": _large_pool_gave_a_volume,
+    "a claim waits through a restart, and is served": _served_after_a_restart,
+    "a waiting claim has its dataset moved to it": _served_by_a_move,
+    "an abandoned claim lapses": _was_told("nobody asked after the claim"),
+    "a waiting claim lapses with its instance": _was_told("the claim lapsed"),
+    "a class's count keeps a claim from creating": _was_told("creates no more datasets"),
+    "a half restored set is given to nobody": _was_told("is half restored"),
     "an idle cache expires": _expired(deleting.is_idle),
     "a replaced volume expires": _expired(deleting.was_replaced_long_ago),
     "a volume grows by its usage": _grew_by_usage,

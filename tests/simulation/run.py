@@ -27,7 +27,6 @@ class Verdict:
     lines: list  # the whole story in order, if it was asked for
     requests: int
     restarts: int
-    known_faults: frozenset = frozenset()
     occurred: frozenset = frozenset()  # the names of the rarer things that happened in it
 
 
@@ -79,9 +78,8 @@ async def _judge(database, seed, narrated, crashes):
         apply(check, past)
     lines = narrate(story) if narrated else []
     restarts = len(story.world.replicas) - story.replica_count
-    found = frozenset(past.known_faults), occurrences.in_story(past)
     failures = [*map(str, crashes), *failures]
-    return Verdict(seed, failures, lines, len(past.requests), restarts, *found)
+    return Verdict(seed, failures, lines, len(past.requests), restarts, occurrences.in_story(past))
 
 
 async def _tell_of_attachments(story):

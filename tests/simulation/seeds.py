@@ -4,7 +4,8 @@ from random import Random
 
 # How often each plot of volumes/twists.py follows the first act of a story of volumes.
 TWISTS = {
-    None: 12,
+    None: 11,
+    "queue_up": 4,
     "go_back": 2,
     "lose_the_copy": 2,
     "retag": 1,

@@ -21,6 +21,7 @@ SETTINGS = {
     "queue_timeout": 30,
     "reconcile_interval": 8,
     "watch_time": 25,
+    "lapse_time": 12,
 }
 POOL = {"pool": "cache"}
 LARGE_POOL = 101  # volumes, from which on the service no longer lists a pool whole

@@ -1,7 +1,6 @@
 import pytest
 
 from tests.simulation import examples, occurrences
-from tests.simulation.known_faults import KnownFault
 from tests.simulation.mutants import MUTANTS
 from tests.simulation.run import run
 from tests.simulation.speed.database import quick_database
@@ -48,17 +47,6 @@ def test_there_is_a_story_in_which(database, name):
         "either it no longer happens, or the seed's story has changed; "
         "`python -m tests.simulation --find-seeds` tells which, and stores new seeds"
     )
-
-
-@pytest.mark.slow
-@pytest.mark.xfail(strict=True, raises=AssertionError, reason="a known fault of the service")
-@pytest.mark.parametrize("fault", KnownFault, ids=str)
-def test_it_never_happens_that(database, fault):
-    verdict = run(database, examples.seed_of(fault))
-
-    if verdict.failures:
-        pytest.fail(f"something else is broken too: {verdict.failures}")
-    assert fault not in verdict.known_faults
 
 
 @pytest.mark.slow

@@ -25,24 +25,19 @@ from tests.support.ec2sim import Ec2Sim
 from tests.support.replica import Replica
 
 EPOCH = 1_800_000_000
+_ONLY_RULES = ("watch_time", "lease_term", "lapse_time")  # which no setting changes
 
 
 class World:
     """Settings are the defaults unless given. With `shared`, replicas take turns at a lease."""
 
-    def __init__(
-        self, database, *, seed=0, shared=False, watch_time=None, lease_term=None, **settings
-    ):
+    def __init__(self, database, *, seed=0, shared=False, **settings):
+        rules = {name: settings.pop(name) for name in _ONLY_RULES if name in settings}
         loop = asyncio.get_running_loop()
         self.now = lambda: EPOCH + loop.time()
         self.database, self.shared, self.ec2 = database, shared, Ec2Sim(self.now, seed)
         self.settings = Settings(auth="off", **settings)
-        self.rules = rules_of(self.settings)
-        self.rules = replace(
-            self.rules,
-            watch_time=watch_time or self.rules.watch_time,
-            lease_term=lease_term or self.rules.lease_term,
-        )
+        self.rules = replace(rules_of(self.settings), **rules)
         self.replicas, self._seeds = [], (f"{seed} {n}" for n in itertools.count())
         self.database_away, self.slow_hops, self.read_timeout = False, 0, 10
         self.clock_errors, self.boots = {"host": 0, "database": 0}, 0

@@ -93,10 +93,16 @@ async def _follow(story, request):
 
 async def until_over(story, get):
     """The finished attachment, or None if the service knows of none."""
+    while (found := await look_up(story, get)) and not found.finished:
+        pass
+    return found
+
+
+async def look_up(story, get):
+    """The first answer that any replica gives, or None if the service knows of no attachment."""
     while True:
         try:
-            if (found := await story.world.ask(get, story.any_replica())).finished:
-                return found
+            return await story.world.ask(get, story.any_replica())
         except (Error, Killed) as error:
             if getattr(error, "code", None) == Code.ATTACHMENT_NOT_FOUND:
                 return None

@@ -11,6 +11,7 @@ from tests.simulation.story import GROUP_TAG, POOL, SETTINGS, SETTLE_TIME
 from tests.support.ec2sim.things import letter
 
 SLACK = 1.0  # for a reply or a call that is on its way
+CLOCKS_DIFFER = 0.1  # between two replicas
 GUARD_AGE = 3.0  # the promise: a call goes out only on reads that are at most this old
 BLIND = SETTLE_TIME + GUARD_AGE + SLACK
 WATCH = SETTINGS["watch_time"] + SETTLE_TIME  # for a call that got no answer
@@ -42,7 +43,6 @@ class Past:
         self.reads = [each for each in self.calls if each.action.startswith("Describe")]
         self.attaches = [each for each in self.calls if each.action == "AttachVolume"]
         self.detaches = [each for each in self.calls if each.action == "DetachVolume"]
-        self.known_faults = set()  # that the checks have come upon
 
     # What was so in EC2.
 

@@ -55,6 +55,22 @@ async def _follow_a_role(story):
     await _claim(story, new, workload, "role", takeover=True)
 
 
+async def _hand_over(story):
+    """A successor that waits has the volume as soon as EC2 allows, long before its next poll."""
+    old, new = (story.add_instance(GROUPS[0]) for _ in range(2))
+    workload = Workload(("baton",), {"unique": True})
+    await _claim(story, old, workload, "baton")
+    await asyncio.sleep(SETTLE_TIME)
+    options = {"workload": workload, "class_name": ROOMY_CLASS, "queue": True, "patience": 60}
+    waiting = story.spawn(requests.claim(story, new, "baton", **options))
+    await asyncio.sleep(story.random.uniform(2, 4))
+    require(story.claims.is_waiting(new, "baton"), "in the calm, a successor did not wait:", new)
+    await _must(requests.release(story, old, "baton"))
+    await asyncio.sleep(SETTLE_TIME)
+    require(not story.claims.is_waiting(new, "baton"), "in the calm, a successor idled:", new)
+    require((await waiting).got_its_volume, "in the calm, a successor got no volume:", new)
+
+
 async def _restore_a_set(story):
     instance, workload = story.add_instance(GROUPS[0]), Workload(("a", "b"), {"same": "pair"})
     got = await calm.together(_claim(story, instance, workload, each) for each in workload.disks)
@@ -86,4 +102,4 @@ async def _move(story):
     await _must(requests.delete(story, snapshot))
 
 
-FINALES = (_follow_a_role, _restore_a_set, _grow_and_delete, _move, _fill_up)
+FINALES = (_follow_a_role, _hand_over, _restore_a_set, _grow_and_delete, _move, _fill_up)

@@ -83,6 +83,15 @@ class VolumePast(Past):
             start -= SEEN_WITHIN
         return start
 
+    def dataset_of(self, volume):
+        """What all the volumes of one dataset, and their copies, have in common."""
+        return self.first_tags(volume).get(SET_KEY) or self.line_of(volume)[-1]
+
+    def has_left_a_trace(self, volume, at):
+        """Whether the volume exists, or a snapshot of it."""
+        taken = (self.ec2.snapshot(id, at) for id in self.made_by if id.startswith("snap-"))
+        return self.exists(volume, at) or any(each and each.volume == volume for each in taken)
+
     # Jobs, and the copies that they made.
 
     def job_of(self, id):
@@ -182,12 +191,24 @@ class VolumePast(Past):
     def promised_to(self, volume, start, end, but=()):
         """The instances for which the service was, or may have been, attaching the volume."""
         asked = self.of_kind("attach", start, end) + self.of_kind("claim", start, end)
-        found = {e.instance for e in asked if e not in but and self._may_be_for(e, volume)}
+        asked = [e for e in asked if e not in but and not self._only_waited(e, start, end)]
+        found = {each.instance for each in asked if self._may_be_for(each, volume)}
         for call in (each for each in self.attaches if each.params["VolumeId"] == volume):
             unsure = call.fault or not call.answered or self.troubled(call.at, call.at + SLACK)
             if start - (WATCH if unsure else 0) <= call.at <= end:
                 found.add(pair_of(call)[1])
         return found
+
+    def _only_waited(self, request, start, end):
+        if request.kind != "claim":
+            return False
+        spells = self.story.claims.of(request.instance, request.options["disk"], start, end)
+        return any(e.state == "waiting" for e in spells) and not any(e.chosen for e in spells)
+
+    def could_bring(self, instance, volume):
+        """Whether the volume is in the instance's zone, or may follow a claim there."""
+        follows = "follow_zone" in self.story.rules and self.story.workload is not POOL
+        return follows or self.at_birth(volume).zone == self.ec2.instance(instance).zone
 
     def _may_be_for(self, request, volume):
         if request.kind == "attach" or request.volume:

@@ -8,10 +8,11 @@ from attachsvc.common.errors import Error
 from attachsvc.service.control.requests.jobs.accepting import JobRequest
 from tests.simulation.actions import agents, callers
 from tests.simulation.notes import Request
-from tests.simulation.volumes.story import CLASS
+from tests.simulation.volumes.story import CLASS, Ask
 from tests.support.replica import Killed
 
 _WAITS = (0, 2, 30, 30)
+_POLL, _PATIENCE = 5, (0, 4, 10, 25)  # seconds, of a caller whose claim may have to wait its turn
 
 
 async def _ask(story, request, call, on=None):
@@ -30,40 +31,75 @@ def _wait(story):
     return story.random.choice(_WAITS) if story.calm_from is None else 120
 
 
-async def claim(story, instance, disk, *, workload=None, class_name=CLASS, **options):
-    """Once it is over, `volume` is the one that it got, if any."""
+async def claim(
+    story, instance, disk, *, workload=None, class_name=CLASS, patience=None, **options
+):
+    """Once it is over, `volume` is the one that it got, if any.
+
+    If it has to wait its turn, it is asked after for `patience` seconds. Then it is released, or
+    else abandoned.
+    """
     workload, wait, on, caller = workload or story.workload, _wait(story), story.any_replica(), None
     if callers.is_by_agent(story, instance):
         caller = await agents.caller_for(story, instance, on)
+    if class_name == CLASS:
+        options = story.some(queue=story.queue_share) | options
+    if options.get("queue"):
+        wait = min(wait, _POLL)
     options = workload.terms | options
     body = wire.ClaimRequest(tags=workload.tags_of(disk), class_name=class_name, **options)
     options |= {"disk": disk, "tags": body.tags, "class": class_name}
     request = Request("claim", instance, None, options, bool(caller), story.now())
-    await _ask(
-        story, request, lambda it: it.claims.claim(caller or ANYONE, instance, disk, body, wait), on
-    )
-    await _follow(story, request, lambda it: it.claims.get(instance, disk, 300))
+    patience = story.random.choice(_PATIENCE) if patience is None else patience
+    releases = story.random.random() < 0.7
+
+    def put(it):
+        asking = it.claims.claim(caller or ANYONE, instance, disk, body, wait)
+        return _noted(story, request, wait, asking)
+
+    await _ask(story, request, put, on)
+    await _follow(story, request, patience, releases=releases)
     if getattr(told := request.end or request.reply, "state", None) == "attached":
         request.volume = told.volume_id
     return request
 
 
 async def release(story, instance, disk):
-    wait, request = (
-        _wait(story),
-        Request("release", instance, None, {"disk": disk}, False, story.now()),
-    )
+    wait = _wait(story)
+    request = Request("release", instance, None, {"disk": disk}, False, story.now())
     await _ask(story, request, lambda it: it.claims.release(ANYONE, instance, disk, wait))
-    await _follow(story, request, lambda it: it.claims.get(instance, disk, 300))
+    await _follow(story, request)
     return request
 
 
-async def _follow(story, request, get):
+async def _follow(story, request, patience=0, *, releases=False):
+    instance, name, found = request.instance, request.options["disk"], request.reply
+    wait = _POLL if story.queue_share else 300
+
+    def get(it):
+        return _noted(story, request, wait, it.claims.get(instance, name, wait))
+
     if request.unanswered:
         await callers.outwait_frozen_replicas(story)
-    if request.accepted or request.unanswered:
-        request.end = await callers.until_over(story, get)
+        found = request.end = await callers.look_up(story, get)
+    while (request.accepted or request.unanswered) and found and not found.finished:
+        if found.queued and story.now() >= request.began + patience:
+            if releases:
+                await release(story, instance, name)
+            while story.claims.is_waiting(instance, name):
+                await asyncio.sleep(1)
+        found = request.end = await callers.look_up(story, get)
     request.closed = story.now()
+
+
+async def _noted(story, request, wait, asking):
+    story.asks.append(ask := Ask(request.instance, request.options["disk"], story.now(), wait))
+    try:
+        found = await asking
+        ask.answered = True
+        return found
+    finally:
+        ask.ended = story.now()
 
 
 async def _job(story, kind, volume, options, start, key=None):

@@ -11,6 +11,7 @@ from attachsvc.service.store.job import jobs
 from attachsvc.service.store.operation import meta
 from tests.simulation.seeds import twist_of
 from tests.simulation.story import GROUPS, SETTINGS, Story
+from tests.simulation.volumes.claim_list import ClaimList
 from tests.support.ec2sim import ZONE
 
 ZONES = (ZONE, "us-east-1b")
@@ -55,6 +56,7 @@ class ListedJob:
     began: float
     shown: object  # as the API gives it: at its end, or else at its beginning
     ended: float = math.inf
+    claim_name: str | None = None
     state: str = "running"  # or done, failed, or forgotten along with the database
     last: object = None  # the stored job, once it has ended
     again: "ListedJob | None" = None  # its second run, in a database that was put back
@@ -80,10 +82,23 @@ class Usage:
     ended: float = math.inf
 
 
+@dataclass
+class Ask:
+    """A request that asks after a claim, and so keeps it waiting."""
+
+    instance: str
+    name: str
+    began: float
+    wait: float
+    ended: float = math.inf
+    answered: bool = False
+
+
 class VolumeStory(Story):
     def __init__(self, database, seed):
         self.jobs, self.pauses = {}, []  # by id; [from, until]
         self.twist, self.usages, self.setback = twist_of(seed), [], None
+        self.claims, self.asks = ClaimList(), []
         super().__init__(database, seed)
 
     def _more_settings(self):
@@ -101,13 +116,18 @@ class VolumeStory(Story):
             self.rules |= {"delete_after_idle": True, "delete_replaced_after": True}
         if self.twist in _SETBACKS and self.extras.random() < 0.5:  # old copies then outlast it
             del self.rules["delete_replaced_after"]
+        self.count = self.extras.choice((1, 1, 2, 3))
+        self.queue_share = self.extras.choice((0, 0.3, 0.8))  # of the claims
+        if self.twist == "queue_up":
+            self.queue_share = 0.8
+            self.max_volumes = self.extras.choice((1, 2)) if self.workload is POOL else 16
         rules = {name: name == "follow_zone" or f"{KEPT_FOR}s" for name in self.rules}
         usual = {"groups": [GROUPS[0]], "size": f"{SIZE}GiB", "max_size": f"{MAX_SIZE}GiB"}
         usual |= {"grow_at": GROW_AT}
         return {
             "classes": {
-                CLASS: usual | rules | {"max_volumes": self.max_volumes},
-                ROOMY_CLASS: usual | {"max_volumes": 99, "follow_zone": True},
+                CLASS: usual | rules | {"max_volumes": self.max_volumes, "count": self.count},
+                ROOMY_CLASS: usual | {"max_volumes": 99, "count": 99, "follow_zone": True},
             }
         }
 
@@ -140,13 +160,17 @@ class VolumeStory(Story):
         return [each for each in self.volumes if self.ec2.volume(each)]
 
     def note_write(self):
-        self.world.transact(self._note_jobs_and_pause, write=False)
+        self.world.transact(self._note_work_and_pause, write=False)
 
-    def _note_jobs_and_pause(self, tx):
+    def _note_work_and_pause(self, tx):
         now = self.now()
+        self.claims.note(tx, now)
         for id, state in tx.run(_JOB_STATES).all():
             if id not in self.jobs:
-                self.jobs[id] = ListedJob(now, present.job(jobs.get(tx, id)))
+                job = jobs.get(tx, id)
+                self.jobs[id] = ListedJob(
+                    now, present.job(job), claim_name=job.claim and job.claim.name
+                )
             listed = self.jobs[id].again or self.jobs[id]
             if state != listed.state:
                 listed.state, listed.ended, listed.last = state, now, jobs.get(tx, id)
@@ -164,11 +188,12 @@ class VolumeStory(Story):
     def note_setback(self, setback):
         """The jobs that began since are forgotten, and those that ended since will run again."""
         self.setback = setback
+        self.claims.note_setback(setback.at)
         for each in self.jobs.values():
             if each.began > setback.back_to and each.state == "running":
                 each.state, each.ended = "forgotten", setback.at
             elif each.began <= setback.back_to < each.ended < math.inf:
-                each.again = ListedJob(setback.at, each.shown)
+                each.again = ListedJob(setback.at, each.shown, claim_name=each.claim_name)
         if self.paused_at(setback.at):
             self.pauses[-1][1] = setback.at
 

@@ -6,12 +6,12 @@ So each twist is a short plot, during which the faults and the ordinary actions 
 
 import asyncio
 
-from tests.simulation.actions import agents, callers, fleet, play_steps
+from tests.simulation.actions import agents, callers, fleet, mishaps, play_steps
 from tests.simulation.notes import ByHand
 from tests.simulation.story import GROUP_TAG, GROUPS, SETTLE_TIME
 from tests.simulation.volumes import actions, requests, setbacks
 from tests.simulation.volumes.past import JOB_TAG, LINEAGE_TAG, REPLACES_TAG, SEEN_WITHIN
-from tests.simulation.volumes.story import CLASS_TAG, GIB, GROW_AT, POOL, Usage, Workload
+from tests.simulation.volumes.story import CLASS_TAG, GIB, GROW_AT, POOL, ZONES, Usage, Workload
 
 
 async def play(story):
@@ -176,6 +176,33 @@ async def come_back(story, instance, volume):
     await fleet.start_later(story, holder, 1)
 
 
+async def queue_up(story, instance, volume):
+    """Standbys queue one after another, and then the holder lets go or goes down."""
+    ec2, random = story.ec2, story.random
+    holder = next(iter(ec2.holders(volume)), instance)
+    await actions.claim(story, holder, queue=False)
+    zone, standbys = ec2.instance(holder).zone, []
+    for _ in range(random.randint(2, 3)):
+        standby = story.add_instance(GROUPS[0], random.choice((zone, zone, *ZONES)))
+        options = {"queue": True, "patience": random.choice((0, 30, 30, 30))}
+        standbys.append(
+            story.spawn(actions.claim(story, standby, **options, **story.some(takeover=0.7)))
+        )
+        await asyncio.sleep(random.uniform(0.2, 2))
+    if random.random() < 0.3:
+        await random.choice((fleet.switch_power, mishaps.break_service))(
+            story, story.instances[-2], volume
+        )
+    if random.random() < 0.3:
+        await fleet.switch_power(story, holder, volume)
+    else:
+        await actions.release(story, holder, volume)
+    await asyncio.wait(standbys, return_when=asyncio.FIRST_COMPLETED)
+    if in_use := [each for each in story.existing_volumes() if ec2.holders(each)]:
+        await actions.release(story, holder, in_use[-1])
+    await asyncio.wait(standbys)
+
+
 async def halve_a_restore(story, instance, volume):
     """The database is lost when a restore of a set has made only its first copy."""
     holder = next(iter(story.ec2.holders(volume)), instance)
@@ -223,6 +250,7 @@ PLOTS = {
     "clone": clone,
     "fill_up": fill_up,
     "come_back": come_back,
+    "queue_up": queue_up,
     "halve_a_restore": halve_a_restore,
     "lose_the_database": lose_the_database,
     "put_the_database_back": put_the_database_back,

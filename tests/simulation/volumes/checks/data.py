@@ -1,7 +1,6 @@
 """No data is lost: the last copy of a write stays, and a workload is given all that it wrote."""
 
 from tests.simulation.checks.past import BLIND, require
-from tests.simulation.known_faults import KnownFault
 from tests.simulation.story import GROUP_TAG
 
 
@@ -37,9 +36,8 @@ def check_what_claims_are_given(past):
                 continue
             blank = not any(each.at < write.at for each in held)
             what = "emptiness" if blank and not past.original(given.volume) else "an outdated copy"
-            known = _known_fault(past, write, given)
-            require(known, f"given {what} in place of its data:", given, "lacks", write)
-            past.known_faults.add(known)
+            untold = _nothing_told_of(past, write, given)
+            require(untold, f"given {what} in place of its data:", given, "lacks", write)
 
 
 def _owner_of(past, write):
@@ -74,17 +72,17 @@ def _is_in_group(past, id, at):
     return past.ec2.volume(id, at).tags[GROUP_TAG] == past.first_tags(id)[GROUP_TAG]
 
 
-def _known_fault(past, write, given):
-    """Why a blank volume was made after the write, if no volume with the write matched by then."""
-    holders = [each for each in past.story.volumes if write in past.contents.of(each, given.at)]
+def _nothing_told_of(past, write, given):
+    """The database had forgotten the write, no volume with it matched, and the count had room.
+
+    The claim then looks like the first for another dataset, which the admin has allowed.
+    """
     first = past.line_of(given.volume)[-1]
-    if first in past.made_by and write.at < (made_at := past.made_by[first].at):
-        zone = given.request.options.get("per_zone") and past.at_birth(first).zone
-        near = [each for each in holders if not zone or past.at_birth(each).zone == zone]
-        if any(past.is_live(e, made_at) and past.has_its_tags(e, made_at) for e in near):
-            return None
-        if past.was_forgotten(write.at, made_at):
-            return KnownFault.BLANK_AFTER_A_SETBACK
-        if any(each.volume in holders for each in past.of_kind("delete", write.at, made_at)):
-            return KnownFault.BLANK_AFTER_A_DELETE
-    return None
+    if first not in past.made_by or past.story.count == 1:
+        return False
+    made_at = past.made_by[first].at
+    holders = [each for each in past.story.volumes if write in past.contents.of(each, given.at)]
+    zone = given.request.options.get("per_zone") and past.at_birth(first).zone
+    near = [each for each in holders if not zone or past.at_birth(each).zone == zone]
+    matched = any(past.is_live(e, made_at) and past.has_its_tags(e, made_at) for e in near)
+    return past.was_forgotten(write.at, made_at) and not matched

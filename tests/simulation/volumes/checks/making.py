@@ -4,6 +4,7 @@ import math
 from collections import Counter
 
 from tests.simulation.checks.past import BLIND, require
+from tests.simulation.story import GROUP_TAG, GROUPS
 from tests.simulation.volumes.past import JOB_TAG
 from tests.simulation.volumes.story import CLASS, CLASS_TAG, MAX_SIZE, SET_KEY
 
@@ -103,6 +104,39 @@ def _is_missed(past, volume, place, at):
         for kind in ("forget", "delete")
         for each in past.of_kind(kind, min(had), at)
     )
+
+
+def check_count(past):
+    """A claim begins a dataset only while the class has fewer than its count."""
+    story = past.story
+    of_datasets = [
+        each
+        for each in story.volumes
+        if _place_of(past, each) and past.at_birth(each).tags[CLASS_TAG] == CLASS
+    ]
+    for volume in (
+        each for each in of_datasets if each in past.made_by and not past.original(each)
+    ):
+        call = past.made_by[volume]
+        counted = {
+            past.dataset_of(each)
+            for each in of_datasets
+            if each != volume
+            and _surely_counted(past, each, past.job_of(volume).began, call.landed_at)
+        }
+        room = past.dataset_of(volume) in counted or len(counted) < story.count
+        require(room, "the class is past its count:", volume, "beside", sorted(counted))
+
+
+def _surely_counted(past, volume, start, end):
+    """It or a snapshot of it lasted, in its group, and no admin had given up its dataset."""
+    regrouped = any(each[GROUP_TAG] != GROUPS[0] for each in past.tags(volume, 0, end) if each)
+    forgotten = any(
+        past.dataset_of(each.volume) == past.dataset_of(volume)
+        for each in past.of_kind("forget", 0, start)
+    )
+    was_asked_for = volume not in past.made_by or past.job_of(volume).began <= start
+    return was_asked_for and past.has_left_a_trace(volume, end) and not (regrouped or forgotten)
 
 
 def check_limits(past):

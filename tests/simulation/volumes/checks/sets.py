@@ -1,7 +1,6 @@
 """Claims never share a set out among instances, and a set is moved or restored whole."""
 
 from tests.simulation.checks.past import BLIND, landed_late, pair_of, require
-from tests.simulation.known_faults import KnownFault
 from tests.simulation.story import SETTLE_TIME
 from tests.simulation.volumes.past import JOB_TAG
 
@@ -26,8 +25,8 @@ def check_claims(past):
                 if held.instance == instance:
                     alike = others_set == its_set or not _by_a_claim(past, held)
                     require(alike, "one instance got two sets:", call, held)
-                elif others_set == its_set:
-                    _check_shared(past, call, claims, held, chosen_from)
+                else:  # not even for a moment, or from a holder that is down
+                    require(others_set != its_set, "a set is split:", call, held)
 
 
 def _attached_by_id(past, volume, instance):
@@ -50,24 +49,6 @@ def _stood_in_the_way(past, held, start, end):
     return staying and (_by_a_claim(past, held) or held.attach_time < start)
 
 
-def _check_shared(past, call, claims, held, chosen_from):
-    """Another instance has a part of the set. It must never run with that part again."""
-    ec2, holder = past.ec2, held.instance
-    if ec2.instance_state(holder, call.at) in ("shutting-down", "terminated"):
-        return
-    seemed_down = any(
-        ec2.is_provably_down(holder, at) or ec2.instance_state(holder, at) == "stopping"
-        for at in past.moments(holder, chosen_from, call.at)
-    )
-    taken_over = seemed_down and any(each.options.get("takeover") for each in claims)
-    require(taken_over, "a set is split:", call, held)
-    for at in past.moments(holder, call.landed_at, past.story.now()):
-        its_part = ec2.attachment(held.volume, holder, at)
-        shared = its_part and its_part.serial == held.serial and ec2.attachment(*pair_of(call), at)
-        if shared and ec2.instance_state(holder, at) == "running":
-            past.known_faults.add(KnownFault.SPLIT_BY_A_TAKEOVER)
-
-
 def check_replaced_whole(past):
     for copy in past.copies:
         job, born = past.job_of(copy), past.at_birth(copy)
@@ -83,26 +64,13 @@ def check_replaced_whole(past):
             if not left or past.set_of(other, job.ended) != its_set:
                 continue
             found = past.at_birth(other)
-            newer = past.was_forgotten(past.born_at(other), job.ended)
-            if (
-                job.last.kind == "move"
-                and newer
-                and _is_resumed(past, job)
-                and found.zone != born.zone
-            ):
-                past.known_faults.add(KnownFault.SPLIT_BY_AN_OLD_MOVE)
-            elif job.last.kind == "move":
+            if job.last.kind == "move":
                 require(found.zone == born.zone, "a set is split:", other, "stays behind", copy)
             else:
                 together = found.tags.get(JOB_TAG) == born.tags[JOB_TAG]
                 require(together, "a set is split:", other, "is not restored with", copy)
                 moments = {past.at_birth(e.snapshot).started_at for e in (found, born)}
                 require(len(moments) == 1, "a set is split:", other, copy, "are of two moments")
-
-
-def _is_resumed(past, job):
-    """It was taken up again from a database that was put back."""
-    return past.in_doubt(job.began, job.ended)
 
 
 def check_half_restored(past):
@@ -116,10 +84,7 @@ def check_half_restored(past):
             for each in job.shown.volume_ids
             if past.is_live(each, write.at) and past.has_its_tags(each, write.at)
         ]
-        if left:
-            forgotten = past.was_forgotten(job.began, write.at)
-            require(forgotten, "a set is split:", left, "are not restored with", write)
-            past.known_faults.add(KnownFault.HALF_RESTORED)
+        require(not left, "a set is split:", left, "are not restored with", write)
 
 
 def _known_as_a_set(past, volume, job):

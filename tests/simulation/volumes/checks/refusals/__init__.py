@@ -31,7 +31,7 @@ CAUSES = {
     Code.VOLUME_MOUNTED: attachments.volume_mounted,
     Code.SUPERSEDED: attachments.superseded,
     Code.EC2_REFUSED: Refusal.ec2_refused,
-    Code.EXPIRED: Refusal.waited_in_vain,
+    Code.EXPIRED: lambda it: it.waited_in_vain() or claims.lapsed(it),
     Code.UNAVAILABLE: Refusal.could_not_read,
     Code.TOO_MANY_REQUESTS: jobs.not_read_in_time,
 }

@@ -1,6 +1,9 @@
 """Why a claim can get no volume, and why a release finds nothing to end."""
 
+from collections import defaultdict
+
 from tests.simulation.checks.past import BLIND, SLACK
+from tests.simulation.story import SETTINGS
 from tests.simulation.volumes.story import CLASS, CLASS_TAG, MAX_SIZE, POOL, SET_KEY
 
 
@@ -15,41 +18,131 @@ def no_volume_free(it):
     return any(map(it.was_changed_by_hand, it.named)) and not _a_cache_was_free(it)
 
 
+def lapsed(it):
+    """It was queued, and its instance stopped or nobody asked after it for long enough."""
+    past = it.past
+    if it.kind != "claim" or not any(each.options.get("queue") for each in it.company):
+        return False
+    states = {
+        past.ec2.instance_state(it.instance, at)
+        for at in past.moments(it.instance, it.since, it.at)
+    }
+    own = (e for e in past.story.asks if (e.instance, e.name) == (it.instance, it.options["disk"]))
+    asks = [each for each in own if each.answered]
+    ends = (
+        e.began
+        for e in past.story.claims.of(it.instance, it.options["disk"], it.asked_from, it.at)
+        if e.state == "ended"
+    )
+    return bool(states - {"running", "pending"}) or any(
+        all(e.ended <= at - SETTINGS["lapse_time"] + SLACK or e.began >= at - SLACK for e in asks)
+        for at in ends
+    )
+
+
 def _unique_is_not_to_be_had(it):
     past, volumes = it.past, it.live(it.volumes)
     if it.options["class"] is None and any(map(it.was_changed_by_hand, it.named)):
         return True  # it has only just got its tags, and the claim can create none
+    follows = "follow_zone" in past.story.rules
     if it.options.get("per_zone"):
         if any(_moves_between_zones(it, each) for each in volumes):
             return True
+        elsewhere = [each for each in volumes if not _is_here(it, each)]
         volumes = [each for each in volumes if _is_here(it, each)]
-    follows = "follow_zone" in past.story.rules and not it.options.get("per_zone")
+    else:
+        elsewhere = []
+    finds_none = not any(each in it.named and not it.is_missing(each) for each in volumes)
+    none_follows = all(
+        _stands_in_the_way(it, each, follows=follows) or it.is_missing(each) for each in elsewhere
+    )
     return (
         _has_rivals(it, volumes)
         or it.a_claims_volume_was_being_made()
-        or ("same" in it.options and _is_of_another_set(it, volumes))
+        or (
+            "same" in it.options
+            and (
+                _is_of_another_set(it, volumes)
+                or any(_lacks_the_rest(it, e) for e in _sets(it).values())
+            )
+        )
         or any(_stands_in_the_way(it, each, follows=follows) for each in volumes)
+        or (finds_none and none_follows and _may_be_at_its_count(it))
     )
 
 
 def _no_set_is_to_be_had(it):
-    """Such a claim turns to another set or makes one, unless a set is its own or is not whole."""
-    past, volumes, own = it.past, it.live(it.volumes), _own_sets(it)
+    """Its instance's own set is not to be had. Or no set is, and the claim may not begin one."""
+    sets, own, follows = _sets(it), _own_sets(it), "follow_zone" in it.past.story.rules
 
-    def cannot_pass_over(volume):
-        zones = {past.at_birth(each).zone for each in it.live(past.with_their_sets([volume]))}
-        half_moved = len(zones) > 1
-        return (
-            past.at_birth(volume).tags[SET_KEY] in own
-            or half_moved
-            or it.was_changed_by_hand(volume)
-        )
+    def is_closed(members):
+        return any(_stands_in_the_way(it, each, follows=follows) for each in members)
 
-    return (
-        any(_is_awaited(it, each) for each in volumes)
-        or ((own or it.own_jobs) and it.a_claims_volume_was_being_made())
-        or any(cannot_pass_over(e) and _stands_in_the_way(it, e, follows=False) for e in volumes)
+    def has_none_for_it(members):
+        return all(it.is_missing(each) for each in members if each in it.named)
+
+    if any(is_closed(sets[e]) or _lacks_the_rest(it, sets[e]) for e in own if e in sets):
+        return True
+    if any(_is_awaited(it, each) for each in it.live(it.named)):
+        return True
+    return all(is_closed(each) or has_none_for_it(each) for each in sets.values()) and (
+        _may_be_at_its_count(it)
+        or any(_lacks_the_rest(it, each) for each in sets.values())
+        or any(_is_disputed(it, each) for each in it.live(it.volumes))
     )
+
+
+def _sets(it):
+    """The live volumes of each set, by its value of the tag."""
+    sets = defaultdict(list)
+    for each in it.live(it.volumes):
+        sets[it.past.at_birth(each).tags[SET_KEY]].append(each)
+    return sets
+
+
+def _lacks_the_rest(it, members):
+    """The set had no volume for the claim, and its instance did not have all the others."""
+    others = [each for each in members if each not in it.named]
+    return all(it.is_missing(e) or it.is_too_new(e) for e in members if e in it.named) and any(
+        not all(it.past.states(each, it.instance, it.since, it.at))
+        or it.past.was_let_go(each, it.instance, it.since, it.at)
+        for each in others
+    )
+
+
+def _may_be_at_its_count(it):
+    """What `volume create` made counts too, and so does a volume that has lost its set's tag."""
+    past, datasets = it.past, set()
+    for each in (e for e in past.story.volumes if past.born_at(e) <= it.at):
+        traced = past.has_left_a_trace(each, it.since) or it.is_too_new(each)
+        if traced and past.at_birth(each).tags[CLASS_TAG] == CLASS:
+            datasets.add(past.dataset_of(each))
+            if past.was_lost_by_hand(each, 0, it.at):
+                datasets.add(past.line_of(each)[-1])
+    made = {past.job_of(each) for each in past.made if past.born_at(each) <= it.at}
+    jobs = (each for each in past.jobs_during(it.asked_from, it.at) if each not in made)
+    return len(datasets) + sum(each.shown.kind == "create" for each in jobs) >= past.story.count
+
+
+def _is_disputed(it, volume):
+    """It is a copy whose original was used again, or whose job the database lost halfway."""
+    past, old = it.past, it.past.original(volume)
+    if old is None:
+        return False
+    job = past.job_of(volume)
+    halved = job.state != "done" and len(job.shown.volume_ids) > 1
+    went_back = past.attachments(old, min(job.ended, past.live_from(volume)) - BLIND, it.at) or any(
+        each.volume == old and "restore" in each.options
+        for each in past.of_kind("attach", job.began, it.at)
+    )
+    unused = not any(
+        each.volume == volume
+        and each.request
+        and each.at < it.since
+        and not past.was_forgotten(each.at, it.at)
+        for each in past.contents.writes
+    )
+    return halved or (went_back and unused)
 
 
 def _stands_in_the_way(it, volume, *, follows):
@@ -59,6 +152,7 @@ def _stands_in_the_way(it, volume, *, follows):
         or it.is_busy(volume)
         or it.is_too_new(volume)
         or _is_awaited(it, volume)
+        or _is_disputed(it, volume)
         or (elsewhere and not follows)
     )
 

@@ -1,6 +1,8 @@
 """One refusal, with the volumes and the time in which its cause has to lie."""
 
-from tests.simulation.checks.past import SLACK, WATCH
+import math
+
+from tests.simulation.checks.past import CLOCKS_DIFFER, SLACK, WATCH
 from tests.simulation.story import SETTINGS, SETTLE_TIME
 from tests.support.ec2sim.faults import WRITES
 
@@ -8,13 +10,14 @@ _FAILURE_STANDS = 3 * SETTLE_TIME  # for so long a claim answers with the failur
 
 
 class Refusal:
-    def __init__(self, past, request, error, at):
+    def __init__(self, past, request, error, at, since=-math.inf):
+        """A claim that waits is refused over and over. `since` picks the last part of its wait."""
         self.past, self.request, self.error, self.at = past, request, error, at
         self.kind, self.instance, self.options = request.kind, request.instance, request.options
         # The request and those for the same thing, with which it shares its fate.
         self.company = list(filter(self._is_alike, past.of_kind(self.kind, request.began, at)))
-        began = min(each.began for each in (request, *self.company))
-        self.own_jobs = list(filter(self._owns, past.jobs_during(self._reach(began), at)))
+        began = max(since, min(each.began for each in (request, *self.company)))
+        self.own_jobs = list(filter(self._owns, past.jobs_during(began - _FAILURE_STANDS, at)))
         self.asked_from = min([began, *(each.began for each in self.own_jobs)])
         self.since = self.asked_from - SETTLE_TIME - SLACK  # what a lagging read may show
         born = [each for each in past.story.volumes if past.born_at(each) <= at]
@@ -31,22 +34,6 @@ class Refusal:
         if key := next((each for each in ("disk", "order") if each in self.options), None):
             return other.options[key] == self.options[key]
         return other.volume == self.request.volume
-
-    def _reach(self, began):
-        """How far back a job may have ended, and still be the answer.
-
-        A release of the claim makes its job's failure stand anew.
-        """
-        start = began - _FAILURE_STANDS
-        released = self.kind == "claim" and any(
-            (each.instance, each.options["disk"]) == (self.instance, self.options["disk"])
-            for each in self.past.of_kind("release", start, began)
-        )
-        jobs = self.past.story.jobs.values() if released else ()
-        failed = (
-            e.ended for e in jobs if e.state == "failed" and self._owns(e) and e.ended < start
-        )
-        return max(failed, default=start)
 
     def _owns(self, job):
         if self.kind == "claim":
@@ -88,9 +75,27 @@ class Refusal:
     # What may have stood in the way of one volume.
 
     def holders(self, volume):
-        """The other instances that had the volume, or that it was promised to."""
+        """The other instances that had the volume, or that it was promised to or kept for."""
         found = {each.instance for each in self.past.attachments(volume, self.since, self.at)}
-        return (found | self.past.promised_to(volume, self.since, self.at)) - {self.instance}
+        return (found | self._wanted_by(volume)) - {self.instance}
+
+    def _wanted_by(self, volume):
+        return self.past.promised_to(volume, self.since, self.at) | self._ahead_for(volume)
+
+    def _ahead_for(self, volume):
+        """The instances that had waited longer, and could have had the volume."""
+        if self.kind != "claim":
+            return set()
+        past, listed = self.past, self.past.story.claims
+        own = listed.of(self.instance, self.options["disk"], self.asked_from, self.at)
+        place = max((each.place for each in own), default=math.inf)
+        return {
+            each.instance
+            for each in listed.waits()
+            if each.lasted_into(self.asked_from, self.at) and each.place <= place + CLOCKS_DIFFER
+            if each.name in past.claim_names(volume) or "same" in self.options
+            if past.could_bring(each.instance, volume)
+        }
 
     def is_held(self, volume):
         """Another instance had it or was getting it, and the request could not take it over."""
@@ -98,7 +103,7 @@ class Refusal:
         if not all(each.options.get("takeover") for each in self.company):
             return bool(holders)
         return any(
-            each in past.promised_to(volume, self.since, self.at)
+            each in self._wanted_by(volume)
             or past.may_have_seemed_up(each, self.since, self.at)
             or self.was_changed_by_hand(volume)
             for each in holders
