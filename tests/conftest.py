@@ -29,6 +29,14 @@ def postgres():
         yield server
 
 
+@pytest.fixture(params=["sqlite", "postgresql"])
+def url(request, tmp_path):
+    """Of an empty database of either kind."""
+    if request.param == "postgresql":
+        return request.getfixturevalue("postgres").new_database()
+    return f"sqlite:///{tmp_path}/state.db"
+
+
 @pytest.fixture(scope="module")
 def quick_polling():
     """A service in this process reads EC2 more often, for tests that wait in real time."""

@@ -6,7 +6,6 @@ import json
 import re
 import sqlite3
 import uuid
-from pathlib import Path
 
 import pytest
 from pydantic import TypeAdapter
@@ -14,25 +13,29 @@ from pydantic import TypeAdapter
 from attachsvc import Code
 from attachsvc.service.core.attachment.instance import Instance
 from attachsvc.service.core.attachment.record import Record
-from attachsvc.service.core.dataset.history import VolumeHistory
+from attachsvc.service.core.claim.claim import Claim
+from attachsvc.service.core.dataset.dataset import Dataset
 from attachsvc.service.core.dataset.inventory import Entry
 from attachsvc.service.core.dataset.known_volume import KnownVolume
 from attachsvc.service.core.job.job import Job
+from attachsvc.service.store import schema
 from attachsvc.service.store.attachment import mounts
+from attachsvc.service.store.claim import claims
+from attachsvc.service.store.dataset import datasets, known_volumes
+from attachsvc.service.store.job import jobs as stored_jobs
 from attachsvc.service.store.operation import tokens
 from attachsvc.service.store.sql.database import Database
 from tests.e2e import sample_database as sample
 from tests.e2e.sample_database import DB_1, DB_2
+from tests.support import released
 from tests.support.environment import sealed_environment
 from tests.support.jobs import JobClient
 from tests.support.process import run_here
 from tests.support.world import World, logged_crashes, refusal
 
-FIXTURES = Path(__file__).parents[1] / "fixtures"
-DUMPS = [FIXTURES / "database-v1.sql", FIXTURES / "database-0.2.0.sql"]
-BODIES = {"attachments": Record, "instances": Instance, "volumes": VolumeHistory}
-LATER_BODIES = {"inventory": Entry, "jobs": Job, "lifecycles": KnownVolume}
-from_0_2_0_on = pytest.mark.parametrize("dump", DUMPS[1:], indirect=True, ids=lambda it: it.stem)
+DUMPS = ["database-v1", "database-0.2.0"]
+from_0_2_0_on = pytest.mark.parametrize("dump", DUMPS[1:], indirect=True)
+every_dump = pytest.mark.parametrize("dump", [*DUMPS, "claims-0.2.0"], indirect=True)
 STATES = {
     sample.MOUNTED: "attached",
     sample.FORMATTING: "attached",
@@ -46,22 +49,14 @@ STATES = {
 }
 
 
-@pytest.fixture(params=DUMPS, ids=lambda path: path.stem)
+@pytest.fixture(params=DUMPS)
 def dump(request):
-    return request.param.read_text(encoding="utf-8")
+    return released.read_dump(request.param)
 
 
 @pytest.fixture
-def file(dump, tmp_path):
-    with contextlib.closing(sqlite3.connect(tmp_path / "old.db")) as connection:
-        connection.executescript(dump)
-    return tmp_path / "old.db"
-
-
-@pytest.fixture
-def database(file):
-    with contextlib.closing(Database(f"sqlite:///{file}")) as database:
-        database.prepare()
+def database(dump, url):
+    with released.upgraded(dump, url) as database:
         yield database
 
 
@@ -73,29 +68,74 @@ def column(database, query):
 def is_kept(written, read):
     """A later release may add fields. One that it renames would be dropped without a word."""
     if isinstance(written, dict):
-        return all(key in read and is_kept(value, read[key]) for key, value in written.items())
+        has_keys = isinstance(read, dict) and written.keys() <= read.keys()
+        return has_keys and all(is_kept(value, read[key]) for key, value in written.items())
     if isinstance(written, list):
         return len(written) == len(read) and all(map(is_kept, written, read))
     return written == read
 
 
-@pytest.mark.parametrize("table", BODIES)
-def test_every_field_of_every_row_is_read(dump, database, table):
-    check_every_field(dump, database, table, BODIES[table])
+def written(dump, table):
+    """The bodies that the release wrote, if it had the table."""
+    with released.opened(dump) as old:
+        exists = old.execute("SELECT 1 FROM sqlite_master WHERE name = ?", [table]).fetchone()
+        rows = old.execute(f"SELECT body FROM {table}") if exists else []
+        return [json.loads(body) for [body] in rows]
 
 
-@from_0_2_0_on
-@pytest.mark.parametrize("table", LATER_BODIES)
-def test_every_field_of_the_later_tables_is_read(dump, database, table):
-    check_every_field(dump, database, table, LATER_BODIES[table])
-
-
-def check_every_field(dump, database, table, kind):
+def read(database, table, kind):
+    """The bodies with only those fields that the present release reads."""
     adapter, bodies = TypeAdapter(kind), column(database, f"SELECT body FROM {table}")
+    return [json.loads(adapter.dump_json(adapter.validate_json(each))) for each in bodies]
 
-    assert len(bodies) == dump.count(f'INSERT INTO "{table}"') > 0
-    for body in bodies:
-        assert is_kept(json.loads(body), json.loads(adapter.dump_json(adapter.validate_json(body))))
+
+def without(body, *keys):
+    return {key: value for key, value in body.items() if key not in keys}
+
+
+def check_kept(before, after):
+    assert [each for each in before if not any(is_kept(each, other) for other in after)] == []
+
+
+@every_dump
+def test_every_field_that_was_written_is_still_read(dump, database):
+    """But for those that became claims and datasets, which the other tests try by their effects."""
+    records, jobs = written(dump, "attachments"), written(dump, "jobs")
+    for each in records:
+        each["claim"] = each["claim"] and {"name": each["claim"]["name"]}
+    # The migration ends a claim's move that still waited for a holder.
+    jobs = [e for e in jobs if e["kind"] != "move" or e["has_called"]]
+    jobs = [without(each, "claimant", "evicted", "live_copy") for each in jobs]
+    volumes = [without(each, "set_key") for each in written(dump, "lifecycles")] + [
+        {"volume_id": each["volume_id"], "history": without(each, "volume_id")}
+        for each in written(dump, "volumes")
+    ]
+
+    assert records
+    assert volumes
+    check_kept(records, read(database, "attachments", Record))
+    check_kept(jobs, read(database, "jobs", Job))
+    check_kept(volumes, read(database, "known_volumes", KnownVolume))
+    check_kept(written(dump, "instances"), read(database, "instances", Instance))
+    check_kept(written(dump, "inventory"), read(database, "inventory", Entry))
+
+
+@every_dump
+def test_the_migrations_write_each_row_as_the_store_would(database):
+    """They may not import the store, so they derive the indexed columns by code of their own."""
+    for table, kind, row_of in [
+        (schema.claims, Claim, claims._row),
+        (schema.datasets, Dataset, datasets._row),
+        (schema.known_volumes, KnownVolume, known_volumes._row),
+        (schema.jobs, Job, stored_jobs._row),
+    ]:
+        adapter = TypeAdapter(kind)
+        with database.begin(write=False) as connection:
+            rows = connection.execute(table.select()).mappings().all()
+        for row in rows:
+            value = adapter.validate_json(row["body"])
+            assert without(row_of(value), "body") == without(row, "body")
+            assert is_kept(json.loads(row["body"]), json.loads(adapter.dump_json(value)))
 
 
 @pytest.mark.looptime(noop_cycles=0)
@@ -188,16 +228,20 @@ async def check_work(world):
     assert "drift" not in [each.kind for each in world.events()]
 
 
-def test_it_can_be_restored_into_postgresql(dump, file, postgres):
-    url = postgres.start().new_database()
+@every_dump
+def test_it_can_be_restored_into_postgresql(dump, tmp_path, postgres):
+    url, file = postgres.start().new_database(), tmp_path / "old.db"
+    with contextlib.closing(sqlite3.connect(file)) as connection:
+        connection.executescript(dump)
 
     done = run_here("restore", file, env=sealed_environment(database=url))
 
     assert done.returncode == 0, done.stderr
-    with contextlib.closing(Database(url)) as database:
-        for table in (*BODIES, "jobs", "lifecycles", "tokens"):
-            # Dropping its open detach gives this volume the history that 0.1.0 never began.
-            begun = table == "volumes" and f"\"volumes\" VALUES('{sample.BUSY}'" not in dump
-            but = f"WHERE volume_id != '{sample.BUSY}'" if begun else ""
-            rows = column(database, f"SELECT 1 FROM {table} {but}")
-            assert len(rows) == dump.count(f'INSERT INTO "{table}"')
+    with (
+        released.upgraded(dump, f"sqlite:///{tmp_path}/upgraded.db") as upgraded,
+        contextlib.closing(Database(url)) as restored,
+    ):
+        for table in schema.metadata.tables.values():
+            keys = " || ".join(f"CAST({each.name} AS TEXT)" for each in table.primary_key)
+            query = f"SELECT {keys} FROM {table.name}"
+            assert set(column(upgraded, query)) <= set(column(restored, query)), table.name

@@ -8,13 +8,6 @@ from attachsvc.service.store.sql.database import Database
 from attachsvc.service.store.store import transact
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
-def url(request, tmp_path):
-    if request.param == "postgresql":
-        return request.getfixturevalue("postgres").new_database()
-    return f"sqlite:///{tmp_path}/state.db"
-
-
 @pytest.fixture
 def database(url):
     with contextlib.closing(Database(url)) as database:

@@ -1,16 +1,16 @@
 """The queries of the inventory and of claims, which must mean the same in both databases."""
 
-from attachsvc.service.core.dataset.claims import Search
-
 from attachsvc.common.errors import Problem
 from attachsvc.common.tags import GROUP_TAG
-from attachsvc.service.core.attachment.record import ClaimTerms, Record, VolumeSet
+from attachsvc.service.core.attachment.record import Record
 from attachsvc.service.core.attachment.steps import change
+from attachsvc.service.core.claim.claim import Claim, Phase, Terms
+from attachsvc.service.core.dataset.dataset import Claimed, VolumeSet
 from attachsvc.service.core.dataset.inventory import entry_of
-from attachsvc.service.core.observation import ObservedInstance, ObservedVolume
+from attachsvc.service.core.observation import ObservedVolume
 from attachsvc.service.store.attachment import attachments
 from attachsvc.service.store.claim import claims
-from attachsvc.service.store.dataset import inventory, set_aside
+from attachsvc.service.store.dataset import datasets, inventory, set_aside
 
 ZONE = "us-east-1a"
 
@@ -35,23 +35,37 @@ def test_the_inventorys_filters_are_literal(do):
     assert found(set_aside=False, zone=ZONE, after="vol-1") == ["vol-3"]
 
 
-def test_claims_find_recent_endings_and_a_sets_other_volumes(do):
+def test_claims_find_the_volumes_that_were_let_go_lately(do):
     failed = Record("i-1", "vol-1", error=Problem("ec2_refused", "its key"))
     do(lambda tx: attachments.apply(tx, change(failed) + change(Record("i-2", "vol-2"))))
+
+    assert do(lambda tx: attachments.let_go_since(tx, 999)) == ["vol-2"]
+    assert do(lambda tx: attachments.let_go_since(tx, 1001)) == []
+
+
+def test_a_set_has_each_of_its_volumes_once(do):
     broker = VolumeSet("broker", "0", "ci")
-    for _ in range(2):
-        do(lambda tx: claims.note_member(tx, broker, "vol-2"))
-    instance = ObservedInstance("i-1", ZONE, "running", "m5.large")
-    search = Search("c", {}, ClaimTerms("test"), instance, volumes=[volume("vol-1")])
+    for volume_id, disk in [("vol-1", "data"), ("vol-2", "log"), ("vol-2", "log")]:
+        claimed = Claimed(volume(volume_id), {GROUP_TAG: "ci", "disk": disk}, broker)
+        do(lambda tx, claimed=claimed: datasets.note_claimed(tx, claimed))
 
-    def failures(since, instances):
-        return [each.volume_id for each in do(lambda tx: claims.failed_since(tx, since, instances))]
+    [found] = do(lambda tx: datasets.of_sets(tx, [broker, VolumeSet("broker", "0", None)]))
 
-    assert failures(999, None) == failures(999, ["i-1"]) == ["vol-1"]
-    assert failures(1001, None) == failures(999, ["i-2"]) == []
-    assert do(lambda tx: claims.let_go_since(tx, 999)) == ["vol-2"]
-    assert do(lambda tx: claims.let_go_since(tx, 1001)) == []
-    assert list(do(lambda tx: claims.stored_for(tx, search, broker)).by_volume) == [
-        "vol-1",
-        "vol-2",
-    ]
+    assert found.volume_ids == ["vol-1", "vol-2"]
+    assert do(lambda tx: datasets.of_volume(tx, "vol-2")) == found
+
+
+def test_the_queue_is_of_one_group_and_in_order(do):
+    def claim(instance_id, place, group="ci", phase=Phase.WAITING):
+        new = Claim(instance_id, "c", Terms({}, "test"), phase, place=place, group=group)
+        return do(lambda tx: claims.save(tx, new, None))
+
+    last, second, first = claim("i-1", 3), claim("i-3", 2), claim("i-2", 2)
+    claim("i-4", 1, group="CI")
+    held = claim("i-5", 1, phase=Phase.HELD)
+    claim("i-6", 1, phase=Phase.ENDED)
+
+    assert do(lambda tx: claims.ahead_of(tx, last, "ci")) == [first, second]
+    assert do(lambda tx: claims.ahead_of(tx, second, "ci")) == [first]
+    assert do(lambda tx: claims.page(tx, None, None, ("i-4", "c"), 10)) == [held]
+    assert [do(lambda tx, at=at: claims.prune(tx, at, 10)) for at in (999, 1001)] == [0, 1]

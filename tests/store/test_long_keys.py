@@ -1,28 +1,28 @@
 """Keys of any length are stored on both databases, and those that 0.2.0 stored are still found."""
 
-import contextlib
-import json
 import random
-import sqlite3
-from pathlib import Path
 
-import pytest
-from alembic import command
-from sqlalchemy import MetaData, Text, insert
+from sqlalchemy import Text
 
-from attachsvc.service.core.attachment.record import VolumeSet
+from attachsvc.common.tags import CLASS_TAG, GROUP_TAG
+from attachsvc.service.core.claim.claim import Claim, Phase, Terms
+from attachsvc.service.core.dataset.dataset import Claimed, VolumeSet
+from attachsvc.service.core.dataset.known_volume import KnownVolume, Made
 from attachsvc.service.core.job.job import Job, JobKind
+from attachsvc.service.core.observation import ObservedVolume
 from attachsvc.service.store import schema
 from attachsvc.service.store.claim import claims
-from attachsvc.service.store.dataset import known_volumes
+from attachsvc.service.store.dataset import datasets, known_volumes
 from attachsvc.service.store.job import jobs
-from attachsvc.service.store.sql.database import Database, _alembic
 from attachsvc.service.store.store import transact
+from tests.support import released
 
-RELEASED = Path(__file__).parents[1] / "fixtures" / "database-0.2.0.sql"
-# Each is an id, a word of ours, a digest, or a name that the API bounds.
-SHORT = {"id", "instance_id", "volume_id", "job_id", "snapshot_id", "reserved_volume"}
-SHORT |= {"held_volume", "key", "state", "kind", "reserved_letter", "digest", "hash", "claim_name"}
+# Each is an id, a word of ours or a digest.
+SHORT = {"id", "instance_id", "volume_id", "job_id", "snapshot_id", "dataset_id", "replaced_by"}
+SHORT |= {"reserved_volume", "held_volume", "key", "state", "phase", "kind", "reserved_letter"}
+SHORT |= {"digest", "set_digest", "hash"}
+# The API bounds a claim's name, and EC2 a tag's value. The tests below store the longest.
+BOUNDED = {"name", "group_name"}
 
 
 def noise(length, seed=0):
@@ -37,28 +37,62 @@ def test_only_short_text_is_indexed():
 
     indexed = {e.name for index in indexes for e in index.columns if isinstance(e.type, Text)}
 
-    assert indexed == SHORT
+    assert indexed == SHORT | BOUNDED
+
+
+def longest_tags(group):
+    return {noise(128, n): noise(256, n) for n in range(47)} | {GROUP_TAG: group}
+
+
+def volume(volume_id, tags):
+    return ObservedVolume(volume_id, "us-east-1a", "available", tags=tags)
+
+
+def test_a_claim_with_the_longest_name_group_and_tags_waits_its_turn(do):
+    group = noise(256)
+    terms = Terms(longest_tags(group), noise(256), same=noise(128), class_name=noise(256))
+    first, second = (
+        Claim(f"i-{n}", noise(256), terms, Phase.WAITING, place=n, group=group) for n in (1, 2)
+    )
+
+    first, second = do(lambda tx: [claims.save(tx, each, None) for each in (first, second)])
+
+    assert do(lambda tx: claims.get(tx, "i-2", second.name)) == second
+    assert do(lambda tx: claims.ahead_of(tx, second, group)) == [first]
 
 
 def test_claims_with_the_longest_tags_are_told_apart_by_their_last_letter(do):
-    tags = {noise(128, n): noise(255, n) for n in range(49)}
-    first, second = (json.dumps([tags | {"last": each}, None]) for each in "ab")
+    first, second = (longest_tags(noise(256)) | {"Name": noise(255) + each} for each in "ab")
 
-    do(lambda tx: known_volumes.remember_claim(tx, first, "vol-1"))
-    do(lambda tx: known_volumes.remember_claim(tx, second, "vol-2"))
+    for id, tags in [("vol-1", first), ("vol-2", second)]:
+        claimed = Claimed(volume(id, tags), tags, unique=True, found_ids=(id,))
+        do(lambda tx, claimed=claimed: datasets.note_claimed(tx, claimed))
 
-    assert do(lambda tx: known_volumes.volume_had_by(tx, first)) == "vol-1"
-    assert do(lambda tx: known_volumes.volume_had_by(tx, second)) == "vol-2"
+    found = do(lambda tx: [datasets.claimed_by(tx, each) for each in (first, second)])
+    assert [[e.volume_ids for e in each] for each in found] == [[["vol-1"]], [["vol-2"]]]
 
 
-def test_a_set_with_the_longest_tags_keeps_its_members(do):
+def test_the_largest_set_with_the_longest_tags_keeps_its_members(do):
     ours, other = (VolumeSet(noise(128), noise(256, 1), noise(256, seed)) for seed in (2, 3))
-    do(lambda tx: known_volumes.remember_claim(tx, "a claim", "vol-1"))
+    ids = [f"vol-{n:017x}" for n in range(32)]
 
-    do(lambda tx: [claims.note_member(tx, ours, "vol-1") for _ in range(2)])
+    for id in ids:
+        tags = ours.tags | {"disk": noise(256, id)}
+        claimed = Claimed(volume(id, tags), tags, ours)
+        do(lambda tx, claimed=claimed: datasets.note_claimed(tx, claimed))
 
-    assert do(lambda tx: claims.remembered_in(tx, ours)) == {"vol-1"}
-    assert do(lambda tx: claims.remembered_in(tx, other)) == set()
+    assert [each.volume_ids for each in do(lambda tx: datasets.of_sets(tx, [ours]))] == [ids]
+    assert do(lambda tx: datasets.of_sets(tx, [other])) == []
+
+
+def test_a_volume_that_was_made_with_the_longest_tags_is_known(do):
+    tags = longest_tags(noise(256)) | {CLASS_TAG: noise(256, 1)}
+    known = KnownVolume("vol-1", Made("job-1", 1, "us-east-1a", tags, tags[CLASS_TAG]))
+
+    do(lambda tx: known_volumes.save(tx, [known]))
+
+    assert do(lambda tx: known_volumes.get(tx, "vol-1")) == known
+    assert do(lambda tx: known_volumes.ids_made_in_class(tx, tags[CLASS_TAG], 0)) == {"vol-1"}
 
 
 def test_a_long_idempotency_key_finds_its_job(do):
@@ -71,35 +105,17 @@ def test_a_long_idempotency_key_finds_its_job(do):
     assert do(lambda tx: jobs.by_key(tx, key[:-1])) is None
 
 
-@pytest.fixture
-def released():
-    with contextlib.closing(sqlite3.connect(":memory:")) as connection:
-        connection.executescript(RELEASED.read_text(encoding="utf-8"))
-        connection.row_factory = sqlite3.Row
-        yield connection
-
-
-@pytest.fixture
-def upgraded(url, released):
-    """A database of either kind that held what 0.2.0 wrote, and has been migrated."""
-    with contextlib.closing(Database(url)) as database:
-        with database.begin(write=True) as connection:
-            command.upgrade(_alembic(connection), "0006")
-            (tables := MetaData()).reflect(connection)
-            for name in tables.tables.keys() - {"alembic_version", "lease"}:  # those have their row
-                for row in released.execute(f"SELECT * FROM {name}"):
-                    connection.execute(insert(tables.tables[name]), dict(row))
-        database.prepare()
-        yield database
-
-
-def test_the_keys_of_0_2_0_are_found_after_the_migration(released, upgraded):
-    [(claim_key, volume_id)] = released.execute("SELECT * FROM claimed_volumes")
-    [(key, job_id)] = released.execute("SELECT * FROM job_keys")
+def test_the_keys_of_0_2_0_are_found_after_the_migration(url):
+    dump = released.read_dump("database-0.2.0")
+    with released.opened(dump) as old:
+        [(_, volume_id)] = old.execute("SELECT * FROM claimed_volumes")
+        [(key, job_id)] = old.execute("SELECT * FROM job_keys")
 
     def look_up(tx):
-        assert known_volumes.volume_had_by(tx, claim_key) == volume_id
-        assert claims.remembered_in(tx, VolumeSet("broker", "1", "db")) == {volume_id}
+        [dataset] = datasets.claimed_by(tx, {GROUP_TAG: "db", "broker": "1", "disk": "log"})
+        assert dataset.volume_ids == [volume_id]
+        assert datasets.of_sets(tx, [VolumeSet("broker", "1", "db")]) == [dataset]
         assert jobs.by_key(tx, key).id == job_id
 
-    transact(upgraded, 1, look_up)
+    with released.upgraded(dump, url) as database:
+        transact(database, 1, look_up)

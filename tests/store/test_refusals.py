@@ -97,7 +97,7 @@ async def test_one_refused_id_keeps_no_other_of_its_batch_from_being_stored(stor
 @on_postgres
 async def test_topics_of_any_length_reach_the_other_replicas(store, database):
     long = [volume_topic(noise(256, seed)) for seed in range(5)]
-    too_long = job_topic("job-1", tuple(f"vol-{n:017x}" for n in range(400)))
+    too_long = job_topic(noise(3000))
     heard = asyncio.Queue()
     with contextlib.closing(Store(database, Clock(), Metrics())) as other:
         other.changes.listen(lambda topics: [*map(heard.put_nowait, topics)])

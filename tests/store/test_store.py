@@ -18,7 +18,7 @@ from attachsvc.service.core.attachment.instance import Instance, Report
 from attachsvc.service.core.attachment.record import (
     AttachmentCall,
     AttachRequest,
-    Claim,
+    ClaimLabel,
     Pair,
     Phase,
     Record,
@@ -27,8 +27,9 @@ from attachsvc.service.core.attachment.steps import change
 from attachsvc.service.core.calls import Action
 from attachsvc.service.core.observation import ObservedInstance
 from attachsvc.service.metrics import Metrics
-from attachsvc.service.store import schema, volumes
+from attachsvc.service.store import schema
 from attachsvc.service.store.attachment import attachments, instances
+from attachsvc.service.store.dataset import histories, known_volumes
 from attachsvc.service.store.operation import events, lease, meta, tokens
 from attachsvc.service.store.sql.database import Database
 from attachsvc.service.store.store import Refused, Store, transact
@@ -72,7 +73,7 @@ def test_a_record_comes_back_whole_with_its_neighbours(do):
         HELD,
         attach=AttachRequest("ops'; --", "g", stuck=("aa",), at=1_800_000_000.123456),
         call=AttachmentCall(Action.ATTACH, "/dev/sdf", 1.5),
-        claim=Claim("c", {"k": 'é%_"\\'}),
+        claim=ClaimLabel("c", 'é%_"\\'),
         updated_at=1000,
     )
     do(save(record, Record("i-1", "vol-2"), Record("i-2", "vol-1"), Record("i-2", "vol-2")))
@@ -180,10 +181,12 @@ def test_events_are_filtered_paged_and_pruned(do):
 
 def test_what_is_known_of_a_volume_accumulates(do):
     shared = Record("i-1", "vol-1", phase=Phase.ATTACHED, has_other_holders=True)
-    do(lambda tx: volumes.save(tx, volumes.after_report(tx, [], filesystems=["vol-1"])))
-    do(lambda tx: volumes.note_attachments(tx, [shared, replace(shared, volume_id="vol-2")]))
+    do(lambda tx: known_volumes.save(tx, histories.after_report(tx, [], filesystems=["vol-1"])))
+    do(lambda tx: histories.note_attachments(tx, [shared, replace(shared, volume_id="vol-2")]))
 
-    first, second = do(lambda tx: volumes.get_many(tx, ["vol-1", "vol-2"]))
+    first, second = (
+        e.history for e in do(lambda tx: known_volumes.get_each(tx, ["vol-1", "vol-2"]))
+    )
 
     assert (first.had_filesystem, first.was_shared, second.had_filesystem) == (True, True, False)
 

@@ -33,9 +33,11 @@ class Lifecycle(World):
         self._tokens = {}  # (token, zone) -> (parameters, volume, when)
 
     @current
-    def add_snapshot(self, volume, *, tags=None, state="completed", own=True, started_at=None):
+    def add_snapshot(
+        self, volume, *, tags=None, state="completed", own=True, started_at=None, id=None
+    ):
         """One that has always been there. A stranger's is public."""
-        found, id = self._get(volume), self._new_id("snap")
+        found, id = self._get(volume), id or self._new_id("snap")
         started_at = self._long_ago if started_at is None else started_at
         details = found.size, found.encrypted, dict(tags or {}), started_at
         self._create(Snapshot(id, volume, *details, state, own), new=False)

@@ -1,4 +1,4 @@
-"""Claims' keys, sets' names and idempotency keys are indexed by their digests."""
+"""Idempotency keys are indexed by their digests."""
 
 import hashlib
 
@@ -10,36 +10,18 @@ down_revision = "0006"
 
 
 def upgrade() -> None:
-    _rebuild(
-        "claimed_volumes",
-        Column("digest", Text, primary_key=True),
-        Column("claim_key", Text, nullable=False),
-        Column("volume_id", Text, nullable=False),
-        Index("claimed_volumes_volume", "volume_id"),
-        hashing="claim_key",
-    )
-    _rebuild(
-        "set_members",
-        Column("digest", Text, primary_key=True),
-        Column("set_name", Text, nullable=False),
-        Column("volume_id", Text, primary_key=True),
-        hashing="set_name",
-    )
-    _rebuild(
+    """The table is made anew with its rows, since SQLite cannot change a primary key."""
+    rows = op.get_bind().execute(text("SELECT * FROM job_keys")).mappings().all()
+    op.drop_table("job_keys")
+    table = op.create_table(
         "job_keys",
         Column("digest", Text, primary_key=True),
         Column("idempotency_key", Text, nullable=False),
         Column("job_id", Text, nullable=False),
         Index("job_keys_job", "job_id"),
-        hashing="idempotency_key",
     )
+    op.bulk_insert(table, [{**row, "digest": _digest(row["idempotency_key"])} for row in rows])
 
 
-def _rebuild(name: str, *parts: Column[str] | Index, hashing: str) -> None:
-    """Make the table anew with its rows, since SQLite cannot change a primary key."""
-    rows = op.get_bind().execute(text(f"SELECT * FROM {name}")).mappings().all()
-    op.drop_table(name)
-    op.bulk_insert(
-        op.create_table(name, *parts),
-        [{**row, "digest": hashlib.sha256(row[hashing].encode()).hexdigest()} for row in rows],
-    )
+def _digest(key: str) -> str:
+    return hashlib.sha256(key.encode()).hexdigest()

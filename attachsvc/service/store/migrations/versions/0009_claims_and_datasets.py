@@ -6,6 +6,7 @@ and which volumes were of a set, were tables of their own.
 
 import hashlib
 import json
+from collections.abc import Iterator
 from typing import Any
 
 from alembic import op
@@ -15,18 +16,18 @@ revision = "0009"
 down_revision = "0008"
 
 Json = dict[str, Any]
+Name = tuple[str, str]  # of a claim: its instance's id, and its own
+VolumeSet = tuple[str, str, str | None]  # the key of its tag, that tag's value, and its group
 
-_GROUP = "attachsvc:group"
+_GROUP, _CLASS = "attachsvc:group", "attachsvc:class"
 
 
 def upgrade() -> None:
-    known = {each["volume_id"]: each for each in _bodies("lifecycles")}
-    for history in _bodies("volumes"):
-        volume_id = history.pop("volume_id")
-        known.setdefault(volume_id, {"volume_id": volume_id})["history"] = history
+    records, known = _bodies("attachments"), _known_volumes()
     instances = {each["id"]: each.get("observed") or {} for each in _bodies("instances")}
-    claims = _claims_of_records(instances) | _claims_of_jobs(instances)
-    datasets = _datasets(known, list(claims.values()))
+    claims = list((_claims_of_records(records, instances) | _claims_of_jobs(instances)).values())
+    _note_attached_again(known, records)
+    datasets = _datasets(known, claims)
     for table in ("volumes", "lifecycles", "set_members", "claimed_volumes"):
         op.drop_table(table)
     op.drop_index("jobs_claim", "jobs")
@@ -36,25 +37,46 @@ def upgrade() -> None:
     op.create_index("inventory_set_aside", "inventory", ["set_aside"])
     _store_known_volumes(list(known.values()))
     _store_datasets(datasets)
-    _store_claims(list(claims.values()))
+    _store_claims(claims)
 
 
-def _claims_of_records(instances: dict[str, Json]) -> dict[tuple[str, str], Json]:
+def _known_volumes() -> dict[str, Json]:
+    known = {each["volume_id"]: each for each in _bodies("lifecycles")}
+    for history in _bodies("volumes"):
+        volume_id = history.pop("volume_id")
+        known.setdefault(volume_id, {"volume_id": volume_id})["history"] = history
+    return known
+
+
+def _note_attached_again(known: dict[str, Json], records: list[Json]) -> None:
+    """Mark the replaced volumes that are attached, or that the events show to have been since."""
+    attached_at = dict(
+        _rows("SELECT volume_id, max(at) FROM events WHERE kind = 'attached' GROUP BY volume_id")
+    )
+    held = {each["volume_id"] for each in records if each["phase"] not in ("apart", "reserved")}
+    for volume_id, each in known.items():
+        if each.get("replaced_by"):
+            later = attached_at.get(volume_id, 0) > each["replaced_at"]
+            each["attached_again"] = later or volume_id in held
+
+
+def _claims_of_records(records: list[Json], instances: dict[str, Json]) -> dict[Name, Json]:
     """The claims that have an attachment. Each record keeps only its claim's name and set."""
     claims = {}
-    for record in _bodies("attachments"):
+    # A claim's earlier volume may still be leaving, so the one that it is getting comes last.
+    for record in sorted(records, key=lambda it: (bool(it["attach"]), not it["detach"])):
         if not (old := record.get("claim")):
             continue
-        instance_id, volume_id, its_set = (
-            record["instance_id"],
-            record["volume_id"],
-            old.get("volume_set"),
-        )
-        record["claim"] = {"name": old["name"], "set_value": its_set and its_set["value"]}
-        _rewrite("attachments", record, instance_id=instance_id, volume_id=volume_id)
-        if (attach := record.get("attach")) or record["phase"] != "apart":
-            claim = _claim(instance_id, instances.get(instance_id, {}), old, record["updated_at"])
-            claims[instance_id, old["name"]] = claim | {
+        instance_id, volume_id = record["instance_id"], record["volume_id"]
+        its_set, attach = old.get("volume_set"), record["attach"]
+        label = {"name": old["name"], "set_value": its_set and its_set["value"]}
+        key = {"instance_id": instance_id, "volume_id": volume_id}
+        _rewrite("attachments", record | {"claim": label}, **key)
+        if attach or record["phase"] != "apart":
+            old["terms"] = old.get("terms") or _terms_from_0_1_0(record, instances)
+            claims[instance_id, old["name"]] = _claim(
+                instance_id, instances, old, record["updated_at"]
+            ) | {
                 "phase": "attaching" if attach else "held",
                 "volume_id": volume_id,
                 "attach_number": attach["number"] if attach else 0,
@@ -62,14 +84,28 @@ def _claims_of_records(instances: dict[str, Json]) -> dict[tuple[str, str], Json
     return claims
 
 
-def _claims_of_jobs(instances: dict[str, Json]) -> dict[tuple[str, str], Json]:
+def _terms_from_0_1_0(record: Json, instances: dict[str, Json]) -> Json:
+    """That release stored no terms, but the attach and the names that its agent gave claims tell.
+
+    Any other claim that is still attaching is taken for unique, so it gets no other volume instead.
+    """
+    name, attach = record["claim"]["name"], record["attach"] or {}
+    own_group = _group_of(instances.get(record["instance_id"], {}))
+    return {
+        "actor": attach.get("actor", "attachsvc"),
+        "group": attach.get("group") or (own_group if record["for_agent"] else None),
+        "takeover": attach.get("takeover", False),
+        "unique": name.startswith("tags-") or bool(attach and not name.startswith("pool-")),
+    }
+
+
+def _claims_of_jobs(instances: dict[str, Json]) -> dict[Name, Json]:
     """The claims that wait for a job. Each job keeps only its claim's name, and its own guard."""
     claims = {}
     for job in _bodies("jobs"):
-        old, _ = job.pop("claimant", None), job.pop("evicted", None)
+        old, _ = job.pop("claimant"), job.pop("evicted")
         if old:
-            instance_id, name = old["instance_id"], old["claim"]["name"]
-            job["claim"] = {"instance_id": instance_id, "name": name}
+            job["claim"] = {"instance_id": old["instance_id"], "name": old["claim"]["name"]}
             job["rivals"] = old["unique_tags"] and {
                 "tags": old["unique_tags"],
                 "zone": old["unique_zone"],
@@ -77,74 +113,81 @@ def _claims_of_jobs(instances: dict[str, Json]) -> dict[tuple[str, str], Json]:
                 "excepted": old["no_rivals"],
             }
         if old and job["state"] == "running" and not old["withdrawn"]:
-            claim = _claim(
-                instance_id, instances.get(instance_id, {}), old["claim"], job["created_at"]
+            claim = _claim(old["instance_id"], instances, old["claim"], job["created_at"])
+            claim["terms"]["class_name"] = job["creations"][0]["spec"]["tags"].get(_CLASS)
+            # A move used to take its volumes from their holder. Now its claim does that first.
+            is_unfreed = job["kind"] == "move" and not (job["has_called"] or job["free_since"])
+            claims[claim["instance_id"], claim["name"]] = claim | (
+                {"phase": "choosing", "volume_set": None}
+                if is_unfreed
+                else {"phase": "providing", "job_id": job["id"]}
             )
-            claim["terms"]["class_name"] = job["creations"][0]["spec"]["tags"].get(
-                "attachsvc:class"
-            )
-            claims[instance_id, name] = claim | {"phase": "providing", "job_id": job["id"]}
+            if is_unfreed:
+                _end(job, "the upgrade ended it before it began, and its claim starts another")
         _rewrite("jobs", job, id=job["id"])
     return claims
 
 
-def _claim(instance_id: str, instance: Json, old: Json, at: float) -> Json:
-    # Release 0.1.0 stored no terms, but the names of its agent's claims tell.
-    terms = old.get("terms") or {"actor": "attachsvc", "unique": old["name"].startswith("tags-")}
-    kept = {
-        key: terms[key]
-        for key in ("actor", "takeover", "unique", "per_zone", "same")
-        if key in terms
-    }
+def _end(job: Json, detail: str) -> None:
+    """Fail a job that has done nothing, and free its volumes."""
+    job.update(state="failed", waiting_for=None, error={"code": "superseded", "detail": detail})
+    for statement in (
+        "UPDATE jobs SET state = 'failed' WHERE id = :id",
+        "UPDATE job_volumes SET held_volume = NULL WHERE job_id = :id",
+    ):
+        op.get_bind().execute(text(statement), {"id": job["id"]})
+
+
+def _claim(instance_id: str, instances: dict[str, Json], old: Json, at: float) -> Json:
+    instance, terms = instances.get(instance_id, {}), old["terms"]
+    kept = _only(terms, "actor", "takeover", "unique", "per_zone", "same")
     return {
         "instance_id": instance_id,
         "name": old["name"],
-        "terms": kept | {"tags": old["tags"], "by_agent": terms.get("group") is not None},
+        "terms": kept | {"tags": old["tags"], "by_agent": terms["group"] is not None},
         "request": 1,
         "accepted": True,
-        "group": instance.get("tags", {}).get(_GROUP, ""),
+        "group": terms["group"] or _group_of(instance),
         "zone": instance.get("zone"),
         "volume_set": old.get("volume_set"),
-    } | dict.fromkeys(("since", "asked_until", "fresh_after", "place", "updated_at"), at)
+        **_only(terms, "tried", "unusable", "set_aside"),
+        **dict.fromkeys(("since", "asked_until", "fresh_after", "place", "updated_at"), at),
+    }
 
 
 def _datasets(known: dict[str, Json], claims: list[Json]) -> list[Json]:
-    """One for each set, and for each other volume that a unique claim has had."""
-    shown = {each["volume"]["id"]: each["volume"] for each in _bodies("inventory")}
-    datasets: dict[str, Json] = {}  # by set, or by volume
+    """One for each set, and for each other volume that a unique claim has had.
 
-    def live_copy(volume_id: str) -> str:
-        line = [volume_id]
-        while (later := known.get(line[-1], {}).get("replaced_by")) and later not in line:
-            line.append(later)
-        return line[-1]
-
-    sets = {
-        live_copy(id): name for name, id in _rows("SELECT set_name, volume_id FROM set_members")
-    }
-    keys = _rows("SELECT claim_key, volume_id FROM claimed_volumes ORDER BY claim_key")
-    had = [(*json.loads(key), volume_id) for key, volume_id in keys]
-    remembered = {volume_id for *_, volume_id in had}
-    for each in claims:
-        if each["terms"].get("unique") and each.get("volume_id") not in (None, *remembered):
-            scope = {_GROUP: each["group"]} if each["group"] else {}
-            zone = each["zone"] if each["terms"].get("per_zone") else None
-            had.append((scope | each["terms"]["tags"], zone, each["volume_id"]))
-    for tags, zone, volume_id in had:
-        volume = shown.get(volume_id) or known.get(volume_id, {}).get("made") or {"tags": tags}
-        its_set = sets.get(volume_id)
-        dataset = datasets.setdefault(its_set or volume_id, _dataset(volume_id, volume, its_set))
-        dataset |= {"per_zone": True, "zone": dataset["zone"] or zone} if zone else {}
+    Each of the `known` volumes is told its dataset.
+    """
+    listed = {each["volume"]["id"]: each["volume"] for each in _bodies("inventory")}
+    seen = {id: each["made"] for id, each in known.items() if each.get("made")} | listed
+    sets = _sets(known, seen)
+    datasets: dict[VolumeSet | str, Json] = {}  # by set, or by volume
+    for tags, zone, volume_id in _had_by_claims(known, claims):
+        its_set, volume = sets.get(volume_id), seen.get(volume_id, {"tags": tags, "zone": zone})
+        # A claim looks for what it has lost in its own group, whichever the volume is in now.
+        group = tags.get(_GROUP, _group_of(volume)) or None
+        dataset = datasets.setdefault(
+            its_set or volume_id, _dataset(volume_id, volume, group, its_set)
+        )
+        dataset["per_zone"] |= zone is not None
         # A set's claim was remembered with the set's number, whether or not it had named that.
-        set_key = json.loads(its_set)[0] if its_set else None
-        spellings = [tags, {key: value for key, value in tags.items() if key != set_key}]
+        unnumbered = {key: value for key, value in tags.items() if not its_set or key != its_set[0]}
         claimed_by = dataset["members"].setdefault(volume_id, [])
-        claimed_by += (each for each in spellings if each not in claimed_by)
+        claimed_by += (each for each in (tags, unnumbered) if each not in claimed_by)
+        claimed_by.sort(key=lambda each: each.items() <= volume["tags"].items())  # the latest last
+    for volume_id, its_set in sets.items():
+        if volume_id in listed and _set_of(listed[volume_id], its_set[0]) == its_set:
+            new = _dataset(volume_id, listed[volume_id], its_set[2], its_set)
+            datasets.setdefault(its_set, new)["members"].setdefault(volume_id, [])
     ids = {member: each["id"] for each in datasets.values() for member in each["members"]}
     for volume_id in {*known, *ids}:
         volume = known.setdefault(volume_id, {"volume_id": volume_id})
-        was_in_one = [volume.pop(key, None) for key in ("set_key", "was_claimed_as_unique")]
-        volume["dataset_id"] = ids.get(live_copy(volume_id), volume_id if any(was_in_one) else None)
+        live_id = _live_copy(known, volume_id)
+        # One that has left its set still names a dataset, which keeps it from expiring as a cache.
+        was_in_one = f"{live_id}@0" if volume.pop("set_key", None) else None
+        volume["dataset_id"] = ids.get(live_id, was_in_one)
     return [
         each
         | {"members": [{"volume_id": id, "claimed_by": by} for id, by in each["members"].items()]}
@@ -152,16 +195,58 @@ def _datasets(known: dict[str, Json], claims: list[Json]) -> list[Json]:
     ]
 
 
-def _dataset(volume_id: str, volume: Json, set_name: str | None) -> Json:
-    its_set = set_name and dict(zip(("key", "value", "group"), json.loads(set_name), strict=True))
+def _had_by_claims(
+    known: dict[str, Json], claims: list[Json]
+) -> Iterator[tuple[dict[str, str], str | None, str]]:
+    """Each claim's tags with its group, its zone if it is per_zone, and the volume that it had."""
+    remembered = set()
+    for key, volume_id in _rows("SELECT claim_key, volume_id FROM claimed_volumes ORDER BY 1"):
+        tags, zone = json.loads(key)
+        remembered.add(live_id := _live_copy(known, volume_id))
+        yield tags, zone, live_id
+    for each in claims:  # release 0.1.0 remembered none
+        terms = each["terms"]
+        if terms["unique"] and each.get("volume_id") and each["volume_id"] not in remembered:
+            scope = {_GROUP: each["group"]} if each["group"] else {}
+            zone = each["zone"] if terms.get("per_zone") else None
+            yield scope | terms["tags"], zone, each["volume_id"]
+
+
+def _sets(known: dict[str, Json], seen: dict[str, Json]) -> dict[str, VolumeSet]:
+    """The set of each live volume. Its tags tell only if it was claimed in none, or in several."""
+    members = _rows("SELECT set_name, volume_id FROM set_members")
+    claimed_in = {(_live_copy(known, id), tuple(json.loads(name))) for name, id in members}
+    sets = dict(sorted(claimed_in, key=repr))
+    for volume_id, each in sorted(known.items()):
+        by_tags = _set_of(seen.get(volume_id, {}), each.get("set_key"))
+        is_live = not (each.get("replaced_by") or each.get("gone_at"))
+        if by_tags and is_live and (volume_id not in sets or (volume_id, by_tags) in claimed_in):
+            sets[volume_id] = by_tags
+    return sets
+
+
+def _set_of(volume: Json, key: str | None) -> VolumeSet | None:
+    tags = volume.get("tags", {})
+    return (key, tags[key], tags.get(_GROUP)) if key and key in tags else None
+
+
+def _live_copy(known: dict[str, Json], volume_id: str) -> str:
+    line = [volume_id]
+    while (later := known.get(line[-1], {}).get("replaced_by")) and later not in line:
+        line.append(later)
+    return line[-1]
+
+
+def _dataset(volume_id: str, volume: Json, group: str | None, its_set: VolumeSet | None) -> Json:
     return {
         "id": f"{volume_id}@0",
-        "group": volume["tags"].get(_GROUP),
-        "zone": volume.get("zone"),
+        "group": group,
+        "zone": volume["zone"],
         "members": {},
-        "volume_set": its_set,
+        "volume_set": its_set and dict(zip(("key", "value", "group"), its_set, strict=True)),
+        "per_zone": False,
         "name_tag": volume["tags"].get("Name"),
-        "class_name": volume["tags"].get("attachsvc:class"),
+        "class_name": volume["tags"].get(_CLASS),
     }
 
 
@@ -254,6 +339,14 @@ def _store_claims(claims: list[Json]) -> None:
         for each in claims
     ]
     op.bulk_insert(table, rows)
+
+
+def _group_of(tagged: Json) -> str:
+    return str(tagged.get("tags", {}).get(_GROUP, ""))
+
+
+def _only(values: Json, *keys: str) -> Json:
+    return {key: values[key] for key in keys if key in values}
 
 
 def _digest(value: object) -> str:
