@@ -101,6 +101,12 @@ class Past:
         resting = self.a_read_failed(start - _ZONE_RESTS - SLACK, end, "DescribeInstances")
         return slowed or resting or self.troubled(start, end) or self.a_read_failed(start, end)
 
+    def may_have_lacked_a_leader(self, start, end):
+        """Only the leader plans a claim, and the lease of one that has died has yet to run out."""
+        lease_term = self.story.world.rules.lease_term
+        kinds = ("restart", "stop", "freeze", "database")
+        return self.story.replica_count > 1 and self.troubled(start - lease_term, end, *kinds)
+
     def troubled(self, start, end, *kinds):
         return any(
             each.began <= end and each.ended >= start - SLACK and (not kinds or each.kind in kinds)

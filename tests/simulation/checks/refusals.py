@@ -29,7 +29,8 @@ def _judge(past, request, error, at):
         unexplained = [each for each in refusals if not cause(each)]
         right = not unexplained or len(unexplained) <= len(_with_untold_choice(unexplained[0]))
     elif error.code == Code.UNAVAILABLE:
-        right = past.could_not_read(request.began, at)
+        leaderless = request.kind == "claim" and past.may_have_lacked_a_leader(request.began, at)
+        right = leaderless or past.could_not_read(request.began, at)
     else:
         right = any(map(cause, refusals))
     require(right, "refused without cause:", error.code, request, error.detail)

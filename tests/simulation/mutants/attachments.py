@@ -2,14 +2,12 @@
 
 from dataclasses import replace
 
-from attachsvc.service.control.requests.claims.choosing import Chooser
-from attachsvc.service.control.requests.claims.taking import Claims
-
 from attachsvc.common.errors import Code, Error, Problem
 from attachsvc.service.control.mapping.cache import MappingCache
 from attachsvc.service.control.requests import groups
 from attachsvc.service.control.requests.attachments import Attachments
 from attachsvc.service.control.requests.authentication import Authentication
+from attachsvc.service.control.requests.claims import Claims
 from attachsvc.service.core.attachment import detaching, placement
 from attachsvc.service.core.attachment.record import Phase, Record
 from attachsvc.service.core.attachment.steps import StoredState, change, fail_attach
@@ -17,6 +15,7 @@ from attachsvc.service.core.dataset import formatting
 from attachsvc.service.core.observation import ObservedInstance
 from attachsvc.service.core.reads import Observation
 from attachsvc.service.core.steps import Wait
+from attachsvc.service.store.claim import claim_facts
 from attachsvc.service.store.operation import timeline
 from tests.simulation import story
 from tests.simulation.mutants.registry import caught_as
@@ -36,10 +35,7 @@ def refuses_every_detach(patch):
 
 @caught_as("refused without cause: no_volume_free")
 def overlooks_the_free_volumes_of_a_large_pool(patch):
-    async def none_is_free(*_):
-        return None
-
-    patch.setattr(Chooser, "_next_free", none_is_free)
+    patch.setattr(claim_facts, "_candidates", lambda *_: [])
 
 
 @caught_as("refused without cause: no_volume_free")

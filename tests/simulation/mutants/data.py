@@ -2,7 +2,9 @@
 
 from dataclasses import replace
 
-from attachsvc.service.core.dataset import claims, spare
+from attachsvc.service.core.claim.choosing import Choice
+from attachsvc.service.core.claim.searching import Search
+from attachsvc.service.core.dataset import counting, disputes, spare
 from attachsvc.service.core.dataset.known_volume import Replacement
 from attachsvc.service.core.dataset.tags import REPLACES_TAG
 from attachsvc.service.core.job import deleting, resuming
@@ -62,7 +64,7 @@ def expires_a_cache_that_a_unique_claim_once_had(patch):
     is_due = spare.is_cache_due
 
     def only_if_it_still_has(cache, *others):
-        known = replace(cache.known, was_claimed_as_unique=False)
+        known = replace(cache.known, dataset_id=None)
         return is_due(replace(cache, known=known), *others)
 
     patch.setattr(spare, "is_cache_due", only_if_it_still_has)
@@ -70,7 +72,7 @@ def expires_a_cache_that_a_unique_claim_once_had(patch):
 
 @caught_as("it lacks the claim's tags or group", twist="clone")
 def gives_out_the_volumes_of_another_group(patch):
-    patch.setattr(claims.Search, "is_out_of_bounds", lambda *_: False)
+    patch.setattr(Search, "is_out_of_bounds", lambda *_: False)
 
 
 @caught_as("deleted unasked", twist="put_the_database_back")
@@ -87,9 +89,28 @@ def lets_a_job_go_on_blindly_after_a_rollback(patch):
 def ignores_what_tags_tell_of_copies(patch):
     """Unless the database knows better, it takes the original for the live copy."""
 
-    def has_its_original(volume, stored):
-        original = volume.tags.get(REPLACES_TAG)
-        return original in stored.by_volume and original not in stored.replaced
+    counts = Choice._counts
+
+    def unless_its_original_is_there(choice, volume):
+        original, stored = volume.tags.get(REPLACES_TAG), choice.stored
+        is_there = any(each.id == original for each in choice.search.volumes)
+        return counts(choice, volume) and not (is_there and original not in stored.replaced)
 
     patch.setattr(lineage, "_finished_copies", lambda *_: [])
-    patch.setattr(claims, "_is_unfinished_copy", has_its_original)
+    patch.setattr(Choice, "_counts", unless_its_original_is_there)
+
+
+@caught_as("are not restored with", twist="halve_a_restore")
+def gives_out_a_half_restored_set(patch):
+    patch.setattr(disputes, "half_replaced", lambda *_: None)
+
+
+@caught_as("given emptiness", twist="lose_the_database")
+def counts_no_datasets_that_the_database_has_forgotten(patch):
+    among = counting.datasets_among
+
+    def only_the_known(traces, group, known, same):
+        remembered = (e for e in traces if e.volume_id in known and known[e.volume_id].dataset_id)
+        return among(remembered, group, known, same)
+
+    patch.setattr(counting, "datasets_among", only_the_known)

@@ -2,20 +2,20 @@
 
 from dataclasses import replace
 
-from attachsvc.service.control.requests.claims.taking import Claims
-
 from attachsvc.common.errors import Code, Error, Problem
-from attachsvc.service.control.requests.claims import providing
+from attachsvc.service.control.requests.claims import Claims
 from attachsvc.service.control.requests.jobs.drafts import JobDrafts
 from attachsvc.service.core import reads
 from attachsvc.service.core.calls import CreateVolume
-from attachsvc.service.core.dataset import claims, growth, spare
+from attachsvc.service.core.claim import providing, taking
+from attachsvc.service.core.claim.choosing import Choice
+from attachsvc.service.core.dataset import counting, growth, spare
 from attachsvc.service.core.dataset.classes import VolumeClass
+from attachsvc.service.core.dataset.dataset import Dataset
 from attachsvc.service.core.job import creating, deleting, planner, snapshotting, vacating
 from attachsvc.service.core.job.steps import JobChange, StoredJob, fail, send
 from attachsvc.service.core.observation import ObservedInstance
 from attachsvc.service.core.steps import Wait
-from attachsvc.service.store.dataset import known_volumes
 from attachsvc.service.store.job import jobs
 from tests.simulation import calm
 from tests.simulation.mutants.registry import caught_as
@@ -70,7 +70,7 @@ def overlooks_a_volume_that_is_being_made(patch):
 
 @caught_as("a blank volume in place of a lost one", "given emptiness", twist="retag")
 def forgets_which_volume_a_claim_had(patch):
-    patch.setattr(known_volumes, "volume_had_by", lambda *_: None)
+    patch.setattr(Dataset, "had_by", lambda *_: [])
 
 
 @caught_as("two live copies")
@@ -90,23 +90,36 @@ def moves_a_volume_from_a_running_holder(patch):
 
 @caught_as("a set is split")
 def shares_a_set_out(patch):
-    patch.setattr(claims, "barred_sets", lambda *_: set())
+    patch.setattr(Choice, "barred_sets", frozenset())
+    patch.setattr(taking, "free", lambda *_: None)
 
 
 @caught_as("a set is split", twist="come_back")
 def shares_out_the_set_of_a_stopped_holder(patch):
     """Also to a claim without `takeover`."""
-    barred_sets = claims.barred_sets
+    barred_sets = Choice.barred_sets.func
 
-    def as_for_a_takeover(search, *others):
-        return barred_sets(replace(search, terms=replace(search.terms, takeover=True)), *others)
+    def as_for_a_takeover(choice):
+        claim = replace(choice.claim, terms=replace(choice.terms, takeover=True))
+        return barred_sets(Choice(replace(choice.search, claim=claim), choice.stored))
 
-    patch.setattr(claims, "barred_sets", as_for_a_takeover)
+    patch.setattr(Choice, "barred_sets", property(as_for_a_takeover))
+    patch.setattr(taking, "free", _only_for_a_takeover(taking.free))
+
+
+def _only_for_a_takeover(free):
+    return lambda given, *others: free(given, *others) if given.claim.terms.takeover else None
+
+
+@caught_as("a set is split", twist="come_back")
+def takes_a_set_over_volume_by_volume(patch):
+    free = taking.free
+    patch.setattr(taking, "free", lambda given, choice, volumes: free(given, choice, volumes[:1]))
 
 
 @caught_as("one instance got two sets")
 def forgets_the_set_of_an_instance(patch):
-    patch.setattr(claims, "own_set", lambda *_: None)
+    patch.setattr(Choice, "own_set", None)
 
 
 @caught_as("stays behind")
@@ -117,6 +130,27 @@ def moves_a_part_of_a_set(patch):
         return (await set_of(*arguments))[:1]
 
     patch.setattr(JobDrafts, "set_of", alone)
+
+
+@caught_as("the class is past its count")
+def creates_datasets_beyond_the_count(patch):
+    patch.setattr(providing, "_check_count", lambda *_: None)
+
+
+@caught_as("the class is past its count")
+def counts_no_dataset_that_is_being_made(patch):
+    check_count = providing._check_count
+
+    def of_the_listed(given, choice):
+        check_count(replace(given, stored=replace(given.stored, new=())), choice)
+
+    patch.setattr(providing, "_check_count", of_the_listed)
+
+
+@caught_as("refused without cause: no_volume_free", "creates no more datasets")
+def stops_one_short_of_the_count(patch):
+    among = counting.datasets_among
+    patch.setattr(counting, "datasets_among", lambda *given: (found := among(*given)) + found[:1])
 
 
 @caught_as("the class is past its limit")
@@ -145,8 +179,8 @@ def expires_the_volumes_of_any_claim(patch):
 
     def as_if_of_a_pool(cache, *others):
         made = cache.known.made and replace(cache.known.made, for_pool=True)
-        known = replace(cache.known, made=made, set_key=None, was_claimed_as_unique=False)
-        return is_cache_due(replace(cache, known=known, claimed_as_unique=False), *others)
+        known = replace(cache.known, made=made, dataset_id=None)
+        return is_cache_due(replace(cache, known=known), *others)
 
     patch.setattr(spare, "is_cache_due", as_if_of_a_pool)
 

@@ -3,8 +3,9 @@
 Asking after a claim keeps it waiting, so only the list can tell of one that has been abandoned.
 """
 
+import asyncio
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sqlalchemy import select
 
@@ -26,6 +27,11 @@ class Spell:
     place: float  # when its instance began the oldest of the claims that it had unfinished
     began: float
     ended: float = math.inf
+    over: asyncio.Event = field(default_factory=asyncio.Event, repr=False)
+
+    def end(self, at):
+        self.ended = at
+        self.over.set()
 
     def lasted_into(self, start, end):
         return self.began <= end and self.ended >= start
@@ -46,6 +52,10 @@ class ClaimList:
         latest = self._latest.get((instance, name))
         return latest is not None and latest.state == "waiting"
 
+    async def end_of_wait(self, instance, name):
+        if self.is_waiting(instance, name):
+            await self._latest[instance, name].over.wait()
+
     def note(self, tx, now):
         for instance, name, body in tx.run(_ROWS).all():
             if self._bodies.get((instance, name)) != body:
@@ -54,7 +64,7 @@ class ClaimList:
 
     def note_setback(self, at):
         for each in self._latest.values():
-            each.ended = at
+            each.end(at)
         self._latest, self._bodies = {}, {}
 
     def _note_claim(self, claim, now):
@@ -69,6 +79,6 @@ class ClaimList:
             own = (each for each in self._latest.values() if each.instance == instance)
             place = min([now, *(e.place for e in own if e.state in ("waiting", "working"))])
         if before:
-            before.ended = now
+            before.end(now)
         self._latest[key] = Spell(instance, name, *shown, place, now)
         self.spells.append(self._latest[key])

@@ -86,8 +86,7 @@ async def _follow(story, request, patience=0, *, releases=False):
         if found.queued and story.now() >= request.began + patience:
             if releases:
                 await release(story, instance, name)
-            while story.claims.is_waiting(instance, name):
-                await asyncio.sleep(1)
+            await story.claims.end_of_wait(instance, name)
         found = request.end = await callers.look_up(story, get)
     request.closed = story.now()
 

@@ -160,12 +160,23 @@ class Choice:
                 barred.add(dataset.volume_set)
         return barred
 
-    def awaited(self) -> tuple[str, ...]:
-        """The volumes of datasets that only other instances keep the claim from having."""
+    def passed_over(self) -> tuple[str, ...]:
+        """The matches that the claim lacks for another cause than other instances and jobs."""
         if self.terms.of_pool:
             return ()
-        possible = (e for e in self.matches if self.own_set in (None, self.search.set_of(e)))
-        return tuple(sorted(e.id for e in possible if self._is_anothers(e) and not self.dispute(e)))
+        to_be_had = [*self.ranked(), *self.ranked(elsewhere=True)]
+
+        def is_awaited(volume: ObservedVolume) -> bool:
+            if self.own_set not in (None, self.search.set_of(volume)) or volume.id in self._revoked:
+                return False
+            parts = self.members_of(self.search.set_of(volume)) or [volume]
+            if any(each.id in self.stored.in_jobs for each in parts):
+                return True
+            return (
+                volume not in to_be_had and self._is_anothers(volume) and not self.dispute(volume)
+            )
+
+        return tuple(sorted(each.id for each in self.matches if not is_awaited(each)))
 
     def count_matches(self) -> int | None:
         """How many volumes have the claim's tags, without those that its instance has.
@@ -309,7 +320,12 @@ class Choice:
             return False
         if first.terms.of_pool:
             return volume.zone == first.zone and first.terms.tags.items() <= volume.tags.items()
-        return any(each.id in first.awaits for each in self.members_of(its_set) or [volume])
+        its_search = Search(first, self.search.instance)  # whose group is that of `first` too
+        return any(
+            its_search.matches(each) and each.id not in first.passes_over
+            for each in self.members_of(its_set) or [volume]
+            if first.follows or each.zone == first.zone
+        )
 
 
 def is_root(search: Search, volume: ObservedVolume) -> bool:

@@ -71,8 +71,10 @@ class Claim:
     place: float = 0  # lower comes first
     group: str = ""
     zone: str | None = None
-    awaits: tuple[str, ...] = ()  # the volumes of datasets that it would take if they were free
     matches: int | None = None  # as in the `Problem` that it would fail with, if it did not wait
+    # While it waits for a dataset, every volume that matches is kept for it but for these two.
+    passes_over: tuple[str, ...] = ()  # it has seen these, and could not use them even if free
+    follows: bool = False  # it would have one moved from another zone
 
     # What it has chosen.
     volume_id: str | None = None
@@ -112,7 +114,13 @@ class Claim:
 
     def entering(self, phase: Phase, now: float) -> "Claim":
         after = replace(
-            self, phase=phase, waiting_for=None, freeing=(), evicted=(), awaits=(), matches=None
+            self,
+            phase=phase,
+            waiting_for=None,
+            freeing=(),
+            evicted=(),
+            passes_over=(),
+            matches=None,
         )
         return after if after.state == self.state else replace(after, since=now)
 

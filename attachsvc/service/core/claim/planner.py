@@ -33,6 +33,7 @@ from attachsvc.service.core.steps import Done, Look, Wait
 _WORTH_WAITING_OUT = (Code.NO_VOLUME_FREE, Code.CLASS_FULL, Code.VOLUME_BUSY)
 _NO_FAULT_OF_THE_JOB = (Code.SUPERSEDED, Code.EXPIRED, Code.NO_VOLUME_FREE)
 _REST_AFTER_FAILURE = 3  # in units of settle_time
+_PICKED_UP_WITHIN = 1.0  # seconds, if there is a leader
 # Seconds between the reads of a claim that waits. What the service itself frees wakes it at once.
 _POLL_WAITING, _POLL_FREEING, _POLL_AFTER_NEWS = 10.0, 2.0, 1.0
 
@@ -99,6 +100,8 @@ def _too_late(given: ClaimInput) -> Problem | None:
     if claim.phase is Phase.WAITING or (claim.phase is Phase.CHOOSING and claim.terms.queue):
         detail = f"nobody asked after the claim for {given.rules.lapse_time:g} s"
         return Problem(Code.EXPIRED, detail)
+    if not claim.accepted and given.driven_since > claim.fresh_after + _PICKED_UP_WITHIN:
+        return Problem(Code.UNAVAILABLE, "no replica was leading when the claim came; try again")
     if not claim.accepted:
         return given.slow_reads()
     why = given.seen.trouble or claim.waiting_for
@@ -308,8 +311,9 @@ def _refuse(given: ClaimInput, error: Error, choice: Choice | None = None) -> Cl
         claim.entering(Phase.WAITING, given.now),
         waiting_for=error.detail,
         accepted=True,
-        awaits=choice.awaited(),
         matches=matches,
+        passes_over=choice.passed_over(),
+        follows=providing.would_move(given, error),
         volume_id=None,
         volume_set=None,
         job_id=None,

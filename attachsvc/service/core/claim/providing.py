@@ -12,6 +12,7 @@ from attachsvc.common.tags import CLASS_TAG, GROUP_TAG
 from attachsvc.service.core import reads
 from attachsvc.service.core.claim import searching
 from attachsvc.service.core.claim.choosing import Choice, is_root
+from attachsvc.service.core.claim.claim import Terms
 from attachsvc.service.core.claim.steps import ClaimInput
 from attachsvc.service.core.dataset import counting, disputes, sets
 from attachsvc.service.core.dataset.classes import VolumeClass, class_of, find_class
@@ -73,9 +74,7 @@ def dataset_to_move(given: ClaimInput, choice: Choice, blocked: Error) -> list[O
     """
     terms, zone = choice.terms, choice.search.instance.zone
     elsewhere = [each for each in choice.matches if each.zone != zone]
-    if terms.unique and terms.per_zone:  # only a zone that has none of its own may get another's
-        elsewhere = elsewhere if isinstance(blocked, AtItsCount) else []
-    if not elsewhere or all(map(choice.dispute, elsewhere)):
+    if _keeps_to_its_zone(terms, blocked) or all(map(choice.dispute, elsewhere)):
         raise blocked
     its_class, is_the_one = class_of_claim(given, choice), terms.unique and not terms.per_zone
     where = f"the one volume with these tags, {elsewhere[0].id}, is in {elsewhere[0].zone}"
@@ -92,7 +91,21 @@ def dataset_to_move(given: ClaimInput, choice: Choice, blocked: Error) -> list[O
         ):
             detail = f"{each.id} is in {each.zone}, and has no tag {CLASS_TAG} that lets it follow"
             raise Error(Code.NO_VOLUME_FREE, detail)
+        if busy := given.stored.in_jobs.get(each.id):
+            raise error_of(busy)
     return members
+
+
+def would_move(given: ClaimInput, refusal: Error) -> bool:
+    """Whether a claim that is refused like this would move a dataset here if one were free."""
+    terms = given.claim.terms
+    its_class = given.classes.get(terms.class_name or "")
+    return bool(its_class and its_class.follow_zone) and not _keeps_to_its_zone(terms, refusal)
+
+
+def _keeps_to_its_zone(terms: Terms, blocked: Error) -> bool:
+    """With `per_zone`, only a zone that has none of its own and may create none gets another's."""
+    return terms.unique and terms.per_zone and not isinstance(blocked, AtItsCount)
 
 
 def move(given: ClaimInput, choice: Choice, members: list[ObservedVolume]) -> Job:

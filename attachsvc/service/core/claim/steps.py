@@ -48,6 +48,7 @@ class StoredClaim:
     set_aside: Mapping[str, SetAside] = field(default_factory=dict)
     replaced: Collection[str] = ()
     busy: Mapping[str, Problem] = field(default_factory=dict)  # a job or its claim has them
+    in_jobs: Mapping[str, Problem] = field(default_factory=dict)  # so no other job may have them
     new: Sequence[tuple[float, NewVolume]] = ()  # each with the time by which it surely existed
 
     @property

@@ -10,7 +10,7 @@ from attachsvc.service.core.claim import searching
 from attachsvc.service.core.claim.claim import Claim, Phase
 from attachsvc.service.core.claim.steps import OLDEST_READ, StoredClaim
 from attachsvc.service.core.dataset.dataset import Dataset, VolumeSet
-from attachsvc.service.core.dataset.known_volume import KnownVolume
+from attachsvc.service.core.dataset.known_volume import KnownVolume, busy_problem
 from attachsvc.service.core.dataset.tags import REPLACES_TAG
 from attachsvc.service.core.observation import JOB_TAG, ObservedSnapshot, ObservedVolume
 from attachsvc.service.core.reads import Observation
@@ -125,8 +125,11 @@ def _for_dataset(
         known |= known_volumes.of_datasets(tx, [each.id for each in found])
     members = [volume_id for each in found for volume_id in each.volume_ids]
     promised = claims.promised(tx) if terms.same else []
+    stored, holding = _with_volumes(tx, stored, shown.values(), members), jobs.holding(tx, shown)
+    in_jobs = {id: busy_problem(id, job.id, job.kind) for id, job in holding.items()}
     return replace(
-        _with_volumes(tx, stored, shown.values(), members),
+        stored,
+        in_jobs={**in_jobs, **stored.busy},
         known=known,
         datasets=found,
         new=new,

@@ -89,10 +89,8 @@ def save(tx: Transaction, claim: Claim, before: Claim | None) -> Claim:
     tx.announce(claim_topic(claim.instance_id, claim.name))
     if before is None:
         return claim
-    if before.phase in (Phase.WAITING, *_PROMISING) and (before.phase, before.awaits) != (
-        claim.phase,
-        claim.awaits,
-    ):
+    was, now = ((each.phase, each.passes_over, each.follows) for each in (before, claim))
+    if before.phase in (Phase.WAITING, *_PROMISING) and was != now:
         tx.announce(freed_topic(before.group))
     if before.phase is Phase.PROVIDING and claim.phase is not Phase.PROVIDING and before.job_id:
         tx.announce(job_topic(before.job_id))

@@ -106,7 +106,7 @@ def check_served(past):
         for step in range(1, int((ended - wait.began) / _LOOKS_WITHIN * 2) + 1):
             at = min(ended, wait.began + (step + 1) * _LOOKS_WITHIN / 2)
             since = at - _LOOKS_WITHIN
-            if since < wait.began or past.could_not_read(since - SLACK, at):
+            if since < wait.began or _was_held_up(past, since - SLACK, at):
                 continue
             it = Refusal(past, _request_of(past, wait), None, at, since)
             causes = (claims.no_volume_free, claims.class_full, jobs.volume_busy)
@@ -125,10 +125,14 @@ def check_lapses(past):
             (min(e.began, ended) + e.wait for e in own if e.began <= ended), default=-math.inf
         )
         start = ended - lapse_time - BLIND
-        kept = asked >= start or past.troubled(start, ended)
+        kept = (
+            asked >= start
+            or past.troubled(start, ended)
+            or past.may_have_lacked_a_leader(start, ended)
+        )
         require(kept, "a claim that nobody asked after did not lapse:", wait)
         start = ended - _LOOKS_WITHIN - SLACK
-        if start > wait.began and not past.could_not_read(start, ended):
+        if start > wait.began and not _was_held_up(past, start, ended):
             moments = past.moments(wait.instance, start, ended)
             up = any(_ran(past, wait.instance, at, at) for at in moments)
             require(up, "the claim of an instance that is down did not lapse:", wait)
@@ -172,6 +176,10 @@ def _was_released(past, instance, name, at):
         if each.kind == "release" and each.reply and not each.refused
         if not past.was_forgotten(each.ended, at)
     )
+
+
+def _was_held_up(past, start, end):
+    return past.could_not_read(start, end) or past.may_have_lacked_a_leader(start, end)
 
 
 def _request_of(past, wait):

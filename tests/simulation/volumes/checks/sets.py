@@ -93,4 +93,5 @@ def _known_as_a_set(past, volume, job):
     return line[-1] in past.made_by or any(
         each.kind == "claim" and each.volume in line and each.closed < job.began - SETTLE_TIME
         for each in past.requests
+        if not past.was_forgotten(each.closed, job.began)
     )

@@ -146,6 +146,10 @@ class Refusal:
     def could_not_read(self):
         return self.past.could_not_read(self.request.began, self.at)
 
+    def was_not_attended_to(self):
+        leaderless = self.past.may_have_lacked_a_leader(self.request.began, self.at)
+        return self.could_not_read() or (self.kind == "claim" and leaderless)
+
     def waited_in_vain(self):
         """For all of queue_timeout, and something stood in its way."""
         past, asked_from = self.past, self.asked_from
