@@ -17,6 +17,7 @@ groups = ["db"]
 size = "10GiB"
 max_size = "1TiB"
 max_volumes = 50
+count = 50
 """
 
 

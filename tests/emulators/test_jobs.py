@@ -9,7 +9,7 @@ from tests.support.service_thread import ServiceThread
 
 pytestmark = pytest.mark.slow
 
-CLASSES = '[classes.db]\nsize = 2\nmax_volumes = 1000\nfollow_zone = true\ntags = { team = "a" }'
+CLASSES = '[classes.db]\nsize = 2\nmax_volumes = 1000\ncount = 1000\nfollow_zone = true\ntags = { team = "a" }'
 
 
 @pytest.fixture(scope="module")
