@@ -11,7 +11,7 @@ from attachsvc.common.errors import Code, Error
 
 
 def holders_of(volume: wire.Volume) -> list[wire.Attachment]:
-    """Its attachments that stand, or are on their way in or out."""
+    """The volume's attachments that stand, or are on their way in or out."""
     return [each for each in volume.attachments if each.state not in ("detached", "failed")]
 
 
@@ -21,7 +21,10 @@ def location_of(volume: wire.Volume) -> str:
 
 
 def is_root(attachment: wire.Attachment, mapping: wire.Mapping) -> bool:
-    """By letter, since the root can be named /dev/xvda and yet be attached at /dev/sda1."""
+    """Whether this is the instance's root volume.
+
+    By letter, since the root can be named /dev/xvda and yet be attached at /dev/sda1.
+    """
     if attachment.letter is None:
         return attachment.device is not None and attachment.device == mapping.root_device
     return attachment.letter == mapping.root_letter

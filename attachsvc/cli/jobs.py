@@ -38,7 +38,10 @@ Key = Annotated[
 
 
 def run_job(client: Client, start: Callable[[float], wire.Job], timeout: float) -> wire.Job:
-    """`start` takes how long the service may wait to answer. Raises unless the job is done."""
+    """Start a job and follow it to its end.
+
+    `start` takes how long the service may wait to answer. Raises unless the job is done.
+    """
     deadline, job = time.monotonic() + timeout, None
     try:
         with spinner("asking the service") as show:

@@ -85,7 +85,7 @@ def confirm(cost: str, question: str, *, yes: bool) -> None:
 
 
 def require_consent(cost: str, question: str, *, yes: bool) -> None:
-    """For what deletes or replaces data. With nobody to ask, only --yes will do."""
+    """Ask before a command deletes or replaces data. With nobody to ask, only --yes will do."""
     if not (yes or (sys.stdin and sys.stdin.isatty())):
         message = f"{cost} There is no terminal to ask at, so give --yes; nothing was changed"
         raise Stop(ExitCode.USAGE, message)

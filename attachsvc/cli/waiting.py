@@ -23,7 +23,10 @@ POLL_SECONDS = 1.0  # seconds between updates of the spinner
 def carry_out(
     client: Client, goal: Goal, send: Callable[[float], wire.Attachment], timeout: float
 ) -> wire.Attachment:
-    """`send` takes how long the service may wait to answer. Raises unless the goal was reached."""
+    """Send an attach or a detach, and follow it to its goal.
+
+    `send` takes how long the service may wait to answer. Raises unless the goal was reached.
+    """
     deadline, verb = time.monotonic() + timeout, goal.removesuffix("ed")
     try:
         with spinner(f"{verb}ing") as show:

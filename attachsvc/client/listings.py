@@ -82,7 +82,9 @@ class ListingCalls(BaseClient):
         newest_first: bool = False,
         wait: float = 0,
     ) -> Iterator[wire.Event]:
-        """`kind` is one or several. `after` is an event's id. `wait` holds on for an event.
+        """A page of the history.
+
+        `kind` is one or several. `after` is an event's id. `wait` holds on for an event.
 
         A `since` with no time zone is local time, as elsewhere in Python.
         """

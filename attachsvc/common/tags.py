@@ -9,7 +9,10 @@ CLASS_TAG = "attachsvc:class"
 
 
 def check_given(tags: Mapping[str, str]) -> None:
-    """With the service's own tags, a caller could pass a new volume off as another's successor."""
+    """Refuse the tags that only the service or AWS may set.
+
+    With the service's own tags, a caller could pass a new volume off as another's successor.
+    """
     for key in tags:
         if key != GROUP_TAG and key.lower().startswith(("attachsvc:", "aws:")):
             detail = f"the tag {quoted(key)} cannot be given: its prefix is reserved"

@@ -29,7 +29,7 @@ class SimulatedAgent:
             client.attach(ids[each.volume], ids[self.instance])
 
     def report(self, client: Client, ids: dict[str, str]) -> None:
-        """Of what is still attached, at its present size: growing a full volume makes room."""
+        """Report the mounts that are still attached, each at its volume's present size."""
         devices = client.mapping(ids[self.instance]).devices
         attached = {each.volume_id for each in devices if each.state == "attached"}
         sizes = {each.volume_id: each.size_gib for each in client.volumes()}

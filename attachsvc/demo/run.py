@@ -60,7 +60,7 @@ def run_demo(port: int) -> None:
 
 
 def _program() -> str:
-    """`attachsvc` if a new terminal would find this very program by that name, else its path."""
+    """How to name this program: `attachsvc` if a new terminal would find it, else its path."""
     script, found = Path(sys.argv[0]).absolute(), shutil.which("attachsvc")
     if found is None or Path(found).resolve() != script.resolve():
         return str(script)
@@ -70,7 +70,7 @@ def _program() -> str:
 
 
 def _is_default_service(url: str) -> bool:
-    """False also if the user's own settings would send a pasted command to their real service."""
+    """Whether a command with no --url would reach this demo, given the user's own settings."""
     try:
         return load_settings(ClientSettings, {}).url == url
     except SetupError:

@@ -66,6 +66,9 @@ class Clock:
         return by_wall if abs(by_date - by_wall) <= _DATE_PRECISION else by_date
 
     def note_ec2_date(self, date: float, asked_at: float) -> None:
-        """`date` is from the reply, just received, to a call that was made at `asked_at`."""
+        """Learn how far EC2's clock is from ours.
+
+        `date` is from the reply, just received, to a call that was made at `asked_at`.
+        """
         if self.now() - asked_at < _DATE_PRECISION / 2:
             self._ec2_at_tick_zero = date - self.ticks()

@@ -16,7 +16,10 @@ _group: ContextVar[Callable[[], str]] = ContextVar("group", default=lambda: NO_G
 
 
 def work_for(group: Callable[[], str]) -> None:
-    """It takes a function, since a new instance's group is known only once EC2 has been read."""
+    """Have the current task take its turns as one of this group.
+
+    It takes a function, since a new instance's group is known only once EC2 has been read.
+    """
     _group.set(group)
 
 

@@ -134,7 +134,7 @@ class CommonSettings(BaseSettings):
 
 
 class ClientSettings(CommonSettings):
-    """For the command line and the agent."""
+    """The settings of the command line and the agent."""
 
     url: str = Field("http://127.0.0.1:8470", description="Where the service is.")
     token: SecretStr | None = Field(None, description="The token itself. It has no flag.")
@@ -167,7 +167,7 @@ class ClientSettings(CommonSettings):
 
 
 class Settings(CommonSettings):
-    """For the service."""
+    """The settings of the service."""
 
     host: str = Field("127.0.0.1", description="The address to listen on.")
     port: int = Field(8470, ge=1, le=65535, description="The port to listen on.")

@@ -21,7 +21,10 @@ _KNOWN = Settings.model_fields.keys() | ClientSettings.model_fields.keys()
 
 
 def load_settings(kind: type[S], flags: Mapping[str, Any], config: Path | None = None) -> S:
-    """`flags` may hold None for those not given. `config` defaults to ATTACHSVC_CONFIG."""
+    """Gather the settings from the flags, the variables and the file.
+
+    `flags` may hold None for those not given. `config` defaults to ATTACHSVC_CONFIG.
+    """
     if config is None and os.environ.get("ATTACHSVC_CONFIG"):
         config = Path(os.environ["ATTACHSVC_CONFIG"])
     if re.search(r"://[^/]*:[^/]*@|[?&](ssl)?password=", str(flags.get("database"))):

@@ -24,7 +24,7 @@ def read_text(path: Path, what: str) -> str:
 
 
 def parse_toml(text: str) -> dict[str, Any]:
-    """With any line ending, though TOML itself refuses a lone CR."""
+    """Parse TOML with any line ending, though TOML itself refuses a lone CR."""
     text = re.sub(r"\r\n?", "\n", text)
     try:
         return tomllib.loads(text)

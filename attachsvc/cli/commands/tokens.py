@@ -126,7 +126,10 @@ def revoke_token(
 
 
 def _database_to_use(settings: TokenSettings, context: typer.Context) -> str | None:
-    """None to ask the service instead. A flag comes before a variable or the settings file."""
+    """The database to open directly, or None to ask the service.
+
+    A flag comes before a variable or the settings file.
+    """
     if context.params["url"] is not None:
         if context.params["database"] is not None:
             raise Stop(ExitCode.USAGE, "give --url or --database, not both")

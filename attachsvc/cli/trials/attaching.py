@@ -76,7 +76,7 @@ class AttachTrial:
         return _SETTLING
 
     def _finish(self, goal: Goal, send: Callable[[float], wire.Attachment]) -> wire.Attachment:
-        """In a trial, too slow is a failure."""
+        """Send the request and follow it to its goal. In a trial, too slow is a failure."""
         try:
             return carry_out(self.client, goal, send, self.timeout)
         except Stop as stop:

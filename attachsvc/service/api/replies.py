@@ -10,7 +10,7 @@ from attachsvc.wire import outgoing
 
 
 class ModelResponse(Response):
-    """It keeps its model, so that `finish` can change fields rather than bytes."""
+    """A reply that keeps its model, so that `finish` can change fields rather than bytes."""
 
     def __init__(
         self,

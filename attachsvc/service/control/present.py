@@ -16,7 +16,10 @@ from attachsvc.wire.outgoing import SERVICE_TIME
 
 
 def moment(seconds: float) -> datetime:
-    """Of a service time, which `outgoing.on_wall_clock` turns into the reader's. 0 is never."""
+    """A service time as a date, where 0 is never.
+
+    `outgoing.on_wall_clock` later puts it on the reader's clock.
+    """
     return datetime.fromtimestamp(round(seconds, 3), SERVICE_TIME if seconds else UTC)
 
 
@@ -65,7 +68,7 @@ def attachment(record: Record, *, nitro: bool = False) -> wire.Attachment:
 
 
 def answered(record: Record, answer: Answer, state: str) -> wire.Attachment:
-    """As it was when this request succeeded, though another may have been made since."""
+    """The attachment as it was when this request succeeded, though another may have followed."""
     phase = Phase.ATTACHED if state == "attached" else Phase.APART
     ended = replace(record.entering(phase), attach=None, detach=None, error=None)
     return attachment(replace(ended, device=answer.device, generation=answer.generation))
@@ -88,7 +91,10 @@ def foreign(shown: ObservedAttachment, seen_at: float, *, nitro: bool) -> wire.A
 
 
 def pair(stored: Instance, record: Record) -> wire.Attachment | None:
-    """None if nothing is known of it. A refusal's `error` stands beside what is really there."""
+    """How a volume and an instance stand, or None if nothing is known of them.
+
+    A refusal's `error` stands beside what is really there.
+    """
     nitro = bool(stored.observed and stored.observed.nitro)
     shown = stored.foreign_for(record)
     if shown and not record.unfinished:
@@ -98,7 +104,10 @@ def pair(stored: Instance, record: Record) -> wire.Attachment | None:
 
 
 def mapping(stored: Instance, records: list[Record]) -> wire.Mapping | None:
-    """None if EC2 has never shown the instance. The cache fills in how recent it is."""
+    """The instance's mapping, or None if EC2 has never shown the instance.
+
+    The cache fills in how recent it is.
+    """
     if (observed := stored.observed) is None:
         return None
     nitro = observed.nitro

@@ -49,8 +49,11 @@ class AttachVolume:
 
 @dataclass(frozen=True, slots=True)
 class DetachVolume:
-    """Without the instance a late call would hit the next holder, and without the device a later
-    attachment to this one."""
+    """A detach, which always names the instance and the device.
+
+    Without the instance a late call would hit the next holder, and without the device a later
+    attachment to this one.
+    """
 
     action: ClassVar[Action] = Action.DETACH
     volume_id: str
@@ -107,7 +110,7 @@ class CreateSnapshot:
 
 @dataclass(frozen=True, slots=True)
 class CreateSnapshots:
-    """Of all an instance's volumes at one moment, but for the excluded ones."""
+    """Snapshots of all an instance's volumes at one moment, but for the excluded ones."""
 
     action: ClassVar[Action] = Action.CREATE_SNAPSHOTS
     instance_id: str

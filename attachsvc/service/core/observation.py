@@ -137,7 +137,10 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, slots=True)
 class Read(Generic[T]):
-    """`value` was true at some moment from settle_time before `at` until `ended_at`."""
+    """One answer of EC2's, with when it was asked for.
+
+    `value` was true at some moment from settle_time before `at` until `ended_at`.
+    """
 
     value: T | None  # None if EC2 did not list it
     at: float
@@ -145,7 +148,7 @@ class Read(Generic[T]):
     ec2_offset: float = 0  # how far EC2's clock was ahead of the one that these two are by
 
     def attached_at(self, shown: ObservedAttachment) -> float | None:
-        """Its AttachTime, in service time."""
+        """The attachment's AttachTime, in service time."""
         return shown.attach_time and shown.attach_time - self.ec2_offset
 
 

@@ -53,7 +53,7 @@ class _Attempt:
 
 class BotoTransport:
     def __init__(self) -> None:
-        """Raises SetupError if there is no region or there are no credentials."""
+        """Set up the EC2 client. Raises SetupError if there is no region or no credentials."""
         self._client = ReloadingClient(
             _CONFIG, {"before-send.ec2": self._before_send, "before-parse.ec2": self._before_parse}
         )

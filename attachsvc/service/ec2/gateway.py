@@ -109,7 +109,7 @@ class Ec2:
 
     @property
     def instance_filter_fails(self) -> bool:
-        """In a way that a disrupted zone could explain."""
+        """Whether reads of instances by filter fail as they would in a disrupted zone."""
         failure = self.health.failures.get(INSTANCES)
         return failure is not None and failure.may_be_a_zone
 
@@ -148,7 +148,7 @@ class Ec2:
         size: int | None = None,
         background: bool = False,
     ) -> AsyncIterator[Page[ObservedVolume]]:
-        """Each page is read when it is asked for, so the caller may stop at any."""
+        """The pages of a listing of volumes, each read only when it is asked for."""
         return self._pages(VOLUMES, filters, "volumeSet", replies.volumes, background, size)
 
     async def instances(
@@ -162,7 +162,10 @@ class Ec2:
     async def instances_by_id(
         self, ids: Sequence[str], *, background: bool = False
     ) -> dict[str, Read[ObservedInstance]]:
-        """This works while a zone that holds none of them is disrupted. Nothing is prepaid."""
+        """Read instances by a list of their ids.
+
+        This works while a zone that holds none of them is disrupted. Nothing is prepaid.
+        """
         assert ids, "an empty list means everything"
         at, params = self._clock.now(), {"InstanceIds": list(ids)}
         try:
@@ -197,7 +200,7 @@ class Ec2:
     async def tagged_instances(
         self, tags: Mapping[str, str]
     ) -> AsyncIterator[tuple[list[ObservedInstance], float]]:
-        """Each page, with the time at which its call started."""
+        """The pages of instances with these tags, each with the time at which its call started."""
         filters = tag_filters(tags)
         async for page in self._pages(
             INSTANCES, filters, "reservationSet", replies.instances, True

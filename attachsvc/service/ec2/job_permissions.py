@@ -37,7 +37,10 @@ async def check(
     pair: Pair | None,
     earlier: list[Result],
 ) -> list[Finding]:
-    """`earlier` has the results of dry runs of reads, which show whether DryRun is honoured."""
+    """Try the calls that jobs make, as dry runs.
+
+    `earlier` has the results of dry runs of reads, which show whether DryRun is honoured.
+    """
     so_far, findings = list(earlier), []
     for action in (SNAPSHOTS, MODIFICATIONS):
         so_far.append((await dry_run(transport, action))[0])

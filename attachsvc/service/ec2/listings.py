@@ -46,7 +46,10 @@ async def instances_in(ec2: Ec2, zone: str, states: Sequence[str]) -> tuple[Obse
 
 
 async def own_snapshots(ec2: Ec2, filters: Mapping[str, Sequence[str]]) -> list[ObservedSnapshot]:
-    """Without the owner, EC2 also lists strangers' public snapshots, whose tags prove nothing."""
+    """This account's snapshots that match the filters.
+
+    Without the owner, EC2 also lists strangers' public snapshots, whose tags prove nothing.
+    """
     params = {"OwnerIds": ["self"], "Filters": named(filters), "MaxResults": _PAGE}
     return [results.snapshot(each) for each in await ec2.describe(SNAPSHOTS, params, "Snapshots")]
 
@@ -79,7 +82,10 @@ async def anyones_snapshot(ec2: Ec2, snapshot_id: str) -> ObservedSnapshot | Non
 
 
 async def modifications(ec2: Ec2, volume_ids: Sequence[str]) -> dict[str, ObservedModification]:
-    """Each volume's latest. By filter, since a call by id fails for a volume that has none."""
+    """Each volume's latest modification.
+
+    They are read by filter, since a call by id fails for a volume that has none.
+    """
     params = {"Filters": named({"volume-id": volume_ids}), "MaxResults": _PAGE}
     found = await ec2.describe(MODIFICATIONS, params, "VolumesModifications")
     in_order = sorted(map(results.modification, found), key=lambda each: each.started_at)

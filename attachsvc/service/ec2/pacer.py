@@ -58,7 +58,7 @@ class Pacer:
             self._queued -= 1
 
     async def take_spare(self) -> None:
-        """For background work, which leaves half of the bucket to requests."""
+        """Take a token for background work, which leaves half of the bucket to requests."""
         while True:
             reserve = (self._capacity - 1) / 2
             if not self._queued and self._take_above(reserve):
@@ -83,7 +83,7 @@ class Pacer:
 
     @property
     def _capacity(self) -> float:
-        """While we are slowed down, no more than a second's worth is saved up."""
+        """How many tokens the bucket holds: while we are slowed down, only a second's worth."""
         rate = self.rate
         return self._burst if rate >= self._full_rate else min(self._burst, max(1, rate))
 

@@ -84,6 +84,6 @@ def _of_new_volume(spec: VolumeSpec) -> dict[str, Any]:
 
 
 def _tagging(resource: str, tags: dict[str, str]) -> list[dict[str, Any]]:
-    """In a fixed order, since a client token holds only for the very same parameters."""
+    """The tags as parameters, sorted, since a client token holds only for identical ones."""
     pairs = [{"Key": key, "Value": value} for key, value in sorted(tags.items())]
     return [{"ResourceType": resource, "Tags": pairs}]

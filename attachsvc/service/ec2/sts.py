@@ -199,7 +199,7 @@ def _arn_in(status: int, body: bytes) -> str:
 
 
 def _code_in(body: bytes) -> str:
-    """Only the code is passed on: the message can quote the request, session token and all."""
+    """The error's code. Its message is not passed on, as that can quote the session token."""
     code = _only(_parse(body), "ErrorResponse", "Error", "Code")
     return code if re.fullmatch(r"[A-Za-z.]{1,64}", code) else ""
 

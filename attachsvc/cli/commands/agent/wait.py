@@ -57,7 +57,10 @@ def wait(
 def wait_until_none(
     pending: "Callable[[Status], list[StatusLine]]", folders: Folders, timeout: float, what: str
 ) -> None:
-    """Each new reason is printed at once, so that a unit's log says what it is waiting for."""
+    """Wait until nothing is pending, or the time is up.
+
+    Each new reason is printed at once, so that a unit's log says what it is waiting for.
+    """
     from attachsvc.agent.status import read_status
 
     deadline, said = time.monotonic() + timeout, list[str]()

@@ -88,7 +88,7 @@ class GuardedRoute(APIRoute):
 
 
 class FastRoute(GuardedRoute):
-    """It is guarded as usual, but its endpoint parses the request without FastAPI."""
+    """A route that is guarded as usual, but whose endpoint parses the request without FastAPI."""
 
     def unguarded_handler(self) -> Handler:
         endpoint: Handler = inspect.unwrap(self.endpoint)  # it returns no model to keep

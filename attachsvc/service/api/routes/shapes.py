@@ -60,7 +60,7 @@ def router(tag: str) -> APIRouter:
 
 
 def refusals(*codes: Code) -> Responses:
-    """These codes, and those that any route can answer with."""
+    """A route's problems for the spec: these codes, and those that any route can answer with."""
     by_status = defaultdict(list)
     for code in (*codes, *_ANY_ROUTE):
         by_status[wire.status_of(code)].append(code.value)

@@ -66,7 +66,11 @@ class ClaimWork:
         return Observation()
 
     def group(self, stored: StoredClaim, seen: Observation) -> str:
-        """It is called on the event loop before each plan, so it also consults the cache."""
+        """The group in which the claim takes its turns.
+
+        It is called on the event loop before each plan, so it also consults the cache of large
+        pools.
+        """
         group = self._deps.observer.directory.group_or_guess(self._instance_id, self._name)
         terms = stored.claim.terms
         pool = group if terms.by_agent else None, frozenset(terms.tags.items())
@@ -127,7 +131,7 @@ class ClaimWork:
         return Progress((), now, timeout=timeout, shares_searches_from=stored.claim.fresh_after)
 
     def measure(self, before: StoredClaim, after: StoredClaim, seen: Observation) -> None:
-        """Its attach and its job are measured."""
+        """Nothing is measured of a claim itself, since its attach and its job are."""
 
     def _input(self, stored: StoredClaim, seen: Observation, now: float) -> ClaimInput:
         deps = self._deps
@@ -152,7 +156,7 @@ class ClaimWork:
         )
 
     def _with_room(self, tx: Transaction, stored: StoredClaim, class_name: str) -> StoredClaim:
-        """With how much room there is for another job, and for another volume of the class."""
+        """Add how much room there is for another job, and for another volume of the class."""
         group, found = (
             self._deps.observer.directory.group(self._instance_id),
             self._deps.classes.get(class_name),

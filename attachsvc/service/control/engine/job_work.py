@@ -39,7 +39,7 @@ class JobWorkKind:
 
 
 def _stored_job(tx: Transaction, job: Job, settle_time: float) -> StoredJob:
-    """Each kind of job reads only what its guards need."""
+    """Load the job, and only as much else as the guards of its kind need."""
     usage = {}
     if job.places_needed and not job.has_called:
         reserved, since = jobs.places_reserved(tx), job.created_at - settle_time

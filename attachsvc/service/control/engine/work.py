@@ -40,7 +40,7 @@ class Work(Protocol[State, Change]):
         """A change to one of these has the state loaded and planned again at once."""
 
     def more_topics(self, stored: State) -> tuple[Topic, ...]:
-        """Likewise, for as long as this is what is stored."""
+        """Further topics that have the same effect, for as long as this is what is stored."""
 
     @property
     def loads_what_was_read(self) -> bool:
@@ -78,7 +78,7 @@ class Work(Protocol[State, Change]):
     def progress(self, stored: State, now: float) -> Progress: ...
 
     def measure(self, before: State, after: State, seen: Observation) -> None:
-        """Called once a change is committed."""
+        """Update the metrics, once a change is committed."""
 
 
 class WorkKind(Protocol):
@@ -88,6 +88,6 @@ class WorkKind(Protocol):
     def subject(self) -> Subject: ...
 
     def unfinished(self, tx: Transaction) -> Iterable[Topic]:
-        """Oldest first."""
+        """The topics of all the work of this kind that has not ended, oldest first."""
 
     def work_on(self, topic: Topic) -> Work[Any, Any]: ...

@@ -100,7 +100,9 @@ class MappingCache:
         return [self._dated(each) for each in await self._store.read(read) if each]
 
     def outdate(self, instance_id: str) -> None:
-        """Call it before answering with a record of this instance that was read from the store.
+        """Drop the instance's cached mapping.
+
+        Call it before answering with a record of this instance that was read from the store.
 
         A commit can be read a moment before it is announced, and the mapping must not lag it.
         """

@@ -31,7 +31,10 @@ class Hearing(Enum):
 
 
 class Presence:
-    """Only the event loop changes it. Any thread may look things up."""
+    """When each agent was last heard.
+
+    Only the event loop changes it. Any thread may look things up.
+    """
 
     def __init__(self, deps: Dependencies) -> None:
         self._store, self._clock = deps.store, deps.clock
@@ -41,7 +44,7 @@ class Presence:
         deps.store.changes.listen(self._on_change)
 
     def hear(self, instance_id: str) -> None:
-        """For a report that was accepted and not stored."""
+        """Note that the instance's agent sent a report that was accepted and not stored."""
         self._heard[instance_id] = self._clock.now()
         if self._store.shared:
             self._unshared[instance_id] = self._clock.now()
@@ -59,7 +62,7 @@ class Presence:
         return Hearing.SILENT if noted_silent or listened > SILENT_AFTER else Hearing.UNKNOWN
 
     def dated(self, instance: Instance) -> Instance:
-        """With its report's time and silence as they are now."""
+        """The instance, with the time and the silence of its agent's report as they are now."""
         report = instance.report
         silent = self.hearing(instance.id, report.at, report.silent) is Hearing.SILENT
         at = self.heard_at(instance.id, report.at)

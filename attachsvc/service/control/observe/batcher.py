@@ -41,7 +41,7 @@ Fetch = Callable[[Sequence[str]], AsyncIterator[Part[T]]]
 def in_one_part(
     fetch: Callable[[Sequence[str]], Awaitable[dict[str, T]]], clock: Clock
 ) -> Fetch[T]:
-    """For a kind of read that succeeds or fails as a whole."""
+    """Adapt a read that succeeds or fails as a whole to the batcher."""
 
     async def parts(ids: Sequence[str]) -> AsyncIterator[Part[T]]:
         at, found = clock.now(), await fetch(ids)
@@ -80,7 +80,10 @@ class Batcher(Generic[T]):
         self.on_read: Callable[[Mapping[str, Read[T]]], object] = lambda _: None
 
     def want(self, id: str, due: float = 0, earliest: float = 0) -> asyncio.Future[Read[T]]:
-        """It causes a call at `due`, but joins any other from `earliest` on. Cancel it freely."""
+        """Ask for a read.
+
+        It causes a call at `due`, but joins any other from `earliest` on. Cancel it freely.
+        """
         future: asyncio.Future[Read[T]] = asyncio.get_running_loop().create_future()
         self._wants[future] = _Want(id, due, earliest, fairness.current_group())
         future.add_done_callback(self._forget)
@@ -103,7 +106,7 @@ class Batcher(Generic[T]):
         return await self._timeout.within(seconds, self.want(id, moment, moment))
 
     async def read_all(self, ids: Iterable[str]) -> dict[str, Read[T]]:
-        """These give way to the first reads of requests."""
+        """Read many ids in the background, giving way to the first reads of requests."""
         wanted = {each: self.want(each, self._clock.now()) for each in sorted(ids)}
         seconds = READ_TIMEOUT + len(wanted) / MOST_IDS / self._share.rate
         reads = await self._timeout.within(seconds, asyncio.gather(*wanted.values()))
@@ -135,7 +138,10 @@ class Batcher(Generic[T]):
             self._running, self._sleeping = False, None
 
     def _take_batch(self) -> dict[str, list[asyncio.Future[Read[T]]]]:
-        """If they do not all fit, the groups take turns. What is not yet due only fills up."""
+        """Choose the ids for the next call.
+
+        If they do not all fit, the groups take turns. What is not yet due only fills up.
+        """
         now = self._clock.now() + 0.001
         places: dict[asyncio.Future[Read[T]], tuple[bool, int, float]] = {}
         lengths = Counter[str]()
@@ -176,7 +182,7 @@ class Batcher(Generic[T]):
 
 
 class Searcher(Batcher[T]):
-    """For reads that cannot be batched, such as searches. Those who want the same one share a call.
+    """Makes the reads that cannot be batched. Those who want the same one share a call.
 
     A search is dear, so it also serves those who ask just after it began, if it is not too early
     for them.

@@ -19,7 +19,10 @@ class _Entry(NamedTuple):
 
 
 class InstanceDirectory:
-    """Only the event loop changes it. Any thread may look things up."""
+    """What the latest reads showed of each instance, such as its group.
+
+    Only the event loop changes it. Any thread may look things up.
+    """
 
     def __init__(self) -> None:
         self._entries: FIFOCache[str, _Entry] = FIFOCache(_MOST_INSTANCES)

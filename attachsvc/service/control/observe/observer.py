@@ -52,7 +52,10 @@ class Observer:
         return self._ec2.trouble
 
     async def within_wait(self, seconds_left: float, reads: Awaitable[T]) -> T:
-        """For reads that come before a request is accepted, when no 202 can be given yet."""
+        """Make these reads within the caller's wait, or fail.
+
+        For reads that come before a request is accepted, when no 202 can be given yet.
+        """
         return await self.timeout.within(max(seconds_left, LEAST_WAIT), reads)
 
     def want(self, target: Target, due: float, earliest: float) -> asyncio.Future[Read[Any]]:

@@ -135,7 +135,10 @@ class Attachments:
         return found
 
     async def check_own(self, caller: Caller, instance: Instance, record: Record) -> None:
-        """While an agent's own attachment lasts, it may act on it whatever the tags say now."""
+        """Refuse an agent that may not act on this attachment.
+
+        While an agent's own attachment lasts, it may act on it whatever the tags say now.
+        """
         if caller.is_agent and not record.belongs_to_agent:
             await groups.check(self._deps, instance, record.volume_id)
 

@@ -18,7 +18,7 @@ class BacklogFull(Error):
 
 
 class Backlog:
-    """Only the store's one writing thread uses it."""
+    """Limits how much unfinished work is accepted. Only the store's one writing thread uses it."""
 
     def __init__(self, most: int, directory: InstanceDirectory) -> None:
         self._most, self._directory = most, directory

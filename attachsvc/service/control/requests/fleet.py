@@ -103,7 +103,7 @@ class Fleet:
     async def quarantine(
         self, instance_id: str | None, after: str, limit: int
     ) -> wire.Page[wire.QuarantinedLetter]:
-        """`limit` counts instances."""
+        """A page of the quarantined letters. `limit` counts instances."""
         found = await self._store.read(
             lambda tx: instances.with_quarantine(tx, instance_id, after, limit)
         )

@@ -23,7 +23,7 @@ _RESTARTED = "it was mounted, and the service has not heard from its agent since
 
 
 class Troubles(NamedTuple):
-    """These are fields of `wire.Status`."""
+    """The fields of `wire.Status` that are about mounts and agents."""
 
     failed_mounts: int
     failed_mount_list: list[wire.Mount]
@@ -75,7 +75,7 @@ class MountHealth:
         )
 
     def find(self, tx: Transaction, query: Query) -> Iterator[Listed]:
-        """Each with the state that the service can vouch for."""
+        """The reported mounts, each with the state that the service can vouch for."""
         hearing = _BY_HEARING.get(query.state or "")
         found = self._of_missing(tx, query, hearing) if hearing else mounts.find(tx, query)
         judged = map(self._judged, found)

@@ -37,7 +37,7 @@ class Volumes:
         self._deps, self._store, self._inventory = deps, deps.store, sweeper
 
     async def page(self, query: inventory.Query) -> wire.Page[wire.Volume]:
-        """From the inventory alone, with no call to EC2."""
+        """A page of volumes from the inventory, with no call to EC2."""
         await self._inventory.catch_up()
         items = await self._store.read(
             lambda tx: self._shown(tx, inventory.page(tx, query), self._inventory.swept_at)

@@ -53,7 +53,10 @@ class Expiry:
         return [self._deletion(ClassRule.IDLE, each) for each in due]
 
     def _caches_that_seem_due(self, tx: Transaction) -> dict[str, Cache]:
-        """By the inventory, which spares EC2 a read of every idle volume at every pass."""
+        """The caches that the inventory shows as idle for too long.
+
+        That spares EC2 a read of every idle volume at every pass.
+        """
         classes, found = self._deps.classes, dict[str, Cache]()
         for name, kept in ((each.name, each.delete_after_idle) for each in classes.values()):
             query = inventory.Query(_LARGEST_CLASS, state="available", class_name=name)
@@ -68,7 +71,10 @@ class Expiry:
         return found
 
     async def _old_copies(self) -> list[Job]:
-        """Each is read at every pass, due or not, so that an attach by hand does not go unseen."""
+        """The deletions of old copies that are due.
+
+        Each copy is read at every pass, due or not, so that an attach by hand does not go unseen.
+        """
         copies = await self._store.read(
             lambda tx: [stored_spare.old_copy(tx, e) for e in known_volumes.old_copies(tx)]
         )

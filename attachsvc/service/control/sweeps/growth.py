@@ -36,7 +36,10 @@ class Growth:
         self._in_hand: set[str] = set()
 
     def on_report(self, instance_id: str, mounts: Iterable[wire.ReportedMount]) -> None:
-        """It returns at once. Agents report every minute, so what fails now is tried again then."""
+        """Start to grow those of the reported volumes that are filling up.
+
+        It returns at once. Agents report every minute, so what fails now is tried again then.
+        """
         if self._least is None or instance_id in self._in_hand:
             return
         usages = (

@@ -40,7 +40,7 @@ class Holding:
 
     @property
     def warning(self) -> str | None:
-        """For a data volume that would be deleted with its instance."""
+        """The warning for a data volume that would be deleted with its instance."""
         shown, observed = self.shown, self.instance.observed
         if not (self.current and shown and shown.delete_on_termination):
             return None

@@ -216,7 +216,7 @@ def _armed(given: PlanInput) -> bool:
 
 
 def _resumed(record: Record) -> Record:
-    """As it was before a detach that is known never to have taken effect."""
+    """The record as it was before a detach that is known never to have taken effect."""
     resumed = record.entering(record.phase_before_detach)
     if resumed.phase is Phase.ATTACHING:
         return replace(
@@ -247,7 +247,10 @@ def _check_group(given: PlanInput) -> Step | None:
 
 
 def _prove_down(given: PlanInput, request: DetachRequest) -> Step | None:
-    """None once two reads, settle_time apart and the last just now, show the instance down."""
+    """The next step towards proving that the instance is down, or None once that is proven.
+
+    The proof is two reads, settle_time apart and the last just now.
+    """
     record, instances = given.record, reads.instances(given.record.instance_id)
     read = given.instance(record.instance_id, _DOWN_AGE)
     # An armed detach outlasts a withdrawn takeover, and the next one must not inherit its proof.

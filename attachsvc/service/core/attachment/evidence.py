@@ -46,7 +46,10 @@ def own_attachment(
 
 
 def _predates_our_call(record: Record, attached_at: float | None) -> bool:
-    """It compares two clocks, so it is a reason to wait for a conclusive read, and no more."""
+    """Whether EC2's attach time lies before our call.
+
+    It compares two clocks, so it is a reason to wait for a conclusive read, and no more.
+    """
     if record.present_at is not None or record.call is None or attached_at is None:
         return False
     return attached_at < record.call.sent_at - _PRECISION

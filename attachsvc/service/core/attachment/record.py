@@ -93,7 +93,7 @@ class DetachRequest:
 
     @property
     def lapses(self) -> bool:
-        """It ends as expired if it stays unsent. What we have begun is always finished."""
+        """Whether it ends as expired if it stays unsent. What we have begun is always finished."""
         begun = self.took_effect or self.withdraws
         return self.cause in (Cause.ASKED, Cause.TAKEOVER) and not begun
 
@@ -210,7 +210,7 @@ class Record(ReadBounds, CallProgress, Requests, Ownership, Placement):
 
     @property
     def occupies_slot(self) -> bool:
-        """It takes up a letter and a slot, and appears in the mapping."""
+        """Whether it takes up a letter and a slot, and appears in the mapping."""
         return self.phase is not Phase.APART
 
     @property
@@ -282,7 +282,7 @@ class Record(ReadBounds, CallProgress, Requests, Ownership, Placement):
 
     @property
     def current_generation(self) -> str | None:
-        """That of the attachment to come, once the present one is ending or there is none."""
+        """The generation of this attachment, or of the next if this is ending or there is none."""
         if self.attach and (self.leaving or not self.occupies_slot):
             return self.attach.generation
         return self.generation
@@ -312,7 +312,7 @@ class Record(ReadBounds, CallProgress, Requests, Ownership, Placement):
         return replace(self, unanswered=tuple(each for each in fewer if each.count))
 
     def entering(self, phase: Phase) -> "Record":
-        """In a phase in which no call is outstanding and no timeout runs."""
+        """The record in a new phase, in which no call is outstanding and no timeout runs."""
         return replace(
             self,
             phase=phase,

@@ -64,7 +64,10 @@ def counting_reads_from(arrived_at: float, before: StoredState, accepted: Change
 def accept_detach(
     stored: StoredState, request: DetachRequest, now: float, *, looks_down: bool
 ) -> Change:
-    """`looks_down` lets a mounted volume through to the planner, which demands the full proof."""
+    """Take a request to detach into the record, or refuse it.
+
+    `looks_down` lets a mounted volume through to the planner, which demands the full proof.
+    """
     _check_detach(stored, request, looks_down)
     record, result = stored.record, Change(())
     if record.attach:
@@ -90,7 +93,10 @@ def accept_detach(
 
 
 def dropped(record: Record, why: str) -> Change:
-    """With its open requests ended. A call that was sent is still watched, but never repeated."""
+    """The record with its open requests ended.
+
+    A call that was sent is still watched, but never repeated.
+    """
     problem, result = Problem(Code.EXPIRED, why), change(record)
     if record.attach:
         result = fail_attach(record, problem)
@@ -207,7 +213,7 @@ def _check_detach(stored: StoredState, request: DetachRequest, looks_down: bool)
 
 
 def _is_ending(record: Record) -> bool:
-    """It is leaving for good, rather than for another letter."""
+    """Whether the volume is leaving for good, rather than for another letter."""
     return record.detach is None or record.detach.cause is not Cause.STUCK
 
 

@@ -27,7 +27,7 @@ class Eviction:
 def check(
     given: PlanInput, request: AttachRequest, volume: ObservedVolume
 ) -> Step | Eviction | None:
-    """None if no other instance is in the way."""
+    """What to do about another instance that has the volume, or None if none is in the way."""
     for sibling in given.stored.siblings:
         if correction := correction_for(given, sibling):
             return correction

@@ -80,7 +80,7 @@ class Choice:
         return self._left_by_the_queue(best_first)
 
     def rank(self, volume: ObservedVolume) -> Rank | None:
-        """None if the claim cannot have it, in whichever zone it is."""
+        """How soon the claim could have the volume, whatever its zone, or None if it cannot."""
         records, stored = self.stored.records[volume.id], self.stored
         if volume.id in stored.busy or volume.state not in (*USABLE_STATES, "creating"):
             return None
@@ -297,7 +297,7 @@ class Choice:
         return bool(taken) or any(self._wants(each, volume) for each in self.stored.ahead)
 
     def _left_by_the_queue(self, volumes: list[ObservedVolume]) -> list[ObservedVolume]:
-        """Without one volume, or one set, for each instance that has waited longer for it."""
+        """The volumes, less one volume or set for each instance that has waited longer for it."""
         has_a_set: set[str] = set()
         for first in self.stored.ahead:
             if first.terms.same and first.instance_id in has_a_set:

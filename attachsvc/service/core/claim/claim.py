@@ -99,7 +99,7 @@ class Claim:
 
     @property
     def state(self) -> str:
-        """As the API names it."""
+        """The phase as the API names it."""
         plain = (Phase.WAITING, Phase.HELD, Phase.ENDED)
         return self.phase.value if self.phase in plain else "working"
 

@@ -19,7 +19,7 @@ class Fault(Enum):
 
 
 def fault_of(problem: Problem, *, unique: bool) -> Fault | None:
-    """None if another volume would fare no better: the instance or the account is to blame."""
+    """How the volume is to blame for a failed attach, or None if another would fare no better."""
     if unique:  # there is no other, but it may be worth waiting for this one
         return Fault.TAKEN if problem.code == Code.VOLUME_IN_USE else None
     if problem.blames_volume:

@@ -33,7 +33,7 @@ class AtItsCount(Error):
 
 
 def class_of_claim(given: ClaimInput, choice: Choice) -> VolumeClass:
-    """It is needed only to create or to move, so a claim outlives a class that is removed."""
+    """The claim's class. Only creating and moving need it, so a claim outlives its class."""
     return find_class(given.classes, choice.terms.class_name or "", choice.search.agents_group)
 
 
@@ -213,7 +213,10 @@ def _check_nothing_lost(given: ClaimInput, choice: Choice, its_set: VolumeSet | 
 
 
 def _may_have_data_left(given: ClaimInput, choice: Choice, volume_id: str, dataset_id: str) -> bool:
-    """Only an admin's deletion gives a volume up, and only if no copy or snapshot of it is left."""
+    """Whether a volume that the claim no longer finds may still hold data, or have left some.
+
+    Only an admin's deletion gives a volume up, and only if no copy or snapshot of it is left.
+    """
     if not _is_gone(choice, volume_id):
         return True
     line = {volume_id}

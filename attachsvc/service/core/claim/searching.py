@@ -104,7 +104,7 @@ def find(given: ClaimInput, search: Search, *, more: bool = False) -> Search:
 
 
 def with_holders(given: ClaimInput, search: Search) -> Search:
-    """With the instances that have its volumes. Of a large pool's, only those that are going."""
+    """Add the instances that have the search's volumes; of a large pool, only those going down."""
     if search.complete:
         ids = {held.instance_id for each in search.volumes for held in each.attachments}
         ids |= {
@@ -126,7 +126,7 @@ def with_holders(given: ClaimInput, search: Search) -> Search:
 
 
 def including(given: ClaimInput, search: Search, targets: Sequence[Target]) -> Search:
-    """With the volumes that these reads show, as far as they bear on the claim."""
+    """Add the volumes that these reads show to the search, as far as they bear on the claim."""
     shown = given.read_all(targets)
     found = {each.id: each for each in search.volumes}
     for read in sorted(shown, key=lambda each: each.at):

@@ -53,7 +53,7 @@ class StoredClaim:
 
     @property
     def record(self) -> Record | None:
-        """That of the claim's own volume."""
+        """The attachment's record for the claim's own volume."""
         return self.own_record(self.claim.volume_id)
 
     def own_record(self, volume_id: str | None) -> Record | None:
@@ -115,7 +115,7 @@ class ClaimInput:
         return read is not None and recent and read.at >= self.claim.fresh_after
 
     def read_all(self, targets: Sequence[Target]) -> list[Read[Any]]:
-        """Raises `Unread` unless each has a read that counts."""
+        """A read of each target. Raises `Unread` unless each has one that counts."""
         self.consulted.update(dict.fromkeys(targets))
         if missing := tuple(each for each in targets if not self.has(each)):
             raise Unread(missing)

@@ -70,12 +70,15 @@ Classes = Mapping[str, VolumeClass]
 
 
 def class_of(classes: Classes, volume: ObservedVolume) -> VolumeClass | None:
-    """None too if its tag names a class that is no longer in the settings."""
+    """The volume's class, or None if it has none or the settings no longer have that."""
     return classes.get(volume.tags.get(CLASS_TAG, ""))
 
 
 def find_class(classes: Classes, name: str, agents_group: str | None = None) -> VolumeClass:
-    """`agents_group` is given if an agent asks, which may use only its own group's classes."""
+    """The class of this name, if the caller may use it.
+
+    `agents_group` is given if an agent asks, which may use only its own group's classes.
+    """
     if (found := classes.get(name)) is None:
         raise Error(Code.CLASS_NOT_FOUND, f"the service's settings have no class {quoted(name)}")
     if agents_group is not None and agents_group not in found.groups:

@@ -95,7 +95,7 @@ class Dataset:
         return replace(self, members=tuple(members))
 
     def with_successor(self, old_id: str, new_id: str) -> "Dataset":
-        """With a new live copy in the place of one of its volumes."""
+        """The dataset with a new live copy in the place of one of its volumes."""
         both = [each for each in self.members if each.volume_id in (old_id, new_id)]
         tags = [tags for each in both for tags in each.claimed_by]
         new = Member(new_id, tuple(each for n, each in enumerate(tags) if each not in tags[:n]))

@@ -38,7 +38,10 @@ def decide(
     classes: Classes,
     now: float,
 ) -> WantedSize | GrowthBlock | None:
-    """None if it need not grow, or if this instance's report has no say in that."""
+    """The size to grow the volume to, or why it cannot grow.
+
+    None if it need not grow, or if this instance's report has no say in that.
+    """
     found, group = class_of(classes, volume), instance.tags.get(GROUP_TAG)
     if found is None or found.grow_at is None or usage.percent < found.grow_at:
         return None

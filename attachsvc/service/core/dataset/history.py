@@ -26,7 +26,7 @@ class VolumeHistory:
 
 
 def attachment_name(record: Record) -> str:
-    """It tells this attachment from every other one of the same volume."""
+    """A name that tells this attachment from every other one of the same volume."""
     return f"{record.instance_id}/{record.generation}"
 
 

@@ -56,7 +56,7 @@ class KnownVolume:
     growth_block: GrowthBlock | None = None
 
     def waits_to_grow(self, now: float) -> bool:
-        """Its last growth failed, and it is too early to try again."""
+        """Whether its last growth failed, and it is too early to try again."""
         block = self.growth_block
         return bool(block and block.until and now < block.until)
 

@@ -25,14 +25,17 @@ _OF_ONE_VOLUME = (JOB_TAG, REPLACES_TAG, LINEAGE_TAG, TOGETHER_TAG)
 
 
 def still_being_made(volume: ObservedVolume, running_jobs: Collection[str]) -> Problem | None:
-    """After a lost reply, only this tag tells that the volume is a job's."""
+    """The problem with a volume whose job is still running, if this is one.
+
+    After a lost reply, only its tag tells that the volume is a job's.
+    """
     if (job_id := volume.tags.get(JOB_TAG)) not in running_jobs:
         return None
     return Problem(Code.VOLUME_BUSY, f"{volume.id} is busy with the job {job_id}, which makes it")
 
 
 def inherited_from(old: ObservedVolume) -> dict[str, str]:
-    """EC2 lets nobody but AWS set a tag that starts with aws:."""
+    """The tags that a copy takes over. EC2 lets nobody but AWS set one that starts with aws:."""
     return {
         key: value
         for key, value in old.tags.items()

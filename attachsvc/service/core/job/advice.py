@@ -17,7 +17,7 @@ class Standing:
 
 
 def advise(volume: Standing, holdings: list[Holding], *, paused: bool) -> Advice | None:
-    """None if the advice about its attachments stands."""
+    """The safest next step for the volume, or None if the advice about its attachments stands."""
     if any(each.record.unfinished for each in holdings):
         return None
     current = [each for each in holdings if each.current]
@@ -44,7 +44,7 @@ def advise(volume: Standing, holdings: list[Holding], *, paused: bool) -> Advice
 
 
 def _is_working(holding: Holding) -> bool:
-    """If not, that is the greater trouble."""
+    """Whether the holder's attachment and mount are well. If not, that is the greater trouble."""
     observed = holding.instance.observed
     heard = (
         observed is not None and observed.state == "running" and not holding.instance.report.silent

@@ -42,7 +42,7 @@ def admit(given: JobInput) -> JobStep | None:
 
 
 def plan(given: JobInput) -> JobStep | None:
-    """None once every volume is available."""
+    """The next step in creating the job's volumes, or None once every one is available."""
     if creation := in_hand(given.job):
         return find_effect(given) or _create(given, creation)
     if waiting := [each for each in given.job.creations if not each.ready]:
@@ -51,7 +51,7 @@ def plan(given: JobInput) -> JobStep | None:
 
 
 def find_effect(given: JobInput) -> JobStep | None:
-    """None if the latest reads show no volume from our calls for the creation in hand."""
+    """The step that takes in the volume that our calls made, or None if no read shows one."""
     creation, attempt, result = in_hand(given.job), given.job.attempt, given.result
     assert creation is not None
     if attempt is None or result is None:
@@ -78,7 +78,10 @@ def _listing_of(class_name: str) -> Target:
 
 
 def _no_room(given: JobInput) -> Problem | None:
-    """By the settings as they are now, which may not be as they were when the job was asked for."""
+    """Why the class has no room for the job's volumes, if it has none.
+
+    By the settings as they are now, which may not be as they were when the job was asked for.
+    """
     for name, needed in given.job.places_needed.items():
         if (found := given.classes.get(name)) is None:
             if given.job.replaces:  # the old volume has the tag of a class that is no more

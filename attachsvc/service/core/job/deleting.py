@@ -30,7 +30,7 @@ from attachsvc.service.core.reads import Resource, Target
 
 
 def plan(given: JobInput) -> JobStep | None:
-    """None once there is nothing more to delete."""
+    """The next step in the job's deletions, or None once there is nothing more to delete."""
     if (target := in_hand(given.job)) is None:
         return None
     return find_effect(given) or _delete(given, target)
@@ -47,7 +47,7 @@ def in_hand(job: Job) -> Target | None:
 
 
 def find_effect(given: JobInput) -> JobStep | None:
-    """None while EC2 shows that what is to be deleted next is still there."""
+    """The step that takes a deletion as done, or None while EC2 still shows the thing."""
     target, attempt, result = in_hand(given.job), given.job.attempt, given.result
     assert target is not None
     if look := given.look((target,)):

@@ -163,7 +163,10 @@ class Job:
 
     @property
     def holds_volumes(self) -> bool:
-        """No other job may have them. A snapshot's content is fixed once it is taken."""
+        """Whether it keeps other jobs from its volumes.
+
+        A snapshot frees its volume early, since its content is fixed once it is taken.
+        """
         taken = self.kind is JobKind.SNAPSHOT and bool(self.snapshot_ids)
         return self.running and not taken
 
@@ -173,7 +176,7 @@ class Job:
 
     @property
     def places_needed(self) -> Counter[str]:
-        """In each class, for the volumes that it has yet to learn the ids of."""
+        """How many places it needs in each class, for volumes whose ids it has yet to learn."""
         names = (each.class_name for each in self.creations if each.volume_id is None)
         return Counter(filter(None, names))
 

@@ -39,7 +39,7 @@ _GP2_FULL_SPEED_GIB, _GP2_THROUGHPUT = 170, 250
 
 
 def plan(given: JobInput) -> JobStep | None:
-    """None once the change is usable."""
+    """The next step in changing the volume, or None once the change is usable."""
     job, wanted = given.job, given.job.modification
     if wanted is None or wanted.volume_id in job.dealt_with:
         return None

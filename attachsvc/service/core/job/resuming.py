@@ -24,7 +24,10 @@ _WHY = "the service was down for long, or its database was put back"
 
 
 def plan(given: JobInput) -> JobStep | None:
-    """None once the job knows what it has made, or has no reason to doubt that."""
+    """The next step in finding out what a job made before its database was put back.
+
+    None once the job knows what it has made, or has no reason to doubt that.
+    """
     job, watched_from = given.job, given.stored.watched_from
     if not job.creations or max(job.created_at, job.resumed_at) >= watched_from:
         return None
@@ -93,7 +96,10 @@ def _go_on(given: JobInput, volumes: dict[str, ObservedVolume]) -> JobChange:
 
 
 def _finished(given: JobInput, volumes: dict[str, ObservedVolume]) -> JobChange:
-    """Its copies may have been live for long, so an original that is attached does not undo it."""
+    """End a job that had finished in the time that the database lacks.
+
+    Its copies may have been live for long, so an original that is attached does not undo it.
+    """
     change, attached = ending.done(given), {id for id, each in volumes.items() if each.attachments}
     used = attached & set(given.job.volume_ids)
     known_volumes = (replace(e, attached_again=e.volume_id in used) for e in change.known_volumes)

@@ -28,7 +28,7 @@ _MOST_EXCLUDED = 40  # EC2's limit
 
 
 def plan(given: JobInput) -> JobStep | None:
-    """None once every snapshot is complete."""
+    """The next step in taking the job's snapshots, or None once every one is complete."""
     if not given.job.captures or given.job.snapshots_completed:
         return None
     if capture := _in_hand(given.job):
@@ -37,7 +37,7 @@ def plan(given: JobInput) -> JobStep | None:
 
 
 def find_effect(given: JobInput) -> JobStep | None:
-    """None if the latest reads show no snapshots from our calls for the capture in hand."""
+    """The step that takes in the snapshots that our calls made, or None if no read shows them."""
     capture, result = _in_hand(given.job), given.result
     assert capture is not None
     if result and result.outcome is Outcome.ACCEPTED and result.new_ids:

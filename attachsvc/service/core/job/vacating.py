@@ -13,7 +13,7 @@ Obstacle = Problem | Wait
 
 
 def plan(given: JobInput) -> JobStep | None:
-    """None while the latest reads show every volume detached."""
+    """The next step in making sure that the job's volumes are detached, or None while they are."""
     if not given.job.needs_detached:
         return None
     if look := given.look(given.guarded):

@@ -97,7 +97,10 @@ def by_volume(tx: Transaction, volume_ids: Collection[str]) -> dict[str, list[Re
 
 
 def apply(tx: Transaction, change: Change, instance: Instance | None = None) -> None:
-    """`instance` is the stored state's, and needed if the change is to its letters."""
+    """Store a planner's change.
+
+    `instance` is the stored state's, and needed if the change is to its letters.
+    """
     # What lets go of a reservation is written before what takes it.
     records = sorted(change.records, key=lambda each: each.holds_volume)
     for each in records:

@@ -68,7 +68,10 @@ def page(
     *,
     broad: bool = False,
 ) -> list[str]:
-    """By id. A `broad` search also heeds volumes' tags, and puts exact matches first."""
+    """A page of instances, in order of id.
+
+    A `broad` search also heeds volumes' tags, and puts exact matches first.
+    """
     key = table.c.instance_id
     query = select(key).where(table.c.state.is_not(None)).limit(limit)
     query = query.where(key.in_(among)) if among else query

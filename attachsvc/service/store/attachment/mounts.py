@@ -55,7 +55,7 @@ def replace(tx: Transaction, instance_id: str, mounts: Sequence[Mount]) -> None:
 
 
 def find(tx: Transaction, query: Query) -> Iterator[Listed]:
-    """In order, and read as they are taken. A terminated instance has no mounts."""
+    """The matching mounts in order, read as they are taken. A terminated instance has none."""
     found, after = _filtered(query).order_by(*_KEY).limit(_ROWS_AT_ONCE), query.after
     while True:
         rows = tx.run(found.where(tuple_(*_KEY) > after)).all()

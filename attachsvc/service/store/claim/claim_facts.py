@@ -25,7 +25,7 @@ _CANDIDATES = 8  # of a large pool's free volumes, beyond those that others come
 
 
 def load(tx: Transaction, claim: Claim, seen: Observation, settle_time: float) -> StoredClaim:
-    """Only as much as the claim's phase and its reads call for."""
+    """Load as much as the claim's phase and its reads call for, and no more."""
     if claim.phase is Phase.ENDED:
         return StoredClaim(claim)
     stored = StoredClaim(claim, attachments.of_instance(tx, claim.instance_id))

@@ -124,7 +124,7 @@ def count_by_group(tx: Transaction) -> dict[str, dict[str, int]]:
 
 
 def save(tx: Transaction, entries: Mapping[str, Entry | None]) -> None:
-    """None removes that volume's entry."""
+    """Store each volume's entry, or remove it where that is None."""
     _ENTRY.upsert(tx, table, [_row(each) for each in entries.values() if each])
     if gone := [volume_id for volume_id, each in entries.items() if each is None]:
         tx.run(delete(table).where(_THESE), ids=gone)

@@ -32,13 +32,13 @@ def get(tx: Transaction, volume_id: str) -> KnownVolume:
 
 
 def get_each(tx: Transaction, volume_ids: Collection[str]) -> list[KnownVolume]:
-    """With an empty one for a volume of which nothing is stored."""
+    """What is known of each volume, with an empty record where nothing is stored."""
     known = get_many(tx, volume_ids)
     return [known.get(each) or KnownVolume(each) for each in volume_ids]
 
 
 def get_many(tx: Transaction, volume_ids: Collection[str]) -> dict[str, KnownVolume]:
-    """Only those of which something is stored."""
+    """What is known of these volumes, leaving out those of which nothing is stored."""
     batches = chunks(list(volume_ids), 1000)
     found = (each for ids in batches for each in _parsed(tx.run(_MANY, ids=ids).scalars()))
     return {each.volume_id: each for each in found}
@@ -107,7 +107,7 @@ def with_earlier_copies(tx: Transaction, volume_ids: Collection[str]) -> list[Kn
 
 
 def save(tx: Transaction, known_volumes: Collection[KnownVolume], *, announce: bool = True) -> None:
-    """`announce` is for what bears on the work on these volumes."""
+    """Store them. `announce` wakes the work on these volumes."""
     KNOWN_VOLUME.upsert(tx, table, [_row(each) for each in known_volumes])
     tx.announce(*(volume_topic(each.volume_id) for each in known_volumes if announce))
 
@@ -119,7 +119,7 @@ def join(tx: Transaction, volume_ids: Collection[str], dataset_id: str) -> None:
 
 
 def note_attached_again(tx: Transaction, volume_ids: Collection[str]) -> None:
-    """These are attached, which matters for those of them that have been replaced."""
+    """Note of each replaced volume among these that it has been attached since."""
     old = (each for each in get_many(tx, volume_ids).values() if each.replaced_by)
     save(tx, [replace(each, attached_again=True) for each in old if not each.attached_again])
 

@@ -17,7 +17,7 @@ class CountedJobs(NamedTuple):
 
 
 def running(tx: Transaction, limit: int) -> CountedJobs:
-    """Oldest first."""
+    """How many jobs are running, and the oldest of them."""
     query = select(table.c.id, func.count().over()).where(table.c.state == JobState.RUNNING.value)
     return _counted(tx, tx.run(query.order_by(table.c.created_at).limit(limit)).all())
 

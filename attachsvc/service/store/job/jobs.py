@@ -86,7 +86,7 @@ def add_key(tx: Transaction, job_id: str, idempotency_key: str) -> None:
 
 
 def running(tx: Transaction) -> list[Job]:
-    """Oldest first."""
+    """The running jobs, oldest first."""
     return _load(tx, _OLDEST_FIRST)
 
 
@@ -95,14 +95,14 @@ def running_ids(tx: Transaction) -> frozenset[str]:
 
 
 def count_running(tx: Transaction, group: str) -> tuple[int, int]:
-    """In all, and in that group."""
+    """How many jobs are running in all, and in that group."""
     in_group = func.count().filter(table.c.group_name == group)
     in_all, in_this = tx.run(select(func.count(), in_group).where(_RUNNING)).one()
     return in_all, in_this
 
 
 def page(tx: Transaction, query: Query) -> list[Job]:
-    """Newest first."""
+    """A page of jobs, newest first."""
     found = _BODIES.order_by(*_NEWEST_FIRST).limit(query.limit)
     if query.state:
         found = found.where(table.c.state == query.state)
@@ -152,7 +152,7 @@ def bar_on(tx: Transaction, volume_id: str) -> Problem | None:
 
 
 def places_reserved(tx: Transaction) -> Counter[str]:
-    """By class, for volumes that may exist already although their ids are not known."""
+    """The places that jobs hold in each class, for volumes whose ids are not known yet."""
     return sum((each.places_needed for each in _load(tx, _RESERVING)), Counter())
 
 

@@ -45,7 +45,7 @@ def bind_to_region(tx: Transaction, region: str) -> None:
 
 
 def start_history(tx: Transaction) -> None:
-    """Of a volume that was created before now, the service may not know the whole past."""
+    """Note that the service may not know the whole past of any volume created before now."""
     put(tx, _HISTORY_FROM, tx.now)
 
 

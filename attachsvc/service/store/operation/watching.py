@@ -28,7 +28,7 @@ _ORIGINAL_FILE, _COPIED_FILE = "sqlite", "backup"
 
 
 def watched_from(tx: Transaction) -> float:
-    """0 if there has been no gap."""
+    """When the latest gap in the database's watch ended, or 0 if there has been none."""
     return float(meta.get(tx, _WATCHED_FROM) or 0)
 
 
@@ -51,7 +51,7 @@ def renew_stamp(tx: Transaction) -> bool:
 
 
 def stamp_as_copy(copy: sqlite3.Connection) -> None:
-    """So a backup is told for one even if it is put in place by hand."""
+    """Mark a backup as one, so that it is recognized even if it is put in place by hand."""
     with copy:
         copy.execute(
             "INSERT OR REPLACE INTO meta VALUES (?, ?)", (_STAMP, json.dumps(_COPIED_FILE))

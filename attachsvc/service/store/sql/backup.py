@@ -102,7 +102,10 @@ def _load(tx: Transaction, source: Connection, name: str, actor: str) -> None:
 
 
 def _drop_job(tx: Transaction, job: Job) -> None:
-    """It may have succeeded after the backup, as tags will tell, unless it was failing by then."""
+    """End a job that was running in the backup.
+
+    It may have succeeded after the backup, as tags will tell, unless it was failing by then.
+    """
     if job.error:
         stored = StoredJob(job, known_volumes.get_many(tx, job.new_volume_ids))
         known_volumes.save(tx, discarded_copies(stored, tx.now))

@@ -32,7 +32,7 @@ class Database:
     """An SQLite file or a PostgreSQL database. Nothing is created or migrated until `prepare`."""
 
     def __init__(self, url: str, *, only_to_look: bool = False) -> None:
-        """With `only_to_look`, leave an SQLite file, and its folder, exactly as they are."""
+        """Open the database. `only_to_look` leaves an SQLite file and its folder as they are."""
         self.path: Path | None = None
         self.parameters: dict[str, Any] = {}  # for any connection to PostgreSQL
         if postgres_url.SCHEME.match(url := url.strip()):

@@ -14,7 +14,7 @@ def volume_has(text: str) -> Condition:
 
 
 def volume_is(text: str) -> Condition:
-    """It is the volume's id, its name, or the whole of one of its tags."""
+    """The condition that the text is the volume's id, its name, or the whole of one of its tags."""
     whole = (_tags_have('\n"', each, '"\n') for each in (text, f"name={text}"))
     return or_(inventory.c.volume_id == text.lower(), *whole)
 

@@ -36,7 +36,10 @@ class Jobs:
     async def run(
         self, request: JobRequest, what: str, draft: Callable[[], Awaitable[Job]]
     ) -> wire.Job:
-        """`what` spells the request out. `draft` reads EC2 and makes the job, unless it exists."""
+        """Accept a request for a job, and wait for the job's end.
+
+        `what` spells the request out. `draft` reads EC2 and makes the job, unless it exists.
+        """
         deadline = self._clock.now() + request.wait
         digest = hashlib.sha256(what.encode()).hexdigest()[:32]
         key = request.idempotency_key and f"{request.actor}\n{request.idempotency_key}"

@@ -67,7 +67,10 @@ class JobDrafts:
         return found
 
     async def volume_if_any(self, volume_id: str) -> ObservedVolume | None:
-        """Its absence counts only in a read that cannot predate a creation of a moment ago."""
+        """The volume as EC2 shows it, or None if it surely does not exist.
+
+        Its absence counts only in a read that cannot predate a creation of a moment ago.
+        """
         volumes, settle_time = self._deps.observer.volumes, self._deps.rules.settle_time
         read = await volumes.read(volume_id)
         if read.value is None:

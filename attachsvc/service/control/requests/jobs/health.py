@@ -24,7 +24,7 @@ _INVENTORY_LAG = 5  # seconds until the inventory shows a job's new volume as us
 
 
 class StatusOfJobs(NamedTuple):
-    """These are fields of `wire.Status`."""
+    """The fields of `wire.Status` that are about jobs and classes."""
 
     running_jobs: int
     running_job_list: list[wire.Job]
@@ -90,7 +90,10 @@ def _kept_in_doubt(tx: Transaction, classes: Classes) -> list[wire.KeptVolume]:
 def _why_in_doubt(
     tx: Transaction, known: KnownVolume, volume: ObservedVolume | None, classes: Classes
 ) -> str | None:
-    """`volume` is None if it has been deleted, or has no group."""
+    """Why this old copy is kept although it would otherwise be deleted, if it is.
+
+    `volume` is None if it has been deleted, or has no group.
+    """
     made = known.made
     its_class = (
         class_of(classes, volume) if volume else classes.get((made and made.class_name) or "")

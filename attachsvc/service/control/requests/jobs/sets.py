@@ -69,7 +69,10 @@ async def snapshot_for_each(
 async def _taken_with(
     deps: Dependencies, given: ObservedSnapshot, members: list[ObservedVolume]
 ) -> list[ObservedSnapshot]:
-    """By one of our jobs, or by someone else's one call, whose snapshots start together."""
+    """The snapshots that were taken at the same moment as this one.
+
+    That is by one of our jobs, or by someone else's one call, whose snapshots start together.
+    """
     # DLM and AWS Backup copy a volume's tags, and a set's volumes may all be of one job.
     is_copied = DATASET_TAG not in given.tags and given.tags.keys() & {LINEAGE_TAG, CLASS_TAG}
     if JOB_TAG in given.tags and not is_copied:
