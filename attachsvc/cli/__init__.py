@@ -15,6 +15,7 @@ from attachsvc.cli.commands import (
     agent,
     attachments,
     database,
+    datasets,
     demo,
     events,
     fleet,
@@ -63,6 +64,7 @@ def _root(
 
 for _command in (
     views.status,
+    datasets.datasets,
     views.explain,
     listings.mounts,
     listings.instances,

@@ -25,7 +25,9 @@ def parse_seconds(text: str) -> float:
     return seconds
 
 
-Volume = Annotated[str, typer.Argument(metavar="VOLUME", help="A volume's id, ARN or Name.")]
+Volume = Annotated[
+    str, typer.Argument(metavar="VOLUME", help="A volume's id, ARN or Name, or a dataset's name.")
+]
 Instance = Annotated[str, typer.Argument(metavar="INSTANCE", help="An instance's id, ARN or Name.")]
 AnyInstance = Annotated[
     str | None, typer.Argument(metavar="INSTANCE", help="Only this instance. Default: all.")

@@ -1,30 +1,41 @@
-"""Ids from what a person typed: an id in any spelling, or a Name tag that names one thing."""
+"""Ids from what a person typed: an id in any spelling, a Name tag, or a dataset's name."""
 
 import re
 from typing import Literal
 
+from attachsvc import wire
 from attachsvc.client import Client
 from attachsvc.common.errors import Code, Error, quoted
 from attachsvc.common.ids import parse_instance_id, parse_volume_id
 
 _PARSERS = {"volume": parse_volume_id, "instance": parse_instance_id}
 _MEANT_AS_ID = re.compile(r"((vol|i|snap)-[0-9a-f]{3,}|arn:.*|aws://.*)?", re.IGNORECASE)
-_LONGEST_TAG = 256
 _SHOWN = 5
 
 
 def resolve(
     client: Client, kind: Literal["volume", "instance"], text: str, *, only_copy: bool = False
 ) -> str:
-    """The id that `text` spells, or that of the one volume or instance with this Name tag.
+    """The id that `text` spells, or that of the one volume or instance with this name.
 
     A name that copies of a volume share means the live one. With `only_copy` it is refused.
     """
+    first, *others = ids = resolve_all(client, kind, text, only_copy=only_copy)
+    if others:
+        detail = f"{quoted(text)} is a set, so give the id of one of its volumes: {', '.join(ids)}"
+        raise Error(Code.INVALID_REQUEST, detail)
+    return first
+
+
+def resolve_all(
+    client: Client, kind: Literal["volume", "instance"], text: str, *, only_copy: bool = False
+) -> list[str]:
+    """The same, except that the name of a set gives all its volumes."""
     try:
-        return _PARSERS[kind](text)
+        return [_PARSERS[kind](text)]
     except Error as error:
         malformed, name = error, text.strip()
-    if _MEANT_AS_ID.fullmatch(name) or len(name) > _LONGEST_TAG or not name.isprintable():
+    if _MEANT_AS_ID.fullmatch(name) or len(name) > wire.MAX_NAME or not name.isprintable():
         raise malformed
     try:
         found = client.named(kind, name)
@@ -35,8 +46,9 @@ def resolve(
         raise
     if not found:
         malformed.detail += f"; and no {kind} has that Name tag"
+        malformed.detail += ", nor any dataset that name" if kind == "volume" else ""
         raise malformed
-    if len(found) > 1:
+    if any(each.id not in (found[0].id, *found[0].set_ids) for each in found):
         some = ", ".join(f"{each.id} ({each.state}, {each.zone})" for each in found[:_SHOWN])
         more = " and more" if len(found) > _SHOWN else ""
         detail = f"several {kind}s are named {quoted(name)}, so give an id: {some}{more}"
@@ -47,4 +59,4 @@ def resolve(
             f"{found[0].id} is the live one, beside {', '.join(others[:_SHOWN])}"
         )
         raise Error(Code.INVALID_REQUEST, detail)
-    return found[0].id
+    return [each.id for each in found]

@@ -4,6 +4,7 @@ _FLAGS = {
     "detach with ignore_mounted": "detach with --ignore-mounted",
     "force and ignore_mounted need a reason": "--force and --ignore-mounted need --reason",
     "or force the detach": "or detach with --force",
+    "`backups=false`": "--no-backups",
     "attach with restore": "attach with --restore",
 }
 

@@ -112,7 +112,7 @@ class JobCalls(BaseClient):
         return self._call(wire.Job, "DELETE", paths.volume(volume), reason=reason, wait=wait)
 
     def forget_volume(self, volume: str, *, reason: str) -> wire.Forgotten:
-        """Let the claim that had a lost volume be given a blank one. For admins."""
+        """Give a dataset's volume up, so that its claim may get a blank one. For admins."""
         return self._call(wire.Forgotten, "POST", f"{paths.volume(volume)}/forget", reason=reason)
 
     def create_snapshots(
@@ -129,11 +129,15 @@ class JobCalls(BaseClient):
         body = checked(wire.SnapshotRequest, volume_ids=list(ids), tags=tags or {}, reason=reason)
         return self._start("POST", "/v1/snapshots", body, idempotency_key, wait)
 
-    def snapshots(self, volume: str | None = None) -> Iterator[wire.Snapshot]:
-        """The snapshots of one volume, or else all that jobs have taken, newest first."""
-        volume_id = None if volume is None else parse_volume_id(volume)
-        page = wire.Page[wire.Snapshot]
-        return self._items(page, "/v1/snapshots", volume_id=volume_id, limit=wire.MAX_PAGE)
+    def snapshots(
+        self, volume: str | None = None, *, dataset: str | None = None
+    ) -> Iterator[wire.Snapshot]:
+        """Those of one volume, of all a dataset's copies, or else all that jobs have taken."""
+        query = {
+            "volume_id": None if volume is None else parse_volume_id(volume),
+            "dataset": None if dataset is None else paths.dataset_name(dataset),
+        }
+        return self._items(wire.Page[wire.Snapshot], "/v1/snapshots", limit=wire.MAX_PAGE, **query)
 
     def delete_snapshot(
         self, snapshot: str, *, reason: str, wait: float = wire.DEFAULT_WAIT

@@ -31,6 +31,14 @@ class ListingCalls(BaseClient):
         query = {"state": state, "zone": zone, "class": class_name, "set_aside": set_aside}
         return self._items(wire.Page[wire.Volume], "/v1/volumes", tag=tag, **query)
 
+    def datasets(self, *, backups: bool = True) -> Iterator[wire.Dataset]:
+        """Without `backups` it needs nothing of EC2, and each `last_backup_at` is None."""
+        return self._items(wire.Page[wire.Dataset], "/v1/datasets", backups=backups)
+
+    def dataset(self, dataset: str, *, backups: bool = True) -> wire.Dataset:
+        """By its name, or by any volume that it has had."""
+        return self._call(wire.Dataset, "GET", paths.dataset(dataset), backups=backups)
+
     def explain(self, volume: str) -> wire.Explanation:
         path = f"{paths.volume(volume)}/explanation"
         return self._call(wire.Explanation, "GET", path)
@@ -65,7 +73,7 @@ class ListingCalls(BaseClient):
         )
 
     def named(self, kind: str, name: str) -> list[wire.Named]:
-        """What has this Name tag in EC2, 20 at most. `kind` is volume or instance."""
+        """What has this Name tag or dataset's name, 20 at most. `kind` is volume or instance."""
         return self._call(wire.Page[wire.Named], "GET", "/v1/names", kind=kind, name=name).items
 
     def attachments(self, *, state: str | None = None) -> Iterator[wire.Attachment]:

@@ -1,6 +1,7 @@
 """The paths of routes. Each id and name is checked before it becomes a part of one."""
 
 import re
+from urllib.parse import quote
 
 from attachsvc import wire
 from attachsvc.common.errors import Code, Error, quoted
@@ -24,3 +25,15 @@ def claim(name: str, instance_id: str) -> str:
         detail = f"{quoted(name)} is not a claim name: use letters, digits, '.', '_' and '-'"
         raise Error(Code.INVALID_REQUEST, detail)
     return f"{instance(instance_id)}/claims/{name}"
+
+
+def dataset(volume_or_name: str) -> str:
+    # A dot is escaped too, or a name such as ".." would be a step in the path.
+    return "/v1/datasets/" + quote(dataset_name(volume_or_name), safe="").replace(".", "%2E")
+
+
+def dataset_name(text: str) -> str:
+    if not (0 < len(text) <= wire.MAX_NAME and text.isprintable()):
+        detail = f"{quoted(text)} is neither a volume's id nor a dataset's name"
+        raise Error(Code.INVALID_REQUEST, detail)
+    return text

@@ -20,17 +20,20 @@ from typing import Any
 from sqlalchemy import Connection, inspect
 
 from attachsvc.common import login
-from attachsvc.common.errors import Error, SetupError
+from attachsvc.common.errors import Error, SetupError, quoted
 from attachsvc.common.findings import Finding, Verdict
-from attachsvc.common.tags import GROUP_TAG
+from attachsvc.common.tags import CLASS_TAG, GROUP_TAG
 from attachsvc.service.control.dependencies import classes_in
 from attachsvc.service.core.attachment.record import Pair
 from attachsvc.service.core.calls import Outcome, Result
+from attachsvc.service.core.dataset.counting import Trace, datasets_among
+from attachsvc.service.core.observation import DELETED_STATES
 from attachsvc.service.ec2 import dry_runs, job_permissions, sts
 from attachsvc.service.ec2.boto import BotoTransport
 from attachsvc.service.ec2.dry_runs import dry_run
 from attachsvc.service.ec2.gateway import INSTANCES, TYPES, VOLUMES
 from attachsvc.service.ec2.transport import REFUSED_KEY, Transport
+from attachsvc.service.store.dataset import inventory, known_volumes
 from attachsvc.service.store.operation import meta, timeline, tokens
 from attachsvc.service.store.sql import health, notify
 from attachsvc.service.store.sql.database import Database
@@ -132,6 +135,8 @@ def _look_into(database: Database, settings: Settings, region: str | None) -> It
             detail = f"{database.name} is from an earlier release; back it up, as serve migrates it"
             yield Finding("database", Verdict.WARNING, detail)
             yield Finding("tokens", Verdict.UNCHECKED, "they and the region wait for the migration")
+            if settings.classes:
+                yield Finding("count", Verdict.UNCHECKED, "run doctor again after the migration")
         else:
             tx = Transaction(connection, time.time())
             timeline.resume_for_command(tx)
@@ -154,6 +159,28 @@ def _check_contents(
     if pause := meta.pause(tx):
         detail = f"{pause.actor} paused every attach and detach; `attachsvc resume` lifts that"
         yield Finding("pause", Verdict.WARNING, detail)
+    yield from _check_counts(tx, settings)
+
+
+def _check_counts(tx: Transaction, settings: Settings) -> Iterator[Finding]:
+    """By the inventory, so a dataset of which only snapshots are left is not among them."""
+    listed = [e for e in inventory.with_tag_key(tx, CLASS_TAG) if e.state not in DELETED_STATES]
+    known = known_volumes.get_many(tx, [each.id for each in listed])
+    traces: dict[tuple[str, str], list[Trace]] = {}
+    for each in (each for each in listed if GROUP_TAG in each.tags):
+        key = each.tags[CLASS_TAG], each.tags[GROUP_TAG]
+        traces.setdefault(key, []).append(Trace(each.id, each.tags))
+    for name, its_class in sorted(settings.classes.items()):
+        groups = (group for of_class, group in traces if of_class == name)
+        held = ((len(datasets_among(traces[name, e], e, known, None)), e) for e in groups)
+        most, group = max(held, default=(0, ""))
+        if most > its_class.count:
+            detail = (
+                f"the class {name} holds {most} datasets in the group {quoted(group)}, and its "
+                f"count is {its_class.count}, so its claims create no more, not even in place of "
+                f"one that is given up; set count = {most} or more under [classes.{name}]"
+            )
+            yield Finding(f"count:{name}", Verdict.WARNING, detail)
 
 
 def _check_encoding(database: Database) -> Iterator[Finding]:

@@ -15,15 +15,17 @@ from attachsvc.wire.attachments import (
     DamageRequest,
     Mapping,
 )
-from attachsvc.wire.classes import BlockedGrowth, ClassUsage, KeptVolume
+from attachsvc.wire.classes import BlockedGrowth, ClassUsage, KeptVolume, UnknownClass
 from attachsvc.wire.common import (
     CLAIM_NAME,
     DEFAULT_WAIT,
     MAX_BODY_BYTES,
+    MAX_NAME,
     MAX_PAGE,
     MAX_WAIT,
     PRINTABLE,
     STATES,
+    DatasetName,
     InstanceId,
     Page,
     Problem,
@@ -32,6 +34,7 @@ from attachsvc.wire.common import (
     VolumeId,
     status_of,
 )
+from attachsvc.wire.datasets import Dataset, TroubledDataset
 from attachsvc.wire.events import Event
 from attachsvc.wire.fleet import (
     Drift,
@@ -63,6 +66,7 @@ __all__ = [
     "DEFAULT_WAIT",
     "JOB_ID",
     "MAX_BODY_BYTES",
+    "MAX_NAME",
     "MAX_PAGE",
     "MAX_WAIT",
     "MOUNT_STATES",
@@ -79,6 +83,8 @@ __all__ = [
     "ClassUsage",
     "CreateVolumeRequest",
     "DamageRequest",
+    "Dataset",
+    "DatasetName",
     "Drift",
     "Event",
     "ExplainedAttachment",
@@ -117,6 +123,8 @@ __all__ = [
     "Status",
     "Token",
     "TokenRequest",
+    "TroubledDataset",
+    "UnknownClass",
     "Volume",
     "VolumeId",
     "status_of",

@@ -29,3 +29,9 @@ class KeptVolume(Reply):
     volume_name: str | None
     size_gib: int | None
     reason: str = Field(description="Why it may hold data that exists nowhere else.")
+
+
+class UnknownClass(Reply):
+    volume_id: str = Field(examples=[EXAMPLE_VOLUME])
+    volume_name: str | None
+    tag: str = Field(description="Its attachsvc:class, which the settings do not have.")

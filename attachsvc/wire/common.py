@@ -13,6 +13,7 @@ MAX_BODY_BYTES = 64 * 1024
 MAX_WAIT = 300
 DEFAULT_WAIT = 50
 MAX_PAGE = 1000
+MAX_NAME = 1000  # a dataset's can be made of several tags
 STATES = ("attaching", "attached", "detaching", "uncertain", "detached", "failed")
 CLAIM_NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$"
 PRINTABLE = r"^[^\x00-\x1f\x7f-\x9f]*$"
@@ -29,6 +30,7 @@ _STATUS: dict[str, int] = {
     Code.CLASS_NOT_FOUND: 404,
     Code.SNAPSHOT_NOT_FOUND: 404,
     Code.JOB_NOT_FOUND: 404,
+    Code.DATASET_NOT_FOUND: 404,
     Code.ROUTE_NOT_FOUND: 404,
     Code.METHOD_NOT_ALLOWED: 405,
     Code.TOO_LARGE: 413,
@@ -77,6 +79,9 @@ SnapshotId = Annotated[
     Field(examples=["snap-0123456789abcdef0"], json_schema_extra={**_id_schema("snap")}),
 ]
 ClassName = Annotated[str, StringConstraints(pattern=CLASS_NAME), Field(examples=["db"])]
+DatasetName = Annotated[
+    str, StringConstraints(min_length=1, max_length=MAX_NAME, pattern=PRINTABLE)
+]
 Reason = Annotated[str, StringConstraints(strip_whitespace=True, max_length=500, pattern=PRINTABLE)]
 TagKey = Annotated[str, StringConstraints(min_length=1, max_length=128, pattern=PRINTABLE)]
 TagValue = Annotated[str, StringConstraints(max_length=256, pattern=PRINTABLE)]

@@ -5,8 +5,9 @@ from datetime import datetime
 from pydantic import Field
 
 from attachsvc.wire.attachments import Attachment
-from attachsvc.wire.classes import BlockedGrowth, ClassUsage, KeptVolume
+from attachsvc.wire.classes import BlockedGrowth, ClassUsage, KeptVolume, UnknownClass
 from attachsvc.wire.common import Reason, Reply, Request
+from attachsvc.wire.datasets import TroubledDataset
 from attachsvc.wire.jobs import Job
 from attachsvc.wire.mounts import Mount, SilentAgent
 
@@ -46,8 +47,9 @@ class Named(Reply):
     state: str
     zone: str
     other_copies: list[str] = Field(
-        [], description="Volumes that have this name too, but are replaced or are not yet live."
+        [], description="Volumes that have this name too, but are not the live copy."
     )
+    set_ids: list[str] = Field([], description="If the name is that of a set: all its volumes.")
 
 
 class Probe(Reply):
@@ -79,6 +81,11 @@ class Status(Reply):
     blocked_volume_list: list[BlockedGrowth] = Field([], description="The 20 fullest of those.")
     kept_volumes: int = Field(0, description="How many old copies are kept in doubt, and billed.")
     kept_volume_list: list[KeptVolume] = Field([], description="The 20 oldest of those.")
+    troubled_datasets: int = Field(0, description="How many disputes and lost volumes there are.")
+    troubled_dataset_list: list[TroubledDataset] = Field([], description="The first 20 of those.")
+    unknown_class_volumes: int = Field(0, description="How many volumes have an unknown class.")
+    unknown_class_volume_list: list[UnknownClass] = Field([], description="The first 20 of those.")
+    waiting_claims: int = Field(0, description="How many claims wait their turn.")
     classes: list[ClassUsage] = Field([], description="How full each class is.")
     delete_on_termination: int = Field(
         0, description="How many data volumes would be deleted with their instances."

@@ -120,4 +120,4 @@ class Snapshot(Reply):
 
 class Forgotten(Reply):
     volume_id: str
-    was_remembered: bool = Field(description="A claim was waiting for it to come back.")
+    was_remembered: bool = Field(description="A claim had it, and would have missed it.")

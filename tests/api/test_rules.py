@@ -27,6 +27,9 @@ ALLOWED = {
     "DELETE /v1/instances/{instance_id}/quarantine": ACTORS,
     "GET /v1/instances": READERS,
     "GET /v1/attachments": READERS,
+    "GET /v1/claims": READERS,
+    "GET /v1/datasets": READERS,
+    "GET /v1/datasets/{dataset}": READERS,
     "GET /v1/mounts": READERS,
     "GET /v1/names": READERS,
     "GET /v1/volumes": READERS,
@@ -86,7 +89,7 @@ def test_only_those_who_may_get_through(api, callers, route):
     path = path.format(
         instance_id=instance,
         volume_id=api.ec2.add_volume(tags=GROUP),
-        **dict.fromkeys(("name", "token_id", "snapshot_id", "job_id"), "x"),
+        **dict.fromkeys(("name", "token_id", "snapshot_id", "job_id", "dataset"), "x"),
     )
     try:
         replies = {name: http.request(method, path) for name, http in by_name.items()}

@@ -165,7 +165,7 @@ def test_a_claim_with_a_class_is_followed_and_its_lost_volume_forgotten(cli, ec2
         claim()
 
     assert "is forgotten" in cli("volume", "forget", lost, "--yes", *WHY).out
-    assert "nothing has changed" in cli("volume", "forget", lost, "--yes", *WHY).out
+    assert "No claim was counting" in cli("volume", "forget", lost, "--yes", *WHY).out
     assert claim() != lost
 
 

@@ -7,7 +7,7 @@ import typer
 from attachsvc import wire
 from attachsvc.cli.connection import DEFAULT_TIMEOUT, AsJson, Yes, takes_client
 from attachsvc.cli.jobs import JobTimeout, Key, Reason, run_job, show_done
-from attachsvc.cli.names import resolve
+from attachsvc.cli.names import resolve_all
 from attachsvc.cli.output import require_consent, say, show_json, show_table
 from attachsvc.cli.text import stamp
 from attachsvc.cli.values import NewTags, parse_tags
@@ -15,6 +15,8 @@ from attachsvc.client import Client
 from attachsvc.common.ids import parse_snapshot_id
 
 app = typer.Typer(no_args_is_help=True, help="Take, list and delete snapshots.")
+
+_FOR_THE_SERVICE = ("attachsvc:job", "attachsvc:dataset", "attachsvc:source-group")
 
 Snapshot = Annotated[str, typer.Argument(metavar="SNAPSHOT", help="A snapshot's id or ARN.")]
 
@@ -37,7 +39,8 @@ def create(
     A snapshot holds what a power cut would have left. Give all the volumes of a set at once, or
     the set cannot be restored from them.
     """
-    tags, ids = parse_tags(tag), [resolve(client, "volume", each) for each in volumes]
+    tags = parse_tags(tag)
+    ids = [id for each in volumes for id in resolve_all(client, "volume", each)]
 
     def start(wait: float) -> wire.Job:
         return client.create_snapshots(
@@ -51,13 +54,18 @@ def create(
 @takes_client
 def list_snapshots(
     client: Client,
-    volume: Annotated[
-        str | None, typer.Argument(metavar="VOLUME", help="A volume's id, ARN or Name.")
+    dataset: Annotated[
+        str | None,
+        typer.Argument(metavar="VOLUME", help="A volume's id, ARN or Name, or a dataset's name."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """List all of a volume's snapshots, or else all that jobs have taken. Newest first."""
-    found = list(client.snapshots(volume))
+    """List the snapshots of a volume, its set and their earlier copies. Newest first.
+
+    Without VOLUME, list all that jobs have taken.
+    """
+    volume = None if dataset is None else resolve_all(client, "volume", dataset)[0]
+    found = list(client.snapshots(dataset=volume))
     if as_json:
         return show_json(found)
     if not found:
@@ -86,7 +94,7 @@ def delete(
 
 
 def _row(snapshot: wire.Snapshot) -> tuple[str, ...]:
-    tags = sorted(each for each in snapshot.tags.items() if each[0] != "attachsvc:job")
+    tags = sorted(each for each in snapshot.tags.items() if each[0] not in _FOR_THE_SERVICE)
     return (
         snapshot.snapshot_id,
         snapshot.volume_id,

@@ -169,7 +169,12 @@ def status(client: Client, as_json: AsJson = False) -> None:
     fleet = client.status()
     if as_json:
         return show_json(fleet)
-    troubles = [*_mount_troubles(fleet), *_job_troubles(fleet), *_troubles(fleet)]
+    troubles = [
+        *_dataset_troubles(fleet),
+        *_mount_troubles(fleet),
+        *_job_troubles(fleet),
+        *_troubles(fleet),
+    ]
     for line in troubles:
         say(line)
     if fleet.unfinished:
@@ -180,6 +185,8 @@ def status(client: Client, as_json: AsJson = False) -> None:
     heading = f"{counted(fleet.running_jobs, 'job')} running"
     for line in _section(fleet.running_jobs, heading, running, "jobs --state running"):
         say(line)
+    if fleet.waiting_claims:
+        say(f"{counted(fleet.waiting_claims, 'claim')} waiting in line; see `attachsvc datasets`")
     if at_risk := fleet.delete_on_termination_volumes:
         volumes = counted(fleet.delete_on_termination, "data volume")
         say(
@@ -189,6 +196,25 @@ def status(client: Client, as_json: AsJson = False) -> None:
     states = ", ".join(f"{count} {state}" for state, count in fleet.attachments.items() if count)
     say(f"{counted(fleet.instances, 'instance')}; attachments: {states or 'none'}")
     say(f"attachsvc {fleet.version} in {fleet.region}; last sweep: {ago(fleet.swept_at)}")
+
+
+def _dataset_troubles(fleet: wire.Status) -> Iterator[str]:
+    yield from _section(
+        fleet.troubled_datasets,
+        f"{counted(fleet.troubled_datasets, 'dataset')} LOST or in DISPUTE",
+        [f"{each.name}: {each.reason}" for each in fleet.troubled_dataset_list],
+        "datasets",
+    )
+    yield from _section(
+        fleet.unknown_class_volumes,
+        f"{counted(fleet.unknown_class_volumes, 'volume')} of an UNKNOWN class, which cannot grow, "
+        "follow a claim or expire until the settings have that class again",
+        [
+            f"{named(each.volume_id, each.volume_name)}: class {each.tag}"
+            for each in fleet.unknown_class_volume_list
+        ],
+        "volume list",
+    )
 
 
 def _mount_troubles(fleet: wire.Status) -> Iterator[str]:

@@ -8,7 +8,7 @@ from attachsvc import wire
 from attachsvc.cli.commands.snapshot import Snapshot
 from attachsvc.cli.connection import DEFAULT_TIMEOUT, AsJson, Volume, Yes, takes_client
 from attachsvc.cli.jobs import JobTimeout, Key, Reason, run_job, show_done
-from attachsvc.cli.names import resolve
+from attachsvc.cli.names import resolve, resolve_all
 from attachsvc.cli.output import require_consent, say, show_json
 from attachsvc.cli.text import named
 from attachsvc.cli.values import NewTags, parse_size, parse_tags
@@ -110,7 +110,7 @@ def grow(
 @takes_client
 def move(
     client: Client,
-    volume: Volume,
+    id_or_name: Volume,
     zone: Annotated[str, typer.Argument(metavar="ZONE", help="Such as us-east-1b.")],
     reason: Reason = "",
     yes: Yes = False,
@@ -118,6 +118,7 @@ def move(
     as_json: AsJson = False,
 ) -> None:
     """Replace a detached volume, and the rest of its set, by a copy in another zone."""
+    volume = resolve_all(client, "volume", id_or_name)[0]
     cost = f"{_described(client, volume)} is replaced by a copy with a new id. {_KEPT}"
     require_consent(cost, f"Move {volume} to {zone}?", yes=yes)
 
@@ -130,7 +131,7 @@ def move(
 @takes_client
 def restore(
     client: Client,
-    volume: Volume,
+    id_or_name: Volume,
     snapshot: Snapshot,
     zone: Annotated[
         str | None, typer.Option("--zone", metavar="ZONE", help="Default: the volume's own.")
@@ -143,6 +144,10 @@ def restore(
 ) -> None:
     """Replace a detached or lost volume, and the rest of its set, from a snapshot. For admins."""
     snapshot_id = parse_snapshot_id(snapshot)
+    if size:  # which is for one volume of a set
+        volume = resolve(client, "volume", id_or_name)
+    else:
+        volume = resolve_all(client, "volume", id_or_name)[0]
     cost = (
         f"{_described(client, volume)} is replaced by a volume that lacks all that was written "
         f"since the snapshot. {_KEPT}"
@@ -182,15 +187,25 @@ def delete(
 def forget(
     client: Client, volume: Volume, reason: Reason, yes: Yes = False, as_json: AsJson = False
 ) -> None:
-    """Give a volume up for lost, so that the claim that had it may get a blank one. For admins."""
-    cost = "Its workload will start on a blank volume. `attachsvc volume restore` keeps its data."
+    """Give up a dataset's volume, so that its claim may get a blank one. For admins.
+
+    Its earlier copies, their snapshots and any other lost volumes of its set are given up with it:
+    they stop counting towards the class's count. Nothing is deleted.
+    """
+    cost = (
+        f"{_described(client, volume)} is given up with its earlier copies and snapshots. Unless "
+        "its claim still finds it, its workload may start on a blank volume. "
+        "`attachsvc volume restore` keeps its data."
+    )
     require_consent(cost, f"Forget {volume}?", yes=yes)
     forgotten = client.forget_volume(volume, reason=reason)
     if as_json:
         return show_json(forgotten)
     if forgotten.was_remembered:
-        return say(f"{volume} is forgotten; its claim may now be given a blank volume")
-    say(f"no claim was waiting for {volume}, so nothing has changed")
+        say(f"{volume} is forgotten; its claim may now be given a blank volume")
+    else:
+        say(f"No claim was counting on {volume}.")
+    say("It does not count towards a class's count, until a claim has it. Nothing was deleted.")
 
 
 def _described(client: Client, volume_id: str) -> str:

@@ -42,6 +42,8 @@ _DETAILS = {
     Code.CLASS_NOT_FOUND: "the service's settings have no class 'db'",
     Code.SNAPSHOT_NOT_FOUND: "EC2 does not know snap-0123456789abcdef0",
     Code.JOB_NOT_FOUND: "there is no job job-0123456789abcdef0",
+    Code.DATASET_NOT_FOUND: "'orders' is neither a volume's id nor a dataset's name",
+    Code.ZONE_TAKEN: f"us-east-1b has {_V} for the same claim with per_zone",
     Code.CLASS_FULL: "the class db has 4 of its 4 volumes",
     Code.CREATE_FAILED: f"EC2 began to create {_V}, and then it vanished; check its KMS key",
     Code.SNAPSHOT_FAILED: "snap-0123456789abcdef0 ended in error",

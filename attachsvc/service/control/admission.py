@@ -6,14 +6,16 @@ from attachsvc.common.errors import Code, Error, error_of
 from attachsvc.service import fairness
 from attachsvc.service.control.dependencies import Dependencies
 from attachsvc.service.core.attachment.takeover import in_use
+from attachsvc.service.core.dataset import zones
 from attachsvc.service.core.dataset.known_volume import busy_problem, replaced_problem
 from attachsvc.service.core.job.job import Job, JobKind
 from attachsvc.service.store.attachment import attachments
-from attachsvc.service.store.dataset import known_volumes
+from attachsvc.service.store.dataset import datasets, inventory, known_volumes, lineage
 from attachsvc.service.store.job import jobs
 from attachsvc.service.store.transaction import Transaction
 
 _FOR_LIVE_COPIES_ONLY = (JobKind.CHANGE, JobKind.MOVE, JobKind.RESTORE)
+_MOST_RIVALS = 1000
 
 
 def new_job(deps: Dependencies, kind: JobKind, actor: str, **fields: Any) -> Job:
@@ -30,6 +32,8 @@ def accept_job(deps: Dependencies, tx: Transaction, job: Job) -> Job:
         for each in known_volumes.get_many(tx, job.volume_ids).values():
             if problem := replaced_problem(each):
                 raise error_of(problem)
+    if job.kind is JobKind.MOVE:
+        _check_zone(tx, job)
     for record in attachments.of_volumes(tx, job.volume_ids) if job.needs_detached else ():
         if record.attach:
             raise error_of(in_use(record.volume_id, record.instance_id))
@@ -41,3 +45,20 @@ def accept_job(deps: Dependencies, tx: Transaction, job: Job) -> Job:
         detail = f"{most} jobs are running, which is the limit"
         raise Error(Code.TOO_MANY_REQUESTS, detail, retry_after=5)
     return jobs.add(tx, job)
+
+
+def _check_zone(tx: Transaction, move: Job) -> None:
+    """In the transaction that stores the move, so that two cannot both take one zone."""
+    zone, of_group = move.creations[0].spec.zone, datasets.of_group(tx, move.group)
+    moving = {each.replaces or "": each.spec.tags for each in move.creations}
+    there: dict[str, zones.Tags] = {}
+    for tags in zones.per_zone_claims(moving.values(), of_group):
+        query = inventory.Query(_MOST_RIVALS, zone=zone, tags=tuple(map("=".join, tags.items())))
+        listed = [e.volume for e in inventory.page(tx, query) if e.volume.state != "deleting"]
+        replaced = lineage.replacements_among(tx, listed)
+        there |= {each.id: each.tags for each in listed if each.id not in replaced}
+    new = jobs.new_volumes(tx, tx.now - inventory.LAG)
+    there |= {each.name: each.tags for _, each in new if each.zone == zone}
+    ids = {*there, *(id for each in of_group if each.zone == zone for id in each.volume_ids)}
+    deleted = {id for id, each in known_volumes.get_many(tx, ids).items() if each.gone_at}
+    zones.check_move(moving, zone, of_group, there, deleted)

@@ -25,6 +25,7 @@ from attachsvc.service.control.requests.attachments import Attachments
 from attachsvc.service.control.requests.authentication import Authentication, Identify
 from attachsvc.service.control.requests.claims import Claims
 from attachsvc.service.control.requests.damage import Damage
+from attachsvc.service.control.requests.datasets import Datasets
 from attachsvc.service.control.requests.fleet import Fleet
 from attachsvc.service.control.requests.formats import Formats
 from attachsvc.service.control.requests.history import History
@@ -34,6 +35,7 @@ from attachsvc.service.control.requests.jobs.volume_jobs import VolumeJobs
 from attachsvc.service.control.requests.mount_health import MountHealth
 from attachsvc.service.control.requests.reports import Reports
 from attachsvc.service.control.requests.volumes import Volumes
+from attachsvc.service.control.sweeps import pruning
 from attachsvc.service.control.sweeps.expiry import Expiry
 from attachsvc.service.control.sweeps.growth import Growth
 from attachsvc.service.control.sweeps.inventory import Inventory
@@ -94,6 +96,8 @@ class Service:
         self.mounts = MountHealth(deps, self._presence)
         self.formats = Formats(deps, self.attachments)
         self._expiry = Expiry(deps)
+        self.pruning = pruning.Pruning(deps)
+        self.datasets = Datasets(deps)
         self.inventory = Inventory(deps)
         self.volumes = Volumes(deps, self.inventory, self.mounts)
         self.fleet = Fleet(deps, self.leadership, self.mounts)
@@ -164,6 +168,7 @@ class Service:
             ("silences", self._presence.note_silences, presence.NOTE_SILENCES_EVERY),
             ("mark", self.leadership.mark_time, watching.MARK_EVERY),
             ("prune", self.history.prune, history.PRUNE_EVERY),
+            ("prune_volumes", self.pruning.run, pruning.EVERY),
         )
         self._duties = [self._tasks.spawn(self._tasks.repeat(*duty)) for duty in duties]
 

@@ -45,13 +45,16 @@ async def instances_in(ec2: Ec2, zone: str, states: Sequence[str]) -> tuple[Obse
     return tuple((await ec2.instances_in(zone, states)).values())
 
 
-async def own_snapshots(ec2: Ec2, filters: Mapping[str, Sequence[str]]) -> list[ObservedSnapshot]:
+async def own_snapshots(
+    ec2: Ec2, filters: Mapping[str, Sequence[str]], *, background: bool = False
+) -> list[ObservedSnapshot]:
     """This account's snapshots that match the filters.
 
     Without the owner, EC2 also lists strangers' public snapshots, whose tags prove nothing.
     """
     params = {"OwnerIds": ["self"], "Filters": named(filters), "MaxResults": _PAGE}
-    return [results.snapshot(each) for each in await ec2.describe(SNAPSHOTS, params, "Snapshots")]
+    found = await ec2.describe(SNAPSHOTS, params, "Snapshots", background)
+    return [results.snapshot(each) for each in found]
 
 
 async def snapshots(ec2: Ec2, ids: Sequence[str]) -> dict[str, ObservedSnapshot]:

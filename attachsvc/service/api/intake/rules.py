@@ -39,6 +39,8 @@ RULES = {
     ("GET", "/v1/instances"): Rule(_READ),
     ("GET", "/v1/attachments"): Rule(_READ),
     ("GET", "/v1/claims"): Rule(_READ),
+    ("GET", "/v1/datasets"): Rule(_READ),
+    ("GET", "/v1/datasets/{dataset:path}"): Rule(_READ),
     ("GET", "/v1/mounts"): Rule(_READ),
     ("GET", "/v1/names"): Rule(_READ),
     ("GET", "/v1/volumes"): Rule(_READ),

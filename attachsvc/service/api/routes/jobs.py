@@ -63,7 +63,9 @@ async def change_volume(
     return _done_or_going(await request.service.volume_jobs.change(volume_id, body, asked))
 
 
-@router.post(_VOLUME + "/move", response_model=wire.Job, responses=_answers(*_REPLACING))
+@router.post(
+    _VOLUME + "/move", response_model=wire.Job, responses=_answers(Code.ZONE_TAKEN, *_REPLACING)
+)
 async def move_volume(
     request: ApiRequest,
     volume_id: VolumeId,
@@ -91,7 +93,7 @@ async def delete_volume(
 
 @router.post(_VOLUME + "/forget")
 async def forget_volume(request: ApiRequest, volume_id: VolumeId, reason: _Why) -> wire.Forgotten:
-    """Give a volume up for lost, so that the claim that had it may create a blank one."""
+    """Give a dataset's volume up, so that it stops counting and its claim may get a blank one."""
     return await request.service.volume_jobs.forget(request.who.name, volume_id, _required(reason))
 
 
@@ -106,15 +108,18 @@ async def create_snapshots(
     return _done_or_going(await request.service.volume_jobs.snapshot(body, asked))
 
 
-@router.get("/v1/snapshots")
+@router.get("/v1/snapshots", responses=refusals(Code.DATASET_NOT_FOUND))
 async def list_snapshots(
     request: ApiRequest,
     volume_id: VolumeId | None = None,
+    dataset: Annotated[
+        wire.DatasetName | None, Query(description="Its name, or any volume that it has had.")
+    ] = None,
     cursor: Annotated[str, Query(max_length=64)] = "",
     limit: Limit = DEFAULT_PAGE,
 ) -> wire.Page[wire.Snapshot]:
-    """Newest first, as EC2 shows them: all of one volume's, or else all that jobs have taken."""
-    return await request.service.volume_jobs.snapshots(volume_id, cursor, limit)
+    """Newest first, as EC2 shows them: a volume's, a dataset's, or else all that jobs took."""
+    return await request.service.volume_jobs.snapshots(volume_id, cursor, limit, dataset)
 
 
 @router.delete(

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Annotated, Literal
 
-from fastapi import Query
+from fastapi import Path, Query
 
 from attachsvc import wire
 from attachsvc.common.errors import Code
@@ -21,6 +21,9 @@ router = shapes.router("listings")
 
 _NEXT = "A reply's `next`."
 _ANY_OF = Query(max_length=100, description="Repeat it for several.")
+_Backups = Annotated[
+    bool, Query(description="With false, EC2 is not read, and `last_backup_at` is null.")
+]
 _AfterInstance = Annotated[InstanceId | None, Query(description=_NEXT)]
 
 
@@ -75,6 +78,27 @@ async def list_claims(
     return Page[wire.Claim](items=items, next=last)
 
 
+@router.get("/v1/datasets")
+async def list_datasets(
+    request: ApiRequest,
+    backups: _Backups = True,
+    cursor: Annotated[str, Query(max_length=64, pattern=wire.PRINTABLE, description=_NEXT)] = "",
+    limit: Limit = DEFAULT_PAGE,
+) -> Page[wire.Dataset]:
+    """The data of each unique claim and each set, whichever volumes hold it."""
+    return await request.service.datasets.page(cursor, limit, backups=backups)
+
+
+@router.get("/v1/datasets/{dataset:path}", responses=refusals(Code.DATASET_NOT_FOUND))
+async def get_dataset(
+    request: ApiRequest,
+    dataset: Annotated[wire.DatasetName, Path(examples=["orders"])],
+    backups: _Backups = True,
+) -> wire.Dataset:
+    """One dataset, by its name or by any volume that it has had."""
+    return await request.service.datasets.get(dataset, backups=backups)
+
+
 @router.get("/v1/mounts")
 async def list_mounts(
     request: ApiRequest,
@@ -99,9 +123,9 @@ async def list_mounts(
 async def find_by_name(
     request: ApiRequest,
     kind: Literal["volume", "instance"],
-    name: Annotated[str, Query(min_length=1, max_length=256, pattern=wire.PRINTABLE)],
+    name: Annotated[str, Query(min_length=1, max_length=wire.MAX_NAME, pattern=wire.PRINTABLE)],
 ) -> Page[wire.Named]:
-    """The first 20 volumes or instances that have exactly this Name tag. It reads EC2."""
+    """The first 20 volumes or instances with exactly this Name tag or dataset. It reads EC2."""
     return Page[wire.Named](items=await names.find(request.service.deps, kind, name), next=None)
 
 

@@ -42,6 +42,10 @@ export function blockedNotice({ volume_id: volume, used_percent: percent, reason
   return notice(volume, "cannot grow", [volumeLink(volume), ` is ${Math.round(percent)}% full`], null, why);
 }
 
+export function datasetNotice({ volume_id: volume, name, reason }) {
+  return notice(`dataset ${volume}`, "needs an admin", ["The dataset ", code(name), " on ", volumeLink(volume)], null, prose(reason));
+}
+
 export function keptNotice({ volume_id: volume, reason }) {
   return notice(volume, "kept", [volumeLink(volume), " is an old copy, and billed until an admin deletes it"], null, prose(reason));
 }

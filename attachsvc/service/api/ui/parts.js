@@ -22,6 +22,7 @@ const LOOKS = new Map([
   ["unknown", ["plain", "?"]],
   ["set aside", ["warning", "!"]],
   ["quarantined", ["warning", "!"]],
+  ["needs an admin", ["bad", "!"]],
   ["uncertain", ["bad", "!"]],
   ["failed", ["bad", "✕"]],
   ["damaged", ["bad", "✕"]],

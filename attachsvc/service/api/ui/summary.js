@@ -2,7 +2,7 @@
 
 import { $, draw, element, say } from "./dom.js";
 import { titleOf } from "./lists.js";
-import { attachmentNotice, blockedNotice, jobNotice, keptNotice, mountNotice, silentNotice } from "./notices.js";
+import { attachmentNotice, blockedNotice, datasetNotice, jobNotice, keptNotice, mountNotice, silentNotice } from "./notices.js";
 import { count, joined, link, prose, volumeLink } from "./parts.js";
 import { ago } from "./times.js";
 
@@ -11,7 +11,7 @@ const FOLDED = 4;
 export function showSummary(status, unfolded) {
   const inState = (state) => status.attachments[state] ?? 0;
   const ofMounts = status.failed_mounts + status.full_volumes + status.blocked_volumes + status.silent_agents;
-  const troubles = ofMounts + inState("uncertain") + status.failed_jobs + status.kept_volumes;
+  const troubles = ofMounts + inState("uncertain") + status.failed_jobs + status.kept_volumes + status.troubled_datasets;
   document.title = `${troubles ? `(${troubles}) ` : ""}attachsvc ${status.region}`;
   say($("deployment"), status.region, element("span.wide", {}, ` · v${status.version}`));
   say($("banners"), banners(status));
@@ -27,6 +27,7 @@ export function showSummary(status, unfolded) {
   ]);
   const unfinished = (uncertain) => status.unfinished.filter((each) => (each.state === "uncertain") === uncertain);
   const notices = [
+    ...status.troubled_dataset_list.map(datasetNotice),
     ...status.failed_mount_list.map(mountNotice),
     ...unfinished(true).map(attachmentNotice),
     ...status.failed_job_list.map(jobNotice),

@@ -10,6 +10,7 @@ from attachsvc.common.letters import Letter
 from attachsvc.service.control import present
 from attachsvc.service.control.dependencies import Dependencies
 from attachsvc.service.control.leadership import Leadership
+from attachsvc.service.control.requests import datasets
 from attachsvc.service.control.requests.jobs import health as job_health
 from attachsvc.service.control.requests.mount_health import MountHealth
 from attachsvc.service.core.attachment.instance import Instance
@@ -74,6 +75,9 @@ class Fleet:
         metrics.silent_agents.set(status.silent_agents)
         metrics.failed_mounts.set(status.failed_mounts)
         metrics.full_volumes.set(status.full_volumes)
+        metrics.troubled_datasets.set(status.troubled_datasets)
+        metrics.unknown_class_volumes.set(status.unknown_class_volumes)
+        metrics.waiting_claims.set(status.waiting_claims)
         job_health.set_gauges(metrics, status, running, now)
         metrics.volumes.clear()
         for group in sorted(groups, key=lambda each: -sum(groups[each].values()))[:_MOST_GROUPS]:
@@ -146,6 +150,7 @@ class Fleet:
             quarantined_letters=quarantined,
             **self._health.troubles(tx)._asdict(),
             **job_health.summary(tx, self._deps)._asdict(),
+            **datasets.summary(tx, self._deps.classes)._asdict(),
             delete_on_termination=at_risk,
             delete_on_termination_volumes=first_at_risk,
             swept_at=present.moment(swept_at) if swept_at else None,

@@ -1,4 +1,7 @@
-"""What has a given Name tag. EC2 is asked, since a namesake need not be one that we track."""
+"""What a name stands for: whatever has that Name tag, and the volumes of a dataset of that name.
+
+EC2 is asked, since a namesake need not be one that we track.
+"""
 
 from attachsvc import wire
 from attachsvc.common.tags import GROUP_TAG
@@ -7,7 +10,8 @@ from attachsvc.service.control.observe.read_timeout import READ_TIMEOUT
 from attachsvc.service.core.dataset.tags import REPLACES_TAG
 from attachsvc.service.core.observation import DELETED_STATES, ObservedInstance, ObservedVolume
 from attachsvc.service.ec2.gateway import INSTANCES, VOLUMES, tag_filters
-from attachsvc.service.store.dataset import lineage
+from attachsvc.service.store.dataset import datasets, inventory, known_volumes, lineage
+from attachsvc.service.store.transaction import Transaction
 
 _MOST = 20
 _GONE = ("terminated", *DELETED_STATES)  # EC2 lists these for a while
@@ -15,14 +19,14 @@ _GONE = ("terminated", *DELETED_STATES)  # EC2 lists these for a while
 
 async def find(deps: Dependencies, kind: str, name: str) -> list[wire.Named]:
     every = await deps.observer.timeout.within(READ_TIMEOUT, _search(deps, kind, name))
-    outdated = await _not_live(deps, [each for each in every if isinstance(each, ObservedVolume)])
-    copies = sorted({e.id for e in every if e.id in outdated and e.state not in _GONE})[:_MOST]
-    found = [each for each in every if each.id not in outdated]
-    found = [each for each in found if each.state not in _GONE] or found
-    by_id = {
-        each.id: wire.Named(id=each.id, state=each.state, zone=each.zone, other_copies=copies)
-        for each in found
-    }
+    if kind == "instance":
+        return _best([wire.Named(id=each.id, state=each.state, zone=each.zone) for each in every])
+    volumes = [each for each in every if isinstance(each, ObservedVolume)]
+    return _best(await deps.store.read(lambda tx: _volumes(tx, name, volumes)))
+
+
+def _best(found: list[wire.Named]) -> list[wire.Named]:
+    by_id = {each.id: each for each in [e for e in found if e.state not in _GONE] or found}
     return [by_id[each] for each in sorted(by_id)[:_MOST]]
 
 
@@ -38,9 +42,39 @@ async def _search(
     return [each async for page in pages for each in page.items if each.tags.get("Name") == name]
 
 
-async def _not_live(deps: Dependencies, volumes: list[ObservedVolume]) -> set[str]:
+def _volumes(tx: Transaction, name: str, tagged: list[ObservedVolume]) -> list[wire.Named]:
+    """The live volumes that have the Name tag, and those of the datasets that have the name."""
+    named, outdated = datasets.named(tx, name), _not_live(tx, tagged)
+    own = {id for each in named if not datasets.is_deleted(tx, each) for id in each.volume_ids}
+    # A copy that was made beside a dataset does not take its name.
+    outdated |= {each.id for each in tagged if own and each.snapshot_id and each.id not in own}
+    copies = sorted({e.id for e in tagged if e.id in outdated and e.state not in _GONE})[:_MOST]
+    found = {
+        each.id: wire.Named(id=each.id, state=each.state, zone=each.zone, other_copies=copies)
+        for each in tagged
+        if each.id not in outdated
+    }
+    # Where only some volumes of a set have the tag, it names just those.
+    for dataset in named:
+        ids = [each for each in dataset.volume_ids if each in found] or dataset.volume_ids
+        listed = inventory.get_many(tx, ids)
+        for known in known_volumes.get_each(tx, ids):
+            shown = found.get(id := known.volume_id) or (
+                listed[id].volume if id in listed else None
+            )
+            found[id] = wire.Named(
+                id=id,
+                state="deleted" if known.gone_at else shown.state if shown else "unknown",
+                zone=shown.zone if shown else dataset.zone or "",
+                other_copies=copies,
+                set_ids=ids if len(ids) > 1 else [],
+            )
+    return list(found.values())
+
+
+def _not_live(tx: Transaction, volumes: list[ObservedVolume]) -> set[str]:
     """A copy inherits the name, which passes to it when its job is done, and never passes back."""
-    replaced = await deps.store.read(lambda tx: lineage.replacements_among(tx, volumes))
+    replaced = lineage.replacements_among(tx, volumes)
     standing = {(e.id, e.tags.get(GROUP_TAG)) for e in volumes if e.id not in replaced}
     unfinished = {
         e.id for e in volumes if (e.tags.get(REPLACES_TAG), e.tags.get(GROUP_TAG)) in standing

@@ -18,7 +18,7 @@ from attachsvc.service.core.dataset.inventory import Entry, absorb, held_by_othe
 from attachsvc.service.core.observation import ObservedVolume, Read
 from attachsvc.service.ec2.gateway import MOST_IDS
 from attachsvc.service.store.attachment import attachments
-from attachsvc.service.store.dataset import histories, inventory, lineage
+from attachsvc.service.store.dataset import datasets, histories, inventory, lineage
 from attachsvc.service.store.transaction import Transaction
 
 Reads = Mapping[str, Read[ObservedVolume]]
@@ -52,7 +52,7 @@ class Inventory(Sweeper[ObservedVolume]):
             yield Part(some, await self._deps.ec2.volumes(some, background=True))
 
     async def _after_reading_all(self) -> None:
-        """Store the replacements that only the tags tell of, as after a lost database.
+        """Store the replacements and datasets that only the tags tell of, as after a lost database.
 
         A volume that the inventory lacks is read first: it may exist, and be in no group.
         """
@@ -64,6 +64,8 @@ class Inventory(Sweeper[ObservedVolume]):
                     del told[volume_id]
         if told:
             await self._store.write(lambda tx: lineage.learn(tx, told))
+        if await self._store.read(lineage.datasets_told_by_tags):
+            await self._store.write(lambda tx: lineage.learn_datasets(tx, self._deps.classes))
 
     def _is_of_interest(self, read: Read[ObservedVolume]) -> bool:
         return read.value is not None and GROUP_TAG in read.value.tags
@@ -76,6 +78,7 @@ class Inventory(Sweeper[ObservedVolume]):
 
     def _save(self, tx: Transaction, reads: Reads) -> None:
         inventory.save(tx, changes := self._changes(tx, reads))
+        datasets.note_retagged(tx, changes)
         # Such a volume may hold data, even if its instance is not tracked.
         held = {id: each for id, each in changes.items() if each and each.volume.attachments}
         records = attachments.by_volume(tx, held)

@@ -3,10 +3,12 @@
 A claim is stored as JSON, so a new field needs a default.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from attachsvc.common.errors import Code, Error, Problem
+from attachsvc.common.tags import GROUP_TAG
 from attachsvc.service.core.attachment.record import Record
 from attachsvc.service.core.dataset.dataset import VolumeSet
 
@@ -111,6 +113,16 @@ class Claim:
     def stands(self, record: Record | None) -> bool:
         """A claim ends with its attachment, a moment before its own record says so."""
         return self.unfinished or (self.phase is Phase.HELD and self.has(record))
+
+    def is_in_line_for(self, volume_id: str, zone: str | None, tags: Mapping[str, str]) -> bool:
+        """Whether it waits for this volume of a dataset, or for that to leave its holder."""
+        terms = self.terms
+        if self.phase is not Phase.WAITING or terms.of_pool:
+            return volume_id in self.freeing
+        confined = terms.by_agent or (terms.class_name and GROUP_TAG in tags)
+        wanted = terms.tags | ({GROUP_TAG: self.group} if confined and self.group else {})
+        matches = wanted.items() <= tags.items() and (terms.same is None or terms.same in tags)
+        return matches and volume_id not in self.passes_over and (self.follows or zone == self.zone)
 
     def entering(self, phase: Phase, now: float) -> "Claim":
         after = replace(

@@ -14,7 +14,7 @@ from attachsvc.service.core.claim import searching
 from attachsvc.service.core.claim.choosing import Choice, is_root
 from attachsvc.service.core.claim.claim import Terms
 from attachsvc.service.core.claim.steps import ClaimInput
-from attachsvc.service.core.dataset import counting, disputes, sets
+from attachsvc.service.core.dataset import counting, disputes, sets, zones
 from attachsvc.service.core.dataset.classes import VolumeClass, class_of, find_class
 from attachsvc.service.core.dataset.counting import Trace
 from attachsvc.service.core.dataset.dataset import VolumeSet
@@ -93,6 +93,7 @@ def dataset_to_move(given: ClaimInput, choice: Choice, blocked: Error) -> list[O
             raise Error(Code.NO_VOLUME_FREE, detail)
         if busy := given.stored.in_jobs.get(each.id):
             raise error_of(busy)
+    _check_zone(given, choice, members)
     return members
 
 
@@ -303,6 +304,19 @@ def _check_count(given: ClaimInput, choice: Choice) -> None:
     )
     may_pass = bool(choice.matches) or any(not each.finished for each in new)
     raise AtItsCount(Code.NO_VOLUME_FREE, detail, holder=refusal.holder, retryable=may_pass)
+
+
+def _check_zone(given: ClaimInput, choice: Choice, members: list[ObservedVolume]) -> None:
+    """The rest of the claim's set may be for other claims, which have their volumes here."""
+    zone, stored = choice.search.instance.zone, choice.stored
+    there = {each.id: each.tags for each in choice.members if each.zone == zone}
+    coming = {each.name: each.tags for each in _unlisted(given, choice) if each.zone == zone}
+    moving = {each.id: each.tags for each in members if each.zone != zone}
+    deleted = {each for each in stored.known if _is_gone(choice, each)}
+    try:
+        zones.check_move(moving, zone, stored.datasets, {**there, **coming}, deleted)
+    except Error as error:
+        raise Error(Code.NO_VOLUME_FREE, error.detail) from None
 
 
 def _not_free(choice: Choice, volume: ObservedVolume, where: str) -> Error:

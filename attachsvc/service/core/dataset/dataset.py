@@ -6,11 +6,12 @@ one. Its earlier copies are the other volumes that name it in what is stored of 
 not stored twice: the attachments of its volumes tell.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 
 from attachsvc.common.errors import quoted
 from attachsvc.common.tags import CLASS_TAG, GROUP_TAG
+from attachsvc.service.core.dataset.tags import SET_TAG
 from attachsvc.service.core.observation import ObservedVolume
 
 
@@ -56,6 +57,8 @@ class Dataset:
     # These two are as its volumes were last seen, and outlast them.
     name_tag: str | None = None
     class_name: str | None = None
+    # If only its volumes' tags have told of it: those of them that its claim seems to have given.
+    told_tags: dict[str, str] = field(default_factory=dict)
 
     @property
     def volume_ids(self) -> list[str]:
@@ -72,15 +75,31 @@ class Dataset:
         if self.name_tag:
             return self.name_tag
         claims = [each.claimed_by[-1] for each in self.members if each.claimed_by]
-        first, *others = claims or [{}]
+        first, *others = claims or [self.told_tags]
         shared = {k: v for k, v in first.items() if all(each.get(k) == v for each in others)}
         tags = shared | (self.volume_set.tags if self.volume_set else {})
         spelled = ",".join(f"{k}={v}" for k, v in sorted(tags.items()) if k != GROUP_TAG)
         return spelled or self.id.partition("@")[0]
 
+    def tags_of(self, member: Member) -> dict[str, str]:
+        """Those that its set and its latest claim tell, for a volume that the inventory lacks."""
+        of_claim = member.claimed_by[-1] if member.claimed_by else {}
+        return of_claim | (self.volume_set.tags if self.volume_set else {})
+
     def had_by(self, claim_tags: Mapping[str, str]) -> list[str]:
         """The volumes that a claim with these tags has had."""
         return [each.volume_id for each in self.members if claim_tags in each.claimed_by]
+
+    def as_shown(self, volumes: Mapping[str, ObservedVolume]) -> "Dataset":
+        """With the name and the class that its volumes have now, unless one of them is missing."""
+        if not volumes.keys() >= set(self.volume_ids):
+            return self
+        tags = [volumes[each].tags for each in self.volume_ids]
+        return replace(
+            self,
+            name_tag=next((each["Name"] for each in tags if each.get("Name")), None),
+            class_name=next((each[CLASS_TAG] for each in tags if CLASS_TAG in each), None),
+        )
 
     def without(self, *volume_ids: str) -> "Dataset":
         return replace(
@@ -101,6 +120,30 @@ class Dataset:
         new = Member(new_id, tuple(each for n, each in enumerate(tags) if each not in tags[:n]))
         members = (new if each in both else each for each in self.members)
         return replace(self, members=tuple({each.volume_id: each for each in members}.values()))
+
+
+def set_told_by(volume: ObservedVolume) -> VolumeSet | None:
+    return VolumeSet.of(volume.tags, volume.tags.get(SET_TAG))
+
+
+def with_told(dataset: Dataset, volume: ObservedVolume, class_tags: Collection[str]) -> Dataset:
+    """The dataset with a volume whose tags alone say that it belongs. No claim would miss that."""
+    others = ("attachsvc:", "aws:")
+    tags = {
+        k: v for k, v in volume.tags.items() if k not in class_tags and not k.startswith(others)
+    }
+    if dataset.members:
+        tags = dict(tags.items() & dataset.told_tags.items())
+    return replace(
+        dataset,
+        group=volume.tags.get(GROUP_TAG),
+        zone=dataset.zone or volume.zone,
+        members=(*dataset.members, Member(volume.id)),
+        volume_set=set_told_by(volume),
+        name_tag=dataset.name_tag or volume.tags.get("Name"),
+        class_name=dataset.class_name or volume.tags.get(CLASS_TAG),
+        told_tags=tags,
+    )
 
 
 @dataclass(frozen=True, slots=True)

@@ -62,3 +62,10 @@ def went_back(live: ObservedVolume, known: Mapping[str, KnownVolume]) -> str | N
         f"`attachsvc snapshot create {old.volume_id}` and `attachsvc volume restore {live.id} "
         "SNAPSHOT`"
     )
+
+
+def lost(volume_id: str) -> str:
+    return (
+        f"{volume_id} is missing or has lost its group. Put its tags back, run `attachsvc volume "
+        f"restore {volume_id} SNAPSHOT`, or give it up with `attachsvc volume forget {volume_id}`"
+    )

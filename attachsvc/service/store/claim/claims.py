@@ -1,6 +1,5 @@
 """Claims, one row for each name on each instance."""
 
-from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -53,9 +52,13 @@ def ahead_of(tx: Transaction, claim: Claim, group: str) -> list[Claim]:
     return _load(tx, _AHEAD, group=group, place=claim.place, i=claim.instance_id)
 
 
-def waiting(tx: Transaction, groups: Collection[str]) -> list[Claim]:
-    """The waiting claims of these groups, in their order."""
-    return _load(tx, _BODIES.where(_WAITING, table.c.group_name.in_(groups)).order_by(*_IN_LINE))
+def waiting(tx: Transaction) -> list[Claim]:
+    """All the waiting claims, in their order."""
+    return _load(tx, _BODIES.where(_WAITING).order_by(*_IN_LINE))
+
+
+def count_waiting(tx: Transaction) -> int:
+    return int(tx.run(select(func.count()).where(_WAITING)).scalar_one())
 
 
 def promised(tx: Transaction) -> list[Claim]:

@@ -9,7 +9,16 @@ from sqlalchemy import Executable, bindparam, delete, select
 
 from attachsvc.common.tags import GROUP_TAG
 from attachsvc.service.core.chunks import chunks
-from attachsvc.service.core.dataset.dataset import Claimed, Dataset, Member, VolumeSet, with_claimed
+from attachsvc.service.core.dataset.dataset import (
+    Claimed,
+    Dataset,
+    Member,
+    VolumeSet,
+    set_told_by,
+    with_claimed,
+    with_told,
+)
+from attachsvc.service.core.observation import ObservedVolume
 from attachsvc.service.store.dataset import inventory, known_volumes
 from attachsvc.service.store.schema import datasets as table
 from attachsvc.service.store.sql.bodies import Body
@@ -33,6 +42,29 @@ def of_volume(tx: Transaction, volume_id: str) -> Dataset | None:
     """The dataset that the volume holds, or is an earlier copy of."""
     dataset_id = known_volumes.get(tx, volume_id).dataset_id
     return next(iter(get_many(tx, [dataset_id] if dataset_id else [])), None)
+
+
+def of_volumes(tx: Transaction, volume_ids: Collection[str]) -> dict[str, Dataset]:
+    """The same for each of these volumes that has one."""
+    ids = {id: e.dataset_id for id, e in known_volumes.get_many(tx, volume_ids).items()}
+    found = {each.id: each for each in get_many(tx, set(filter(None, ids.values())))}
+    return {id: found[its] for id, its in ids.items() if its and its in found}
+
+
+def of_group(tx: Transaction, group: str | None) -> list[Dataset]:
+    return _load(tx, _BODIES.where(table.c.group_name == (group or "")))
+
+
+def named(tx: Transaction, name: str) -> list[Dataset]:
+    """Those with this name. One that is deleted, or that no claim has had, gives way to others."""
+    found = [each for each in _load(tx, _BODIES) if each.name == name]
+    left = [each for each in found if not is_deleted(tx, each)]
+    return [each for each in left if each.expected_ids] or left or found
+
+
+def is_deleted(tx: Transaction, dataset: Dataset) -> bool:
+    """Whether an admin has deleted all its live volumes."""
+    return known_volumes.count_gone(tx, dataset.volume_ids) == len(dataset.volume_ids)
 
 
 def of_sets(tx: Transaction, sets: Collection[VolumeSet]) -> list[Dataset]:
@@ -83,6 +115,21 @@ def note_claimed(tx: Transaction, claimed: Claimed) -> None:
         save(tx, each.without_claim(tags))
     if (known := known_volumes.get(tx, volume_id)).given_up:
         known_volumes.save(tx, [replace(known, given_up=False)])
+
+
+def note_told(tx: Transaction, volume: ObservedVolume, class_tags: Collection[str]) -> None:
+    """Make a dataset of a volume whose tags say that it holds one, or add it to its set's."""
+    its_set = set_told_by(volume)
+    before = next(iter(of_sets(tx, [its_set] if its_set else [])), None)
+    save(tx, with_told(before or Dataset(f"{volume.id}@{tx.now:.0f}"), volume, class_tags))
+
+
+def note_retagged(tx: Transaction, volume_ids: Collection[str]) -> None:
+    """Have the datasets of these volumes follow the inventory."""
+    for before in {each.id: each for each in of_volumes(tx, volume_ids).values()}.values():
+        listed = inventory.get_many(tx, before.volume_ids)
+        if (after := before.as_shown({id: e.volume for id, e in listed.items()})) != before:
+            save(tx, after)
 
 
 def note_replaced(tx: Transaction, old_id: str, new_id: str, zone: str) -> None:

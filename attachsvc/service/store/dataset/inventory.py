@@ -10,14 +10,15 @@ from sqlalchemy import ColumnElement, Executable, Select, bindparam, delete, fun
 from attachsvc.common.tags import CLASS_TAG, GROUP_TAG
 from attachsvc.service.core.chunks import chunks
 from attachsvc.service.core.dataset.inventory import Entry, SetAside
-from attachsvc.service.core.dataset.tags import REPLACES_TAG
+from attachsvc.service.core.dataset.tags import DATASET, SET_TAG, USE_TAG
 from attachsvc.service.core.observation import ObservedVolume
-from attachsvc.service.store.schema import attachments
+from attachsvc.service.store.schema import attachments, known_volumes
 from attachsvc.service.store.schema import inventory as table
 from attachsvc.service.store.sql import text_search
 from attachsvc.service.store.sql.bodies import Body
 from attachsvc.service.store.transaction import Transaction
 
+LAG = 5  # seconds until it shows a job's new volume as usable
 _MOST_SEARCHED = 1000
 _ENTRY = Body(Entry)
 _BODIES = select(table.c.body)
@@ -69,11 +70,26 @@ def ids_in_class(tx: Transaction, class_name: str, groups: Collection[str]) -> l
     return list(tx.run(query).scalars())
 
 
-def copies(tx: Transaction) -> list[ObservedVolume]:
-    """The volumes whose tags say that they were made to replace another."""
-    start = _tag_line(f"{REPLACES_TAG}=").removesuffix('"')
-    query = _BODIES.where(table.c.tags.contains(start, autoescape=True)).order_by(table.c.volume_id)
-    return [_ENTRY.parse(body).volume for body in tx.run(query).scalars().all()]
+def with_tag_key(tx: Transaction, key: str) -> list[ObservedVolume]:
+    """The volumes that have any value of this tag."""
+    return [each for each in _volumes(tx, _has_key(key)) if key in each.tags]
+
+
+def of_other_classes(tx: Transaction, names: Collection[str]) -> list[ObservedVolume]:
+    """The volumes whose class is none of these, without those that are being deleted."""
+    others = (~_has_tag(f"{CLASS_TAG}={each}") for each in names)
+    found = _volumes(tx, _has_key(CLASS_TAG), table.c.state != "deleting", *others)
+    return [each for each in found if CLASS_TAG in each.tags]
+
+
+def tagged_for_no_dataset(tx: Transaction) -> list[ObservedVolume]:
+    """The volumes that were made for a dataset or a set by their tags, but are of none."""
+    known = known_volumes.c
+    placed = select(known.volume_id).where(
+        known.volume_id == table.c.volume_id,
+        known.dataset_id.is_not(None) | known.replaced_by.is_not(None) | known.gone,
+    )
+    return _volumes(tx, _has_tag(f"{USE_TAG}={DATASET}") | _has_key(SET_TAG), ~placed.exists())
 
 
 def page(tx: Transaction, query: Query) -> list[Entry]:
@@ -134,6 +150,16 @@ def _load(tx: Transaction, query: Executable, volume_ids: Collection[str]) -> li
     batches = chunks(list(volume_ids), 1000)
     bodies = [body for some in batches for body in tx.run(query, ids=some).scalars().all()]
     return [_ENTRY.parse(body) for body in bodies]
+
+
+def _volumes(tx: Transaction, *conditions: ColumnElement[bool]) -> list[ObservedVolume]:
+    query = _BODIES.where(*conditions).order_by(table.c.volume_id)
+    return [_ENTRY.parse(body).volume for body in tx.run(query).scalars().all()]
+
+
+def _has_key(key: str) -> ColumnElement[bool]:
+    """It also holds for a longer key that goes on with an equals sign."""
+    return func.replace(table.c.tags, _tag_line(f"{key}=").removesuffix('"'), "") != table.c.tags
 
 
 def _has_tag(tag: str) -> ColumnElement[bool]:

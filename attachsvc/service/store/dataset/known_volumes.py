@@ -4,13 +4,13 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import bindparam, func, select
+from sqlalchemy import bindparam, delete, func, select
 
 from attachsvc.service.core.chunks import chunks
 from attachsvc.service.core.dataset.known_volume import KnownVolume
 from attachsvc.service.core.dataset.tags import REPLACES_TAG
+from attachsvc.service.store.schema import inventory, made_snapshots
 from attachsvc.service.store.schema import known_volumes as table
-from attachsvc.service.store.schema import made_snapshots
 from attachsvc.service.store.sql.bodies import Body
 from attachsvc.service.store.topics import volume_topic
 from attachsvc.service.store.transaction import Transaction
@@ -95,6 +95,18 @@ def of_datasets(tx: Transaction, dataset_ids: Collection[str]) -> dict[str, Know
     return {each.volume_id: each for each in found}
 
 
+def unlisted_of_datasets(tx: Transaction) -> list[KnownVolume]:
+    """The datasets' volumes that the inventory lacks, though none was replaced or deleted."""
+    listed = select(inventory.c.volume_id).where(inventory.c.volume_id == table.c.volume_id)
+    live = table.c.dataset_id.is_not(None) & table.c.replaced_by.is_(None) & ~table.c.gone
+    return _parsed(tx.run(_BODIES.where(live, ~listed.exists())).scalars())
+
+
+def page(tx: Transaction, after: str, limit: int) -> list[KnownVolume]:
+    query = _BODIES.where(table.c.volume_id > after).order_by(table.c.volume_id).limit(limit)
+    return _parsed(tx.run(query).scalars())
+
+
 def with_earlier_copies(tx: Transaction, volume_ids: Collection[str]) -> list[KnownVolume]:
     """These volumes, those that they replaced, and so on back."""
     found = {each.volume_id: each for each in get_each(tx, volume_ids)}
@@ -110,6 +122,10 @@ def save(tx: Transaction, known_volumes: Collection[KnownVolume], *, announce: b
     """Store them. `announce` wakes the work on these volumes."""
     KNOWN_VOLUME.upsert(tx, table, [_row(each) for each in known_volumes])
     tx.announce(*(volume_topic(each.volume_id) for each in known_volumes if announce))
+
+
+def remove(tx: Transaction, volume_id: str) -> None:
+    tx.run(delete(table).where(table.c.volume_id == volume_id))
 
 
 def join(tx: Transaction, volume_ids: Collection[str], dataset_id: str) -> None:

@@ -8,12 +8,23 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from attachsvc.common.tags import GROUP_TAG
+from attachsvc.service.core.dataset.classes import Classes, class_of
+from attachsvc.service.core.dataset.dataset import set_told_by
 from attachsvc.service.core.dataset.known_volume import USABLE_STATES
-from attachsvc.service.core.dataset.tags import JOB_TAG, REPLACES_TAG, replaced_among
+from attachsvc.service.core.dataset.tags import (
+    DATASET,
+    JOB_TAG,
+    REPLACES_TAG,
+    USE_TAG,
+    replaced_among,
+)
 from attachsvc.service.core.observation import ObservedVolume
+from attachsvc.service.store.claim import claims
 from attachsvc.service.store.dataset import datasets, inventory, known_volumes
 from attachsvc.service.store.job import jobs
 from attachsvc.service.store.transaction import Transaction
+
+_PER_SWEEP = 1000
 
 
 def replacements_among(tx: Transaction, volumes: Collection[ObservedVolume]) -> dict[str, str]:
@@ -29,13 +40,18 @@ def replacements_among(tx: Transaction, volumes: Collection[ObservedVolume]) -> 
 
 def told_by_tags(tx: Transaction) -> dict[str, str]:
     """The replacements that the inventory's tags tell of, and that are not stored yet."""
-    copies = {each.id: each for each in _finished_copies(tx, inventory.copies(tx))}
+    copies = {
+        each.id: each for each in _finished_copies(tx, inventory.with_tag_key(tx, REPLACES_TAG))
+    }
     named = replaced_among(copies.values(), copies)
     known = {id: each.volume for id, each in inventory.get_many(tx, named).items()}
     told = replaced_among(copies.values(), known | copies)
-    news = {}
+    stored, news = known_volumes.get_many(tx, {*told, *told.values()}), {}
     for old in known_volumes.get_each(tx, told):
         later = copies[told[old.volume_id]]
+        made_here = later.id in stored and stored[later.id].made
+        if made_here and old.volume_id not in stored and old.volume_id not in known:
+            continue  # it is long gone, and has been pruned
         # Of a volume that is gone, only its making still tells the group.
         made = None if old.volume_id in known or old.volume_id in copies else old.made
         apart = made is not None and made.tags.get(GROUP_TAG) != later.tags.get(GROUP_TAG)
@@ -56,6 +72,29 @@ def learn(tx: Transaction, replacements: Mapping[str, str]) -> None:
             latest = known_volumes.live_copy_of(tx, old_id)
             zone = (inventory.get(tx, latest) or new).volume.zone
             datasets.note_replaced(tx, old_id, latest, zone)
+
+
+def datasets_told_by_tags(tx: Transaction) -> list[ObservedVolume]:
+    """The live volumes that hold a dataset by their tags, and that no stored one has had."""
+    found = [each for each in inventory.tagged_for_no_dataset(tx) if each.state in USABLE_STATES]
+    if not found:
+        return []
+    known = known_volumes.get_many(tx, [each.id for each in found])
+    spent = {id for id, each in known.items() if each.given_up} | {*told_by_tags(tx)}
+    at_work = jobs.running_ids(tx) | claims.awaited_jobs(tx)
+    return [
+        each
+        for each in found
+        if each.id not in spent and each.tags.get(JOB_TAG) not in at_work
+        if each.tags.get(USE_TAG) == DATASET or set_told_by(each)
+        if GROUP_TAG in each.tags
+    ]
+
+
+def learn_datasets(tx: Transaction, classes: Classes) -> None:
+    for volume in datasets_told_by_tags(tx)[:_PER_SWEEP]:
+        its_class = class_of(classes, volume)
+        datasets.note_told(tx, volume, its_class.tags if its_class else ())
 
 
 def _finished_copies(tx: Transaction, volumes: Collection[ObservedVolume]) -> list[ObservedVolume]:

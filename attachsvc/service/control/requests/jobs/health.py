@@ -20,7 +20,6 @@ from attachsvc.service.store.transaction import Transaction
 
 _SHOWN = 20
 _FAILURES_LAST = 3600  # seconds for which a failed job counts as a trouble
-_INVENTORY_LAG = 5  # seconds until the inventory shows a job's new volume as usable
 
 
 class StatusOfJobs(NamedTuple):
@@ -99,7 +98,7 @@ def _why_in_doubt(
         class_of(classes, volume) if volume else classes.get((made and made.class_name) or "")
     )
     expires = (made and made.discarded) or (its_class and its_class.delete_replaced_after)
-    just_replaced = tx.now < (known.replaced_at or 0) + _INVENTORY_LAG
+    just_replaced = tx.now < (known.replaced_at or 0) + inventory.LAG
     if just_replaced and known.replacement and not known.attached_again:
         return None
     if not expires or not (volume or known.gone_at):

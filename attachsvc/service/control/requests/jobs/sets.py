@@ -1,14 +1,14 @@
 """What a restore or a move must take together: the volumes of a set, and their snapshots."""
 
 from attachsvc.common.errors import Code, Error, error_of
-from attachsvc.common.tags import CLASS_TAG
 from attachsvc.service.control.dependencies import Dependencies
 from attachsvc.service.core import reads
 from attachsvc.service.core.dataset import sets
+from attachsvc.service.core.dataset.backups import job_that_took
 from attachsvc.service.core.dataset.dataset import VolumeSet
 from attachsvc.service.core.dataset.known_volume import replaced_problem
 from attachsvc.service.core.dataset.sets import WholeSet
-from attachsvc.service.core.dataset.tags import DATASET_TAG, JOB_TAG, LINEAGE_TAG
+from attachsvc.service.core.dataset.tags import JOB_TAG
 from attachsvc.service.core.observation import ObservedSnapshot, ObservedVolume
 from attachsvc.service.ec2 import listings
 from attachsvc.service.ec2.gateway import MOST_IDS, SNAPSHOTS
@@ -73,10 +73,8 @@ async def _taken_with(
 
     That is by one of our jobs, or by someone else's one call, whose snapshots start together.
     """
-    # DLM and AWS Backup copy a volume's tags, and a set's volumes may all be of one job.
-    is_copied = DATASET_TAG not in given.tags and given.tags.keys() & {LINEAGE_TAG, CLASS_TAG}
-    if JOB_TAG in given.tags and not is_copied:
-        of_job = reads.tagged_snapshots({JOB_TAG: given.tags[JOB_TAG]})
+    if job_id := job_that_took(given):
+        of_job = reads.tagged_snapshots({JOB_TAG: job_id})
         return list((await deps.observer.read(of_job)).value or ())
     most = MOST_IDS // len(members)  # they may be from before an earlier restore or move
     ids = await deps.store.read(

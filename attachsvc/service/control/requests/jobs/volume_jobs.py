@@ -13,6 +13,7 @@ from attachsvc.service.control import present
 from attachsvc.service.control.admission import new_job
 from attachsvc.service.control.dependencies import Dependencies
 from attachsvc.service.control.requests.attachments import require_admin
+from attachsvc.service.control.requests.datasets import all_copies, snapshots_of
 from attachsvc.service.control.requests.jobs.accepting import JobRequest, Jobs
 from attachsvc.service.control.requests.jobs.drafts import JobDrafts
 from attachsvc.service.core.attachment.requests import unknown_problem
@@ -55,6 +56,8 @@ class VolumeJobs:
             spec = specs.new_volume(
                 found, body.zone or "", group | body.tags, body.size_gib, snapshot
             )
+            if body.snapshot_id and "Name" not in body.tags:  # its class's would be the original's
+                spec = replace(spec, tags={k: v for k, v in spec.tags.items() if k != "Name"})
             return self._drafts.creation(request.actor, spec)
 
         return await self._jobs.run(request, f"create {_spelled_out(body)}", draft)
@@ -139,13 +142,17 @@ class VolumeJobs:
         return await self._jobs.run(request, f"delete {snapshot_id}", draft)
 
     async def snapshots(
-        self, volume_id: str | None, after: str, limit: int
+        self, volume_id: str | None, after: str, limit: int, dataset: str | None = None
     ) -> wire.Page[wire.Snapshot]:
-        """Newest first: all of the account's for a volume, or else all that jobs have taken."""
+        """Newest first: all the account's of a volume or a dataset, or else all that jobs took."""
         deps = self._deps
-        filters = {"volume-id": [volume_id]} if volume_id else {"tag-key": [tags.JOB_TAG]}
-        await deps.observer.within_wait(wire.DEFAULT_WAIT, deps.ec2.take_share(SNAPSHOTS))
-        found = await listings.own_snapshots(deps.ec2, filters)
+        if dataset:
+            copies = await self._store.read(lambda tx: all_copies(tx, dataset))
+            found = await snapshots_of(deps, [e for e in copies if volume_id in (None, e)])
+        else:
+            filters = {"volume-id": [volume_id]} if volume_id else {"tag-key": [tags.JOB_TAG]}
+            await deps.observer.within_wait(wire.DEFAULT_WAIT, deps.ec2.take_share(SNAPSHOTS))
+            found = await listings.own_snapshots(deps.ec2, filters)
         by_cursor = {f"{int(each.started_at * 1000):015d}-{each.id}": each for each in found}
         cursors = sorted((each for each in by_cursor if not after or each < after), reverse=True)
         page = [by_cursor[each] for each in cursors[:limit]]

@@ -1,0 +1,195 @@
+"""Which datasets there are, who has each and who waits for it, and what is wrong with any."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from attachsvc import wire
+from attachsvc.common.errors import Code, Error, quoted
+from attachsvc.common.ids import parse_volume_id
+from attachsvc.common.tags import CLASS_TAG
+from attachsvc.service.control import present
+from attachsvc.service.control.dependencies import Dependencies
+from attachsvc.service.control.observe.read_timeout import READ_TIMEOUT
+from attachsvc.service.core.chunks import chunks
+from attachsvc.service.core.dataset.backups import last_backup_at
+from attachsvc.service.core.dataset.classes import Classes
+from attachsvc.service.core.dataset.dataset import Dataset
+from attachsvc.service.core.dataset.inventory import held_by_others
+from attachsvc.service.core.dataset.known_volume import KnownVolume
+from attachsvc.service.core.observation import ObservedSnapshot
+from attachsvc.service.ec2 import listings
+from attachsvc.service.ec2.gateway import MOST_IDS, SNAPSHOTS
+from attachsvc.service.store.attachment import attachments
+from attachsvc.service.store.claim import claims
+from attachsvc.service.store.dataset import datasets, inventory, known_volumes, troubles
+from attachsvc.service.store.transaction import Transaction
+
+_SHOWN, _NAMESAKES_SHOWN = 20, 5
+
+
+class _Stored(NamedTuple):
+    shown: wire.Dataset
+    live_ids: list[str]  # with those that an admin has deleted
+    copies: dict[str, KnownVolume]  # every volume that it has had
+    snapshots: Sequence[ObservedSnapshot] = ()
+
+
+class StatusOfDatasets(NamedTuple):
+    """These are fields of `wire.Status`."""
+
+    troubled_datasets: int
+    troubled_dataset_list: list[wire.TroubledDataset]
+    unknown_class_volumes: int
+    unknown_class_volume_list: list[wire.UnknownClass]
+    waiting_claims: int
+
+
+class Datasets:
+    def __init__(self, deps: Dependencies) -> None:
+        self._deps, self._store = deps, deps.store
+
+    async def page(self, after: str, limit: int, *, backups: bool) -> wire.Page[wire.Dataset]:
+        def read(tx: Transaction) -> tuple[list[_Stored], str | None]:
+            found = datasets.page(tx, after, limit)
+            return _stored(tx, found), found[-1].id if len(found) == limit else None
+
+        stored, last = await self._store.read(read)
+        if backups:
+            # Deleting its volumes gives a dataset up, unless a copy or a snapshot is left.
+            stored = [
+                each
+                for each in await self._with_snapshots(stored)
+                if each.shown.volume_ids or each.shown.earlier_copies or each.snapshots
+            ]
+        return wire.Page[wire.Dataset](items=[*map(_with_last_backup, stored)], next=last)
+
+    async def get(self, volume_or_name: str, *, backups: bool) -> wire.Dataset:
+        stored = await self._store.read(lambda tx: _stored(tx, [_find(tx, volume_or_name)]))
+        return _with_last_backup((await self._with_snapshots(stored) if backups else stored)[0])
+
+    async def _with_snapshots(self, stored: list[_Stored]) -> list[_Stored]:
+        by_volume = defaultdict(list)
+        try:
+            for snapshot in await snapshots_of(self._deps, [id for e in stored for id in e.copies]):
+                by_volume[snapshot.volume_id].append(snapshot)
+        except Error as error:
+            error.detail += "; `backups=false` lists datasets without their snapshots"
+            raise
+        return [e._replace(snapshots=[s for id in e.copies for s in by_volume[id]]) for e in stored]
+
+
+def _with_last_backup(stored: _Stored) -> wire.Dataset:
+    at = last_backup_at(stored.shown.volume_ids or stored.live_ids, stored.copies, stored.snapshots)
+    return stored.shown.model_copy(update={"last_backup_at": at and present.moment(at)})
+
+
+async def snapshots_of(deps: Dependencies, volume_ids: list[str]) -> list[ObservedSnapshot]:
+    """All of the account's snapshots of these volumes, as EC2 shows them now."""
+
+    async def read() -> list[ObservedSnapshot]:
+        found = []
+        for ids in chunks(volume_ids, MOST_IDS):
+            await deps.ec2.take_share(SNAPSHOTS)
+            found += await listings.own_snapshots(deps.ec2, {"volume-id": ids})
+        return found
+
+    return await deps.observer.timeout.within(READ_TIMEOUT, read())
+
+
+def all_copies(tx: Transaction, volume_or_name: str) -> list[str]:
+    """Every volume that a dataset has had. Of a volume in none, those in its line of copies."""
+    volume_id = _as_id(volume_or_name)
+    if volume_id and datasets.of_volume(tx, volume_id) is None:
+        line = known_volumes.with_earlier_copies(tx, [known_volumes.live_copy_of(tx, volume_id)])
+        return [each.volume_id for each in line]
+    return list(known_volumes.of_datasets(tx, [_find(tx, volume_or_name).id]))
+
+
+def summary(tx: Transaction, classes: Classes) -> StatusOfDatasets:
+    reasons, unknown = troubles.find(tx), inventory.of_other_classes(tx, classes)
+    first = list(reasons)[:_SHOWN]
+    names = {id: each.name for id, each in datasets.of_volumes(tx, first).items()}
+    return StatusOfDatasets(
+        len(reasons),
+        [wire.TroubledDataset(name=names.get(e, e), volume_id=e, reason=reasons[e]) for e in first],
+        len(unknown),
+        [
+            wire.UnknownClass(volume_id=e.id, volume_name=e.tags.get("Name"), tag=e.tags[CLASS_TAG])
+            for e in unknown[:_SHOWN]
+        ],
+        claims.count_waiting(tx),
+    )
+
+
+def _as_id(text: str) -> str | None:
+    try:
+        return parse_volume_id(text)
+    except Error:
+        return None
+
+
+def _find(tx: Transaction, volume_or_name: str) -> Dataset:
+    if volume_id := _as_id(volume_or_name):
+        if (dataset := datasets.of_volume(tx, volume_id)) is None:
+            detail = f"{volume_id} is of no dataset: no claim with `unique` or `same` has it"
+            raise Error(Code.DATASET_NOT_FOUND, f"{detail} on record, or it was given up")
+        return dataset
+    found, name = datasets.named(tx, volume_or_name), quoted(volume_or_name)
+    if not found:
+        raise Error(Code.DATASET_NOT_FOUND, f"{name} is neither a volume's id nor a dataset's name")
+    if len(found) > 1:
+        some = ", ".join(f"{e.volume_ids[0]} ({e.zone})" for e in found[:_NAMESAKES_SHOWN])
+        detail = f"{len(found)} datasets are named {name}, so give a volume's id, such as {some}"
+        raise Error(Code.INVALID_REQUEST, detail)
+    return found[0]
+
+
+def _stored(tx: Transaction, found: list[Dataset]) -> list[_Stored]:
+    copies: dict[str | None, dict[str, KnownVolume]] = defaultdict(dict)
+    for volume_id, known in sorted(known_volumes.of_datasets(tx, [e.id for e in found]).items()):
+        copies[known.dataset_id][volume_id] = known
+    holders, waiting = _instances(tx, found)
+    stored = []
+    for dataset in found:
+        gone = {id for id, each in copies[dataset.id].items() if each.gone_at}
+        holder = next(iter(holders[dataset.id]), None)
+        shown = wire.Dataset(
+            name=dataset.name,
+            group=dataset.group,
+            class_name=dataset.class_name,
+            zone=dataset.zone,
+            volume_ids=[each for each in dataset.volume_ids if each not in gone],
+            earlier_copies=[e for e in copies[dataset.id] if e not in {*gone, *dataset.volume_ids}],
+            instance_id=holder,
+            waiting_instance_ids=[e for e in dict.fromkeys(waiting[dataset.id]) if e != holder],
+            last_backup_at=None,
+        )
+        stored.append(_Stored(shown, dataset.volume_ids, copies[dataset.id]))
+    return stored
+
+
+def _instances(
+    tx: Transaction, found: list[Dataset]
+) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+    """By dataset, the instances that have a volume of it, and those that wait for it in order."""
+    ids = [volume_id for each in found for volume_id in each.volume_ids]
+    records, listed = attachments.by_volume(tx, ids), inventory.get_many(tx, ids)
+    in_line = [e for e in (*claims.promised(tx), *claims.waiting(tx)) if not e.terms.of_pool]
+    holders: dict[str, list[str]] = defaultdict(list)
+    waiting: dict[str, list[str]] = defaultdict(list)
+    for dataset in found:
+        tags = {}
+        for member in dataset.members:
+            its_own, entry = records[member.volume_id], listed.get(member.volume_id)
+            by_hand = held_by_others(entry, its_own) if entry else []
+            holders[dataset.id] += [each.instance_id for each in its_own if each.holds_volume]
+            holders[dataset.id] += [each.instance_id for each in by_hand if each.instance_id]
+            waiting[dataset.id] += [each.instance_id for each in its_own if each.attach]
+            tags[member.volume_id] = entry.volume.tags if entry else dataset.tags_of(member)
+        waiting[dataset.id] += [
+            claim.instance_id
+            for claim in in_line
+            if any(claim.is_in_line_for(id, dataset.zone, tags[id]) for id in tags)
+        ]
+    return holders, waiting

@@ -1,0 +1,36 @@
+"""A dataset, and what can be wrong with one."""
+
+from datetime import datetime
+
+from pydantic import ConfigDict, Field
+
+from attachsvc.wire.common import EXAMPLE_INSTANCE, EXAMPLE_VOLUME, Reply
+
+
+class Dataset(Reply):
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
+    name: str = Field(examples=["orders"], description="Its Name tag, or else its claim's tags.")
+    group: str | None = Field(examples=["db"])
+    class_name: str | None = Field(validation_alias="class", serialization_alias="class")
+    zone: str | None = Field(examples=["us-east-1a"])
+    volume_ids: list[str] = Field(
+        examples=[[EXAMPLE_VOLUME]], description="Its live volumes, even one that has been lost."
+    )
+    earlier_copies: list[str] = Field(
+        description="The volumes that held it before, without those that the service has deleted."
+    )
+    instance_id: str | None = Field(examples=[EXAMPLE_INSTANCE], description="Its holder.")
+    waiting_instance_ids: list[str] = Field(
+        description="Those that wait for it, first in line first."
+    )
+    last_backup_at: datetime | None = Field(
+        description="When the newest complete snapshot of all its volumes was taken, by anyone."
+    )
+    last_check: None = Field(None, description="Always null: nothing checks backups yet.")
+
+
+class TroubledDataset(Reply):
+    name: str
+    volume_id: str = Field(examples=[EXAMPLE_VOLUME], description="The volume that shows it.")
+    reason: str = Field(description="What is wrong, and the command that mends it.")
