@@ -110,8 +110,9 @@ def test_a_database_is_backed_up_restored_and_moved(read):
     guide.follow("Change zone", first)
     second = guide.launch("postgres", "pg", ELSEWHERE)
     guide.run("attachsvc agent wait postgres", second)
-    jobs, volumes = guide.follow("Watch it")
+    datasets, jobs, volumes = guide.follow("Watch it")
     assert second.path("srv/postgres/rows").read_text() == "the last write"
+    assert re.search(rf"pg-primary .* {ELSEWHERE} .* {second.instance} ", datasets)
     assert " move " in jobs and volumes.count("replaced by") == 2
 
 

@@ -1,4 +1,4 @@
-"""Follows docs/guides/upgrade.md from the real 0.1.0 and back, while a volume is written to."""
+"""Follows docs/guides/upgrade.md from each real release and back, while a volume is written to."""
 
 import contextlib
 import os
@@ -19,16 +19,17 @@ from tests.support.environment import eventually, free_port, sealed_environment
 
 pytestmark = pytest.mark.slow
 
-COMMIT_OF_0_1_0 = "14d5849"
+COMMITS = {"0.1.0": "14d5849", "0.2.0": "14df3a3"}
+DATABASE_FOLDERS = {"0.1.0": "/var/lib/attachsvc", "0.2.0": "/var/lib/attachsvc-server"}
 PAGE = (ROOT / "docs/guides/upgrade.md").read_text()
 IN_DB = {"attachsvc:group": "db"}
-INSTALL_0_1_0 = """
+INSTALL_WITH_PIP = """
     /opt/attachsvc/bin/pip install .
     ln -sf /opt/attachsvc/bin/attachsvc /usr/local/bin/attachsvc
     cp deploy/systemd/{unit}.service /etc/systemd/system/
 """
 SERVICE_SETTINGS = """
-database = "sqlite:////var/lib/attachsvc/state.db"
+database = "sqlite:///{folder}/state.db"
 port = {port}
 settle_time = 0.2
 """
@@ -39,20 +40,22 @@ def blocks(heading):
     return re.findall(r"```sh\n(.*?)```", section, re.DOTALL)
 
 
-@pytest.fixture
-def old(tmp_path):
-    """A checkout of 0.1.0, which knows its own version."""
-    archive = subprocess.run(["git", "-C", ROOT, "archive", COMMIT_OF_0_1_0], capture_output=True)
+@pytest.fixture(params=COMMITS)
+def old(request, tmp_path):
+    """A checkout of an earlier release, which knows its own version and is named after it."""
+    release = request.param
+    archive = subprocess.run(["git", "-C", ROOT, "archive", COMMITS[release]], capture_output=True)
     if archive.returncode != 0:
-        pytest.skip("needs a clone with the history of release 0.1.0")
-    (about := tmp_path / "0.1.0/attachsvc-0.1.0.dist-info").mkdir(parents=True)
-    (about / "METADATA").write_text("Metadata-Version: 2.1\nName: attachsvc\nVersion: 0.1.0\n")
+        pytest.skip(f"needs a clone with the history of release {release}")
+    (about := tmp_path / f"{release}/attachsvc-{release}.dist-info").mkdir(parents=True)
+    metadata = f"Metadata-Version: 2.1\nName: attachsvc\nVersion: {release}\n"
+    (about / "METADATA").write_text(metadata)
     subprocess.run(["tar", "-x", "-C", about.parent], input=archive.stdout, check=True)
     return about.parent
 
 
 class Fleet:
-    """A service's host and one instance, both set up as the manual of 0.1.0 has it."""
+    """A service's host and one instance, both set up with pip as the old release's manual has it."""
 
     def __init__(self, stack, folder, old):
         self.ec2 = Ec2Sim(attach_seconds=0.01, detach_seconds=0.01)
@@ -72,12 +75,12 @@ class Fleet:
         self._install_agent(old, url, agent)
 
     def _install_service(self, old, port):
-        server = self.server
-        server.write("/etc/attachsvc/service.toml", SERVICE_SETTINGS.format(port=port))
+        server, folder = self.server, DATABASE_FOLDERS[old.name]
+        server.write("/etc/attachsvc/service.toml", SERVICE_SETTINGS.format(folder=folder, port=port))
         server.write("/etc/attachsvc/service.env", "ATTACHSVC_CONFIG=/etc/attachsvc/service.toml\n")
-        server.follow(INSTALL_0_1_0.format(unit="attachsvc"), old)
+        server.follow(INSTALL_WITH_PIP.format(unit="attachsvc"), old)
         return server.follow(
-            f"""mkdir -p /var/lib/attachsvc /var/backups/attachsvc
+            f"""mkdir -p {folder} /var/backups/attachsvc
             export ATTACHSVC_CONFIG=/etc/attachsvc/service.toml
             attachsvc token create --role admin
             attachsvc token create --role agent --instance {self.host.instance}
@@ -89,7 +92,7 @@ class Fleet:
         settings = f'url = "{url}"\ntoken_file = "/etc/attachsvc/token"\n'
         self.instance.write("/etc/attachsvc/token", token)
         self.instance.write("/etc/attachsvc/agent.toml", settings)
-        self.instance.follow(INSTALL_0_1_0.format(unit="attachsvc-agent"), old)
+        self.instance.follow(INSTALL_WITH_PIP.format(unit="attachsvc-agent"), old)
         self.instance.follow("systemctl start attachsvc-agent", old)
 
     def get(self, path, **query):
@@ -149,24 +152,30 @@ def test_there_and_back_with_a_volume_in_use(fleet, old):
     volume, path = fleet.mount("db", {"journal": ""})
     mounts, history = fleet.host.mounts(), fleet.get("/v1/events")
     bind = read_mount_table().visible_at(str(path))
-    assert fleet.get("/v1/status")["version"] == "0.1.0"
-    assert fleet.api.get("/v1/mounts").status_code == 404
+    assert fleet.get("/v1/status")["version"] == old.name
+    assert fleet.api.get("/v1/claims").status_code == 404
 
     def workloads_reported():
         return [(each["workload"], each["state"]) for each in fleet.get("/v1/mounts")["items"]]
 
     with written_to(path / "journal"):
-        assert "migrat" in server.follow(*blocks("The service"), ROOT)
-        move, start = blocks("A folder of its own")
-        assert "is new" not in server.follow(move, ROOT)
+        install, start = blocks("The service")
+        assert "migrat" in server.follow(install, ROOT)
+        if old.name == "0.1.0":
+            move, start = blocks("A folder of its own")
+            assert "is new" not in server.follow(move, ROOT)
         server.follow(start, ROOT)
         assert fleet.get("/v1/status")["version"] == version("attachsvc")
+        assert [(e["state"], e["volume_id"]) for e in fleet.get("/v1/claims")["items"]] == [
+            ("held", volume)
+        ]
+        assert [each["volume_ids"] for each in fleet.get("/v1/datasets")["items"]] == [[volume]]
         assert not list(server.root.glob("var/lib/attachsvc/*"))
         kept = {each["id"]: each["kind"] for each in fleet.get("/v1/events")["items"]}
         assert {each["id"]: each["kind"] for each in history["items"]}.items() <= kept.items()
         fleet.check_it_is_guarded(volume)
         fleet.check_a_workload_comes_and_goes("with-the-old-agent")
-        assert ("db", "mounted") not in workloads_reported()
+        assert (("db", "mounted") in workloads_reported()) == (old.name != "0.1.0")
 
         instance.follow(*blocks("The agents"), ROOT)
         assert instance.command_of("attachsvc-agent")[0] == f"{instance.root}/usr/bin/attachsvc"
@@ -179,8 +188,9 @@ def test_there_and_back_with_a_volume_in_use(fleet, old):
         for machine, commands in zip((instance, server), blocks("The way back"), strict=True):
             machine.follow(commands, old)
         status = fleet.get("/v1/status")
-        assert (status["version"], status["pause"]["paused"]) == ("0.1.0", True)
+        assert (status["version"], status["pause"]["paused"]) == (old.name, True)
         fleet.api.delete("/v1/pause").raise_for_status()
+        assert fleet.api.get("/v1/claims").status_code == 404
         fleet.check_it_is_guarded(volume)
         fleet.check_a_workload_comes_and_goes("after-going-back")
 

@@ -8,7 +8,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 README = ROOT / "README.md"
-DOCS = sorted(ROOT.glob("docs/**/*.md"))
+DOCS = [ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 SOURCES = ("attachsvc/**/*.py", "deploy/**/*", "packages/*/*", "*.yml", "Dockerfile", "Makefile")
 
 
