@@ -13,6 +13,7 @@ from pydantic import (
 from pydantic_settings import EnvSettingsSource
 
 from attachsvc.common.errors import SetupError, quoted
+from attachsvc.settings.classes import ClassSettings
 from attachsvc.settings.keys import ClientSettings, CommonSettings, Settings
 from attachsvc.settings.text_files import parse_toml, read_text
 
@@ -64,6 +65,8 @@ def _read_config(path: Path) -> dict[str, Any]:
     for key in sorted(values.keys() - _KNOWN):
         close = difflib.get_close_matches(key.lower(), _KNOWN, n=1)
         hint = f"; did you mean {close[0]}?" if close else ""
+        if key in ClassSettings.model_fields:
+            hint = "; it is a key of a class, so write it below that class's [classes.NAME]"
         raise SetupError(f"{path}: {quoted(key)} is not a setting{hint}")
     return values
 

@@ -76,7 +76,9 @@ class Fleet:
 
     def _install_service(self, old, port):
         server, folder = self.server, DATABASE_FOLDERS[old.name]
-        server.write("/etc/attachsvc/service.toml", SERVICE_SETTINGS.format(folder=folder, port=port))
+        server.write(
+            "/etc/attachsvc/service.toml", SERVICE_SETTINGS.format(folder=folder, port=port)
+        )
         server.write("/etc/attachsvc/service.env", "ATTACHSVC_CONFIG=/etc/attachsvc/service.toml\n")
         server.follow(INSTALL_WITH_PIP.format(unit="attachsvc"), old)
         return server.follow(

@@ -44,6 +44,7 @@ def test_a_file_is_read_as_editors_save_it(config, encoding, newline):
     ("content", "cause"),
     [
         ("setle_time = 1", "did you mean settle_time"),
+        ("count = 3", "'count' is not a setting; it is a key of a class"),
         ('settle_time = "soon"', "settle_time in .*neither seconds nor a duration"),
         ("settle_time = nan", "settle_time in"),
         ("settle_time = true", "settle_time in"),
