@@ -9,7 +9,12 @@ from tests.support.service_thread import ServiceThread
 
 pytestmark = pytest.mark.slow
 
-CLASSES = '[classes.db]\nsize = 2\nmax_volumes = 1000\ncount = 1000\nfollow_zone = true\ntags = { team = "a" }'
+CLASSES = """[classes.db]
+size = 2
+max_volumes = 1000
+count = 1000
+follow_zone = true
+tags = { team = "a" }"""
 
 
 @pytest.fixture(scope="module")

@@ -55,7 +55,7 @@ def old(request, tmp_path):
 
 
 class Fleet:
-    """A service's host and one instance, both set up with pip as the old release's manual has it."""
+    """A service's host and one instance, set up with pip as the old release's manual has it."""
 
     def __init__(self, stack, folder, old):
         self.ec2 = Ec2Sim(attach_seconds=0.01, detach_seconds=0.01)

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from attachsvc.common.tags import GROUP_TAG
-from attachsvc.service.core.claim.searching import SMALL_POOL
+from attachsvc.service.core.claim.searches import SMALL_POOL
 from attachsvc.service.store.attachment import instances
 from tests.support.world import refusal
 

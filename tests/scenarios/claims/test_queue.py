@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from attachsvc.service.store.claim import claims
 from tests.support.claims import (
     POOL,
     PRIMARY,
@@ -219,3 +220,96 @@ async def test_a_volume_that_is_tagged_later_goes_to_the_claim_that_waits_for_it
     volume = world.ec2.add_volume(tags=IN_DB | PRIMARY)
 
     assert (await served(world, instance)).volume_id == volume
+
+
+@pytest.mark.parametrize("after", [3, 5, 7])
+async def test_a_standby_that_has_stopped_since_its_last_poll_is_passed_over(begin, after):
+    world, _ = await begin()
+    holder, first, second = instances(world, 3)
+    volume = (await claim(world, holder)).volume_id
+    for each in (first, second):
+        await queue(world, each)
+    await asyncio.sleep(20 + after)
+
+    world.ec2.stop(first)
+    await release(world, holder)
+
+    assert (await served(world, second)).volume_id == volume
+    assert not world.ec2.data_volumes(first)
+
+
+async def test_an_instance_with_half_of_a_workload_comes_first_for_the_other_half(begin):
+    world, _ = await begin(count=2)
+    holder, first, second = instances(world, 3)
+    await claim(world, holder, {"disk": "index"}, "index", unique=True)
+    await claim(world, first, {"disk": "log"}, "log", unique=True)
+    for instance, disk in [(second, "log"), (second, "index"), (first, "index")]:
+        await queue(world, instance, {"disk": disk}, disk, unique=True)
+
+    await release(world, holder, "index")
+    await asyncio.sleep(60)
+
+    assert len(world.ec2.data_volumes(first)) == 2
+
+
+async def test_holding_a_dataset_that_nobody_waits_for_gives_no_earlier_place(begin):
+    world, _ = await begin(count=2)
+    holder, first, second = instances(world, 3)
+    await claim(world, second, {"disk": "own"}, "own", unique=True)
+    await claim(world, holder)
+    for each in (first, second):
+        await queue(world, each)
+
+    await release(world, holder)
+
+    assert (await served(world, first)).state == "attached"
+
+
+async def test_a_standby_without_takeover_keeps_no_set_from_one_with_it(begin):
+    world, _ = await begin()
+    holder, patient, taker = instances(world, 3)
+    for disk in DISKS:
+        await of_a_broker(world, holder, disk)
+    await release(world, holder, "log")
+    await queue(world, patient, {"disk": "log"}, "log", same="broker")
+    world.ec2.stop(holder)
+
+    answer = await of_a_broker(world, taker, "log", takeover=True)
+
+    assert answer.state == "attached"
+
+
+async def test_an_agent_that_joins_an_operators_claim_gets_none_of_the_operators_rights(begin):
+    world, _ = await begin(groups=["staging"])
+    holder, standby = instances(world, 2)
+    volume = world.ec2.add_volume(tags=POOL | IN_DB)
+    await world.attach(volume, holder)
+    await world.claim("db", standby, POOL, queue=True, wait=2)
+
+    await queue(world, standby, POOL)  # with a class that its group may not use
+    await asyncio.sleep(60)
+
+    assert not world.ec2.made_volumes()
+
+
+async def test_only_so_many_ended_claims_are_kept_for_an_instance(begin):
+    world, _ = await begin()
+    [instance] = instances(world, 1)
+    names = [f"claim-{number}" for number in range(claims.MOST_ENDED + 2)]
+
+    for name in names:
+        await refusal(claim(world, instance, name=name, class_name=None))
+
+    kept = world.transact(lambda tx: [claims.get(tx, instance, each) is not None for each in names])
+    assert kept == [False, False] + [True] * claims.MOST_ENDED
+
+
+async def test_a_plain_attach_of_a_claims_volume_leaves_the_claim_no_work(begin):
+    world, _ = await begin()
+    [instance] = instances(world, 1)
+    volume = (await claim(world, instance)).volume_id
+
+    await world.attach(volume, instance, takeover=True)
+    await asyncio.sleep(30)
+
+    assert world.transact(claims.due) == []

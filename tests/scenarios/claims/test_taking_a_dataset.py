@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from tests.support.claims import claim, instances, of_a_broker, release
+from tests.support.claims import claim, follow, instances, of_a_broker, release
 from tests.support.jobs import OTHER_ZONE
 from tests.support.world import refusal
 
@@ -80,3 +80,31 @@ async def test_a_problem_that_a_job_caused_names_the_job(begin):
     error = await refusal(claim(world, instance))
 
     assert [error.job_id] == [each.id for each in jobs.all()]
+
+
+async def test_a_takeover_detaches_nothing_for_a_move_that_its_class_has_no_room_for(begin):
+    world, _ = await begin(follow_zone=True, max_volumes=1)
+    [holder], [successor] = instances(world, 1), instances(world, 1, zone=OTHER_ZONE)
+    volume = (await claim(world, holder)).volume_id
+    world.ec2.stop(holder)
+
+    error = await refusal(claim(world, successor, takeover=True))
+
+    assert error.code == "class_full" and world.truth(volume, holder)
+
+
+async def test_a_queued_takeover_that_ec2_refuses_says_why_and_rests_between_tries(begin):
+    world, _ = await begin()
+    broker, _ = await broker_with_a_set(world)
+    [successor] = instances(world, 1)
+    world.ec2.stop(broker)
+    world.ec2.refuse("DetachVolume", "UnauthorizedOperation", times=10_000)
+
+    await of_a_broker(world, successor, "log", takeover=True, queue=True, wait=1)
+    await world.until(lambda: world.sent("DetachVolume"))
+    await asyncio.sleep(3)
+    answer = await follow(world, successor, "log")
+    await asyncio.sleep(100)
+
+    assert answer.queued and "UnauthorizedOperation" in answer.waiting_for
+    assert len(world.sent("DetachVolume")) <= 2 * 110 / (2 * world.settings.settle_time) + 2

@@ -170,3 +170,73 @@ async def test_only_an_admin_knows_which_copy_holds_the_data_after_going_back(be
 
     await jobs.delete(old)
     assert (await claim(world, instance)).volume_id == new
+
+
+async def test_a_mount_waits_for_its_set_while_that_is_being_restored(begin):
+    world, jobs = await begin(count=3)
+    [instance] = instances(world, 1)
+    old = (await of_a_broker(world, instance, "log")).volume_id
+    await release(world, instance, "log")
+    [snapshot] = (await jobs.snapshot(old)).snapshot_ids
+    world.ec2.throttle("CreateVolume", times=4)
+    restore = await jobs.create(replaces=old, snapshot_id=snapshot, wait=0)
+
+    answer = await of_a_broker(world, instance, "log", prefer=old, queue=True)
+
+    assert answer.volume_id == (await jobs.ended(restore)).volume_id
+    assert len(world.ec2.made_volumes()) == 2
+
+
+async def test_a_mount_whose_set_another_instance_has_gets_a_new_one_under_the_count(begin):
+    world, _ = await begin(count=2)
+    first, second = instances(world, 2)
+    volume = (await of_a_broker(world, first, "log")).volume_id
+    await release(world, first, "log")
+    await of_a_broker(world, second, "log")
+
+    assert (await of_a_broker(world, first, "log", prefer=volume)).volume_id != volume
+
+
+async def test_edited_tags_bring_no_blank_volume_after_the_mounts_volume_was_replaced(begin):
+    world, jobs = await begin(count=3)
+    [instance] = instances(world, 1)
+    old = (await claim(world, instance)).volume_id
+    await release(world, instance)
+    [snapshot] = (await jobs.snapshot(old)).snapshot_ids
+    new = (await jobs.create(replaces=old, snapshot_id=snapshot)).volume_id
+    await jobs.delete(old)
+
+    edited = as_unique(world, instance, TYPO, name="edited", prefer=old)
+
+    assert f"volume forget {new}" in await refused_a_volume(world, edited)
+
+
+async def test_preferring_another_groups_volume_tells_nothing_of_it(begin):
+    world, _ = await begin(groups=["db", "staging"])
+    theirs = (await claim(world, *instances(world, 1))).volume_id
+    outsider = world.ec2.add_instance(tags={GROUP: "staging"})
+
+    assert (await claim(world, outsider, prefer=theirs)).volume_id != theirs
+
+
+async def test_tags_that_name_another_set_bring_no_blank_volume_to_the_instances_own(begin):
+    world, _ = await begin(count=3)
+    [instance] = instances(world, 1)
+    await of_a_broker(world, instance, "log")
+
+    asked = claim(world, instance, {"disk": "index", "broker": "7"}, "index", same="broker")
+
+    assert "the tags name the set 'broker=7'" in await refused_a_volume(world, asked)
+
+
+async def test_a_new_set_does_not_take_the_number_of_one_that_has_only_snapshots_left(begin):
+    world, jobs = await begin(count=2)
+    first, second = instances(world, 2)
+    volume = (await of_a_broker(world, first, "log")).volume_id
+    await release(world, first, "log")
+    await jobs.snapshot(volume)
+    await jobs.delete(volume)
+    await asyncio.sleep(200)
+    await world.lose_database()
+
+    assert (await of_a_broker(world, second, "log")).set_value == "1"

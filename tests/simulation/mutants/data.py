@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from attachsvc.service.core.claim.choosing import Choice
-from attachsvc.service.core.claim.searching import Search
+from attachsvc.service.core.claim.choice import Choice
+from attachsvc.service.core.claim.searches import Search
 from attachsvc.service.core.dataset import counting, disputes, spare
 from attachsvc.service.core.dataset.known_volume import Replacement
 from attachsvc.service.core.dataset.tags import REPLACES_TAG

@@ -5,7 +5,7 @@ from dataclasses import replace
 from attachsvc.service.control.engine.claim_work import ClaimWork
 from attachsvc.service.control.requests import claims as requests
 from attachsvc.service.core.claim import planner
-from attachsvc.service.core.claim.choosing import Choice
+from attachsvc.service.core.claim.choice import Choice
 from attachsvc.service.core.claim.claim import Phase
 from attachsvc.service.core.job.steps import StoredJob
 from attachsvc.service.core.steps import Wait

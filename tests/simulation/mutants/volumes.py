@@ -7,8 +7,8 @@ from attachsvc.service.control.requests.claims import Claims
 from attachsvc.service.control.requests.jobs.drafts import JobDrafts
 from attachsvc.service.core import reads
 from attachsvc.service.core.calls import CreateVolume
-from attachsvc.service.core.claim import providing, taking
-from attachsvc.service.core.claim.choosing import Choice
+from attachsvc.service.core.claim import changes, creation
+from attachsvc.service.core.claim.choice import Choice
 from attachsvc.service.core.dataset import counting, growth, spare
 from attachsvc.service.core.dataset.classes import VolumeClass
 from attachsvc.service.core.dataset.dataset import Dataset
@@ -65,7 +65,7 @@ def keeps_the_copies_of_a_failed_move(patch):
 
 @caught_as("a second volume for one claim")
 def overlooks_a_volume_that_is_being_made(patch):
-    patch.setattr(providing, "_unlisted", lambda *_: [])
+    patch.setattr(creation, "unlisted_volumes", lambda *_: [])
 
 
 @caught_as("a blank volume in place of a lost one", "given emptiness", twist="retag")
@@ -91,7 +91,7 @@ def moves_a_volume_from_a_running_holder(patch):
 @caught_as("a set is split")
 def shares_a_set_out(patch):
     patch.setattr(Choice, "barred_sets", frozenset())
-    patch.setattr(taking, "free", lambda *_: None)
+    patch.setattr(changes, "free", lambda *_: None)
 
 
 @caught_as("a set is split", twist="come_back")
@@ -104,7 +104,7 @@ def shares_out_the_set_of_a_stopped_holder(patch):
         return barred_sets(Choice(replace(choice.search, claim=claim), choice.stored))
 
     patch.setattr(Choice, "barred_sets", property(as_for_a_takeover))
-    patch.setattr(taking, "free", _only_for_a_takeover(taking.free))
+    patch.setattr(changes, "free", _only_for_a_takeover(changes.free))
 
 
 def _only_for_a_takeover(free):
@@ -113,8 +113,8 @@ def _only_for_a_takeover(free):
 
 @caught_as("a set is split", twist="come_back")
 def takes_a_set_over_volume_by_volume(patch):
-    free = taking.free
-    patch.setattr(taking, "free", lambda given, choice, volumes: free(given, choice, volumes[:1]))
+    free = changes.free
+    patch.setattr(changes, "free", lambda given, choice, volumes: free(given, choice, volumes[:1]))
 
 
 @caught_as("one instance got two sets")
@@ -134,17 +134,17 @@ def moves_a_part_of_a_set(patch):
 
 @caught_as("the class is past its count")
 def creates_datasets_beyond_the_count(patch):
-    patch.setattr(providing, "_check_count", lambda *_: None)
+    patch.setattr(creation, "_check_count", lambda *_: None)
 
 
 @caught_as("the class is past its count")
 def counts_no_dataset_that_is_being_made(patch):
-    check_count = providing._check_count
+    check_count = creation._check_count
 
     def of_the_listed(given, choice):
         check_count(replace(given, stored=replace(given.stored, new=())), choice)
 
-    patch.setattr(providing, "_check_count", of_the_listed)
+    patch.setattr(creation, "_check_count", of_the_listed)
 
 
 @caught_as("refused without cause: no_volume_free", "creates no more datasets")

@@ -57,7 +57,7 @@ class ClaimWork:
         claim = stored.claim
         if before := planner.first_in_line_before(claim, stored.ahead):
             return claim_topic(before.instance_id, before.name), instance_topic(claim.instance_id)
-        return (freed_topic(claim.group),) if claim.phase in (Phase.WAITING, Phase.FREEING) else ()
+        return (freed_topic(claim.group),) if claim.is_waiting_on_others else ()
 
     def nearby_matters(self, stored: StoredClaim) -> bool:
         return False

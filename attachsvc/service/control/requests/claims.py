@@ -145,8 +145,8 @@ class Claims:
         record = standing.record if standing else None
         claim = claiming.asked(before, record, terms, tx.now, until, watching.watched_from(tx))
         if claim.request != before.request:
-            unfinished = [each for each in claims.of_instance(tx, instance_id) if each.unfinished]
-            if len(unfinished) >= MOST_PER_INSTANCE:
+            own = claims.of_instance(tx, instance_id)
+            if sum(each.unfinished for each in own) >= MOST_PER_INSTANCE:
                 detail = f"{MOST_PER_INSTANCE} claims of this instance are unfinished"
                 raise Error(
                     Code.TOO_MANY_REQUESTS,
@@ -154,8 +154,9 @@ class Claims:
                     retry_after=_RETRY_AFTER,
                 )
             self._requests.backlog.admit(tx, instance_id, others=claims.count_preparing(tx))
-            # An instance has one place in the queue, so that two never each get half a workload.
-            claim = replace(claim, place=min([claim.place, *(each.place for each in unfinished)]))
+            holds_data = any(each.phase is Phase.HELD and not each.terms.of_pool for each in own)
+            waiting = claims.waiting(tx) if holds_data and terms.queue else []
+            claim = replace(claim, place=claiming.place_in_queue(claim, own, waiting))
         elif claim.accepted and replace(claim, asked_until=0, choose_by=0) == replace(
             before, asked_until=0, choose_by=0
         ):

@@ -128,6 +128,8 @@ def refuse(given: PlanInput, problem: Problem) -> Change:
         return change(record, event) + fail_attach(record, problem)
     if request.cause is Cause.STRAY and not record.attach:
         return change(replace(record, error=problem), event)
+    if request.taker:
+        record = replace(record, takeover_error=problem.detail)
     if taker := _taker(given, request):
         return change(record, event) + fail_attach(taker, problem)
     return change(record, event)

@@ -165,6 +165,7 @@ class Requests:
     asked: Asked | None = None  # the latest request, until others end the attachment
     answers: tuple[Answer, ...] = ()
     error: Problem | None = None
+    takeover_error: str | None = None  # why the latest takeover from this instance failed
     waiting_for: str | None = None
 
 

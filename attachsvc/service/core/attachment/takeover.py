@@ -65,7 +65,9 @@ def ask_to_leave(holder: Record, actor: str, taker: str, now: float) -> Change:
     """Ask for a takeover's detach. It lapses if the instance `taker` no longer wants the volume."""
     detail = f"{taker} is taking it over"
     detach = DetachRequest(actor, Cause.TAKEOVER, taker=taker, at=now)
-    holder = replace(holder, detach=detach, fresh_after=now, waiting_for=detail)
+    holder = replace(
+        holder, detach=detach, fresh_after=now, waiting_for=detail, takeover_error=None
+    )
     return change(holder, event_on(holder, Kind.DETACH_REQUESTED, detail, actor))
 
 

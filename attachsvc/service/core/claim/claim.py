@@ -3,7 +3,7 @@
 A claim is stored as JSON, so a new field needs a default.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
@@ -100,6 +100,16 @@ class Claim:
         return self.phase not in (Phase.HELD, Phase.ENDED)
 
     @property
+    def may_wait(self) -> bool:
+        """Whether it waits its turn, or will if it finds no volume."""
+        return self.phase is Phase.WAITING or (self.phase is Phase.CHOOSING and self.terms.queue)
+
+    @property
+    def is_waiting_on_others(self) -> bool:
+        """Whether it waits for its turn, or for its dataset to leave a holder."""
+        return self.phase in (Phase.WAITING, Phase.FREEING)
+
+    @property
     def state(self) -> str:
         """The phase as the API names it."""
         plain = (Phase.WAITING, Phase.HELD, Phase.ENDED)
@@ -154,17 +164,9 @@ def asked(
     if stands:
         check_repeat(before, terms)
     if before.unfinished and not before.released and before.fresh_after >= watched_from:
-        # Whoever adds the takeover lends it only their own rights, and may take it back for as
-        # long as the claim has begun nothing.
-        may_take_back = before.phase is Phase.WAITING and terms.actor == before.terms.actor
-        lender = terms if may_take_back or terms.takeover > before.terms.takeover else before.terms
-        joined = replace(
-            terms, takeover=lender.takeover, by_agent=lender.by_agent, actor=lender.actor
-        )
-        joined = replace(joined, queue=terms.queue or before.terms.queue)
         return replace(
             before,
-            terms=joined,
+            terms=_joined(before, terms),
             asked_until=max(before.asked_until, until),
             choose_by=max(before.choose_by, until),
         )
@@ -181,13 +183,38 @@ def asked(
         accepted=keeps_volume,
         fresh_after=now,
         choose_by=until,
-        place=now,
+        place=before.place if keeps_volume else now,
         volume_id=before.volume_id if keeps_volume else None,
         volume_set=before.volume_set if keeps_volume else None,
         failure=before.failure if is_resting else None,
         rest_until=before.rest_until if is_resting else 0,
         doubted=(*before.doubted, *before.tried)[-_MOST_DOUBTED:],
     )
+
+
+def _joined(claim: Claim, terms: Terms) -> Terms:
+    """The terms of an unfinished claim that is asked for again.
+
+    They are all one caller's, so that nobody acts with another's rights. Whoever adds a takeover
+    becomes that caller, and may take it back for as long as the claim has begun nothing.
+    """
+    before = claim.terms
+    if terms.actor == before.actor:
+        has_begun = before.takeover and claim.phase is not Phase.WAITING
+        terms = replace(terms, takeover=terms.takeover or has_begun)
+    kept = terms if terms.actor == before.actor or terms.takeover > before.takeover else before
+    return replace(kept, queue=terms.queue or before.queue)
+
+
+def place_in_queue(claim: Claim, own: Sequence[Claim], waiting: Sequence[Claim]) -> float:
+    """Where a new claim queues, given its instance's other claims and all that wait.
+
+    An instance has one place, so that two never each get half of a workload. It keeps that place
+    while it holds a dataset for which another instance waits.
+    """
+    awaited = [each.terms.tags for each in waiting if each.instance_id != claim.instance_id]
+    contested = (each for each in own if not each.terms.of_pool and each.terms.tags in awaited)
+    return min(each.place for each in (claim, *contested, *(e for e in own if e.unfinished)))
 
 
 def check_repeat(claim: Claim, terms: Terms) -> None:

@@ -20,11 +20,11 @@ from attachsvc.common.tags import GROUP_TAG
 from attachsvc.service.core import reads
 from attachsvc.service.core.attachment.drift import correct
 from attachsvc.service.core.attachment.requests import group_problem, unknown_problem
-from attachsvc.service.core.claim import failures, providing, searching, taking
-from attachsvc.service.core.claim.choosing import Choice
+from attachsvc.service.core.claim import changes, creation, failures, moves, searches
+from attachsvc.service.core.claim.choice import Choice
 from attachsvc.service.core.claim.claim import Claim, Phase, finished
 from attachsvc.service.core.claim.failures import Fault
-from attachsvc.service.core.claim.searching import Search
+from attachsvc.service.core.claim.searches import Search
 from attachsvc.service.core.claim.steps import ClaimChange, ClaimInput, ClaimStep, Unread
 from attachsvc.service.core.job.job import JobState
 from attachsvc.service.core.observation import ObservedInstance, ObservedVolume
@@ -36,6 +36,8 @@ _REST_AFTER_FAILURE = 3  # in units of settle_time
 _PICKED_UP_WITHIN = 1.0  # seconds, if there is a leader
 # Seconds between the reads of a claim that waits. What the service itself frees wakes it at once.
 _POLL_WAITING, _POLL_FREEING, _POLL_AFTER_NEWS = 10.0, 2.0, 1.0
+_INSTANCE_READ_LASTS = 2.0  # seconds; a standby may have stopped since its last poll
+_RUNNING = ("running", "pending")
 
 
 def plan(given: ClaimInput) -> ClaimStep:
@@ -83,7 +85,7 @@ def first_in_line_before(claim: Claim, ahead: Sequence[Claim]) -> Claim | None:
 
 def _deadline(given: ClaimInput) -> float | None:
     claim = given.claim
-    if claim.phase is Phase.WAITING or (claim.phase is Phase.CHOOSING and claim.terms.queue):
+    if claim.may_wait:
         return max(claim.asked_until, given.driven_since) + given.rules.lapse_time
     if claim.phase is Phase.CHOOSING and claim.accepted:
         return max(claim.choose_by, claim.fresh_after + given.rules.queue_timeout)
@@ -97,7 +99,7 @@ def _too_late(given: ClaimInput) -> Problem | None:
         return Problem(Code.EXPIRED, detail)
     if deadline is None or given.now < deadline:
         return None
-    if claim.phase is Phase.WAITING or (claim.phase is Phase.CHOOSING and claim.terms.queue):
+    if claim.may_wait:
         detail = f"nobody asked after the claim for {given.rules.lapse_time:g} s"
         return Problem(Code.EXPIRED, detail)
     if not claim.accepted and given.driven_since > claim.fresh_after + _PICKED_UP_WITHIN:
@@ -111,7 +113,7 @@ def _too_late(given: ClaimInput) -> Problem | None:
 def _choose(given: ClaimInput) -> ClaimStep:
     claim, stored = given.claim, given.stored
     before = first_in_line_before(claim, stored.ahead)
-    if before and stored.instance_state in ("running", "pending"):
+    if before and stored.instance_state in _RUNNING:
         reason = f"its turn, after {before.instance_id}"
         return Wait(reason) if claim.waiting_for == reason else _say(claim, reason)
     record = stored.record if claim.has(stored.record) else None
@@ -126,16 +128,20 @@ def _choose(given: ClaimInput) -> ClaimStep:
     if record and not record.leaving:
         return _ask_again(given, search)
     _check_instance(claim, read.value)
-    choice = Choice(searching.find(given, search), stored)
+    choice = Choice(searches.find(given, search), stored)
     # Only the holders can tell which of several matches of a unique claim are root volumes.
     may_hide_a_rival = claim.terms.unique and sum(map(search.matches, choice.search.volumes)) > 1
     if may_hide_a_rival or not choice.ranked():
-        more = searching.find(given, search, more=True)
-        choice = Choice(searching.with_holders(given, more), stored)
+        more = searches.find(given, search, more=True)
+        choice = Choice(searches.with_holders(given, more), stored)
     try:
-        return _take_or_provide(given, choice)
+        step = _take_or_provide(given, choice)
     except Error as error:
         return _refuse(given, error, choice)
+    is_outdated = read.at < given.seen.news_at and given.now - read.ended_at > _INSTANCE_READ_LASTS
+    if claim.is_waiting_on_others and is_outdated and isinstance(step, ClaimChange):
+        return Look(reads.instances(claim.instance_id))
+    return step
 
 
 def _await_instance(given: ClaimInput, read_at: float) -> ClaimStep:
@@ -160,7 +166,7 @@ def _check_instance(claim: Claim, instance: ObservedInstance) -> None:
         raise Error(Code.FORBIDDEN, f"{who} stays within its instance's own {GROUP_TAG}")
     if instance.ending:
         raise Error(Code.INSTANCE_TERMINATED, f"{instance.id} is {instance.state}")
-    if claim.phase is Phase.WAITING and instance.state not in ("running", "pending"):
+    if claim.terms.queue and claim.is_waiting_on_others and instance.state not in _RUNNING:
         raise Error(Code.EXPIRED, f"the claim lapsed, since {instance.id} is {instance.state}")
 
 
@@ -175,7 +181,7 @@ def _ask_again(given: ClaimInput, search: Search) -> ClaimChange:
     in_group = search.agents_group and volume.tags.get(GROUP_TAG) == search.agents_group
     if claim.terms.by_agent and read.value and not in_group:
         raise error_of(group_problem(volume.id))
-    return taking.attach(given, search, volume, claim.volume_set)
+    return changes.attach(given, search, volume, claim.volume_set)
 
 
 def _take_or_provide(given: ClaimInput, choice: Choice) -> ClaimStep:
@@ -190,16 +196,16 @@ def _take_or_provide(given: ClaimInput, choice: Choice) -> ClaimStep:
         raise choice.refusal()
     if creates_caches:
         try:
-            return taking.start(given, providing.new_cache(given, choice), None)
+            return changes.start(given, creation.new_cache(given, choice), None)
         except Error:
             if ranked := choice.ranked(last_resorts=True):
                 return _take(given, choice, ranked[0])
             raise
     try:
-        job, its_set = providing.new_part_of_dataset(given, choice)
+        job, its_set = creation.new_part_of_dataset(given, choice)
     except Error as blocked:
-        return _move(given, choice, providing.dataset_to_move(given, choice, blocked))
-    return taking.start(given, job, its_set)
+        return _move(given, choice, moves.dataset_to_move(given, choice, blocked))
+    return changes.start(given, job, its_set)
 
 
 def _take(given: ClaimInput, choice: Choice, volume: ObservedVolume) -> ClaimStep:
@@ -207,21 +213,22 @@ def _take(given: ClaimInput, choice: Choice, volume: ObservedVolume) -> ClaimSte
     fellows = [each for each in choice.members_of(its_set) if each is not volume]
     # A lone volume's attach waits for its holder, or takes it over, by itself.
     held = [each for each in fellows if choice.holders(each) - {choice.here}]
-    if fellows and (freeing := taking.free(given, choice, [volume, *held])):
+    if fellows and (freeing := changes.free(given, choice, [volume, *held])):
         return _unless_unchanged(given, freeing)
     found_ids = tuple(each.id for each in (volume, *fellows))
-    return taking.attach(given, choice.search, volume, its_set, found_ids)
+    return changes.attach(given, choice.search, volume, its_set, found_ids)
 
 
 def _move(given: ClaimInput, choice: Choice, members: list[ObservedVolume]) -> ClaimStep:
+    changes.check_may_start_job(given)  # before any holder is asked to let go
     leaving = [each for each in members if each.zone != choice.search.instance.zone]
     search = replace(
         choice.search, volumes=list({e.id: e for e in (*choice.search.volumes, *members)}.values())
     )
-    choice = Choice(searching.with_holders(given, search), given.stored)
-    if freeing := taking.free(given, choice, leaving):
+    choice = Choice(searches.with_holders(given, search), given.stored)
+    if freeing := changes.free(given, choice, leaving):
         return _unless_unchanged(given, freeing)
-    return taking.start(given, providing.move(given, choice, members), search.set_of(members[0]))
+    return changes.start(given, moves.new_job(given, choice, members), search.set_of(members[0]))
 
 
 def _follow_job(given: ClaimInput) -> ClaimStep:
@@ -235,7 +242,7 @@ def _follow_job(given: ClaimInput) -> ClaimStep:
         volume = ObservedVolume(
             made.volume_id or "", made.spec.zone, "available", tags=made.spec.tags
         )
-        return taking.attach(given, Search(claim, instance), volume, claim.volume_set)
+        return changes.attach(given, Search(claim, instance), volume, claim.volume_set)
     error = job.error if job and job.error else Problem(Code.EXPIRED, "its job has been forgotten")
     rest = (
         0 if error.code in _NO_FAULT_OF_THE_JOB else _REST_AFTER_FAILURE * given.rules.settle_time
@@ -305,19 +312,27 @@ def _refuse(given: ClaimInput, error: Error, choice: Choice | None = None) -> Cl
     can_wait = (
         claim.terms.queue and passing and error.retryable and not claim.has(given.stored.record)
     )
-    if not (can_wait and choice and choice.search.instance.state in ("running", "pending")):
+    if not (can_wait and choice and choice.search.instance.state in _RUNNING):
         return _end(given, replace(problem_of(error), matches=matches))
+    # What has just failed is left alone for a while, and stays the reason for the wait.
+    failed, reason = (*claim.tried, *claim.evicted), error.detail
+    if claim.phase is not Phase.WAITING and failed:
+        claim = replace(claim, rest_until=given.now + given.rules.settle_time)
+    elif given.now >= claim.rest_until and failed:
+        return ClaimChange(replace(claim, tried=()))
+    elif failed:
+        reason = claim.waiting_for or reason
     waiting = replace(
         claim.entering(Phase.WAITING, given.now),
-        waiting_for=error.detail,
+        waiting_for=reason,
         accepted=True,
         matches=matches,
         passes_over=choice.passed_over(),
-        follows=providing.would_move(given, error),
+        follows=moves.would_move(given, error),
         volume_id=None,
         volume_set=None,
         job_id=None,
-        tried=(),
+        tried=failed,
     )
     if claim.phase is Phase.WAITING:
         return _unless_unchanged(given, ClaimChange(waiting))

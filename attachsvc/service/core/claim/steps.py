@@ -65,6 +65,25 @@ class StoredClaim:
     def dataset_of_set(self, its_set: VolumeSet | None) -> Dataset | None:
         return next((e for e in self.datasets if its_set and e.volume_set == its_set), None)
 
+    def expected_in(self, its_set: VolumeSet) -> list[str]:
+        """The set's volumes that a claim has had, without those that the service has deleted."""
+        dataset = self.dataset_of_set(its_set)
+        return [each for each in dataset.expected_ids if not self.is_gone(each)] if dataset else []
+
+    def is_gone(self, volume_id: str) -> bool:
+        """Whether the service has deleted it."""
+        return volume_id in self.known and self.known[volume_id].gone_at is not None
+
+    def is_given_up(self, volume_id: str) -> bool:
+        return volume_id in self.known and self.known[volume_id].given_up
+
+    def live_copy_of(self, volume_id: str) -> str:
+        """The volume itself, or the last of those that have replaced it in turn."""
+        for _ in self.known:  # which bounds a line that tags have made a circle
+            known = self.known.get(volume_id)
+            volume_id = (known and known.replaced_by) or volume_id
+        return volume_id
+
 
 @dataclass(frozen=True, slots=True)
 class ClaimChange:

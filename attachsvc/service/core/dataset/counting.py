@@ -38,22 +38,34 @@ def datasets_among(
 
     `same` is the key of a tag that is known to tie volumes into sets.
     """
-    identities: dict[str, str] = {}  # by volume
+    identities = identities_among(traces, group, known, same)
     stored_as: dict[str, str] = {}
+    for volume_id, identity in identities.items():
+        if volume_id in known and (dataset_id := known[volume_id].dataset_id):
+            stored_as.setdefault(identity, dataset_id)
+    datasets: dict[str, str] = {}
+    for volume_id, identity in identities.items():
+        datasets.setdefault(stored_as.get(identity, identity), volume_id)
+    return list(datasets.values())
+
+
+def identities_among(
+    traces: Iterable[Trace], group: str | None, known: Mapping[str, KnownVolume], same: str | None
+) -> dict[str, str]:
+    """For each volume that counts in the group, what its tags say of which dataset it is."""
+    identities: dict[str, str] = {}
     for each in traces:
         stored = known.get(each.volume_id) or KnownVolume(each.volume_id)
         if each.tags.get(GROUP_TAG, each.tags.get(SOURCE_GROUP_TAG)) != group or stored.given_up:
             continue
         is_cache = each.tags.get(USE_TAG) == CACHE or (stored.made and stored.made.for_pool)
-        if is_cache and not stored.dataset_id:
-            continue
-        identity = identities.setdefault(each.volume_id, _identity(each, same))
-        if stored.dataset_id:
-            stored_as.setdefault(identity, stored.dataset_id)
-    datasets: dict[str, str] = {}
-    for volume_id, identity in identities.items():
-        datasets.setdefault(stored_as.get(identity, identity), volume_id)
-    return list(datasets.values())
+        if stored.dataset_id or not is_cache:
+            identities.setdefault(each.volume_id, _identity(each, same))
+    return identities
+
+
+def identity_of(its_set: VolumeSet) -> str:
+    return "set-" + hashlib.sha256(f"{its_set.key}={its_set.value}".encode()).hexdigest()[:16]
 
 
 def tags_for_snapshot(volume: ObservedVolume) -> dict[str, str]:
@@ -70,5 +82,5 @@ def _identity(trace: Trace, same: str | None) -> str:
     if DATASET_TAG in trace.tags:
         return trace.tags[DATASET_TAG]
     if its_set := VolumeSet.of(trace.tags, trace.tags.get(SET_TAG, same)):
-        return "set-" + hashlib.sha256(f"{its_set.key}={its_set.value}".encode()).hexdigest()[:16]
+        return identity_of(its_set)
     return first_of_line(trace.volume_id, trace.tags)

@@ -21,6 +21,7 @@ from attachsvc.service.store.sql import bodies
 from attachsvc.service.store.topics import (
     answer_topic,
     attachment_topic,
+    claim_topic,
     freed_topic,
     instance_topic,
     volume_topic,
@@ -190,8 +191,10 @@ def _tell_those_who_wait(tx: Transaction, before: Record, after: Record) -> None
     ended = [e for e in (before.attach, before.detach) if e and not after.is_working_on(e.number)]
     if ended:
         tx.announce(answer_topic(after.pair))
-    if (label := before.live_claim) and (before.attach in ended or after.live_claim != label):
+    if (label := before.live_claim) and after.live_claim != label:
         claims.wake(tx, after.instance_id, label.name)
+    elif label and before.attach in ended:  # a claim that waits for that attach is due already
+        tx.announce(claim_topic(after.instance_id, label.name))
     if _hold(after) < _hold(before) or (before.leaving and not after.leaving):
         observed = instances.get(tx, after.instance_id).observed
         tx.announce(freed_topic(observed.tags.get(GROUP_TAG, "") if observed else ""))

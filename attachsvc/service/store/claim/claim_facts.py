@@ -6,7 +6,7 @@ from dataclasses import replace
 from attachsvc.common.errors import Code, Problem
 from attachsvc.common.tags import GROUP_TAG
 from attachsvc.service.core import reads
-from attachsvc.service.core.claim import searching
+from attachsvc.service.core.claim import searches
 from attachsvc.service.core.claim.claim import Claim, Phase
 from attachsvc.service.core.claim.steps import OLDEST_READ, StoredClaim
 from attachsvc.service.core.dataset.dataset import Dataset, VolumeSet
@@ -60,7 +60,7 @@ def _for_pool(
 ) -> StoredClaim:
     shown: dict[str, ObservedVolume] = {}
     for target, read in seen.reads.items():
-        listed = list(searching.volumes_in(read.value))
+        listed = list(searches.volumes_in(read.value))
         if reads.is_of_free_volumes(target):
             listed = _candidates(tx, stored, listed, group, read.at)
         elif reads.is_cut_short(target, read):
@@ -113,7 +113,7 @@ def _for_dataset(
 ) -> StoredClaim:
     claim, terms = stored.claim, stored.claim.terms
     oldest_first = sorted(seen.reads.values(), key=lambda each: each.at)
-    shown = {each.id: each for read in oldest_first for each in searching.volumes_in(read.value)}
+    shown = {each.id: each for read in oldest_first for each in searches.volumes_in(read.value)}
     new = jobs.new_volumes(tx, tx.now - 2 * OLDEST_READ - settle_time) if terms.class_name else []
     values = (each for read in oldest_first if isinstance(read.value, tuple) for each in read.value)
     ids = {each.volume_id for each in values if isinstance(each, ObservedSnapshot)}

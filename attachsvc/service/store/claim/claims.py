@@ -30,6 +30,14 @@ _PROMISED = _BODIES.where(table.c.phase.in_([each.value for each in _PROMISING])
 _AWAITED_JOBS = select(table.c.job_id).where(table.c.phase == Phase.PROVIDING.value)
 _PREPARING = table.c.phase.in_([each.value for each in (Phase.CHOOSING, *_PROMISING)])
 _WAKE = update(table).where(_HERE, _THIS, _NOT_ENDED).values(due=True)
+MOST_ENDED = 128  # that are kept for one instance
+_ENDED_HERE = _HERE & ~_NOT_ENDED
+_LATEST_ENDED = (
+    select(table.c.name).where(_ENDED_HERE).order_by(table.c.updated_at.desc()).limit(MOST_ENDED)
+)
+_DROP_OLDER_ENDED = delete(table).where(
+    _ENDED_HERE, table.c.name.not_in(_LATEST_ENDED.correlate(None))
+)
 
 
 def get(tx: Transaction, instance_id: str, name: str) -> Claim | None:
@@ -90,6 +98,8 @@ def save(tx: Transaction, claim: Claim, before: Claim | None) -> Claim:
     claim = replace(claim, updated_at=tx.now)
     _CLAIM.upsert(tx, table, [_row(claim)])
     tx.announce(claim_topic(claim.instance_id, claim.name))
+    if claim.phase is Phase.ENDED:
+        tx.run(_DROP_OLDER_ENDED, i=claim.instance_id)
     if before is None:
         return claim
     was, now = ((each.phase, each.passes_over, each.follows) for each in (before, claim))

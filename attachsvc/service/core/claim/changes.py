@@ -1,4 +1,4 @@
-"""Getting the volume that a claim has chosen: freeing its dataset, a job, and then its attach."""
+"""The changes that get a claim its choice: freeing its dataset, a job, and then its attach."""
 
 from dataclasses import replace
 
@@ -7,9 +7,9 @@ from attachsvc.service.core.attachment import takeover
 from attachsvc.service.core.attachment.record import AttachRequest, ClaimLabel, Record
 from attachsvc.service.core.attachment.requests import accept_attach
 from attachsvc.service.core.attachment.steps import Change
-from attachsvc.service.core.claim.choosing import Choice
+from attachsvc.service.core.claim.choice import Choice
 from attachsvc.service.core.claim.claim import Claim, Phase
-from attachsvc.service.core.claim.searching import Search
+from attachsvc.service.core.claim.searches import Search
 from attachsvc.service.core.claim.steps import ClaimChange, ClaimInput
 from attachsvc.service.core.dataset.dataset import Claimed, VolumeSet
 from attachsvc.service.core.job.job import Job, JobClaim, JobKind
@@ -60,14 +60,14 @@ def free(given: ClaimInput, choice: Choice, volumes: list[ObservedVolume]) -> Cl
     staying = [(volume, id or "") for volume, id in held if id not in choice.leaving(volume)]
     for volume, holder_id in staying:
         if volume.id in claim.evicted:
-            detail = f"{volume.id} is still held by {holder_id}: it could not be taken over"
+            why = _record(given, volume, holder_id).takeover_error or "it could not be taken over"
+            detail = f"{volume.id} is still held by {holder_id}: {why}"
             raise Error(Code.NO_VOLUME_FREE, detail, holder=holder_id)
     holders = (choice.search.holder(holder_id) for _, holder_id in staying)
     evictions, evicted = Change(()), claim.evicted
     if claim.terms.takeover and all(each and each.looks_down for each in holders):
         for volume, holder_id in staying:
-            records = (e for e in given.stored.records[volume.id] if e.instance_id == holder_id)
-            record = next(records, Record(holder_id, volume.id))
+            record = _record(given, volume, holder_id)
             evictions += takeover.ask_to_leave(record, claim.terms.actor, here, given.now)
             evicted += (volume.id,)
     if claim.phase is not Phase.FREEING or claim.volume_id != volumes[0].id:
@@ -79,13 +79,18 @@ def free(given: ClaimInput, choice: Choice, volumes: list[ObservedVolume]) -> Cl
     return ClaimChange(claim, attachments=evictions)
 
 
-def start(given: ClaimInput, job: Job, its_set: VolumeSet | None) -> ClaimChange:
-    """Start the job that creates or moves the claim's volume."""
+def check_may_start_job(given: ClaimInput) -> None:
     claim = given.claim
     if claim.failure and (claim.job_id or given.now < claim.rest_until):
         raise error_of(claim.failure)
     if not given.stored.may_start_job:
         raise Error(Code.TOO_MANY_REQUESTS, "as many jobs are running as max_unfinished allows")
+
+
+def start(given: ClaimInput, job: Job, its_set: VolumeSet | None) -> ClaimChange:
+    """Start the job that creates or moves the claim's volume."""
+    check_may_start_job(given)
+    claim = given.claim
     why = "for" if job.kind is JobKind.CREATE else "to follow"
     job = replace(
         job, claim=JobClaim(claim.instance_id, claim.name), reason=f"{why} the claim {claim.name}"
@@ -104,7 +109,11 @@ def _chosen(
 def _why_held(
     given: ClaimInput, choice: Choice, volume: ObservedVolume, holder_id: str | None
 ) -> str:
-    record = next((e for e in given.stored.records[volume.id] if e.instance_id == holder_id), None)
-    holder = choice.search.holder(holder_id)
-    why = record.waiting_for if record and record.leaving else holder and f"that is {holder.state}"
+    record, holder = _record(given, volume, holder_id or ""), choice.search.holder(holder_id)
+    why = record.waiting_for if record.leaving else holder and f"that is {holder.state}"
     return f"{volume.id} has yet to leave {holder_id}" + (f": {why}" if why else "")
+
+
+def _record(given: ClaimInput, volume: ObservedVolume, holder_id: str) -> Record:
+    found = (each for each in given.stored.records[volume.id] if each.instance_id == holder_id)
+    return next(found, Record(holder_id, volume.id))

@@ -11,7 +11,7 @@ from attachsvc.service.core.attachment.record import Phase as RecordPhase
 from attachsvc.service.core.attachment.record import Record
 from attachsvc.service.core.attachment.requests import revoked_error
 from attachsvc.service.core.claim.claim import Claim, Phase
-from attachsvc.service.core.claim.searching import Search
+from attachsvc.service.core.claim.searches import Search
 from attachsvc.service.core.claim.steps import StoredClaim
 from attachsvc.service.core.dataset import disputes
 from attachsvc.service.core.dataset.dataset import VolumeSet
@@ -172,9 +172,7 @@ class Choice:
             parts = self.members_of(self.search.set_of(volume)) or [volume]
             if any(each.id in self.stored.in_jobs for each in parts):
                 return True
-            return (
-                volume not in to_be_had and self._is_anothers(volume) and not self.dispute(volume)
-            )
+            return volume not in to_be_had and self.is_anothers(volume) and not self.dispute(volume)
 
         return tuple(sorted(each.id for each in self.matches if not is_awaited(each)))
 
@@ -196,7 +194,8 @@ class Choice:
         detail = (
             detail or f"none of the volumes in {self.search.instance.zone} with these tags is free"
         )
-        if damaged := sorted(id for id, each in self.stored.set_aside.items() if each.damaged):
+        aside = self.stored.set_aside
+        if damaged := sorted(e.id for e in self.matches if e.id in aside and aside[e.id].damaged):
             detail += f"; set aside as damaged: {', '.join(damaged[:_IDS_NAMED])}"
         return Error(Code.NO_VOLUME_FREE, detail, holder=holder)
 
@@ -291,7 +290,7 @@ class Choice:
         in_group = self.search.agents_group in (None, holder.tags.get(GROUP_TAG))
         return in_group and (holder.looks_down or holder.ending or holder.condition == "stopping")
 
-    def _is_anothers(self, volume: ObservedVolume) -> bool:
+    def is_anothers(self, volume: ObservedVolume) -> bool:
         """Whether another instance has it or its set, is getting it, or is ahead in the queue."""
         taken = self.holders(volume) - {self.here} or self.search.set_of(volume) in self.barred_sets
         return bool(taken) or any(self._wants(each, volume) for each in self.stored.ahead)
@@ -311,19 +310,17 @@ class Choice:
 
     def _wants(self, first: Claim, volume: ObservedVolume) -> bool:
         """Whether a claim that is ahead would take this volume, or its set, from under this one."""
-        its_set, rank = self.search.set_of(volume), self.rank(volume)
-        if rank is Rank.HERE or (its_set and its_set == self.own_set):
+        its_set = self.search.set_of(volume)
+        is_own = self.rank(volume) is Rank.HERE or (its_set and its_set == self.own_set)
+        if is_own or volume.id == self.claim.volume_id:
             return False
-        if volume.id == self.claim.volume_id or (
-            rank is Rank.TAKEOVER and not first.terms.takeover
-        ):
+        parts = (None if first.terms.of_pool else self.members_of(its_set)) or [volume]
+        if not first.terms.takeover and Rank.TAKEOVER in map(self.rank, parts):
             return False
-        if first.terms.of_pool:
-            return volume.zone == first.zone and first.terms.tags.items() <= volume.tags.items()
         its_search = Search(first, self.search.instance)  # whose group is that of `first` too
         return any(
             its_search.matches(each) and each.id not in first.passes_over
-            for each in self.members_of(its_set) or [volume]
+            for each in parts
             if first.follows or each.zone == first.zone
         )
 
