@@ -1,6 +1,7 @@
 """The `[classes.NAME]` tables of the service's settings file."""
 
 import difflib
+import re
 from collections.abc import Iterator
 from typing import Annotated, Any, Self
 
@@ -17,14 +18,12 @@ from pydantic import (
     model_validator,
 )
 
-from attachsvc.common.classes import TYPES_WITH_IOPS
 from attachsvc.common.errors import Error, quoted
 from attachsvc.common.ids import parse_snapshot_id
 from attachsvc.common.sizes import parse_gib
 from attachsvc.common.tags import GROUP_TAG, check_given
+from attachsvc.common.volume_types import VOLUME_TYPE, needs_iops, takes_iops, takes_throughput
 from attachsvc.settings.durations import parse_lifetime
-
-_TYPES = ("gp3", "gp2", "io2", "io1", "st1", "sc1", "standard")
 
 _Gib = Annotated[int, BeforeValidator(parse_gib)]
 _Speed = Annotated[StrictInt, Field(ge=1, le=10**7)]
@@ -71,8 +70,8 @@ class ClassSettings(BaseModel):
     @field_validator("type")
     @classmethod
     def _is_a_type(cls, name: str) -> str:
-        if name.lower() not in _TYPES:
-            raise ValueError(f"{quoted(name)} is not one of {', '.join(_TYPES)}")
+        if not re.fullmatch(VOLUME_TYPE, name.lower()):  # `doctor` asks EC2 whether it exists
+            raise ValueError(f"{quoted(name)} is not the name of a type, such as gp3 or io2")
         return name.lower()
 
     @field_validator("tags")
@@ -112,9 +111,9 @@ class ClassSettings(BaseModel):
             yield "grow_at needs a max_size that is more than size"
         if self.kms_key and not self.encrypted:
             yield "kms_key needs encrypted = true"
-        if self.type.startswith("io") and not self.iops:
+        if needs_iops(self.type) and not self.iops:
             yield f"a volume of type {self.type} needs iops"
-        if self.iops and self.type not in TYPES_WITH_IOPS:
-            yield "iops is only for the types gp3, io1 and io2"
-        if self.throughput and self.type != "gp3":
-            yield "throughput is only for the type gp3"
+        if self.iops and not takes_iops(self.type):
+            yield f"iops cannot be set for the type {self.type}"
+        if self.throughput and not takes_throughput(self.type):
+            yield f"throughput cannot be set for the type {self.type}"

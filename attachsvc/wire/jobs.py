@@ -6,6 +6,7 @@ from typing import Annotated, Self
 from pydantic import ConfigDict, Field, StringConstraints, model_validator
 
 from attachsvc.common.sizes import MOST_GIB
+from attachsvc.common.volume_types import VOLUME_TYPE
 from attachsvc.wire.common import (
     EXAMPLE_VOLUME,
     ClassName,
@@ -20,7 +21,6 @@ from attachsvc.wire.common import (
 )
 
 JOB_ID = r"^job-[0-9a-f]{17}$"
-VOLUME_TYPE = r"^[a-z][a-z0-9]{1,15}$"
 
 Zone = Annotated[
     str, StringConstraints(pattern=r"^[a-z0-9][a-z0-9-]{0,62}$"), Field(examples=["us-east-1a"])

@@ -75,6 +75,10 @@ class VolumeSpec:
     multi_attach: bool = False
     snapshot_id: str | None = None
     initialization_rate: int | None = None
+    trim_on_attach: str | None = None
+    multi_az: str | None = None  # the type of its Multi-AZ configuration, if it is to have one
+    standby_zones: tuple[str, ...] = ()
+    outpost: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -45,6 +45,11 @@ class ObservedVolume:
     type: str | None = None
     iops: int | None = None
     throughput: int | None = None  # MiB/s
+    kms_key: str | None = None
+    trim_on_attach: str | None = None
+    multi_az: str | None = None  # the type of its Multi-AZ configuration, if it has one
+    standby_zones: tuple[str, ...] = ()
+    outpost: str | None = None
 
     def attachment_to(self, instance_id: str) -> ObservedAttachment | None:
         return next((each for each in self.attachments if each.instance_id == instance_id), None)

@@ -67,6 +67,10 @@ def _all_parameters(call: Call) -> dict[str, Any]:
 
 
 def _of_new_volume(spec: VolumeSpec) -> dict[str, Any]:
+    multi_az = {
+        "ConfigurationType": spec.multi_az,
+        "StandbyAvailabilityZones": [{"AvailabilityZone": each} for each in spec.standby_zones],
+    }
     return {
         "AvailabilityZone": spec.zone,
         "Size": spec.size_gib,
@@ -77,6 +81,9 @@ def _of_new_volume(spec: VolumeSpec) -> dict[str, Any]:
         "Encrypted": spec.encrypted or None,
         "KmsKeyId": spec.kms_key,
         "MultiAttachEnabled": spec.multi_attach or None,
+        "MultiAvailabilityZoneConfiguration": multi_az if spec.multi_az else None,
+        "TrimOnAttach": spec.trim_on_attach,
+        "OutpostArn": spec.outpost,
         "SnapshotId": spec.snapshot_id,
         "VolumeInitializationRate": spec.initialization_rate if spec.snapshot_id else None,
         "TagSpecifications": _tagging("volume", spec.tags),

@@ -58,6 +58,8 @@ def volumes(item: Element) -> Iterator[ObservedVolume]:
         _attachment(each, volume_id, each.findtext("instanceId"), each.findtext("device"))
         for each in _children(item, "attachmentSet")
     )
+    multi_az = item.find("multiAvailabilityZoneConfiguration")
+    standbys = () if multi_az is None else _children(multi_az, "standbyAvailabilityZoneSet")
     yield ObservedVolume(
         volume_id,
         zone=item.findtext("availabilityZone", ""),
@@ -72,6 +74,11 @@ def volumes(item: Element) -> Iterator[ObservedVolume]:
         type=item.findtext("volumeType") or None,
         iops=_number(item.findtext("iops")),
         throughput=_number(item.findtext("throughput")),
+        kms_key=item.findtext("kmsKeyId") or None,
+        trim_on_attach=item.findtext("trimOnAttach") or None,
+        multi_az=None if multi_az is None else multi_az.findtext("configurationType") or None,
+        standby_zones=tuple(filter(None, (each.findtext("availabilityZone") for each in standbys))),
+        outpost=item.findtext("outpostArn") or None,
     )
 
 

@@ -68,12 +68,11 @@ async def test_a_restore_brings_back_the_lost_volume_of_the_set_too(begin, loss,
 async def test_a_set_goes_on_without_a_lost_volume_only_once_that_is_forgotten(begin, loss):
     world, jobs = await begin()
     broker(world.ec2)
-    (data, log), snapshots = await used_and_backed_up(world, jobs)
+    (data, log), _ = await used_and_backed_up(world, jobs)
     LOSSES[loss](world.ec2, log)
 
-    for request in (jobs.create(replaces=data, snapshot_id=snapshots[0]), jobs.move(data)):
-        error = await refusal(request)
-        assert error.code == "set_incomplete" and f"volume forget {log}" in error.detail
+    error = await refusal(jobs.move(data))
+    assert error.code == "set_incomplete" and f"volume forget {log}" in error.detail
     assert world.ec2.made_volumes() == []
 
     await jobs.forget(log)
@@ -83,11 +82,26 @@ async def test_a_set_goes_on_without_a_lost_volume_only_once_that_is_forgotten(b
 async def test_a_volume_that_has_lost_its_tags_does_not_leave_its_set_alone(begin):
     world, jobs = await begin()
     broker(world.ec2)
-    (_, log), snapshots = await used_and_backed_up(world, jobs)
+    (data, log), snapshots = await used_and_backed_up(world, jobs)
     world.ec2.set_tags(log, {})
 
-    for request in (jobs.create(replaces=log, snapshot_id=snapshots[1]), jobs.move(log)):
-        assert (await refusal(request)).code == "set_incomplete"
+    assert (await refusal(jobs.move(log))).code == "set_incomplete"
+    restored = await jobs.create(replaces=log, snapshot_id=snapshots[1])
+    assert restored.replacements.keys() == {data, log}
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+async def test_a_restore_brings_back_a_lost_volume_that_was_made_by_hand(begin, loss):
+    world, jobs = await begin()
+    broker(world.ec2)
+    (data, log), snapshots = await used_and_backed_up(world, jobs)
+    LOSSES[loss](world.ec2, log)
+
+    await jobs.create(replaces=data, snapshot_id=snapshots[0])
+
+    instance = world.ec2.add_instance(tags=IN_DB)
+    claimed = [(await claim(world, instance, disk)).volume_id for disk in DISKS]
+    assert [world.ec2.volume(each).snapshot for each in claimed] == snapshots
 
 
 @pytest.mark.parametrize("disk", DISKS)

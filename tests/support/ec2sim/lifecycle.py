@@ -5,19 +5,28 @@ from dataclasses import replace
 
 from tests.support.ec2sim import replies
 from tests.support.ec2sim.history import Timeline, current, keep
-from tests.support.ec2sim.things import Modification, Refusal, Snapshot, Violation, Volume
+from tests.support.ec2sim.things import (
+    DEFAULT_KEY,
+    Modification,
+    Refusal,
+    Snapshot,
+    Violation,
+    Volume,
+)
 from tests.support.ec2sim.world import World
 
 TOKEN_LIFETIME = 12 * 3600
 SNAPSHOT_GAP, MOST_PENDING = 15, 5
 MODIFICATIONS_A_DAY = 4
+_GENERAL, _PROVISIONED = ("gp3", "gp3a"), ("io1", "io2", "io2a")
 _TAGGED = {"TagSpecifications", "DryRun"}
 _SETTINGS = {"Size", "VolumeType", "Iops", "Throughput"}
 PARAMETERS = {
     "CreateVolume": _TAGGED
     | _SETTINGS
     | {"AvailabilityZone", "ClientToken", "SnapshotId", "Encrypted", "KmsKeyId"}
-    | {"MultiAttachEnabled", "VolumeInitializationRate"},
+    | {"MultiAttachEnabled", "VolumeInitializationRate", "TrimOnAttach", "OutpostArn"}
+    | {"MultiAvailabilityZoneConfiguration"},
     "DeleteVolume": {"VolumeId", "DryRun"},
     "ModifyVolume": _SETTINGS | {"VolumeId", "DryRun"},
     "CreateSnapshot": _TAGGED | {"VolumeId", "Description"},
@@ -40,7 +49,7 @@ class Lifecycle(World):
         found, id = self._get(volume), id or self._new_id("snap")
         started_at = self._long_ago if started_at is None else started_at
         details = found.size, found.encrypted, dict(tags or {}), started_at
-        self._create(Snapshot(id, volume, *details, state, own), new=False)
+        self._create(Snapshot(id, volume, *details, state, own, kms_key=found.kms_key), new=False)
         return id
 
     @current
@@ -112,11 +121,25 @@ class Lifecycle(World):
         ):
             raise Refusal("InvalidParameterDependency", "A parameter needs another.")
         encrypted = params.get("Encrypted", False) or bool(source and source.encrypted)
+        # Only the account's own snapshot hands its key on.
+        inherited_key = source.kms_key if source and source.own else None
         return Volume(
             *(self._new_id("vol"), zone, "creating", _tags(params, "volume")),
             *(params.get("MultiAttachEnabled", False), encrypted, source and source.id, self._time),
             *(size, kind, *_speeds(kind, size, params)),
+            kms_key=params.get("KmsKeyId", inherited_key or DEFAULT_KEY) if encrypted else None,
+            trim_on_attach=params.get("TrimOnAttach"),
+            standby_zone=self._standby_zone(params, zone),
+            outpost=params.get("OutpostArn"),
         )
+
+    def _standby_zone(self, params, zone):
+        if (multi_az := params.get("MultiAvailabilityZoneConfiguration")) is None:
+            return None
+        standbys = [each["AvailabilityZone"] for each in multi_az["StandbyAvailabilityZones"]]
+        if len(standbys) != 1 or standbys[0] not in self.zones - {zone}:
+            raise Refusal("InvalidParameterValue", "Give exactly one other zone as the standby.")
+        return standbys[0]
 
     def _end_creating(self, volume, usable):
         if usable:
@@ -202,7 +225,15 @@ class Lifecycle(World):
                 raise Refusal("ConcurrentSnapshotLimitExceeded", "Too many are in progress.")
         tags = _tags(call.params, "snapshot")
         taken = [
-            Snapshot(self._new_id("snap"), each.id, each.size, each.encrypted, tags, self._time)
+            Snapshot(
+                self._new_id("snap"),
+                each.id,
+                each.size,
+                each.encrypted,
+                tags,
+                self._time,
+                kms_key=each.kms_key,
+            )
             for each in volumes
         ]
         call.took_effect, call.made = True, tuple(each.id for each in taken)
@@ -257,8 +288,15 @@ def _tags(params, resource):
 def _speeds(kind, size, params):
     """IOPS and throughput."""
     iops, throughput = params.get("Iops"), params.get("Throughput")
-    if (iops and kind not in ("gp3", "io1", "io2")) or (throughput and kind != "gp3"):
+    if kind not in (*_GENERAL, *_PROVISIONED, "gp2", "st1", "sc1", "standard"):
+        raise Refusal("InvalidParameterValue", f"Value ({kind}) for volumeType is invalid.")
+    if (iops and kind not in _GENERAL + _PROVISIONED) or (throughput and kind not in _GENERAL):
         raise Refusal("InvalidParameterCombination", f"The parameter is not supported for {kind}.")
-    if kind == "gp3":
-        return iops or 3000, throughput or 125
-    return (max(100, 3 * size) if kind == "gp2" else iops), None
+    if kind in _GENERAL:
+        iops, throughput = iops or 3000, throughput or 125
+        if not 125 <= throughput <= min(2000, iops / 4):
+            raise Refusal("InvalidParameterValue", f"{throughput} MiB/s does not fit {iops} IOPS.")
+        return iops, throughput
+    if kind in _PROVISIONED:
+        return iops or 3000, None
+    return (max(100, 3 * size) if kind == "gp2" else None), None

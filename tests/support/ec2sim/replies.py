@@ -135,7 +135,19 @@ def _volume(each):
         f"<volumeType>{each.type}</volumeType>{_optional('iops', each.iops)}"
         f"{_optional('throughput', each.throughput)}"
         f"<encrypted>{_flag(each.encrypted)}</encrypted>"
+        f"{_optional('kmsKeyId', each.kms_key)}{_optional('trimOnAttach', each.trim_on_attach)}"
+        f"{_multi_az(each.standby_zone)}{_optional('outpostArn', each.outpost)}"
         f"<multiAttachEnabled>{_flag(each.multi_attach)}</multiAttachEnabled></item>"
+    )
+
+
+def _multi_az(standby_zone):
+    if standby_zone is None:
+        return ""
+    standbys = _set("standbyAvailabilityZoneSet", [_optional("availabilityZone", standby_zone)])
+    return (
+        "<multiAvailabilityZoneConfiguration><configurationType>multi-az-1</configurationType>"
+        f"{standbys}</multiAvailabilityZoneConfiguration>"
     )
 
 

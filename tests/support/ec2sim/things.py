@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 ZONE = "us-east-1a"
+DEFAULT_KEY = "arn:aws:kms:us-east-1:123456789012:key/default"
 SPOT_STOP = "Server.SpotInstanceShutdown"  # whether it hibernated or not
 GUEST_STOP = "Client.InstanceInitiatedShutdown"
 STATE_CODES = {
@@ -84,6 +85,10 @@ class Volume:
     type: str = "gp3"
     iops: int | None = 3000
     throughput: int | None = 125
+    kms_key: str | None = None
+    trim_on_attach: str | None = None
+    standby_zone: str | None = None  # of a Multi-AZ volume
+    outpost: str | None = None
     attachments: tuple = ()
     lingering: tuple = ()  # attachments that are gone, but still listed as `detached`
     xml: bytes | None = field(default=None, init=False, repr=False, compare=False)
@@ -103,6 +108,7 @@ class Snapshot:
     started_at: float
     state: str = "pending"
     own: bool = True
+    kms_key: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -97,8 +97,12 @@ class World(History, Faults):
         new=False,
         id=None,
         size=8,
+        **settings,
     ):
-        """`snapshot` is an id or True. `managed` attaches it to an AWS-managed resource."""
+        """`snapshot` is an id or True. `managed` attaches it to an AWS-managed resource.
+
+        `settings` are any further fields of a Volume, such as its type.
+        """
         id, tags = id or self._new_id("vol"), dict(tags or {})
         zone = zone or (self._get(on).zone if on else ZONE)
         snapshot = self._new_id("snap") if snapshot is True else snapshot or None
@@ -107,7 +111,7 @@ class World(History, Faults):
         volume = Volume(id, zone, state, tags, multi_attach, encrypted, snapshot, created_at, size)
         if multi_attach:
             volume.type, volume.throughput = "io2", None
-        self._create(volume, new)
+        self._create(replace(volume, **settings) if settings else volume, new)
         if on or managed:
             device = device or (on and self._free_device(on))
             serial = next(self._serials)

@@ -2,6 +2,7 @@
 
 A sweep lists every volume that has a group. Between sweeps, the reads that requests make anyway
 are taken in too, so that our own attaches show at once. A read that changes nothing costs no write.
+Of a volume that is gone or has no group, only how it was last seen is kept.
 """
 
 import contextlib
@@ -15,10 +16,18 @@ from attachsvc.service.control.observe.batcher import Part
 from attachsvc.service.control.sweeps.sweeper import Absorbed, Sweeper
 from attachsvc.service.core.chunks import chunks
 from attachsvc.service.core.dataset.inventory import Entry, absorb, held_by_others
+from attachsvc.service.core.dataset.known_volume import KnownVolume
 from attachsvc.service.core.observation import ObservedVolume, Read
 from attachsvc.service.ec2.gateway import MOST_IDS
 from attachsvc.service.store.attachment import attachments
-from attachsvc.service.store.dataset import datasets, histories, inventory, lineage
+from attachsvc.service.store.dataset import (
+    datasets,
+    histories,
+    inventory,
+    known_volumes,
+    last_seen,
+    lineage,
+)
 from attachsvc.service.store.transaction import Transaction
 
 Reads = Mapping[str, Read[ObservedVolume]]
@@ -68,16 +77,19 @@ class Inventory(Sweeper[ObservedVolume]):
             await self._store.write(lambda tx: lineage.learn_datasets(tx, self._deps.classes))
 
     def _is_of_interest(self, read: Read[ObservedVolume]) -> bool:
-        return read.value is not None and GROUP_TAG in read.value.tags
+        return read.value is not None
 
     async def _absorb(self, reads: Reads) -> Absorbed:
         changed: list[str] = []
         for batch in self._batches(reads):
-            changed += await self._store.read(partial(self._changes, reads=batch))
+            entries, unlisted = await self._store.read(partial(self._changes, reads=batch))
+            changed += (*entries, *(each.volume_id for each in unlisted))
         return await self._write({id: reads[id] for id in changed}, self._save)
 
     def _save(self, tx: Transaction, reads: Reads) -> None:
-        inventory.save(tx, changes := self._changes(tx, reads))
+        changes, unlisted = self._changes(tx, reads)
+        inventory.save(tx, changes)
+        known_volumes.save(tx, unlisted, announce=False)
         datasets.note_retagged(tx, changes)
         # Such a volume may hold data, even if its instance is not tracked.
         held = {id: each for id, each in changes.items() if each and each.volume.attachments}
@@ -85,12 +97,19 @@ class Inventory(Sweeper[ObservedVolume]):
         pairs = [pair for id, each in held.items() for pair in held_by_others(each, records[id])]
         histories.note_attached_by_others(tx, pairs)
 
-    def _changes(self, tx: Transaction, reads: Reads) -> dict[str, Entry | None]:
-        """The entries that these reads change, with None for a volume that is to be removed."""
+    def _changes(
+        self, tx: Transaction, reads: Reads
+    ) -> tuple[dict[str, Entry | None], list[KnownVolume]]:
+        """The entries that these reads change, with None for a volume that is to be removed.
+
+        With them comes what they change in how the volumes without an entry were last seen.
+        """
         stored, settle_time = inventory.get_many(tx, reads), self._deps.rules.settle_time
         differing = [id for id in reads if id not in stored or stored[id].volume != reads[id].value]
         records = attachments.by_volume(tx, differing)
         after = {
             id: absorb(stored.get(id), reads[id], records[id], settle_time) for id in differing
         }
-        return {id: entry for id, entry in after.items() if entry != stored.get(id)}
+        unlisted = {id: reads[id] for id, entry in after.items() if entry is None}
+        changed = {id: entry for id, entry in after.items() if entry != stored.get(id)}
+        return changed, last_seen.news(tx, unlisted, stored)

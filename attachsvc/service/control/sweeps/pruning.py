@@ -2,6 +2,7 @@
 
 It takes only spare tokens, and reads nothing that the inventory shows. A volume that is missing is
 read again only when it is due to be forgotten. `store/dataset/pruning.py` decides on that.
+The same reads refresh how a volume without a group was last seen.
 """
 
 from functools import partial
@@ -11,7 +12,7 @@ from attachsvc.service.core.dataset.known_volume import KnownVolume
 from attachsvc.service.ec2 import listings
 from attachsvc.service.ec2.dry_runs import DENIED
 from attachsvc.service.ec2.gateway import MOST_IDS, ReadFailed
-from attachsvc.service.store.dataset import inventory, known_volumes, pruning
+from attachsvc.service.store.dataset import inventory, known_volumes, last_seen, pruning
 from attachsvc.service.store.transaction import Transaction
 
 EVERY = 3600.0
@@ -45,15 +46,22 @@ class Pruning:
         """Those that EC2 shows, or shows a snapshot of."""
         reads = await self._ec2.volumes([each.volume_id for each in volumes], background=True)
         shown = {volume_id for volume_id, read in reads.items() if read.value}
+        if await self._store.read(lambda tx: last_seen.news(tx, reads, {})):
+            await self._store.write(
+                lambda tx: known_volumes.save(tx, last_seen.news(tx, reads, {}), announce=False)
+            )
         # Of any other, only the history is stored, which no snapshot has a use for.
-        lasting = (e for e in volumes if e.made or e.dataset_id or e.replaced_by or e.given_up)
-        if ids := [each.volume_id for each in lasting if each.volume_id not in shown]:
+        lasting = {
+            e.volume_id for e in volumes if e.made or e.dataset_id or e.replaced_by or e.given_up
+        }
+        restorable = {each.volume_id for each in volumes if each.last_seen}
+        if ids := sorted((lasting | restorable) - shown):
             try:
                 found = await listings.own_snapshots(self._ec2, {"volume-id": ids}, background=True)
             except ReadFailed as failure:
                 if failure.aws_code != DENIED:
                     raise
-                return shown | set(ids)  # a service need not have the policy for volumes
+                return shown | lasting  # a service need not have the policy for volumes
             shown |= {each.volume_id for each in found}
         return shown
 

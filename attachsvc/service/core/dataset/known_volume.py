@@ -1,9 +1,10 @@
 """All that the service remembers of one volume: its making, its use, its changes and its end."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from attachsvc.common.errors import Code, Problem
 from attachsvc.service.core.dataset.history import VolumeHistory
+from attachsvc.service.core.observation import ObservedModification, ObservedVolume
 
 USABLE_STATES = ("available", "in-use")  # of a volume, as EC2 names them
 # EC2 allows this many modifications of a volume within this time.
@@ -38,6 +39,14 @@ class GrowthBlock:
 
 
 @dataclass(frozen=True, slots=True)
+class Sighting:
+    """A volume's tags and settings, and when a read first showed them like this."""
+
+    volume: ObservedVolume
+    at: float
+
+
+@dataclass(frozen=True, slots=True)
 class KnownVolume:
     volume_id: str
     made: Made | None = None
@@ -53,7 +62,22 @@ class KnownVolume:
     missing_since: float | None = None  # EC2 has shown neither it nor a snapshot of it since then
     size_gib: int | None = None  # after our last change, which a lagging read may not show
     modified_at: tuple[float, ...] = ()  # our last few changes
+    last_change: ObservedModification | None = None  # the latest of those
     growth_block: GrowthBlock | None = None
+    last_seen: Sighting | None = None  # it counts only while the inventory lacks the volume
+
+    def with_last_change(self, seen: Sighting, settle_time: float) -> ObservedVolume:
+        """The volume as it was seen, but with our last change if the read may predate that."""
+        change, volume = self.last_change, seen.volume
+        if change is None or seen.at >= self.modified_at[-1] + settle_time:
+            return volume
+        return replace(
+            volume,
+            size_gib=change.size_gib or volume.size_gib,
+            type=change.type or volume.type,
+            iops=change.iops or volume.iops,
+            throughput=change.throughput or volume.throughput,
+        )
 
     def waits_to_grow(self, now: float) -> bool:
         """Whether its last growth failed, and it is too early to try again."""

@@ -34,6 +34,11 @@ def still_being_made(volume: ObservedVolume, running_jobs: Collection[str]) -> P
     return Problem(Code.VOLUME_BUSY, f"{volume.id} is busy with the job {job_id}, which makes it")
 
 
+def is_ours(key: str) -> bool:
+    """Whether the tag is one that the service gives a meaning to."""
+    return key.startswith("attachsvc:")
+
+
 def inherited_from(old: ObservedVolume) -> dict[str, str]:
     """The tags that a copy takes over. EC2 lets nobody but AWS set one that starts with aws:."""
     return {

@@ -7,7 +7,6 @@ nothing is sent that the volume already has, and a lost reply is looked into bef
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from attachsvc.common.classes import TYPES_WITH_IOPS
 from attachsvc.common.errors import Code, Problem
 from attachsvc.service.core import reads
 from attachsvc.service.core.attachment.requests import unknown_problem
@@ -19,6 +18,7 @@ from attachsvc.service.core.dataset.known_volume import (
     GrowthBlock,
 )
 from attachsvc.service.core.job.job import ClassRule
+from attachsvc.service.core.job.speeds import with_speed_kept
 from attachsvc.service.core.job.steps import (
     JobChange,
     JobInput,
@@ -34,8 +34,6 @@ _USABLE = ("optimizing", "completed")
 _UNDER_WAY = ("modifying", "optimizing")
 _DAILY_LIMIT = "VolumeModificationRateExceeded"
 _LOOK_AGAIN_AFTER = 5 * 60  # when a class's growth failed and nothing tells when it could work
-_GP3_IOPS = 3000
-_GP2_FULL_SPEED_GIB, _GP2_THROUGHPUT = 170, 250
 
 
 def plan(given: JobInput) -> JobStep | None:
@@ -99,6 +97,7 @@ def _follow(
         before,
         size_gib=wanted.size_gib or before.size_gib,
         modified_at=(*before.modified_at, given.now)[-MODIFICATIONS_ALLOWED:],
+        last_change=ours,
         growth_block=None,
     )
     return replace(_finished(given, wanted), known_volumes=(known,))
@@ -135,7 +134,7 @@ def _modify(
     earlier_at = latest.started_at if latest else None
     if not job.has_called and job.earlier_modification_at != earlier_at:
         return JobChange(replace(job, earlier_modification_at=earlier_at))
-    return send(given, _stated_outright(wanted, volume), targets)
+    return send(given, with_speed_kept(wanted, volume), targets)
 
 
 def _beyond_class(given: JobInput, wanted: ModifyVolume, volume: ObservedVolume) -> Problem | None:
@@ -144,20 +143,6 @@ def _beyond_class(given: JobInput, wanted: ModifyVolume, volume: ObservedVolume)
         return Problem(Code.CLASS_NOT_FOUND, f"no class lets {volume.id} grow any more")
     grows = wanted.size_gib is not None and wanted.size_gib > (volume.size_gib or 0)
     return found.too_large(wanted.size_gib or 0) if found and grows else None
-
-
-def _stated_outright(wanted: ModifyVolume, volume: ObservedVolume) -> ModifyVolume:
-    """A change of type would otherwise fall back to that type's least IOPS and throughput."""
-    if wanted.type in (None, volume.type) or wanted.type not in TYPES_WITH_IOPS:
-        return wanted
-    if wanted.type != "gp3":
-        return replace(wanted, iops=wanted.iops or volume.iops)
-    fast = volume.type == "gp2" and (volume.size_gib or 0) > _GP2_FULL_SPEED_GIB
-    return replace(
-        wanted,
-        iops=wanted.iops or max(volume.iops or 0, _GP3_IOPS),
-        throughput=wanted.throughput or volume.throughput or (_GP2_THROUGHPUT if fast else None),
-    )
 
 
 def _over_daily_limit(given: JobInput) -> JobChange:

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from attachsvc.common.classes import TYPES_WITH_IOPS
 from attachsvc.common.errors import Code, Error, error_of, quoted
 from attachsvc.common.tags import CLASS_TAG, GROUP_TAG
+from attachsvc.common.volume_types import takes_iops, takes_throughput
 from attachsvc.service.core import reads
 from attachsvc.service.core.calls import VolumeSpec
 from attachsvc.service.core.dataset import tags as own_tags
@@ -49,22 +49,37 @@ def new_volume(
 
 
 def successor_of(old: ObservedVolume, zone: str, volume_class: VolumeClass | None) -> VolumeSpec:
-    """As the old volume is now, which may be larger or faster than its class makes them."""
-    # Of a lost volume, only the class still tells the type and the speed.
+    """A volume like the old one, which may be larger or faster than its class makes them.
+
+    A volume from a snapshot inherits none of this, so all of it is stated. Raises if the zone rules
+    out one of the old one's settings.
+    """
+    # Of a volume that was lost before it was ever seen, only the class still tells.
     like = volume_class if volume_class and old.type is None else old
     kind = like.type or "gp3"
+    class_key = volume_class.kms_key if volume_class else None
+    if old.outpost and zone != old.zone:
+        detail = f"{old.id} is on the Outpost {old.outpost}, and a copy in {zone} could not be"
+        raise Error(Code.INVALID_REQUEST, detail)
+    if old.multi_az and not old.standby_zones:
+        detail = f"{old.id} is a Multi-AZ volume, and EC2 does not name the standby zone to copy"
+        raise Error(Code.INVALID_REQUEST, detail)
     return VolumeSpec(
         zone,
         old.size_gib or 1,
         kind,
         own_tags.inherited_from(old) | own_tags.for_replacing(old.id, old.tags),
-        iops=like.iops if kind in TYPES_WITH_IOPS else None,
-        throughput=like.throughput if kind == "gp3" else None,
+        iops=like.iops if takes_iops(kind) else None,
+        throughput=like.throughput if takes_throughput(kind) else None,
         encrypted=old.encrypted,
-        # Without one, the new volume has the key of its snapshot.
-        kms_key=volume_class.kms_key if volume_class and old.encrypted else None,
+        kms_key=(old.kms_key or class_key) if old.encrypted else None,
         multi_attach=old.multi_attach,
         initialization_rate=volume_class.initialization_rate if volume_class else None,
+        trim_on_attach=old.trim_on_attach,
+        multi_az=old.multi_az,
+        # A copy that goes to the standby's zone swaps places with it.
+        standby_zones=tuple(old.zone if each == zone else each for each in old.standby_zones),
+        outpost=old.outpost,
     )
 
 

@@ -24,7 +24,7 @@ from attachsvc.service.core.job.job import Job, JobKind
 from attachsvc.service.core.observation import DELETED_STATES, ObservedSnapshot, ObservedVolume
 from attachsvc.service.core.reads import Resource, Target
 from attachsvc.service.store.attachment import attachments
-from attachsvc.service.store.dataset import known_volumes
+from attachsvc.service.store.dataset import known_volumes, last_seen
 from attachsvc.service.store.job import jobs
 from attachsvc.service.store.operation import meta
 
@@ -140,24 +140,22 @@ class JobDrafts:
         return specs.making(new_job(self._deps, kind, actor), new)
 
     async def _volume_or_its_memory(self, volume_id: str) -> ObservedVolume:
-        """A volume that we made can be restored even if it is lost, or has lost its tags."""
-        shown = await self.volume_if_any(volume_id)
-        made = (await self._store.read(lambda tx: known_volumes.get(tx, volume_id))).made
-        if made and shown:
-            return replace(shown, tags=made.tags | shown.tags)
-        if made:
-            return ObservedVolume(volume_id, made.zone, "deleted", encrypted=True, tags=made.tags)
-        if shown is None:
+        """A volume can be restored even if it is lost, or has lost its tags."""
+        if (recalled := await self._recalled(volume_id)) is None:
             raise error_of(unknown_problem(volume_id))
-        return shown
+        return recalled
+
+    async def _recalled(self, volume_id: str) -> ObservedVolume | None:
+        shown, settle_time = await self.volume_if_any(volume_id), self._deps.rules.settle_time
+        return await self._store.read(
+            lambda tx: last_seen.recall(tx, volume_id, shown, settle_time)
+        )
 
     async def _set_with_its_lost(self, volume: ObservedVolume) -> list[ObservedVolume]:
-        """For a restore, which can bring back a lost volume of the set if we made that one."""
+        """For a restore, which can bring back a lost volume of the set."""
         (found, its_set), lost = await sets.find(self._deps, volume), []
-        known = await self._store.read(lambda tx: known_volumes.get_many(tx, found.lost_ids))
         for volume_id in found.lost_ids:
-            is_ours = volume_id in known and known[volume_id].made
-            recalled = await self._volume_or_its_memory(volume_id) if is_ours else None
+            recalled = await self._recalled(volume_id)
             if (
                 recalled is None
                 or its_set is None
