@@ -34,13 +34,13 @@ def test_a_running_job_has_a_location_and_its_key_gives_it_again(api, admin):
 
 
 def test_a_failure_is_a_problem_and_stays_on_the_job(admin, ec2):
-    ec2.refuse("CreateVolume", "VolumeLimitExceeded")
+    ec2.refuse("CreateVolume", "InvalidParameterValue")
 
     reply = admin.post("/v1/volumes", json=NEW)
 
     [job] = admin.get("/v1/jobs", params={"state": "failed"}).json()["items"]
     assert problem(reply).startswith("409 create_failed") and job["id"] in problem(reply)
-    assert job["error"]["aws_code"] == reply.json()["aws_code"] == "VolumeLimitExceeded"
+    assert job["error"]["aws_code"] == reply.json()["aws_code"] == "InvalidParameterValue"
 
 
 def test_only_an_admin_replaces_a_volume(api, ec2):

@@ -116,13 +116,13 @@ def test_a_job_that_outlasts_the_timeout_exits_3_and_can_be_taken_up(cli, client
 
 
 def test_a_failed_job_exits_1_with_its_cause_whenever_it_is_waited_for(cli, ec2, client):
-    ec2.refuse("CreateVolume", "VolumeLimitExceeded")
+    ec2.refuse("CreateVolume", "InvalidParameterValue")
 
     failed = cli("volume", "create", "--zone", ZONE, "--size", "1")
 
     job = next(client.jobs(state="failed"))
     for done in (failed, cli("jobs", job.id, "--wait")):
-        assert done.code == 1 and "VolumeLimitExceeded" in done.err and job.id in done.err
+        assert done.code == 1 and "InvalidParameterValue" in done.err and job.id in done.err
     assert cli("jobs", job.id).code == 0
     assert f"FAILED in the last hour\n  {job.id}, create" in cli("status").out
 

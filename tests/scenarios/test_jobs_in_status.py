@@ -70,13 +70,15 @@ async def test_a_moving_volume_is_busy_and_then_replaced_and_its_name_is_never_a
 
 async def test_a_failed_job_is_a_trouble_for_an_hour_and_across_a_restart(begin):
     world = await begin()
-    world.ec2.refuse("CreateVolume", "VolumeLimitExceeded")
+    world.ec2.refuse("CreateVolume", "InvalidParameterValue")
     with pytest.raises(Error):
         await JobClient(world).create()
     await world.crash_and_restart(after=3500)
 
     [failed] = (await status(world)).failed_job_list
-    assert failed.error.aws_code == "VolumeLimitExceeded" and await gauge(world, "failed_jobs") == 1
+    assert (
+        failed.error.aws_code == "InvalidParameterValue" and await gauge(world, "failed_jobs") == 1
+    )
     await asyncio.sleep(100)
     assert (await status(world)).failed_jobs == 0
 

@@ -16,7 +16,7 @@ from attachsvc.common.ids import parse_snapshot_id
 
 app = typer.Typer(no_args_is_help=True, help="Take, list and delete snapshots.")
 
-_FOR_THE_SERVICE = ("attachsvc:job", "attachsvc:dataset", "attachsvc:source-group")
+_FOR_THE_SERVICE = ("attachsvc:job", "attachsvc:dataset", "attachsvc:set", "attachsvc:use")
 
 Snapshot = Annotated[str, typer.Argument(metavar="SNAPSHOT", help="A snapshot's id or ARN.")]
 

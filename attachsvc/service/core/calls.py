@@ -23,6 +23,7 @@ class Outcome(StrEnum):
     UNSENT = "unsent"
     DEVICE_TAKEN = "device_taken"
     CONFLICT = "conflict"  # something is in another state than we read; a new read should say what
+    NOT_NOW = "not_now"  # capacity or a quota is used up, which passes by itself or can be raised
     FULL = "full"
     WRONG_ZONE = "wrong_zone"
     REFUSED = "refused"

@@ -19,12 +19,22 @@ _OUTCOMES = {
     "InvalidInstanceID.NotFound": Outcome.CONFLICT,
     "InvalidSnapshot.NotFound": Outcome.CONFLICT,
     "IncorrectModificationState": Outcome.CONFLICT,
-    "SnapshotCreationPerVolumeRateExceeded": Outcome.CONFLICT,
-    "InsufficientVolumeCapacity": Outcome.CONFLICT,  # a 5xx, but one that did nothing
     "InvalidDevice.InUse": Outcome.DEVICE_TAKEN,
     "AttachmentLimitExceeded": Outcome.FULL,
     "InvalidVolume.ZoneMismatch": Outcome.WRONG_ZONE,
 }
+# Of the calls that create or modify. The first two are 5xx, but ones that did nothing.
+_NOT_NOW = (
+    "InsufficientVolumeCapacity",
+    "InsufficientCapacity",
+    "VolumeLimitExceeded",
+    "MaxIOPSLimitExceeded",
+    "ResourceLimitExceeded",
+    "SnapshotLimitExceeded",
+    "ConcurrentSnapshotLimitExceeded",
+    "PendingSnapshotLimitExceeded",
+    "SnapshotCreationPerVolumeRateExceeded",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +63,8 @@ def result_of(action: str, reply: Reply) -> Result:
         return Result(Outcome.UNKNOWN, f"HTTP {reply.status}, and not a reply of EC2's")
     text = str(error.get("Message") or "").strip()
     outcome = _OUTCOMES.get(code, Outcome.REFUSED if 400 <= reply.status < 500 else Outcome.UNKNOWN)
+    if code in _NOT_NOW and action.startswith(("Create", "Modify")):
+        outcome = Outcome.NOT_NOW
     # A name that is taken and a name that is illegal share one code.
     if code == "InvalidParameterValue" and "already in use" in text:
         outcome = Outcome.DEVICE_TAKEN

@@ -100,9 +100,9 @@ async def test_a_quota_that_the_first_call_used_up_is_not_believed(begin):
 
     job = await jobs.create()
 
-    assert world.ec2.count("CreateVolume", "VolumeLimitExceeded") == 1
+    assert world.ec2.count("CreateVolume", "VolumeLimitExceeded") >= 1
     assert (job.state, world.ec2.made_volumes()) == ("done", [job.volume_id])
-    assert (await refusal(jobs.create())).aws_code == "VolumeLimitExceeded"
+    assert "VolumeLimitExceeded" in (await jobs.create(wait=50)).waiting_for
 
 
 @pytest.mark.parametrize("reply_lost", [False, True])

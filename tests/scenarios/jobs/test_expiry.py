@@ -244,7 +244,7 @@ async def test_a_failed_move_keeps_its_snapshot_if_the_original_is_gone(begin):
     world, jobs = await begin()
     old = await jobs.settled_volume()
     world.ec2.snapshot_seconds = 60
-    world.ec2.refuse("CreateVolume", "VolumeLimitExceeded")
+    world.ec2.refuse("CreateVolume", "InvalidParameterValue")
     job = await jobs.move(old, wait=30)
     world.ec2.delete_volume(old)
 
@@ -259,7 +259,7 @@ async def test_the_copy_of_a_failed_move_is_deleted_only_if_nobody_has_had_it(be
     world, jobs = await begin(delete_replaced_after=KEPT_FOR, max_volumes=10)
     data, log = await free_set(world)
     world.ec2.let_through("CreateVolume")
-    world.ec2.refuse("CreateVolume", "VolumeLimitExceeded")
+    world.ec2.refuse("CreateVolume", "InvalidParameterValue")
     world.ec2.denied.add("DeleteVolume")
     await refusal(jobs.move(data))
     [copy] = set(world.ec2.made_volumes()) - {data, log}

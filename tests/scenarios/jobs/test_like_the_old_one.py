@@ -201,3 +201,16 @@ async def test_a_class_can_have_a_newer_type(begin):
     new = world.ec2.volume((await jobs.create()).volume_id)
 
     assert (new.type, new.iops, new.throughput) == ("gp3a", 8000, 600)
+
+
+async def test_a_move_keeps_what_the_volume_gained_while_its_snapshot_was_taken(begin):
+    world, jobs = await begin()
+    ec2, old = world.ec2, world.ec2.add_volume(tags=IN_DB)
+    job = await jobs.move(old, wait=0)
+    await world.until(ec2.snapshots)
+    ec2.modify_by_hand(old, Size=40, Iops=9000)
+    ec2.set_tags(old, IN_DB | {"backup": "daily"})
+
+    new = ec2.volume((await jobs.ended(job)).volume_id)
+
+    assert (new.size, new.iops, given_tags(new)) == (40, 9000, IN_DB | {"backup": "daily"})

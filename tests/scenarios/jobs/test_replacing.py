@@ -109,7 +109,7 @@ async def test_a_set_whose_second_copy_fails_stays_whole_where_it_was(begin):
     world, jobs = await begin()
     data, log = broker(world.ec2)
     world.ec2.let_through("CreateVolume")
-    world.ec2.refuse("CreateVolume", "VolumeLimitExceeded")
+    world.ec2.refuse("CreateVolume", "InvalidParameterValue")
 
     assert (await refusal(jobs.move(data))).code == "create_failed"
 
@@ -122,7 +122,7 @@ async def test_a_copy_that_cannot_be_deleted_is_named_and_never_goes_live(begin)
     world, jobs = await begin()
     data, _ = broker(world.ec2)
     world.ec2.let_through("CreateVolume")
-    world.ec2.refuse("CreateVolume", "VolumeLimitExceeded")
+    world.ec2.refuse("CreateVolume", "InvalidParameterValue")
     world.ec2.denied.add("DeleteVolume")
 
     error = await refusal(jobs.move(data))

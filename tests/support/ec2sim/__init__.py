@@ -23,7 +23,8 @@ Volumes and snapshots (lifecycle.py): add_snapshot, modify_by_hand; the truth in
 snapshots, modification and made_volumes. A client token lasts 12 hours, in its own zone. Their
 faults are create_seconds, modify_seconds, optimize_seconds, snapshot_seconds, delete_seconds,
 volume_quota, unusable_keys (KMS keys), vanish_when_created and spoil_snapshot. The last two can
-also be left to chance, as vanish and spoil_snapshot.
+also be left to chance, as vanish and spoil_snapshot. Further limits are full_zones, rate_quota,
+required_tags, undeletable_snapshots and shows_after. A dry run of a creation checks its parameters.
 
 The guest (world.py): hold and release a disk (`busy`), hide_letter, kill_letter, unstick.
 

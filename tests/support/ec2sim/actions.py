@@ -7,7 +7,7 @@ from tests.support.ec2sim import replies
 from tests.support.ec2sim.faults import ATTACH_FAULTS, CALL_FAULTS, DESCRIBES, WRITES
 from tests.support.ec2sim.filters import Filters
 from tests.support.ec2sim.history import current, keep
-from tests.support.ec2sim.lifecycle import PARAMETERS, Lifecycle
+from tests.support.ec2sim.lifecycle import PARAMETERS, Lifecycle, tag_keys
 from tests.support.ec2sim.things import Call, Refusal, Violation, letter
 
 _LISTING = {"Filters", "MaxResults", "NextToken", "DryRun"}
@@ -127,7 +127,10 @@ class Ec2Sim(Lifecycle):
         if action in self.denied:
             message = f"You are not authorized to perform this operation: ec2:{action}"
             raise Refusal("UnauthorizedOperation", message)
+        if action.startswith("Create") and not self.required_tags <= tag_keys(params):
+            raise Refusal("UnauthorizedOperation", "A policy denies this without certain tags.")
         if params.get("DryRun"):
+            self._check_dry_run(action, params)
             raise Refusal("DryRunOperation", "Request would have succeeded, but DryRun flag is set")
 
     def _find(self, prefix, id, at=None):
@@ -264,7 +267,7 @@ class Ec2Sim(Lifecycle):
         listed, found = self._listed[prefix], []
         for place in range(start, len(listed)) if ids is None else self._places(prefix, ids, start):
             thing = listed[place].at(at)
-            if thing and filters.match(thing):
+            if thing and filters.match(thing) and not self._is_too_new(thing.id):
                 if len(found) == size:
                     return found, f"{'page' if found else 'empty'}-{place}"
                 found.append(thing)

@@ -62,6 +62,8 @@ class Faults:
         self.snapshot_seconds, self.optimize_seconds = (20, 60), 600
         self.zones = {f"us-east-1{letter}" for letter in "abcdef"}
         self.volume_quota = math.inf  # of those that calls created
+        self.rate_quota = 5000  # MiB/s, of the volumes that are being initialized
+        self.required_tags = set()  # keys without which the account denies any creation
         self.late_seconds = (1, 30)  # for calls that land late by chance
         self.when_full = "refuse"  # or "hang"
         self.second_spelling = "refuse"  # or "hang": sdf beside xvdf
@@ -84,6 +86,8 @@ class Faults:
         self.disrupted_zones = set()
         self.disruption = "503"  # or "silent"
         self.denied = set()
+        self.full_zones = set()  # they lack the capacity for a new volume
+        self.shows_after = 0  # seconds for which no read shows what a call has created
         self.revoked_keys, self.unusable_keys = set(), set()
         self._lags = {}
         self._scripts = defaultdict(deque)

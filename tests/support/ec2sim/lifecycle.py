@@ -39,6 +39,9 @@ class Lifecycle(World):
     def __init__(self, now, seed):
         super().__init__(now, seed)
         self.on_created = self.on_snapshot = self.on_resized = None
+        self.undeletable_snapshots = set()  # an image uses them, or they are locked
+        self._made_at = {}  # by id, of what calls created
+        self._initializing = []  # (MiB/s, until when)
         self._tokens = {}  # (token, zone) -> (parameters, volume, when)
 
     @current
@@ -82,8 +85,6 @@ class Lifecycle(World):
 
     def _create_volume(self, call, params):
         zone, token = params.get("AvailabilityZone"), params.get("ClientToken")
-        if zone not in self.zones:
-            raise Refusal("InvalidParameterValue", f"The zone '{zone}' does not exist.")
         first, made, when = self._tokens.get((token, zone), (None, None, -math.inf))
         # Near a quota, even a repeated call is refused.
         if len(self.made_volumes()) >= self.volume_quota:
@@ -94,7 +95,9 @@ class Lifecycle(World):
                 raise Refusal("IdempotentParameterMismatch", "The client token was used before.")
             return replies.created_volume(found)
         volume = self._volume_for(params, zone)
+        self._take_capacity(volume, params.get("VolumeInitializationRate"))
         self._create(volume, new=True)
+        self._made_at[volume.id] = self._time
         self._tokens[token, zone] = params, volume.id, self._time
         call.took_effect, call.made = True, (volume.id,)
         usable = params.get("KmsKeyId") not in self.unusable_keys
@@ -106,7 +109,28 @@ class Lifecycle(World):
             self.on_created(volume.id)
         return replies.created_volume(volume)
 
+    def _take_capacity(self, volume, rate):
+        if volume.zone in self.full_zones:
+            raise Refusal("InsufficientVolumeCapacity", "There is not enough capacity.")
+        if rate:
+            in_use = sum(each for each, until in self._initializing if until > self._time)
+            if in_use + rate > self.rate_quota:
+                raise Refusal("MadeUpRateCode", "AWS does not say which code this refusal has.")
+            self._initializing.append((rate, self._time + volume.size * 1024 / rate))
+
+    def _is_too_new(self, id):
+        return self.shows_after and self._time < self._made_at.get(id, -math.inf) + self.shows_after
+
+    def _check_dry_run(self, action, params):
+        """A dry run judges the parameters too."""
+        if action == "CreateVolume":
+            self._volume_for(params, params.get("AvailabilityZone"))
+        elif action == "CreateSnapshots":
+            self._volumes_meant(params["InstanceSpecification"])
+
     def _volume_for(self, params, zone):
+        if zone not in self.zones:
+            raise Refusal("InvalidParameterValue", f"The zone '{zone}' does not exist.")
         source = self._find("snap", params["SnapshotId"]) if "SnapshotId" in params else None
         if source and source.state != "completed":
             raise Refusal("IncorrectState", f"Snapshot is in invalid state - {source.state}")
@@ -201,18 +225,20 @@ class Lifecycle(World):
         return replies.created_snapshot(taken)
 
     def _create_snapshots(self, call, params):
-        wanted = params["InstanceSpecification"]
+        volumes = self._volumes_meant(params["InstanceSpecification"])
+        return replies.created_snapshots(self._take_snapshots(call, volumes))
+
+    def _volumes_meant(self, wanted):
         instance = self._find("i", wanted["InstanceId"])
         excluded = wanted.get("ExcludeDataVolumeIds", ())
         if len(excluded) > 40 or self.root_volume(instance.id) in excluded:
             raise Refusal("InvalidParameterValue", "Invalid value for ExcludeDataVolumeIds.")
-        volumes = [
+        return [
             self._get(each.volume)
             for each in instance.attachments
             if each.volume not in excluded
             and not (wanted.get("ExcludeBootVolume") and each.device == instance.root)
         ]
-        return replies.created_snapshots(self._take_snapshots(call, volumes))
 
     def _take_snapshots(self, call, volumes):
         for volume in volumes:
@@ -221,7 +247,8 @@ class Lifecycle(World):
             earlier = [each for each in self.snapshots() if each.volume == volume.id]
             if any(self._time - each.started_at < SNAPSHOT_GAP for each in earlier):
                 raise Refusal("SnapshotCreationPerVolumeRateExceeded", "The rate was exceeded.")
-            if sum(each.state == "pending" for each in earlier) >= MOST_PENDING:
+            most_pending = 1 if volume.type in ("st1", "sc1") else MOST_PENDING
+            if sum(each.state == "pending" for each in earlier) >= most_pending:
                 raise Refusal("ConcurrentSnapshotLimitExceeded", "Too many are in progress.")
         tags = _tags(call.params, "snapshot")
         taken = [
@@ -239,6 +266,7 @@ class Lifecycle(World):
         call.took_effect, call.made = True, tuple(each.id for each in taken)
         for each in taken:
             self._create(each, new=True)
+            self._made_at[each.id] = self._time
             fault, _ = self._next_fault("snapshot", ("spoil_snapshot",))
             state = "error" if fault else "completed"
             self.after(self._draw(self.snapshot_seconds), self._end_snapshot, each.id, state)
@@ -252,6 +280,8 @@ class Lifecycle(World):
 
     def _delete_snapshot(self, call, params):
         snapshot = self._find("snap", params["SnapshotId"])
+        if snapshot.id in self.undeletable_snapshots:
+            raise Refusal("InvalidSnapshot.InUse", f"The snapshot {snapshot.id} is in use.")
         call.took_effect = True
         self._timelines[snapshot.id].add(self._time, None)
         return replies.TRUE
@@ -271,6 +301,10 @@ class Lifecycle(World):
 
 def _made_a_volume(call):
     return call.action == "CreateVolume" and call.made
+
+
+def tag_keys(params):
+    return {tag["Key"] for each in params.get("TagSpecifications", ()) for tag in each["Tags"]}
 
 
 def _tags(params, resource):

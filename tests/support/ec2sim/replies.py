@@ -13,6 +13,7 @@ _STATUS = {
     "UnauthorizedOperation": 403,
     "DryRunOperation": 412,
     "InternalError": 500,
+    "InsufficientVolumeCapacity": 500,
     "RequestLimitExceeded": 503,
     "Unavailable": 503,
 }

@@ -96,7 +96,10 @@ class JobWork:
     def load(self, tx: Transaction, seen: Observation) -> StoredJob:
         job = jobs.get(tx, self._id)
         assert job is not None, "a job is pruned only long after it has ended"
-        return _stored_job(tx, job, self._deps.rules.settle_time)
+        stored = _stored_job(tx, job, self._deps.rules.settle_time)
+        if job.kind is not JobKind.MOVE:
+            return stored
+        return replace(stored, history_from=meta.history_from(tx, self._deps.clock.ec2_offset))
 
     def plan(
         self,

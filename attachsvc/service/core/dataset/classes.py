@@ -39,7 +39,7 @@ class VolumeClass:
     def may_start_from(self, snapshot: ObservedSnapshot) -> bool:
         """Not from one whose tags another group's agent may have chosen, unless it names the group.
 
-        A claim gives a new volume its tags, and DLM or AWS Backup copies them to its snapshots.
+        A claim gives a new volume its tags, and its snapshots have them too, ours or DLM's.
         """
         names_group = isinstance(self.snapshot, dict) and GROUP_TAG in self.snapshot
         copied = CLASS_TAG in snapshot.tags and GROUP_TAG in snapshot.tags

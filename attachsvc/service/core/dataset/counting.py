@@ -16,7 +16,6 @@ from attachsvc.service.core.dataset.tags import (
     CACHE,
     DATASET_TAG,
     SET_TAG,
-    SOURCE_GROUP_TAG,
     USE_TAG,
     first_of_line,
 )
@@ -56,7 +55,7 @@ def identities_among(
     identities: dict[str, str] = {}
     for each in traces:
         stored = known.get(each.volume_id) or KnownVolume(each.volume_id)
-        if each.tags.get(GROUP_TAG, each.tags.get(SOURCE_GROUP_TAG)) != group or stored.given_up:
+        if each.tags.get(GROUP_TAG) != group or stored.given_up:
             continue
         is_cache = each.tags.get(USE_TAG) == CACHE or (stored.made and stored.made.for_pool)
         if stored.dataset_id or not is_cache:
@@ -69,12 +68,10 @@ def identity_of(its_set: VolumeSet) -> str:
 
 
 def tags_for_snapshot(volume: ObservedVolume) -> dict[str, str]:
-    """Those by which a snapshot goes on counting as its dataset once the volume is gone."""
+    """What a snapshot needs beside its volume's tags, to count as its dataset once that is gone."""
     if CLASS_TAG not in volume.tags or volume.tags.get(USE_TAG) == CACHE:
         return {}
-    identity = _identity(Trace(volume.id, volume.tags), None)
-    group = {SOURCE_GROUP_TAG: volume.tags[GROUP_TAG]} if GROUP_TAG in volume.tags else {}
-    return {CLASS_TAG: volume.tags[CLASS_TAG], DATASET_TAG: identity} | group
+    return {DATASET_TAG: _identity(Trace(volume.id, volume.tags), None)}
 
 
 def _identity(trace: Trace, same: str | None) -> str:

@@ -50,8 +50,26 @@ def decide(
 def is_known_blank(history: VolumeHistory, volume: ObservedVolume, history_from: float) -> bool:
     """Up to its latest attachment, nobody can have written to it unseen."""
     used = history.had_filesystem or history.attached_by_others or history.used_without_agent
-    new = (volume.created_at or 0) >= history_from and not volume.snapshot_id
+    new = (volume.created_at or 0) >= history_from and not _is_from_snapshot(history, volume)
     return new and not (used or history.was_shared)
+
+
+def after_move(
+    copy: VolumeHistory, old: VolumeHistory, old_volume: ObservedVolume, history_from: float
+) -> VolumeHistory:
+    """The history of a move's copy, which is blank if the old volume was.
+
+    If that may be blank but is not known to be, only an admin's word allows a format.
+    """
+    if _is_from_snapshot(old, old_volume) or old.had_filesystem or old.was_shared:
+        return copy
+    unseen = old.latest_unreported or old.format_uuid is not None
+    in_doubt = unseen or not is_known_blank(old, old_volume, history_from)
+    return replace(copy, only_moved=True, used_without_agent=copy.used_without_agent or in_doubt)
+
+
+def _is_from_snapshot(history: VolumeHistory, volume: ObservedVolume) -> bool:
+    return volume.snapshot_id is not None and not history.only_moved
 
 
 def _approved(history: VolumeHistory, record: Record, volume: ObservedVolume) -> VolumeHistory:
@@ -70,7 +88,7 @@ def _approved(history: VolumeHistory, record: Record, volume: ObservedVolume) ->
 
 
 def _never(history: VolumeHistory, record: Record, volume: ObservedVolume) -> str | None:
-    if volume.snapshot_id:
+    if _is_from_snapshot(history, volume):
         return f"it came from the snapshot {volume.snapshot_id}"
     if history.was_shared or record.shared or len(volume.attachments) > 1:
         return "it is, or has been, shared between instances"
@@ -101,6 +119,10 @@ def _needs_admin(
 ) -> str | None:
     if _approval_holds(history, record, volume):
         return None
+    if history.only_moved and not is_known_blank(history, volume, history_from):
+        return (
+            f"it was moved here, and has a past that this service does not know; {_way_out(record)}"
+        )
     if not volume.encrypted:
         doubt = "its first or last MiB is not zeroes, so it may hold data or be damaged"
         return f"{doubt}; {_way_out(record)}" if request.noise or request.false_signature else None

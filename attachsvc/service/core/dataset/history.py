@@ -12,6 +12,7 @@ class VolumeHistory:
     filesystem_disputed: bool = False
     attached_by_others: bool = False
     was_shared: bool = False
+    only_moved: bool = False  # its snapshot is that of a move, and its original came from none
     used_without_agent: bool = False  # no agent reported one of the attachments before the latest
     latest_attachment: str | None = None  # as `attachment_name` gives it
     latest_unreported: bool = False

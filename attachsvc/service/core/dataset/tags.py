@@ -16,8 +16,7 @@ SET_TAG = "attachsvc:set"  # the key of the tag that ties it to a set
 TOGETHER_TAG = "attachsvc:together"
 USE_TAG = "attachsvc:use"  # which kind of claim it was made for
 DATASET, CACHE = "dataset", "cache"
-# On a snapshot, these two say which dataset it counts as. The group's own tag would grant access.
-DATASET_TAG, SOURCE_GROUP_TAG = "attachsvc:dataset", "attachsvc:source-group"
+DATASET_TAG = "attachsvc:dataset"  # on a snapshot: which dataset it counts as
 MOVED_TO_TAG = "attachsvc:moved-to"  # on the snapshot of a move: the zone
 
 MOST_TAGS = 50  # EC2's limit

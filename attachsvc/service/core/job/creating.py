@@ -1,7 +1,8 @@
 """Creating a job's volumes, each exactly once.
 
 The client token, the zone and the job's tag are stored before the first call. EC2 forgets a token
-after some hours, so after a lost reply the volume is also looked for by that tag.
+after some hours, so after a lost reply the volume is also looked for by that tag. While the
+token holds, repeating the call also tells a volume that is slow to show from one that has vanished.
 """
 
 from dataclasses import replace
@@ -12,8 +13,10 @@ from attachsvc.service.core import reads
 from attachsvc.service.core.calls import CreateVolume, Outcome
 from attachsvc.service.core.dataset.known_volume import USABLE_STATES, Made
 from attachsvc.service.core.dataset.tags import JOB_TAG, REPLACES_TAG
-from attachsvc.service.core.job.job import Creation, Job
+from attachsvc.service.core.job import specs
+from attachsvc.service.core.job.job import Creation, Job, JobKind
 from attachsvc.service.core.job.steps import (
+    SHOWS_WITHIN,
     JobChange,
     JobInput,
     JobStep,
@@ -25,6 +28,7 @@ from attachsvc.service.core.observation import DELETED_STATES
 from attachsvc.service.core.reads import Target
 
 _TOKEN_SPENT = "IdempotentParameterMismatch"
+_TOKEN_SURELY_HOLDS = 3600  # seconds
 _KMS_ADVICE = "check that its KMS key is enabled, and that the service's role may use it"
 
 
@@ -53,11 +57,12 @@ def plan(given: JobInput) -> JobStep | None:
 def find_effect(given: JobInput) -> JobStep | None:
     """The step that takes in the volume that our calls made, or None if no read shows one."""
     creation, attempt, result = in_hand(given.job), given.job.attempt, given.result
-    assert creation is not None
     if attempt is None or result is None:
         return None
+    if creation is None:  # the call only asked after a volume that we have, and made none
+        return JobChange(replace(given.job, attempt=None))
     if result.outcome is Outcome.ACCEPTED and result.new_ids:
-        return exists(given, creation, result.new_ids[0])
+        return exists(given, creation, result.new_ids[0], attempt.sent_at)
     if not attempt.may_land_until:
         return None
     search = search_for(given.job)
@@ -65,7 +70,7 @@ def find_effect(given: JobInput) -> JobStep | None:
         return look
     for each in given.read(search).value or ():
         if each.tags.get(REPLACES_TAG) == creation.replaces:
-            return exists(given, creation, each.id)
+            return exists(given, creation, each.id, attempt.sent_at)
     return None
 
 
@@ -133,17 +138,56 @@ def _create(given: JobInput, creation: Creation) -> JobStep:
             return given.wait("looking for the volume that an earlier call made", (search,))
         detail = f"EC2 began to create the volume, and then it vanished; {_KMS_ADVICE}"
         return JobChange(replace(job, attempt=None, error=Problem(Code.CREATE_FAILED, detail)))
+    if step := _catch_up(given, creation) or _drop_initialization_rate(given, creation):
+        return step
     if refusal := given.refusal:
         return fail(given, refusal_problem(given, Code.CREATE_FAILED, refusal))
     guards = (search_for(job),) if attempt and attempt.may_land_until else ()
     return send(given, CreateVolume(creation.spec, creation.client_token), guards)
 
 
-def exists(given: JobInput, creation: Creation, volume_id: str) -> JobChange:
+def _catch_up(given: JobInput, creation: Creation) -> JobChange | None:
+    """A move's volume may have been changed in the hours that its snapshot took."""
+    job = given.job
+    if job.kind is not JobKind.MOVE or job.attempt:  # a token holds only for the same parameters
+        return None
+    old = given.volume(creation.replaces or "").value
+    if old is None or (spec := specs.caught_up(creation.spec, old)) == creation.spec:
+        return None
+    return JobChange(_with(job, creation, replace(creation, spec=spec)))
+
+
+def _drop_initialization_rate(given: JobInput, creation: Creation) -> JobStep | None:
+    """The rates of a region's volumes share a quota, whose error code AWS does not document.
+
+    The call without the rate needs another token, so no earlier call may still make a volume.
+    """
+    job, attempt, result, spec = given.job, given.job.attempt, given.result, creation.spec
+    if not (attempt and result and spec.snapshot_id and spec.initialization_rate):
+        return None
+    if result.outcome not in (Outcome.REFUSED, Outcome.NOT_NOW) or given.may_still_land:
+        return None
+    search, until = search_for(job), attempt.may_land_until
+    if until and not given.settled_since(given.read(search), until):
+        return given.wait("looking for the volume that an earlier call made", (search,))
+    plain = replace(
+        creation,
+        spec=replace(spec, initialization_rate=None),
+        client_token=f"{creation.client_token}-plain",
+    )
+    return JobChange(replace(_with(job, creation, plain), attempt=None))
+
+
+def exists(given: JobInput, creation: Creation, volume_id: str, sent_at: float = 0) -> JobChange:
+    """Take in the creation's volume. `sent_at` is when its call went out, if that is known."""
     job, spec = given.job, creation.spec
     for_pool = job.claim is not None and job.rivals is None and not job.replaces
     made = Made(job.id, given.now, spec.zone, spec.tags, creation.class_name, for_pool)
-    job = _with(job, creation, replace(creation, volume_id=volume_id, exists_at=given.now))
+    job = _with(
+        job,
+        creation,
+        replace(creation, volume_id=volume_id, exists_at=given.now, token_sent_at=sent_at),
+    )
     known = replace(given.stored.known(volume_id), made=made)
     return JobChange(replace(job, attempt=None), known_volumes=(known,))
 
@@ -155,18 +199,39 @@ def _await_available(given: JobInput, creation: Creation) -> JobStep:
         return look
     read = given.volume(creation.volume_id)
     if read.value is None:
-        # A volume whose key is unusable vanishes, which looks just like a lagging read.
-        if not given.settled_since(read, creation.exists_at):
-            return given.wait(f"EC2 is creating {creation.volume_id}", targets)
-        detail = f"EC2 began to create {creation.volume_id}, and then it vanished; {_KMS_ADVICE}"
-        gone = replace(given.stored.known(creation.volume_id), gone_at=given.now)
-        return replace(fail(given, Problem(Code.CREATE_FAILED, detail)), known_volumes=(gone,))
+        return _await_showing(given, creation, creation.volume_id)
+    if given.job.attempt:  # it has shown, so whatever the repeated call said no longer matters
+        return JobChange(replace(given.job, attempt=None))
     if read.value.state == "creating":
         return given.wait(f"EC2 is creating {creation.volume_id}", targets)
     if read.value.state not in USABLE_STATES:
         detail = f"the new volume {creation.volume_id} is {read.value.state}; {_KMS_ADVICE}"
         return fail(given, Problem(Code.CREATE_FAILED, detail))
     return JobChange(_with(given.job, creation, replace(creation, ready=True)))
+
+
+def _await_showing(given: JobInput, creation: Creation, volume_id: str) -> JobStep:
+    """A volume whose key is unusable vanishes, which looks just like a lagging read.
+
+    The same call again tells them apart: EC2 answers with the volume, or that the token is spent.
+    """
+    job, result, read = given.job, given.result, given.volume(volume_id)
+    if result and result.outcome is Outcome.ACCEPTED:
+        if others := [each for each in result.new_ids if each != volume_id]:
+            detail = f"EC2 does not show {volume_id}, and ignored its client token: it also made"
+            return fail(given, Problem(Code.CREATE_FAILED, f"{detail} {others[0]}; delete both"))
+        alive = replace(creation, alive_at=given.now)
+        return JobChange(replace(_with(job, creation, alive), attempt=None))
+    alive_at = max(creation.exists_at, creation.alive_at)
+    if (result and result.aws_code == _TOKEN_SPENT) or read.at >= alive_at + SHOWS_WITHIN:
+        detail = f"EC2 began to create {volume_id}, and then it vanished; {_KMS_ADVICE}"
+        gone = replace(given.stored.known(volume_id), gone_at=given.now)
+        return replace(fail(given, Problem(Code.CREATE_FAILED, detail)), known_volumes=(gone,))
+    may_ask = given.now < creation.token_sent_at + _TOKEN_SURELY_HOLDS and not given.stored.paused
+    targets = reads.volumes(volume_id)
+    if may_ask and given.settled_since(read, alive_at):
+        return send(given, CreateVolume(creation.spec, creation.client_token), targets)
+    return given.wait(f"EC2 is creating {volume_id}", targets)
 
 
 def _with(job: Job, old: Creation, new: Creation) -> Job:

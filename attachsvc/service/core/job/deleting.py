@@ -17,6 +17,7 @@ from attachsvc.service.core.dataset.spare import OldCopy
 from attachsvc.service.core.dataset.tags import JOB_TAG
 from attachsvc.service.core.job.job import Job, JobKind
 from attachsvc.service.core.job.steps import (
+    SHOWS_WITHIN,
     JobChange,
     JobInput,
     JobStep,
@@ -58,7 +59,7 @@ def find_effect(given: JobInput) -> JobStep | None:
     accepted = result is not None and result.outcome is Outcome.ACCEPTED
     if read.value is None:
         # Without our own call to explain it, its absence may be a read from before it was made.
-        if accepted or given.settled_since(read, _last_made_at(given.job)):
+        if accepted or read.at >= _last_made_at(given.job) + _longest_lag(given, target.id):
             return _deleted(given, target)
         return given.wait(f"making sure that {target.id} is gone", (target,))
     if attempt and accepted and not given.settled_since(read, attempt.ended_at):
@@ -81,6 +82,15 @@ def was_made_here(known: KnownVolume, volume: ObservedVolume) -> bool:
 def _last_made_at(job: Job) -> float:
     moments = [each.exists_at for each in job.creations] + [each.taken_at for each in job.captures]
     return max([job.created_at, *moments])
+
+
+def _longest_lag(given: JobInput, made_id: str) -> float:
+    """What a failing job has made, and may never have seen, can take minutes to show."""
+    job = given.job
+    unready = [each.volume_id for each in job.creations if not each.ready]
+    pending = () if job.snapshots_completed else job.snapshot_ids
+    is_new = made_id in (*unready, *pending) and not given.stored.known(made_id).gone_at
+    return max(given.rules.settle_time, SHOWS_WITHIN if is_new else 0)
 
 
 def _delete(given: JobInput, target: Target) -> JobStep:

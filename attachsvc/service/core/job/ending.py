@@ -1,10 +1,12 @@
 """The one write that ends a job. It is what makes a new volume the live copy."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from attachsvc.common.events import Kind
+from attachsvc.service.core.dataset import formatting
 from attachsvc.service.core.dataset.known_volume import KnownVolume, Replacement
-from attachsvc.service.core.job.job import JobState
+from attachsvc.service.core.job.job import JobKind, JobState
 from attachsvc.service.core.job.steps import JobChange, JobInput, StoredJob, event_on_job
 
 
@@ -29,7 +31,20 @@ def done(given: JobInput) -> JobChange:
                 event_on_job(job, Kind.VOLUME_REPLACED, detail, volume_id)
                 for volume_id in (each.replaces, each.volume_id)
             ]
-    return JobChange(job, tuple(events), tuple(known_volumes))
+    return JobChange(job, tuple(events), (*known_volumes, *_moved_blank(given)))
+
+
+def _moved_blank(given: JobInput) -> Iterator[KnownVolume]:
+    """A move's copies that may be formatted, although they came from a snapshot."""
+    stored = given.stored
+    if given.job.kind is not JobKind.MOVE or stored.in_doubt:
+        return
+    for each in given.job.creations:
+        old, copy = stored.known(each.replaces or ""), stored.known(each.volume_id or "")
+        if shown := given.volume(old.volume_id).value:
+            history = formatting.after_move(copy.history, old.history, shown, stored.history_from)
+            if history != copy.history:
+                yield replace(copy, history=history)
 
 
 def failed(given: JobInput) -> JobChange:

@@ -46,6 +46,7 @@ class Attempt:
     may_land_until: float = 0  # of this call or an earlier one for the task, if one got no answer
     conflicts: int = 0
     unanswered: int = 0
+    put_off_since: float = 0  # when EC2 first said "not now"
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +65,8 @@ class Creation:
     replaces: str | None = None
     volume_id: str | None = None
     exists_at: float = 0  # by then the volume surely existed
+    token_sent_at: float = 0  # when the call that made it went out, if that is known
+    alive_at: float = 0  # when EC2 last vouched for the volume, although no read showed it
     ready: bool = False
 
     @property

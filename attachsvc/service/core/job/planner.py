@@ -109,7 +109,9 @@ def _not_worth_beginning(given: JobInput) -> Problem | None:
         return None
     if job.claim and not given.stored.is_awaited:
         return Problem(Code.SUPERSEDED, "the claim was released before anything was done for it")
-    if given.now >= job.created_at + timeout:
+    # A claim or a class simply starts another job, and may have a better choice by then.
+    is_patient = job.attempt and job.attempt.put_off_since and not (job.claim or job.rule)
+    if given.now >= job.created_at + timeout and not is_patient:
         detail = f"the {job.kind} was still unsent after {timeout:g} s: {job.waiting_for}"
         return Problem(Code.EXPIRED, detail)
     return None

@@ -10,10 +10,11 @@ from attachsvc.common.errors import Code, Problem
 from attachsvc.service.core import reads
 from attachsvc.service.core.attachment.requests import unknown_problem
 from attachsvc.service.core.calls import CreateSnapshot, CreateSnapshots, Outcome
-from attachsvc.service.core.dataset import counting
-from attachsvc.service.core.dataset.tags import JOB_TAG, MOST_TAGS
+from attachsvc.service.core.dataset.tags import JOB_TAG
 from attachsvc.service.core.job.job import Capture, Job, JobKind
+from attachsvc.service.core.job.snapshot_tags import for_snapshots
 from attachsvc.service.core.job.steps import (
+    SHOWS_WITHIN,
     JobChange,
     JobInput,
     JobStep,
@@ -105,11 +106,7 @@ def _take(given: JobInput, capture: Capture) -> JobStep:
         if read.value is None or read.value.state == "creating":
             return given.wait(f"EC2 does not show {each.id} ready yet", targets)
         volumes.append(read.value)
-    tags = (job.snapshot_tags or {}) | {JOB_TAG: job.id}
-    # All the snapshots of one call have the same tags, so they can stand for one dataset only.
-    counted = [counting.tags_for_snapshot(each) for each in volumes]
-    if all(each == counted[0] for each in counted) and len(tags | counted[0]) <= MOST_TAGS:
-        tags |= counted[0]
+    tags = for_snapshots(job.id, job.snapshot_tags or {}, volumes, given.classes)
     if len(volumes) > 1:
         return _take_together(given, volumes, tags)
     description = f"attachsvc {job.kind} of {volumes[0].id}"
@@ -153,7 +150,7 @@ def _await_completion(given: JobInput) -> JobStep:
     shown: list[ObservedSnapshot] = []
     for each in targets:
         read = given.read(each)
-        if read.value is None and given.settled_since(read, taken_at):
+        if read.value is None and read.at >= taken_at + SHOWS_WITHIN:
             return fail(given, Problem(Code.SNAPSHOT_FAILED, f"{each.id} has been deleted"))
         if read.value and read.value.state == "error":
             why = read.value.message or "EC2 gives no cause"

@@ -83,6 +83,25 @@ def successor_of(old: ObservedVolume, zone: str, volume_class: VolumeClass | Non
     )
 
 
+def caught_up(spec: VolumeSpec, old: ObservedVolume) -> VolumeSpec:
+    """The spec of a move's copy, with what the old volume has gained since the move was asked for.
+
+    The tags that it had then stay, since the move was allowed for those.
+    """
+    gained = {k: v for k, v in own_tags.inherited_from(old).items() if not own_tags.is_ours(k)}
+    kind, tags = old.type or spec.type, gained | spec.tags
+    return replace(
+        spec,
+        size_gib=max(spec.size_gib, old.size_gib or 0),
+        type=kind,
+        tags=tags if len(tags) <= MOST_TAGS else spec.tags,
+        iops=old.iops if takes_iops(kind) else None,
+        throughput=old.throughput if takes_throughput(kind) else None,
+        multi_attach=old.multi_attach,
+        trim_on_attach=old.trim_on_attach,
+    )
+
+
 def from_snapshot(spec: VolumeSpec, snapshot: ObservedSnapshot) -> VolumeSpec:
     if snapshot.state != "completed":
         detail = f"{snapshot.id} is {snapshot.state}, and only a completed snapshot can be restored"
@@ -108,13 +127,15 @@ def starting_point(
         return shown
     if not isinstance(volume_class.snapshot, dict):
         raise unknown_snapshot(volume_class.snapshot or "")
-    trusted = list(filter(volume_class.may_start_from, shown or ()))
+    # A claim can have a volume moved, and must not publish its contents by that.
+    shown = tuple(each for each in shown or () if MOVED_TO_TAG not in each.tags)
+    trusted = list(filter(volume_class.may_start_from, shown))
     if completed := [each for each in trusted if each.state == "completed"]:
         return max(completed, key=lambda each: (each.started_at, each.id))
     tags = ", ".join(f"{key}={value}" for key, value in volume_class.snapshot.items())
     detail = f"the class {volume_class.name} starts from a snapshot with the tags {quoted(tags)}"
     detail += ", and this account has no completed one"
-    if len(trusted) < len(shown or ()):
+    if len(trusted) < len(shown):
         detail += f" but of other groups' volumes; to trust a group, add its {GROUP_TAG} there"
     raise Error(Code.SNAPSHOT_NOT_FOUND, detail)
 

@@ -20,10 +20,12 @@ from attachsvc.service.core.planning import awaiting_answer, is_fresh, refused_c
 from attachsvc.service.core.reads import Observation, Target
 from attachsvc.service.core.steps import GUARD_AGE, PAUSED, Done, Look, Send, Wait
 
-# Seconds before each new try after a conflict. They outlast EC2's 15 s between two snapshots.
+# Seconds before each new try after a conflict.
 _CONFLICT_DELAYS = (1, 2, 4, 9, 15)
 _DELAYS = {Outcome.THROTTLED: 0, Outcome.UNSENT: 1, Outcome.UNKNOWN: 1}  # the last doubles
 _AFTER_REFUSAL = _LONGEST_DELAY = 30
+_LONGEST_PUT_OFF = 24 * 3600  # a zone can lack capacity for hours
+SHOWS_WITHIN = 5 * 60  # AWS says to allow this long for something new to show in a read
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +47,7 @@ class StoredJob:
     expiring: OldCopy | Cache | None = None  # if a class has asked for this deletion
     copies_used: frozenset[str] = frozenset()  # its own copies that others were seen to attach
     watched_from: float = 0  # the database may have missed anything before then
+    history_from: float = math.inf  # for a move: since when the past of new volumes is known
     is_awaited: bool = False  # by the claim that started it
     paused: bool = False
 
@@ -149,6 +152,8 @@ class JobInput:
         attempt, result = self.job.attempt, self.result
         if attempt is None or result is None or self.may_still_land:
             return None
+        if result.outcome is Outcome.NOT_NOW:
+            return result if self.now >= attempt.put_off_since + _LONGEST_PUT_OFF else None
         if result.outcome is Outcome.CONFLICT:
             return result if attempt.conflicts > len(_CONFLICT_DELAYS) else None
         return None if result.outcome in (Outcome.ACCEPTED, *_DELAYS) else result
@@ -161,6 +166,9 @@ def send(given: JobInput, call: Call, guards: tuple[Target, ...] = ()) -> JobSte
         return Wait(PAUSED)
     guards = tuple(dict.fromkeys(given.guarded + guards))
     if attempt and attempt.result and given.now < retry_at(attempt):
+        if attempt.result.outcome is Outcome.NOT_NOW:
+            reason = f"EC2 cannot take {call.action} just now: {attempt.result.message}"
+            return Wait(reason, guards, until=retry_at(attempt))
         return Wait(f"trying {call.action} again after: {attempt.result.message}", guards)
     if look := given.look(guards, GUARD_AGE):
         return look
@@ -175,6 +183,9 @@ def retry_at(attempt: Attempt) -> float:
     outcome = attempt.result.outcome
     if outcome is Outcome.CONFLICT and attempt.conflicts <= len(_CONFLICT_DELAYS):
         return attempt.ended_at + _CONFLICT_DELAYS[attempt.conflicts - 1]
+    if outcome is Outcome.NOT_NOW:  # as long again as it has waited so far
+        waited = attempt.ended_at - attempt.put_off_since
+        return attempt.ended_at + min(max(waited, 1), _LONGEST_DELAY)
     if outcome is Outcome.UNKNOWN:
         return attempt.ended_at + min(_DELAYS[outcome] << (attempt.unanswered - 1), _LONGEST_DELAY)
     return attempt.ended_at + _DELAYS.get(outcome, _AFTER_REFUSAL)
@@ -190,6 +201,8 @@ def end_call(given: JobInput, result: Result) -> JobChange:
         attempt = replace(attempt, may_land_until=until, unanswered=attempt.unanswered + 1)
     if result.outcome is Outcome.CONFLICT:
         attempt = replace(attempt, conflicts=attempt.conflicts + 1)
+    if result.outcome is Outcome.NOT_NOW:
+        attempt = replace(attempt, put_off_since=attempt.put_off_since or given.now)
     event = with_result(event_on_job(job, Kind.EC2_CALLED, attempt.action), result)
     return JobChange(replace(job, attempt=attempt, fresh_after=given.now), (event,))
 
