@@ -1,7 +1,7 @@
 """Finds out whether the service could work with these settings, and changes nothing.
 
 It takes no lock, so it runs beside a service. It commits nothing to the database, and every call
-that it makes to EC2 goes through `dry_run`.
+that it makes to EC2 is a read or a dry run.
 """
 
 import asyncio
@@ -23,16 +23,19 @@ from attachsvc.common import login
 from attachsvc.common.errors import Error, SetupError, quoted
 from attachsvc.common.findings import Finding, Verdict
 from attachsvc.common.tags import CLASS_TAG, GROUP_TAG
+from attachsvc.service.clock import Clock
 from attachsvc.service.control.dependencies import classes_in
 from attachsvc.service.core.attachment.record import Pair
 from attachsvc.service.core.calls import Outcome, Result
 from attachsvc.service.core.dataset.counting import Trace, datasets_among
 from attachsvc.service.core.observation import DELETED_STATES
-from attachsvc.service.ec2 import dry_runs, job_permissions, sts
+from attachsvc.service.ec2 import dry_runs, sts
 from attachsvc.service.ec2.boto import BotoTransport
 from attachsvc.service.ec2.dry_runs import dry_run
-from attachsvc.service.ec2.gateway import INSTANCES, TYPES, VOLUMES
+from attachsvc.service.ec2.gateway import INSTANCES, TYPES, VOLUMES, Ec2
+from attachsvc.service.ec2.job_permissions import JobPermissions
 from attachsvc.service.ec2.transport import REFUSED_KEY, Transport
+from attachsvc.service.metrics import Metrics
 from attachsvc.service.store.dataset import inventory, known_volumes
 from attachsvc.service.store.operation import meta, timeline, tokens
 from attachsvc.service.store.sql import health, notify
@@ -242,8 +245,11 @@ async def _check_ec2(
     reads = {INSTANCES: first}
     reads |= {action: (await dry_run(transport, action))[0] for action in (VOLUMES, TYPES)}
     so_far, of_jobs = list(reads.values()), []
-    if classes := list(classes_in(settings).values()):
-        of_jobs = await job_permissions.check(transport, transport.region, classes, pair, so_far)
+    if classes := classes_in(settings):
+        ec2 = Ec2(transport, settings, Clock(), Metrics())
+        of_jobs = await JobPermissions(transport, ec2, classes, so_far).check(
+            transport.region, pair
+        )
     return [
         Finding(
             "credentials", Verdict.OK, f"EC2 accepts those from {transport.credentials_source}"

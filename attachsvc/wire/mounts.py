@@ -55,7 +55,14 @@ class ReportedMount(Request):
     reason: AgentText = Field("", description="Text is cut to 1,000 characters.")
     size_bytes: ByteCount | None = None
     used_bytes: ByteCount | None = Field(
-        None, description="The size, less what an ordinary user can still write."
+        None,
+        description="The size, less what an ordinary user can still write. If a greater share of "
+        "the inodes is in use, that share of the size.",
+    )
+    growable: bool = Field(
+        True,
+        description="False if a larger volume would give it no more room: it is read-only, or its "
+        "partition leaves space unused.",
     )
 
 
@@ -79,7 +86,9 @@ class Mount(Reply):
     )
     reason: str
     size_bytes: int | None
-    used_bytes: int | None = Field(description="It can lag by a point of the size.")
+    used_bytes: int | None = Field(
+        description="By bytes or by inodes, whichever is fuller. It can lag by a point of the size."
+    )
     reported_at: datetime = Field(description="When the agent was last known to say so.")
 
     @property

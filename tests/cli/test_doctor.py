@@ -17,7 +17,7 @@ def cloud(monkeypatch):
     with SimServer(Ec2Sim()) as server:
         monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
         yield server.sim
-    assert all(each.params["DryRun"] for each in server.sim.calls)
+    assert all(e.action.startswith("Describe") or e.params["DryRun"] for e in server.sim.calls)
 
 
 @pytest.fixture
@@ -115,6 +115,64 @@ def test_the_calls_of_jobs_are_tried_only_if_a_class_is_set(doctor, cloud, pair,
     [sent] = (each.params for each in cloud.calls if each.action == "CreateVolume")
     assert sent["KmsKeyId"] == "alias/db" and "attachsvc:job" in str(sent["TagSpecifications"])
     assert "--volume" in doctor(*with_class)["ModifyVolume"]
+
+
+@pytest.fixture
+def class_with(doctor, tmp_path):
+    """Returns the findings for a class db that has these further lines."""
+
+    def class_with(lines=""):
+        path = tmp_path / "service.toml"
+        path.write_text(f"[classes.db]\nsize = 20\nmax_volumes = 2\n{lines}")
+        return doctor("--config", path)
+
+    return class_with
+
+
+@pytest.mark.parametrize(
+    ("lines", "cause"), [('type = "gp4"', "gp4"), ("throughput = 1000", "IOPS")]
+)
+def test_a_class_that_ec2_would_always_refuse_fails(class_with, lines, cause):
+    found = class_with(lines)["CreateVolume:db"]
+
+    assert found.startswith("failed") and cause in found and "[classes.db]" in found
+
+
+def test_a_full_quota_is_a_warning(class_with, cloud):
+    cloud.refuse("CreateVolume", "VolumeLimitExceeded")
+
+    assert class_with()["CreateVolume:db"].startswith("warning")
+
+
+def test_a_region_need_not_have_a_zone_a(class_with, cloud):
+    cloud.zones.remove("us-east-1a")
+    assert class_with()["CreateVolume:db"].startswith("unchecked")
+
+    cloud.add_instance(zone="us-east-1c")
+    assert class_with()["CreateVolume:db"] == "ok: allowed"
+
+
+def test_a_class_is_tried_with_its_snapshot(class_with, cloud):
+    assert class_with('snapshot = "snap-0123456789abcdef0"')["snapshot:db"].startswith("failed")
+    assert class_with('snapshot = { cache = "main" }')["snapshot:db"].startswith("warning")
+    larger = cloud.add_snapshot(cloud.add_volume(size=50), tags={"cache": "main"})
+
+    found = class_with('snapshot = { cache = "main" }')
+
+    assert found["CreateVolume:db"] == "ok: allowed" and "snapshot:db" not in found
+    assert cloud.calls[-1].params["SnapshotId"] == larger
+
+
+def test_snapshots_are_tried_as_a_job_would_take_them(doctor, cloud, pair, with_class):
+    other, cloud.required_tags = cloud.add_volume(on=pair[1]), {"cost-centre"}
+    cloud.set_tags(pair[3], {"cost-centre": "42"})
+
+    found = doctor(*pair, *with_class)
+
+    assert found["CreateSnapshot"] == found["CreateSnapshots"] == "ok: allowed"
+    assert found["CreateVolume:db"].startswith("failed")
+    [sent] = (each.params for each in cloud.calls if each.action == "CreateSnapshots")
+    assert sent["InstanceSpecification"]["ExcludeDataVolumeIds"] == [other]
 
 
 def test_a_cloud_that_ignores_dry_run_is_sent_no_mutation(doctor, pair, with_class, monkeypatch):

@@ -53,6 +53,9 @@ def allows(action, resource, context):
         ("CreateSnapshot", {"volume": NEW, "snapshot": NEW}, False),
         ("CreateSnapshot", {"volume": GROUPED, "snapshot": {}}, False),
         ("CreateSnapshots", {"instance": GROUPED, "volume": GROUPED, "snapshot": NEW}, True),
+        # IAM may judge the volumes that are left out too, and a root volume is seldom tagged.
+        ("CreateSnapshots", {"instance": GROUPED, "volume": {}, "snapshot": NEW}, True),
+        ("CreateSnapshots", {"instance": GROUPED, "volume": {}, "snapshot": {}}, False),
         ("CreateSnapshots", {"instance": NEW, "volume": GROUPED, "snapshot": NEW}, False),
         ("CreateTags", {"volume": {"ec2:CreateAction": "CreateVolume"}}, True),
         ("CreateTags", {"snapshot": {"ec2:CreateAction": "CreateSnapshot"}}, True),

@@ -3,14 +3,18 @@
 Each function takes the disk's node and the descriptor from `disks.held`.
 """
 
+import contextlib
+import fcntl
 import os
 import struct
+from collections.abc import Iterator
 
 from attachsvc.agent.host.commands import HostError, run
 from attachsvc.agent.host.disks import kernel_name, number_of
 from attachsvc.agent.host.false_signatures import false_among
 from attachsvc.agent.host.kernel_log import explained_by_kernel
 from attachsvc.agent.model.disks import EXT_FAMILY, FILESYSTEMS, Contents
+from attachsvc.agent.model.mounts import is_rescue
 
 _MIB = 2**20
 _XFS_IN_PROGRESS = 126  # the superblock's byte that mkfs.xfs clears last
@@ -19,6 +23,7 @@ _GROWTH_WORTH_TRYING = 16 * _MIB  # both filesystems leave a smaller tail unused
 # How mount(8) words EUCLEAN and EBADMSG. A bad option or an unknown feature gives EINVAL.
 _CORRUPT = ("Structure needs cleaning", "Bad message", "probably corrupted filesystem")
 _E2FSCK_LEFT_ERRORS = 4
+_BLKROSET, _BLKROGET = 0x125D, 0x125E
 
 
 def probe(node: str, descriptor: int) -> Contents:
@@ -67,13 +72,34 @@ def make(node: str, descriptor: int, filesystem: str, uuid: str, *, again: bool)
 
 
 def mount(node: str, descriptor: int, path: str, filesystem: str, options: tuple[str, ...]) -> None:
-    # A volume restored from a snapshot has its original's UUID, which XFS would refuse.
-    joined = ",".join(("rw", *options, *(["nouuid"] if filesystem == "xfs" else [])))
+    rescue = is_rescue(options)
+    if filesystem == "xfs":
+        # A volume restored from a snapshot has its original's UUID, which XFS would refuse.
+        options = (*("norecovery" if each == "noload" else each for each in options), "nouuid")
+    joined = ",".join(("ro" if rescue else "rw", *options))
     arguments = ("--no-canonicalize", "--internal-only", "-t", filesystem, "-o", joined)
     name = kernel_name(number_of(os.fstat(descriptor)))
-    with explained_by_kernel("the kernel refused", name, filesystem):
+    with (
+        explained_by_kernel("the kernel refused", name, filesystem),
+        _write_protected(descriptor) if rescue else contextlib.nullcontext(),
+    ):
         where = ("--source", node, "--target", path)
         run("mount", *arguments, *where, lock=descriptor, means_damage=_kernel_found_damage)
+
+
+def set_write_protection(descriptor: int, protected: bool) -> None:
+    fcntl.ioctl(descriptor, _BLKROSET, struct.pack("i", protected))
+
+
+@contextlib.contextmanager
+def _write_protected(descriptor: int) -> Iterator[None]:
+    """Even a read-only mount of ext4 frees orphaned files, if the disk lets it."""
+    [was_protected] = struct.unpack("i", fcntl.ioctl(descriptor, _BLKROGET, bytes(4)))
+    set_write_protection(descriptor, True)
+    try:
+        yield
+    finally:
+        set_write_protection(descriptor, bool(was_protected))
 
 
 def check(node: str, descriptor: int, *, force: bool) -> None:

@@ -11,7 +11,7 @@ from attachsvc.agent.host.directories import mount_root
 from attachsvc.agent.host.disks import kernel_name
 from attachsvc.agent.host.hanging import answers
 from attachsvc.agent.model.disks import EXT_FAMILY, Health
-from attachsvc.agent.model.mounts import MountEntry
+from attachsvc.agent.model.mounts import MountEntry, is_rescue
 
 _ABSENT_ATTRIBUTE = "user.attachsvc.absent"
 _SHUT_DOWN = "its filesystem has shut down"
@@ -46,7 +46,8 @@ def _health(entry: MountEntry) -> Health:
     has_errors = errors > 0
     if "shutdown" in entry.options:
         return Health(_SHUT_DOWN, has_errors)
-    if "emergency_ro" in entry.options or (has_errors and "ro" in entry.options):
+    turned_read_only = "emergency_ro" in entry.options or (has_errors and "ro" in entry.options)
+    if turned_read_only and not is_rescue(entry.options):
         return Health(_REFUSES_WRITES, has_errors)
     # A mount that cannot be reached says nothing about its filesystem.
     with contextlib.suppress(OSError, HostError), mount_root(entry) as root:
@@ -54,7 +55,11 @@ def _health(entry: MountEntry) -> Health:
         path = f"/proc/self/fd/{root}"
         if _fails_with(errno.EIO, lambda: (os.fstat(root), os.getxattr(path, _ABSENT_ATTRIBUTE))):
             return Health(_SHUT_DOWN, has_errors)
-        if has_errors and "ro" not in entry.flags and _is_journal_aborted(entry, path, errors):
+        if (
+            has_errors
+            and "ro" not in entry.flags | entry.options
+            and _is_journal_aborted(entry, path, errors)
+        ):
             return Health(_REFUSES_WRITES, has_errors)
     return Health(None, has_errors)
 

@@ -7,6 +7,8 @@ EXT_FAMILY = ("ext2", "ext3", "ext4")
 FILESYSTEMS = (*EXT_FAMILY, "xfs")
 XEN_PREFIXES = ("xvd", "sd")  # of the names that a kernel may give to Xen's disks
 
+_PARTITIONING_SLACK = 64 * 2**20  # bytes that a table and its alignment may leave over
+
 
 @dataclass(frozen=True, slots=True)
 class Partition:
@@ -33,6 +35,16 @@ class Disk:
     def parts(self) -> "tuple[Disk | Partition, ...]":
         """The whole disk, and each of its partitions."""
         return (self, *self.partitions)
+
+    @property
+    def unpartitioned(self) -> int:
+        """The bytes that are in none of its partitions."""
+        return self.size - sum(each.size for each in self.partitions)
+
+    def wastes_space(self, number: str) -> bool:
+        """Whether that device is one of its partitions, and there is room left for it to grow."""
+        is_partition = any(each.number == number for each in self.partitions)
+        return is_partition and self.unpartitioned > _PARTITIONING_SLACK
 
     def part(self, index: int | None) -> "Disk | Partition | None":
         """That partition, or without an index the whole disk."""

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 ATIME_FLAGS = frozenset({"noatime", "relatime", "strictatime"})
 # These belong to one mount. Any other option belongs to the filesystem, and so to all of them.
 MOUNT_FLAGS = ATIME_FLAGS | {"nosuid", "nodev", "noexec", "nodiratime"}
+# With either, a filesystem's journal is not replayed. The kernel shows both as the first.
+RESCUE_OPTIONS = ("norecovery", "noload")
 # The agent's own mounts are in these two folders of its runtime folder.
 VOLUMES, DOCKER_MOUNTS = "volumes", "docker-mounts"
 
@@ -21,6 +23,11 @@ class MountEntry:
     flags: frozenset[str]  # of this mount
     filesystem: str
     options: frozenset[str]  # of the filesystem, the same for all of its mounts
+
+
+def is_rescue(options: Iterable[str]) -> bool:
+    """Whether a filesystem's options ask for it as it lies on the disk, with not a byte changed."""
+    return any(each in RESCUE_OPTIONS for each in options)
 
 
 def flags_of(entry: MountEntry) -> frozenset[str]:

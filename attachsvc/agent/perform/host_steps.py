@@ -10,7 +10,7 @@ from attachsvc.agent.host.busy import processes_using, users_of_disk
 from attachsvc.agent.host.commands import HostError
 from attachsvc.agent.host.health import is_frozen
 from attachsvc.agent.model.disks import Contents, Disk, Partition
-from attachsvc.agent.model.mounts import MountEntry
+from attachsvc.agent.model.mounts import MountEntry, is_rescue
 from attachsvc.agent.model.records import Formatting, Probed, VolumeCache, VolumeRecord
 from attachsvc.agent.plan import steps
 from attachsvc.agent.plan.blankness import is_our_unfinished_format, objection_to_format, uuid_for
@@ -110,6 +110,9 @@ class HostSteps:
                 # A new mount would only share the dead filesystem that is still held.
                 users = users_of_disk(step.disk, self._folders.sysfs)
                 raise HostError(f"its dead filesystem is still in use by {users}", transient=True)
+            if is_rescue(self._record(step.volume).options or ()) and not is_rescue(step.options):
+                # An agent that was killed during that mount has left the disk protected.
+                filesystems.set_write_protection(descriptor, False)
             if step.fsck and disks.is_unused(self._folders, step.part):
                 self._ledger.change(step.volume, touched=True)
                 filesystems.check(node, descriptor, force=contents.has_errors)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from attachsvc.agent.host import holders
 from attachsvc.agent.host.commands import HostError
@@ -12,21 +13,37 @@ from attachsvc.agent.host.hanging import answers
 from attachsvc.agent.model.disks import Disk, Health
 from attachsvc.agent.model.mounts import MountEntry
 from attachsvc.agent.plan.facts import HostFacts
-from attachsvc.agent.plan.progress import StatusLine
+from attachsvc.agent.plan.progress import MountState, StatusLine
 from attachsvc.wire import HeldDisk, ReportedMount
 
 _MOST_DISKS = 256  # that a report takes
+
+
+class _Usage(NamedTuple):
+    size: int
+    used: int  # what an ordinary user can no longer write
+    of_inodes: bool  # `used` is the share of the inodes that are taken, which is the greater
 
 
 def with_usage(host: HostFacts, lines: Iterable[StatusLine]) -> tuple[StatusLine, ...]:
     """The lines, with how full each mount is, unless it is dead, covered or does not answer."""
     entries = [(line, _working_mount(host, line)) for line in lines]
     usage = answers(_usage, {entry for _, entry in entries if entry})
-    measured = []
-    for line, entry in entries:
-        size, used = (entry and usage.get(entry)) or (None, None)
-        measured.append(replace(line, size_bytes=size, used_bytes=used))
-    return tuple(measured)
+    return tuple(
+        _measured(host, line, entry, found) if entry and (found := usage.get(entry)) else line
+        for line, entry in entries
+    )
+
+
+def _measured(host: HostFacts, line: StatusLine, entry: MountEntry, usage: _Usage) -> StatusLine:
+    reason = line.reason
+    if usage.of_inodes and line.state is MountState.MOUNTED:
+        reason = "; ".join(filter(None, (reason, "it is fuller by its inodes than by its bytes")))
+    disk = host.disk_by_number.get(entry.number)
+    growable = "ro" not in entry.options and not (disk and disk.wastes_space(entry.number))
+    return replace(
+        line, reason=reason, size_bytes=usage.size, used_bytes=usage.used, growable=growable
+    )
 
 
 def reported_mounts(lines: Iterable[StatusLine]) -> tuple[ReportedMount, ...]:
@@ -39,6 +56,7 @@ def reported_mounts(lines: Iterable[StatusLine]) -> tuple[ReportedMount, ...]:
             reason=line.reason,
             size_bytes=line.size_bytes,
             used_bytes=line.used_bytes,
+            growable=line.growable,
         )
         for line in lines
     )
@@ -90,12 +108,14 @@ def _working_mount(host: HostFacts, line: StatusLine) -> MountEntry | None:
     return None if pulled or host.health.get(entry.number, Health()).dead else entry
 
 
-def _usage(entry: MountEntry) -> tuple[int, int] | None:
-    """The size, and how much of it an ordinary user can no longer write."""
+def _usage(entry: MountEntry) -> _Usage | None:
+    """How full it is, by its bytes or its inodes, whichever is fuller."""
     try:
         with mount_root(entry) as root:
             found = os.fstatvfs(root)
     except (OSError, HostError):
         return None
     size = min(found.f_blocks * found.f_frsize, 2**53)  # a damaged superblock can claim any size
-    return size, max(size - found.f_bavail * found.f_frsize, 0)
+    by_bytes = max(size - found.f_bavail * found.f_frsize, 0)
+    by_inodes = size * (found.f_files - found.f_favail) // (found.f_files or 1)
+    return _Usage(size, max(by_bytes, by_inodes), by_inodes > by_bytes)

@@ -1,7 +1,7 @@
 """Planning for one path of a volume that is wanted. Pure."""
 
 from attachsvc.agent.model.disks import Health
-from attachsvc.agent.model.mounts import MountEntry, flags_of
+from attachsvc.agent.model.mounts import MountEntry, flags_of, is_rescue
 from attachsvc.agent.model.wanted import WantedMount
 from attachsvc.agent.plan import steps
 from attachsvc.agent.plan.facts import HostFacts, VolumeFacts
@@ -100,6 +100,12 @@ def _bound_progress(
         change = steps.SetFlags(facts.volume, mount.path, entry, flags)
         return waiting("changing the mount's options", change)
     if "ro" in entry.options and "ro" not in flags:
+        if is_rescue(facts.options):
+            return failed("the whole volume is read-only, since another mount of it has norecovery")
+        if is_rescue(entry.options):
+            return failed(
+                "it was mounted with norecovery, and stays read-only until it is released"
+            )
         return failed("the filesystem has become read-only; see the kernel's log")
     if mount.permissions not in (None, facts.record.permissions.get(mount.path)):
         if facts.staging is None:
@@ -125,4 +131,9 @@ def _remarks(host: HostFacts, facts: VolumeFacts, entry: MountEntry) -> list[str
         remarks.append(f"it has recorded errors and needs fsck, {how} when it is next mounted")
     if facts.record.options is not None and set(facts.record.options) != set(facts.options):
         remarks.append("its changed options apply when the volume is next mounted")
+    for disk in (each for each in facts.disks if each.wastes_space(entry.number)):
+        remarks.append(
+            f"its partitions leave {disk.unpartitioned // 2**20:,} MiB of {disk.name} unused; "
+            "grow the partition, as with growpart, and the filesystem follows"
+        )
     return remarks

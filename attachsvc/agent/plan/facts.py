@@ -1,11 +1,11 @@
 """Everything that a plan depends on, as values, and one volume's share of it."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from attachsvc.agent.model.disks import FILESYSTEMS, XEN_PREFIXES, Disk, Disks, Health
-from attachsvc.agent.model.mounts import VOLUMES, MountEntry, MountTable, folders_above
+from attachsvc.agent.model.mounts import VOLUMES, MountEntry, MountTable, folders_above, is_rescue
 from attachsvc.agent.model.records import (
     UNKNOWN_WORKLOAD,
     LedgerContents,
@@ -151,6 +151,8 @@ class VolumeFacts:
 
 def volume_facts(host: HostFacts, volume: str, mounts: tuple[WantedMount, ...] = ()) -> VolumeFacts:
     record = host.ledger.record_of(volume)
+    if any(is_rescue(mount.options) for mount in mounts):  # each of these would write to it
+        mounts = tuple(replace(each, owner=None, mode=None, fsck=False) for each in mounts)
     disks = tuple(d for d in host.disks.whole if d.size and _is_disk_of(host, d, volume, record))
     staging, staging_alive = _staging(host, volume, record)
     alive = {number for disk in disks for number in disk.numbers}

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from attachsvc.agent.model.disks import Contents, Disk, Partition
+from attachsvc.agent.model.mounts import is_rescue
 from attachsvc.agent.plan import steps
 from attachsvc.agent.plan.adoption import newly_adopted
 from attachsvc.agent.plan.binding import path_progress
@@ -149,6 +150,8 @@ def _disk_progress(
     if contents.filesystem is None and part != disk:
         held = " and ".join(contents.signatures) or "nothing"
         return failed(f"{part.name} holds {held}, and a partition is never formatted")
+    if contents.filesystem is None and is_rescue(facts.options):
+        return failed("it has no ext4 or XFS to mount, and is left as it is for norecovery")
     if contents.filesystem is None:
         return _format_progress(host, facts, disk, contents)
     if not any(mount.filesystem in (None, contents.filesystem) for mount in facts.mounts):
@@ -157,8 +160,9 @@ def _disk_progress(
         # This ends the format grant, before there is any data that a second format could destroy.
         return MountProgress(MountState.WAITING, "reporting its filesystem", needs_report=True)
     beside = next((each for each in host.table.entries if each.number == part.number), None)
-    if beside and "ro" in beside.options:
-        return failed(f"it is mounted read-only at {beside.path}, so the agent cannot mount it too")
+    if beside and ("ro" in beside.options) != is_rescue(facts.options):
+        how = "read-only" if "ro" in beside.options else "writable"
+        return failed(f"it is mounted {how} at {beside.path}, so the agent cannot mount it too")
     fsck = any(mount.fsck for mount in facts.mounts) and contents.filesystem != "xfs" and not beside
     step = steps.Stage(
         facts.volume,
@@ -202,6 +206,8 @@ def _format_progress(
 
 def _growth(facts: VolumeFacts) -> steps.Grow | None:
     if facts.staging is None or all("ro" in mount.flags for mount in facts.mounts):
+        return None
+    if "ro" in facts.staging.options or is_rescue(facts.options):
         return None
     for disk in facts.disks:
         for part in disk.parts:

@@ -31,6 +31,7 @@ class StatusLine:
     # A change in these is no news for the log or the status file.
     size_bytes: int | None = field(default=None, compare=False)
     used_bytes: int | None = field(default=None, compare=False)
+    growable: bool = field(default=True, compare=False)  # a larger volume would give it more room
 
 
 @dataclass(frozen=True, slots=True)

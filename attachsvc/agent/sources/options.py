@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from attachsvc.agent.model.mounts import ATIME_FLAGS, MOUNT_FLAGS
+from attachsvc.agent.model.mounts import ATIME_FLAGS, MOUNT_FLAGS, is_rescue
 from attachsvc.common.errors import quoted
 
 _MOST = 64
@@ -33,7 +33,7 @@ _UNDOES = {
 class Options:
     flags: frozenset[str] = frozenset({"relatime"})  # of one mount, without "ro"
     of_filesystem: tuple[str, ...] = ()
-    read_only: bool | None = None  # None if they hold neither ro nor rw
+    read_only: bool | None = None  # None if they hold no option that says
 
 
 def parse_options(given: Iterable[str]) -> Options:
@@ -52,10 +52,11 @@ def parse_options(given: Iterable[str]) -> Options:
             options |= dict.fromkeys(_IMPLIES.get(option, [option]))
     if len(atime := sorted(options.keys() & ATIME_FLAGS)) > 1:
         raise ValueError(f"{' and '.join(atime)} exclude each other")
+    read_only = "ro" in options if {"ro", "rw"} & set(named) else None
     return Options(
         flags=frozenset(options.keys() & MOUNT_FLAGS).union(atime or ["relatime"]),
         of_filesystem=tuple(each for each in options if each not in MOUNT_FLAGS | {"ro"}),
-        read_only="ro" in options if {"ro", "rw"} & set(named) else None,
+        read_only=True if is_rescue(options) else read_only,
     )
 
 

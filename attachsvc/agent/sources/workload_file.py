@@ -194,7 +194,7 @@ class MountKeys(BaseModel):
         if self.partition and self.format != "never":
             raise ValueError("a partition is never formatted; leave out format")
         if {self.read_only, parse_options(self.options).read_only} == {True, False}:
-            raise ValueError("read_only contradicts the ro or rw in options")
+            raise ValueError("read_only contradicts the ro, rw, norecovery or noload in options")
         return self
 
 

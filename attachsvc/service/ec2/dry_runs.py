@@ -27,6 +27,11 @@ def honoured(so_far: list[Result]) -> bool:
     return not ignored and any(each.aws_code == ALLOWED for each in so_far)
 
 
+def refuses_parameters(result: Result) -> bool:
+    """Whether EC2 found fault with the call itself, and so would refuse the real one too."""
+    return result.outcome is Outcome.REFUSED and result.aws_code not in (ALLOWED, DENIED)
+
+
 def finding(check: str, result: Result, fix: str, if_denied: Verdict = Verdict.FAILED) -> Finding:
     if result.aws_code == ALLOWED:
         return Finding(check, Verdict.OK, "allowed")

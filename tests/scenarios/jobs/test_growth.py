@@ -12,7 +12,7 @@ pytestmark = pytest.mark.looptime(noop_cycles=0)
 OF_CLASS = IN_DB | {"attachsvc:class": "db"}
 
 
-async def report(world, instance, volume, gib, percent):
+async def report(world, instance, volume, gib, percent, **more):
     size = int(gib * 2**30 * 0.97)  # a filesystem is a little smaller than its volume
     line = wire.ReportedMount(
         workload="db",
@@ -21,6 +21,7 @@ async def report(world, instance, volume, gib, percent):
         state="mounted",
         size_bytes=size,
         used_bytes=size * percent // 100,
+        **more,
     )
     await world.report(instance, volume, mounts=[line])
     await asyncio.sleep(20)
@@ -132,4 +133,15 @@ async def test_it_does_not_grow_before_the_job_that_makes_it_has_learned_its_id(
 
     assert (await jobs.ended(job)).state == "done" and len(jobs.all()) == 1
     await report(world, instance, volume, 10, 91)
+    assert world.ec2.volume(volume).size == 15
+
+
+async def test_it_does_not_grow_for_a_filesystem_that_would_gain_nothing(begin):
+    world, _ = await begin(grow_at=85, max_size="20GiB")
+    instance, volume = attached(world)
+
+    await report(world, instance, volume, 9, 95, growable=False)
+    assert not world.sent("ModifyVolume")
+
+    await report(world, instance, volume, 9, 95)
     assert world.ec2.volume(volume).size == 15

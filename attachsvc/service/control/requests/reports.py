@@ -35,7 +35,7 @@ Listener = Callable[[str, Sequence[wire.ReportedMount]], object]
 class _Incoming:
     def __init__(self, caller: Caller, instance_id: str, body: wire.ReportRequest) -> None:
         self.caller, self.instance_id, self.body = caller, instance_id, body
-        self.mounts = [Mount(**vars(each)) for each in body.mounts or ()]
+        self.mounts = [Mount(**each.model_dump(exclude={"growable"})) for each in body.mounts or ()]
         # With auth off, there is no telling an agent from anyone else.
         self.from_agent = caller.is_agent or caller.token_id is None
         self.report = Report(

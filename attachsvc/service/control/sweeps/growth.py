@@ -45,7 +45,7 @@ class Growth:
         usages = (
             FilesystemUsage(e.volume_id, e.size_bytes, e.used_bytes or 0)
             for e in mounts
-            if e.volume_id and e.size_bytes
+            if e.volume_id and e.size_bytes and e.growable
         )
         if filling := {e.volume_id: e for e in usages if e.percent >= self._least}:
             self._in_hand.add(instance_id)
