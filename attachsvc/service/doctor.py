@@ -40,6 +40,7 @@ from attachsvc.service.store.dataset import inventory, known_volumes
 from attachsvc.service.store.operation import meta, timeline, tokens
 from attachsvc.service.store.sql import health, notify
 from attachsvc.service.store.sql.database import Database
+from attachsvc.service.store.sql.session import Session
 from attachsvc.service.store.transaction import Transaction
 from attachsvc.settings import Settings, unknown_variables
 
@@ -141,7 +142,7 @@ def _look_into(database: Database, settings: Settings, region: str | None) -> It
             if settings.classes:
                 yield Finding("count", Verdict.UNCHECKED, "run doctor again after the migration")
         else:
-            tx = Transaction(connection, time.time())
+            tx = Transaction(Session(connection), time.time())
             timeline.resume_for_command(tx)
             yield from _check_contents(tx, database, settings, region)
 
@@ -152,9 +153,7 @@ def _check_contents(
     if region:
         meta.check_region(tx, region)
     if database.shared:  # only a write shows a full disk or a missing privilege
-        with tx.connection.begin_nested() as trial:
-            health.write_trial(tx, key=f"trial by doctor {os.getpid()}")
-            trial.rollback()
+        health.write_and_undo_trial(tx)
     yield Finding("database", Verdict.OK, database.name)
     yield _check_tokens(
         settings, any_token=any(not each.from_login for each in tokens.usable(tx, 1))

@@ -3,11 +3,11 @@
 import asyncio
 
 import pytest
-from sqlalchemy import event
 
 from attachsvc.common.access import Role
 from attachsvc.common.errors import Error
 from attachsvc.service.store.operation import meta, tokens
+from tests.support.exchanges import recorded_exchanges, writes_in
 
 pytestmark = pytest.mark.looptime(noop_cycles=0)
 
@@ -225,18 +225,12 @@ async def test_an_idle_service_writes_only_its_mark_once_a_minute(start):
     world = await start()
     await world.attach(world.ec2.add_volume(), world.ec2.add_instance())
     await asyncio.sleep(130)
-    written = []
-
-    def note(_connection, _cursor, statement, parameters, *_):
-        written.extend([parameters] if statement.startswith(("INSERT", "UPDATE")) else [])
-
     log = world.database.path.with_name("state.db-wal")
-    event.listen(world.database.engine, "before_cursor_execute", note)
-    try:
+    with recorded_exchanges() as sent:
         await asyncio.sleep(300)
         before = log.read_bytes()
         await asyncio.sleep(45)
-    finally:
-        event.remove(world.database.engine, "before_cursor_execute", note)
 
-    assert [key for key, _ in written] == ["clock"] * 5 and log.read_bytes() == before
+    assert [row.get("key") for _, row in writes_in(sent)] == [
+        "clock"
+    ] * 5 and log.read_bytes() == before

@@ -3,10 +3,10 @@
 import asyncio
 
 import pytest
-from sqlalchemy import event
 
 from attachsvc.common.access import Caller, Role
 from attachsvc.service.store.attachment.mounts import Query
+from tests.support.exchanges import recorded_exchanges, writes_in
 from tests.support.world import refusal
 
 pytestmark = pytest.mark.looptime(noop_cycles=0)
@@ -33,28 +33,24 @@ async def states(world, on=None):
 
 
 @pytest.fixture
-def writes(reused_database):
-    """The statements that write a row, but for those that keep the lease and the time."""
-    seen = []
+def sent():
+    with recorded_exchanges() as exchanges:
+        yield exchanges
 
-    def note(_, __, statement, *___):
-        verb, *words = statement.split()
-        if verb in ("INSERT", "UPDATE") and not {"lease", "meta"} & set(words[:2]):
-            seen.append(statement)
 
-    event.listen(reused_database.engine, "before_cursor_execute", note)
-    yield seen
-    event.remove(reused_database.engine, "before_cursor_execute", note)
+def writes(sent):
+    """The tables written to, but for those that keep the lease and the time."""
+    return {table for table, _ in writes_in(sent)} - {"lease", "meta"}
 
 
 @pytest.mark.parametrize("with_revision", [True, False])
-async def test_repeats_and_small_changes_in_usage_are_not_written(start, writes, with_revision):
+async def test_repeats_and_small_changes_in_usage_are_not_written(start, sent, with_revision):
     world = await start()
     instance, volume = await attached(world)
     first = await world.report(instance, volume, mounts=[line(volume)], filesystems=[volume])
     same = {"filesystems": [volume], "revision": first.revision if with_revision else None}
     await asyncio.sleep(60)
-    writes.clear()
+    sent.clear()
 
     for used in (503, 497, 509, 500, 501):
         await asyncio.sleep(60)
@@ -63,10 +59,10 @@ async def test_repeats_and_small_changes_in_usage_are_not_written(start, writes,
         )
 
     [mount] = await listed(world)
-    assert not writes and mount.state == "mounted"
+    assert not writes(sent) and mount.state == "mounted"
     assert mount.reported_at.timestamp() == pytest.approx(world.now(), abs=1)
     await world.report(instance, volume, mounts=[line(volume, used=510)], **same)
-    assert writes and (await listed(world))[0].used_bytes == 510
+    assert writes(sent) and (await listed(world))[0].used_bytes == 510
 
 
 async def test_becoming_nearly_full_shows_at_once_and_does_not_flap(start):
@@ -127,19 +123,19 @@ async def test_silence_is_told_truly_across_a_crash(start):
     assert await states(world) == ["mounted", "mounted"]
 
 
-async def test_every_replica_knows_whom_the_others_hear(start, writes):
+async def test_every_replica_knows_whom_the_others_hear(start, sent):
     world = await start(shared=True, lease_term=120)
     leader, other = world.replica, await world.start()
     instance, volume = await attached(world)
     await world.report(instance, volume, mounts=[line(volume)], on=other)
     await asyncio.sleep(10)
-    writes.clear()
+    sent.clear()
 
     for _ in range(5):
         await world.report(instance, volume, mounts=[line(volume)], on=other)
         await asyncio.sleep(60)
 
-    assert await states(world, leader) == ["mounted"] and not writes
+    assert await states(world, leader) == ["mounted"] and not writes(sent)
     await asyncio.sleep(130)
     assert await states(world, leader) == await states(world, other) == ["silent"]
 

@@ -61,7 +61,6 @@ async def test_a_value_that_neither_database_takes(store, work, cause):
     [
         (lambda tx: meta.put(tx, noise(1000), 1), "index row size"),
         (lambda tx: meta.put(tx, "\0", 1), "NUL"),
-        (lambda tx: instances.get_many(tx, [str(n) for n in range(70_000)]), "parameters"),
         (
             lambda tx: tx.connection.exec_driver_sql(
                 "SET LOCAL statement_timeout = 1; SELECT pg_sleep(9)"

@@ -8,7 +8,6 @@ from dataclasses import replace
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
-from sqlalchemy import event
 
 from attachsvc.common.access import Role
 from attachsvc.common.errors import SetupError
@@ -34,6 +33,7 @@ from attachsvc.service.store.operation import events, lease, meta, tokens
 from attachsvc.service.store.sql.database import Database
 from attachsvc.service.store.store import Refused, Store, transact
 from attachsvc.service.store.topics import ANYTHING, attachment_topic, instance_topic
+from tests.support.exchanges import recorded_exchanges
 
 HELD = Record("i-1", "vol-1", phase=Phase.ATTACHED, device="/dev/sdf", in_unique_indexes=True)
 
@@ -43,16 +43,14 @@ def save(*records):
 
 
 def test_a_transaction_selects_no_body_twice_and_still_sees_its_own_changes(database):
-    selects = []
-
     def work(tx):
         stored = attachments.stored_state(tx, HELD.pair)
-        event.listen(tx.connection, "before_cursor_execute", lambda *a: selects.append(a[2]))
-        attachments.apply(tx, change(HELD))
-        instances.save(tx, [replace(stored.instance, report=Report(revision=7))])
-        assert attachments.get(tx, HELD.pair).device == "/dev/sdf"
-        assert instances.get(tx, "i-1").report.revision == 7
-        assert not [it for it in selects if "FROM attachments" in it or "FROM instances" in it]
+        with recorded_exchanges() as sent:
+            attachments.apply(tx, change(HELD))
+            instances.save(tx, [replace(stored.instance, report=Report(revision=7))])
+            assert attachments.get(tx, HELD.pair).device == "/dev/sdf"
+            assert instances.get(tx, "i-1").report.revision == 7
+        assert sent == []
 
         attachments.forget_instance(tx, "i-1")
         assert attachments.get(tx, HELD.pair) == Record(*HELD.pair)

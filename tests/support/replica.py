@@ -79,28 +79,24 @@ class LoopStore(Store):
         world = self.replica.world
         return world.now() + world.clock_errors["database" if self.shared else "host"]
 
-    def _transact(self, work, *, write):
+    def _transact(self, batch, *, write, only_needs):
         world = self.replica.world
         if world.database_away:
             raise Error(Code.UNAVAILABLE, "the database is away: a drill")
-        if not write:
-            return super()._transact(work, write=False)
-
-        def watched(tx):
-            result = work(tx)
-            if tx.topics or tx.events:
-                world.on_write(self.replica, "before")
-            if not self.replica.alive:
-                raise Killed
-            return result
-
-        result, tx = super()._transact(watched, write=True)
-        if topics := list(tx.topics):
+        outcomes = super()._transact(batch, write=write, only_needs=only_needs)
+        if topics := [topic for each in outcomes if each.tx for topic in each.tx.topics]:
             for other in world.replicas:
                 if other.alive and other is not self.replica:
                     other.store._later(other.store.changes.publish, topics)
             world.on_write(self.replica, "after")
-        return result, tx
+        return outcomes
+
+    def _finish(self, tx):
+        if tx.topics or tx.events:
+            self.replica.world.on_write(self.replica, "before")
+        if not self.replica.alive:
+            raise Killed
+        super()._finish(tx)
 
 
 class Replica:

@@ -10,7 +10,7 @@ import structlog
 
 from attachsvc.common.errors import Code, Error
 from attachsvc.service.control.dependencies import Dependencies
-from attachsvc.service.store.operation import lease
+from attachsvc.service.store.operation import lease, timeline
 from attachsvc.service.store.operation.timeline import Timekeeper
 from attachsvc.service.store.transaction import Transaction
 
@@ -46,7 +46,13 @@ class Leadership:
             if self._resigned or (self.held and not self._store.shared):
                 return
             term = self._term if self._store.shared else _FOR_GOOD
-            taken, at = await self._store.write(lambda tx: self._take(tx, term), urgent=True)
+            # Alone, since the timekeeper must not see a transaction twice.
+            taken, at = await self._store.write(
+                lambda tx: self._take(tx, term),
+                [lease.NEED, *timeline.NEEDS],
+                urgent=True,
+                alone=True,
+            )
             self._held_until = at + term if taken.holder == self._name else 0
             self.swept_at = max(self.swept_at, taken.swept_at)
 

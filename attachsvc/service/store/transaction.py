@@ -1,48 +1,78 @@
-"""One transaction, and what it has to announce once it is committed."""
+"""One piece of work's part of a transaction, and what it has to announce once that is committed."""
 
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from sqlalchemy import Connection, CursorResult, Executable, Table
-from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy import Connection, Executable, Table
 
 from attachsvc.common.events import Event
+from attachsvc.service.store.sql.session import Key, Lookup, Need, Query, Row, Session
+from attachsvc.service.store.sql.statements import Bound, Rows
 from attachsvc.service.store.topics import Topic
-
-_upserts: dict[tuple[str, str], Executable] = {}
 
 
 @dataclass(slots=True)
 class Transaction:
-    connection: Connection
+    """Every read sees all earlier writes, although those are sent late (see sql/session.py)."""
+
+    session: Session
     now: float  # in service time
     wall_offset: float = 0  # see clock.py
     topics: dict[Topic, None] = field(default_factory=dict)  # a set, in a repeatable order
     events: list[Event] = field(default_factory=list)
-    # The bodies that it has read or written, by table and key, so that none is selected twice.
-    # None is a row that does not exist. Whoever reads from this must clear it on a delete.
-    bodies: dict[tuple[str, ...], str | None] = field(default_factory=dict)
 
     @property
     def on_postgres(self) -> bool:
-        return self.connection.dialect.name == "postgresql"
+        return self.session.dialect == "postgresql"
 
-    def run(self, statement: Executable, **parameters: Any) -> CursorResult[*tuple[Any, ...]]:
-        return self.connection.execute(statement, parameters)
+    @property
+    def connection(self) -> Connection:
+        return self.session.connection()
 
     def announce(self, *topics: Topic) -> None:
         self.topics.update(dict.fromkeys(topics))
 
-    def upsert(self, table: Table, rows: list[dict[str, Any]]) -> None:
-        if not rows:
-            return
-        key = (self.connection.dialect.name, table.name)
-        if key not in _upserts:
-            insert = postgresql.insert(table) if self.on_postgres else sqlite.insert(table)
-            values = {
-                each.name: insert.excluded[each.name] for each in table.c if not each.primary_key
-            }
-            _upserts[key] = insert.on_conflict_do_update(
-                index_elements=list(table.primary_key), set_=values
-            )
-        self.connection.execute(_upserts[key], rows)
+    def run(self, statement: Executable, **parameters: Any) -> Rows:
+        """Run it now, which takes a round trip."""
+        return self.session.run(Bound(statement, parameters))
+
+    def write(self, statement: Executable, **parameters: Any) -> None:
+        """Run it with the next round trip."""
+        self.session.hold_back(Bound(statement, parameters))
+
+    def upsert(self, table: Table, rows: Sequence[Row]) -> None:
+        self.session.upsert(table, rows)
+
+    def load(self, needs: Iterable[Need]) -> None:
+        """Get all these in at most one round trip, ahead of their use."""
+        self.session.load(needs)
+
+    def look_up(self, lookup: Lookup, value: str) -> Mapping[Key, Any]:
+        """What the lookup finds in each row that has this value, by the row's key."""
+        return self.session.look_up(lookup, (value,))[0]
+
+    def look_up_all(self, lookup: Lookup, values: Collection[str]) -> list[Any]:
+        """What the lookup finds in all the rows that have one of these values."""
+        found = self.session.look_up(lookup, dict.fromkeys(values))
+        return [each for rows in found for each in rows.values()]
+
+    def fetch(self, query: Query) -> Rows:
+        """The query's result, which is kept until one of its tables is written to."""
+        return self.session.fetch(query)
+
+    def fetch_where(self, query: Query, table: Table, holds: Callable[[Row], bool]) -> list[Any]:
+        """Like `fetch`, but an upsert costs no new round trip, and the order is lost.
+
+        The query selects one column of the table and then its key, and this returns that column.
+        `holds` is the query's condition, for the rows that have been upserted.
+        """
+        rows, upserted = self.session.fetch_once(query, table)
+        name = query.statement.selected_columns[0].name  # type: ignore[attr-defined]
+        kept = [row[0] for row in rows if row[1:] not in upserted]
+        return kept + [row[name] for row in upserted.values() if holds(row)]
+
+    def count_at_most(self, query: Query, table: Table) -> int:
+        """A count of the table's rows, as if each that has been upserted were one more."""
+        rows, upserted = self.session.fetch_once(query, table)
+        return int(rows.scalar_one()) + len(upserted)

@@ -2,11 +2,12 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from attachsvc.common.errors import Error
 from attachsvc.service.control.dependencies import Dependencies
+from attachsvc.service.store.sql.session import Need
 from attachsvc.service.store.topics import Topic
 from attachsvc.service.store.transaction import Transaction
 
@@ -21,6 +22,7 @@ async def wait_for_end(
     accepted: T,
     *,
     load: Callable[[Transaction], T],
+    needs: Sequence[Need],
     has_ended: Callable[[T], bool],
     deadline: float,
 ) -> T:
@@ -37,7 +39,7 @@ async def wait_for_end(
         while True:
             with contextlib.suppress(Error, TimeoutError):
                 async with asyncio.timeout(max(0, deadline - deps.clock.now()) + _LAST_READ):
-                    latest = await deps.store.read(load)
+                    latest = await deps.store.read(load, needs)
             if has_ended(latest) or changes.closing or not in_time:
                 return latest
             in_time = await watch.wait(deadline - deps.clock.now())

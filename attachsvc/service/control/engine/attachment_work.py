@@ -15,6 +15,7 @@ from attachsvc.service.core.calls import Action, Outcome
 from attachsvc.service.core.reads import Observation
 from attachsvc.service.core.steps import Decision, EndedCall
 from attachsvc.service.store.attachment import attachments
+from attachsvc.service.store.sql.session import Need
 from attachsvc.service.store.topics import (
     PAUSE,
     Subject,
@@ -58,6 +59,12 @@ class AttachmentWork:
 
     def first_reads(self) -> Observation:
         return self._deps.observer.handed_on.pop(self._pair, Observation())
+
+    def needs(self, last: StoredState | None, seen: Observation) -> list[Need]:
+        return attachments.needs(self._pair)
+
+    def is_about_to_change(self, last: StoredState, seen: Observation) -> bool:
+        return False
 
     def load(self, tx: Transaction, seen: Observation) -> StoredState:
         return attachments.stored_state(tx, self._pair)

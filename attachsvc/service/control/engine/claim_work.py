@@ -19,6 +19,7 @@ from attachsvc.service.store.attachment import attachments
 from attachsvc.service.store.claim import claim_facts, claims
 from attachsvc.service.store.dataset import datasets, inventory, known_volumes, set_aside
 from attachsvc.service.store.job import jobs
+from attachsvc.service.store.sql.session import Need
 from attachsvc.service.store.topics import Subject, Topic, claim_topic, freed_topic, instance_topic
 from attachsvc.service.store.transaction import Transaction
 
@@ -79,6 +80,20 @@ class ClaimWork:
             self._large_pools[pool] = True
         self._pool_is_large = terms.of_pool and pool in self._large_pools
         return group
+
+    def needs(self, last: StoredClaim | None, seen: Observation) -> list[Need]:
+        return claim_facts.needs(self._instance_id, last.claim if last else None, seen)
+
+    def is_about_to_change(self, last: StoredClaim, seen: Observation) -> bool:
+        """It has volumes to choose from, or has been woken by the end of its attach."""
+        if last.claim.phase is not Phase.CHOOSING:
+            return last.claim.phase is Phase.ATTACHING
+        return any(
+            read.value
+            and (reads.is_of_free_volumes(target) or not reads.is_cut_short(target, read))
+            for target, read in seen.reads.items()
+            if target.resource is reads.Resource.VOLUME_SEARCH
+        )
 
     def load(self, tx: Transaction, seen: Observation) -> StoredClaim:
         ended = Claim(self._instance_id, self._name, Terms({}, ""), Phase.ENDED)

@@ -36,6 +36,7 @@ from attachsvc.service.core.steps import (
     Wait,
 )
 from attachsvc.service.store.changes import Watch
+from attachsvc.service.store.operation import lease
 from attachsvc.service.store.store import Refused
 from attachsvc.service.store.topics import ANYTHING
 from attachsvc.service.store.transaction import Transaction
@@ -63,6 +64,7 @@ class Driver(Generic[State, Change]):
         self._work, self._deps = work, deps
         self._leadership, self._polling, self._turn = leadership, polling, Turn(deps)
         self._stored: State | None = None
+        self._is_outdated = True  # then `_stored` tells only what the next load will need
         self._seen = work.first_reads()
         self._group = fairness.NO_GROUP
         self._failed_at = 0.0
@@ -91,17 +93,15 @@ class Driver(Generic[State, Change]):
     async def _pass(self, news: Watch, nearby_news: Watch) -> bool:
         """Plan one step and take it. Returns whether another pass is needed."""
         if news.reset():
-            self._stored, self._seen = None, replace(self._seen, news_at=self._deps.clock.now())
-        if self._work.loads_what_was_read:
-            self._stored = None
-        if (
-            self._stored is None or self._work.nearby_matters(self._stored)
-        ) and nearby_news.reset():
-            self._stored = None
+            self._is_outdated = True
+            self._seen = replace(self._seen, news_at=self._deps.clock.now())
+        self._is_outdated |= self._work.loads_what_was_read
+        if self._is_outdated or self._stored is None or self._work.nearby_matters(self._stored):
+            self._is_outdated |= nearby_news.reset()
         try:
             decision = await self._decide(news)
         except Error as error:  # the database is away or refuses this, or the lease is lost
-            self._stored = None
+            self._is_outdated = True
             self._turn.give_up()
             self._rereader.stop()
             if isinstance(error, Refused):
@@ -134,36 +134,48 @@ class Driver(Generic[State, Change]):
             await self._deps.store.write(write, author=self)
 
     async def _decide(self, news: Watch) -> Decision[State, Change]:
-        store, seen = self._deps.store, self._seen
-        if self._ended is None:
-            if self._stored is None:
-                self._stored = await self._load(seen, news)
-            self._group = self._work.group(self._stored, seen)
-            decision = self._work.plan(self._stored, seen, self._deps.clock.now(), None, None)
+        work, stored, seen = self._work, self._stored, self._seen
+        if stored is not None and work.is_about_to_change(stored, seen):
+            self._group = work.group(stored, seen)
+        elif self._ended is None:
+            if stored is None or self._is_outdated:
+                stored = await self._load(seen, news)
+            self._group = work.group(stored, seen)
+            decision = work.plan(stored, seen, self._deps.clock.now(), None, None)
             may_send = isinstance(decision.step, Send) and self._ask_for_turn(decision.step)
             if decision.change is None and not may_send:
                 return decision
-        turn = self._turn.granted
-        before, decision, at = await store.write(
-            lambda tx: self._commit(tx, turn), author=self, urgent=turn is not None
+        turn, needs = self._turn.granted, [lease.NEED, *work.needs(stored, seen)]
+        before, decision, at = await self._deps.store.write(
+            lambda tx: self._commit(tx, turn), needs, author=self, urgent=turn is not None
         )
         self._stored, self._recorded, self._ended = decision.stored, None, None
         if isinstance(decision.step, Send) and decision.step.call.action is turn:
             self._recorded = _RecordedCall(decision.step.call, at)
-        self._work.measure(before, decision.stored, self._seen)
+        work.measure(before, decision.stored, self._seen)
+        self._is_outdated = not self._watch(decision.stored, news)
+        if self._is_outdated and isinstance(decision.step, Wait):  # it may have missed its news
+            return Decision(decision.change, decision.stored, Look(()))
         return decision
 
     async def _load(self, seen: Observation, news: Watch) -> State:
         """The stored state, read at a moment when all the topics that it names were watched."""
         while True:
-            stored = await self._deps.store.read(lambda tx: self._work.load(tx, seen), urgent=True)
-            watched, topics = (
-                news.topics,
-                (*self._work.topics, *self._work.more_topics(stored), ANYTHING),
+            self._stored = stored = await self._deps.store.read(
+                lambda tx: self._work.load(tx, seen),
+                self._work.needs(self._stored, seen),
+                urgent=True,
             )
-            self._deps.store.changes.point(news, topics)
-            if watched.issuperset(topics):
+            if self._watch(stored, news):
+                self._is_outdated = False
                 return stored
+
+    def _watch(self, stored: State, news: Watch) -> bool:
+        """Watch the topics that the state names. Returns whether they all were watched already."""
+        watched = news.topics
+        topics = (*self._work.topics, *self._work.more_topics(stored), ANYTHING)
+        self._deps.store.changes.point(news, topics)
+        return watched.issuperset(topics)
 
     def _commit(
         self, tx: Transaction, turn: Action | None

@@ -18,6 +18,7 @@ from attachsvc.service.store.claim import claims
 from attachsvc.service.store.dataset import datasets, known_volumes, spare
 from attachsvc.service.store.job import jobs
 from attachsvc.service.store.operation import meta, watching
+from attachsvc.service.store.sql.session import Need
 from attachsvc.service.store.topics import PAUSE, Subject, Topic, job_topic, volume_topic
 from attachsvc.service.store.transaction import Transaction
 
@@ -92,6 +93,21 @@ class JobWork:
 
     def group(self, stored: StoredJob, seen: Observation) -> str:
         return stored.job.group
+
+    def needs(self, last: StoredJob | None, seen: Observation) -> list[Need]:
+        needs: list[Need] = [jobs.BY_ID.of(self._id), watching.NEED, meta.PAUSE_NEED]
+        if last is None:
+            return needs
+        job = last.job
+        return [
+            *needs,
+            known_volumes.BY_ID.of(*job.all_volume_ids),
+            attachments.BY_VOLUME.of(*(job.volume_ids if job.needs_detached else ())),
+            claims.BY_INSTANCE.of(*([job.claim.instance_id] if job.claim else [])),
+        ]
+
+    def is_about_to_change(self, last: StoredJob, seen: Observation) -> bool:
+        return False
 
     def load(self, tx: Transaction, seen: Observation) -> StoredJob:
         job = jobs.get(tx, self._id)

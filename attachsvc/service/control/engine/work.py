@@ -11,6 +11,7 @@ from attachsvc.service.control.engine.polling import SLOWEST, AcceptedCall
 from attachsvc.service.core.calls import Action
 from attachsvc.service.core.reads import Observation, Target
 from attachsvc.service.core.steps import Change, Decision, EndedCall, State
+from attachsvc.service.store.sql.session import Need
 from attachsvc.service.store.topics import Subject, Topic
 from attachsvc.service.store.transaction import Transaction
 
@@ -54,6 +55,12 @@ class Work(Protocol[State, Change]):
 
     def first_reads(self) -> Observation:
         """Any that were made before the work was stored. The planner judges whether they count."""
+
+    def needs(self, last: State | None, seen: Observation) -> list[Need]:
+        """What `load` and `save` will ask the store for, going by the state last loaded."""
+
+    def is_about_to_change(self, last: State, seen: Observation) -> bool:
+        """Whether the next pass is so likely to store something that a plan on a copy is wasted."""
 
     def load(self, tx: Transaction, seen: Observation) -> State: ...
 

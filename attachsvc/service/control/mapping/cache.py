@@ -138,7 +138,10 @@ class MappingCache:
     async def _read(self, instance_id: str) -> _Entry | None:
         seen_at = self._reconciler.seen_at(instance_id)
         try:
-            entry = await self._store.read(lambda tx: _entry_of(tx, instance_id, seen_at))
+            entry = await self._store.read(
+                lambda tx: _entry_of(tx, instance_id, seen_at),
+                attachments.instance_needs(instance_id),
+            )
         finally:
             # A read that started before a change must not be kept past it.
             if current := self._loading.get(instance_id) is asyncio.current_task():

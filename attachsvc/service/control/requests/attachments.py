@@ -1,7 +1,7 @@
 """Taking requests to attach and detach, and waiting for their answers."""
 
 import contextlib
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from dataclasses import replace
 from typing import Literal, TypeVar
 
@@ -14,7 +14,7 @@ from attachsvc.service.control.engine.answers import wait_for_end
 from attachsvc.service.control.leadership import Leadership
 from attachsvc.service.control.mapping.cache import MappingCache
 from attachsvc.service.control.observe.read_timeout import READ_TIMEOUT
-from attachsvc.service.control.requests import groups
+from attachsvc.service.control.requests import backlog, groups
 from attachsvc.service.control.requests.backlog import Backlog, BacklogFull
 from attachsvc.service.core.attachment import requests
 from attachsvc.service.core.attachment.instance import Instance
@@ -29,6 +29,7 @@ from attachsvc.service.core.attachment.steps import Change, StoredState
 from attachsvc.service.core.observation import ObservedVolume, Read
 from attachsvc.service.store.attachment import attachments, instances
 from attachsvc.service.store.job import jobs
+from attachsvc.service.store.sql.session import Need
 from attachsvc.service.store.store import Work
 from attachsvc.service.store.topics import answer_topic, attachment_topic, instance_topic
 from attachsvc.service.store.transaction import Transaction
@@ -88,6 +89,7 @@ class Attachments:
             pair.instance_id,
             deadline,
             lambda tx: self._accept_attach(tx, pair, request, arrived_at),
+            attachments.needs(pair),
         )
         return await self.outcome(record, "attached", deadline)
 
@@ -114,7 +116,7 @@ class Attachments:
             change = requests.accept_detach(stored, request, tx.now, looks_down=looks_down)
             return self._record(tx, stored, change, limited=not stored.record.occupies_slot)
 
-        accepted = await self.accept(pair.instance_id, deadline, accept)
+        accepted = await self.accept(pair.instance_id, deadline, accept, attachments.needs(pair))
         return await self.outcome(accepted, "detached", deadline)
 
     async def get(self, pair: Pair, wait: float) -> wire.Attachment:
@@ -168,6 +170,7 @@ class Attachments:
             answer_topic(pair),
             record,
             load=lambda tx: attachments.get(tx, pair),
+            needs=[attachments.BY_INSTANCE.of(pair.instance_id)],
             has_ended=lambda latest: not latest.is_working_on(request.number),
             deadline=deadline,
         )
@@ -185,22 +188,26 @@ class Attachments:
         """Every request starts here, and from then on takes its turns in its instance's group."""
         self._directory.work_for(pair.instance_id)
         instance, record = await self._store.read(
-            lambda tx: (instances.get(tx, pair.instance_id), attachments.get(tx, pair))
+            lambda tx: (instances.get(tx, pair.instance_id), attachments.get(tx, pair)),
+            attachments.instance_needs(pair.instance_id),
         )
         self._directory.learn(instance.observed)
         return instance, record
 
-    async def accept(self, instance_id: str, deadline: float, write: Work[T]) -> T:
+    async def accept(
+        self, instance_id: str, deadline: float, write: Work[T], needs: Sequence[Need]
+    ) -> T:
         """Make the write that stores a request, for which the backlog has to have room."""
+        needs = [*needs, *backlog.NEEDS]
         try:
-            return await self._store.write(write)
+            return await self._store.write(write, needs)
         except BacklogFull:
             if self._directory.knows(instance_id):
                 raise
         # There may be room for its group, which only EC2 can tell.
         with contextlib.suppress(Error):
             await self._in_time(deadline, self._observer.instances.read(instance_id))
-        return await self._store.write(write)
+        return await self._store.write(write, needs)
 
     async def _in_time(self, deadline: float, reads: Awaitable[T]) -> T:
         return await self._observer.within_wait(deadline - self._clock.now(), reads)

@@ -35,7 +35,9 @@ class Authentication:
     async def look_up(self, text: str) -> Caller:
         known, digest = self._known, tokens.hash_of(text)
         well_formed = text.startswith(tokens.PREFIX) and len(text) == tokens.LENGTH
-        token = await self._store.read(lambda tx: tokens.find(tx, digest)) if well_formed else None
+        token = None
+        if well_formed:
+            token = await self._store.read(lambda tx: tokens.find(tx, digest), tokens.needs(digest))
         if token is None:
             raise Error(Code.UNAUTHENTICATED, "the token is unknown, expired or revoked")
         # If a revocation was noticed meanwhile, this goes into a cache that is no longer used.
@@ -45,7 +47,7 @@ class Authentication:
         return self._unexpired(known[digest])
 
     async def check_revocations(self) -> None:
-        count = await self._store.read(tokens.revocations)
+        count = await self._store.read(tokens.revocations, [tokens.REVOCATIONS_NEED])
         if count != self.revocations:
             self.revocations, self._known = count, LRUCache(_CACHED_TOKENS)
         doubtful = {cutoff: id for cutoff, (id, seen) in self._held.items() if seen != count}

@@ -6,9 +6,12 @@ from attachsvc.common.errors import Code, Error
 from attachsvc.service import fairness
 from attachsvc.service.control.observe.directory import InstanceDirectory
 from attachsvc.service.store.attachment import attachments
+from attachsvc.service.store.claim import claims
+from attachsvc.service.store.sql.session import Need
 from attachsvc.service.store.transaction import Transaction
 
 _RECOUNT_AFTER = 1.0  # counting by group lists every unfinished attachment, so it is done seldom
+NEEDS: list[Need] = [attachments.COUNT_ACTIVE, claims.COUNT_PREPARING]
 
 
 class BacklogFull(Error):
@@ -24,9 +27,16 @@ class Backlog:
         self._most, self._directory = most, directory
         self._by_group, self._counted_at = Counter[str](), 0.0
 
-    def admit(self, tx: Transaction, instance_id: str, others: int = 0) -> None:
-        """Raises `BacklogFull` unless there is room for one more, beside `others` to come."""
-        if (in_all := attachments.count_active(tx) + others) < self._most:
+    def admit(self, tx: Transaction, instance_id: str, *, as_claim: bool = False) -> None:
+        """Raises `BacklogFull` unless there is room for one more.
+
+        A claim also has to leave room for the attachments that other claims are about to ask for.
+        """
+        in_all = attachments.count_active_at_most(tx)
+        in_all += claims.count_preparing_at_most(tx) if as_claim else 0
+        if in_all >= self._most:
+            in_all = attachments.count_active(tx) + (claims.count_preparing(tx) if as_claim else 0)
+        if in_all < self._most:
             self._counted_at = 0
             return
         if not self._directory.knows(instance_id):

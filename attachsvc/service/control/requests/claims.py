@@ -21,7 +21,7 @@ from attachsvc.service.core.claim import claim as claiming
 from attachsvc.service.core.claim.claim import Claim, Phase, Terms
 from attachsvc.service.core.job.job import Job
 from attachsvc.service.store.attachment import attachments
-from attachsvc.service.store.claim import claims
+from attachsvc.service.store.claim import claim_facts, claims
 from attachsvc.service.store.job import jobs
 from attachsvc.service.store.operation import watching
 from attachsvc.service.store.topics import claim_topic
@@ -59,7 +59,9 @@ class Claims:
         def store(tx: Transaction) -> _Standing:
             return self._store_request(tx, instance_id, name, terms, deadline)
 
-        standing = await self._requests.accept(instance_id, deadline, store)
+        standing = await self._requests.accept(
+            instance_id, deadline, store, [*claim_facts.own_needs(instance_id), watching.NEED]
+        )
         request = standing.claim.request
         # A 202 has to be true, so until the claim has found something there is no answer to give.
         while (
@@ -75,7 +77,7 @@ class Claims:
         """How the claim stands, or else the last attachment that it had."""
         deadline = self._clock.now() + wait
         self._deps.observer.directory.work_for(instance_id, name)
-        standing = await self._store.read(lambda tx: _standing(tx, instance_id, name))
+        standing = await self._read(instance_id, name)
         if standing and standing.claim.unfinished:
             if standing.claim.terms.queue and standing.claim.asked_until < deadline:
                 await self._store.write(lambda tx: _keep_alive(tx, instance_id, name, deadline))
@@ -91,7 +93,7 @@ class Claims:
     ) -> wire.Attachment:
         deadline = self._clock.now() + wait
         self._deps.observer.directory.work_for(instance_id, name)
-        standing = await self._store.read(lambda tx: _standing(tx, instance_id, name))
+        standing = await self._read(instance_id, name)
         if standing and standing.claim.phase is not Phase.HELD and not standing.claim.released:
             standing = await self._store.write(lambda tx: _release(tx, instance_id, name))
         if standing and standing.claim.accepted and standing.record is None:
@@ -111,12 +113,16 @@ class Claims:
 
         return await self._store.read(read)
 
+    async def _read(self, instance_id: str, name: str) -> _Standing | None:
+        needs = claim_facts.own_needs(instance_id)
+        return await self._store.read(lambda tx: _standing(tx, instance_id, name), needs)
+
     async def _confirmed(
         self, instance_id: str, name: str, terms: Terms, wait: float
     ) -> wire.Attachment | None:
         """A repeat of a claim that is held is answered from a read of EC2 alone, with no write."""
         with self._store.changes.watch(claim_topic(instance_id, name)) as news:
-            standing = await self._store.read(lambda tx: _standing(tx, instance_id, name))
+            standing = await self._read(instance_id, name)
             if standing is None or standing.claim.phase is not Phase.HELD:
                 return None
             claim, record, group = standing.claim, standing.record, standing.claim.group
@@ -131,7 +137,10 @@ class Claims:
                 read = await self._deps.observer.volumes.read(record.volume_id, seconds)
                 in_group = read.value is not None and read.value.tags.get(GROUP_TAG) == group
                 is_confirmed = requests.confirms(record, read, self._deps.rules)
-                latest = await self._store.read(lambda tx: attachments.get(tx, record.pair))
+                latest = await self._store.read(
+                    lambda tx: attachments.get(tx, record.pair),
+                    [attachments.BY_INSTANCE.of(instance_id)],
+                )
                 if is_confirmed and (in_group or not terms.by_agent) and latest == record:
                     return None if news.fired.done() else present.attachment(record)
         return None
@@ -153,7 +162,7 @@ class Claims:
                     f"{detail}, which is the limit",
                     retry_after=_RETRY_AFTER,
                 )
-            self._requests.backlog.admit(tx, instance_id, others=claims.count_preparing(tx))
+            self._requests.backlog.admit(tx, instance_id, as_claim=True)
             holds_data = any(each.phase is Phase.HELD and not each.terms.of_pool for each in own)
             waiting = claims.waiting(tx) if holds_data and terms.queue else []
             claim = replace(claim, place=claiming.place_in_queue(claim, own, waiting))
@@ -184,6 +193,7 @@ class Claims:
             claim_topic(instance_id, name),
             standing,
             load=lambda tx: _standing(tx, instance_id, name) or standing,
+            needs=claim_facts.own_needs(instance_id),
             has_ended=has_ended,
             deadline=deadline,
         )

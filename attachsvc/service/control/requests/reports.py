@@ -26,6 +26,7 @@ from attachsvc.service.core.attachment.instance import Instance, Report
 from attachsvc.service.core.attachment.record import Record
 from attachsvc.service.store.attachment import attachments, instances, mounts
 from attachsvc.service.store.dataset import histories, known_volumes
+from attachsvc.service.store.sql.session import Need
 from attachsvc.service.store.topics import ANYTHING, Subject, Topic, instance_topic, report_topic
 from attachsvc.service.store.transaction import Transaction
 
@@ -54,6 +55,11 @@ class _Incoming:
         """
         body = self.body
         return body.revision is not None and (body.supersede or body.mounts is None)
+
+    @property
+    def needs(self) -> list[Need]:
+        volume_ids = {*self.body.mounted, *self.body.filesystems}
+        return [*attachments.instance_needs(self.instance_id), known_volumes.BY_ID.of(*volume_ids)]
 
     @property
     def fingerprint(self) -> bytes:
@@ -113,14 +119,16 @@ class Reports:
                 return known.reply
         topics = instance_topic(instance_id), report_topic(instance_id)
         with self._store.changes.watch(*topics) as news:
-            repeat = await self._store.read(lambda tx: _as_repeat(tx, incoming))
+            repeat = await self._store.read(
+                lambda tx: _as_repeat(tx, incoming), [*incoming.needs, mounts.need(instance_id)]
+            )
             if repeat and not news.fired.done():
                 self._repeats[instance_id] = repeat
         return repeat.reply if repeat else None
 
     async def _write(self, incoming: _Incoming) -> wire.ReportReply:
         # The report protects its volumes, so it is stored before EC2 is asked anything.
-        written = await self._store.write(lambda tx: _save(tx, incoming))
+        written = await self._store.write(lambda tx: _save(tx, incoming), incoming.needs)
         self._sightings.follow(incoming.instance_id, written.unexplained)
         if written.instance_known:
             return written.reply
@@ -130,7 +138,7 @@ class Reports:
             return written.reply
         body = incoming.body.model_copy(update={"revision": written.reply.revision})
         again = _Incoming(incoming.caller, incoming.instance_id, body)
-        return (await self._store.write(lambda tx: _save(tx, again))).reply
+        return (await self._store.write(lambda tx: _save(tx, again), again.needs)).reply
 
     def _forget_repeats(self, topics: Collection[Topic]) -> None:
         for topic in topics:

@@ -126,7 +126,9 @@ class Reconciler(Sweeper[ObservedInstance]):
         comparison = object()
         unchanged = self._unchanged[comparison] = set(reads)
         try:
-            differing, agreeing = await self._store.read(lambda tx: _compared(tx, reads))
+            differing, agreeing = await self._store.read(
+                lambda tx: _compared(tx, reads), attachments.instance_needs(*reads)
+            )
         finally:
             del self._unchanged[comparison]
         self._agreed |= {id: shown for id, shown in agreeing.items() if id in unchanged}

@@ -1,23 +1,23 @@
 """The records of attachments, and the stored state that the planner works on."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import Executable, bindparam, delete, func, or_, select, tuple_
+from sqlalchemy import Executable, bindparam, delete, func, or_, select, true, tuple_
 
 from attachsvc.common.tags import GROUP_TAG
 from attachsvc.service.core.attachment.instance import Instance
 from attachsvc.service.core.attachment.record import Pair, Phase, Record
 from attachsvc.service.core.attachment.steps import Change, StoredState
-from attachsvc.service.core.chunks import chunks
 from attachsvc.service.store.attachment import instances
 from attachsvc.service.store.claim import claims
-from attachsvc.service.store.dataset import histories
+from attachsvc.service.store.dataset import histories, known_volumes
 from attachsvc.service.store.job import jobs
 from attachsvc.service.store.operation import meta
 from attachsvc.service.store.schema import attachments as table
 from attachsvc.service.store.sql import bodies
+from attachsvc.service.store.sql.session import Lookup, Need, Query
 from attachsvc.service.store.topics import (
     answer_topic,
     attachment_topic,
@@ -29,16 +29,25 @@ from attachsvc.service.store.topics import (
 from attachsvc.service.store.transaction import Transaction
 
 _BODIES = select(table.c.body)
-_HERE, _THIS = table.c.instance_id == bindparam("i"), table.c.volume_id == bindparam("v")
-_ONE = _BODIES.where(_HERE, _THIS)
-_AROUND = _BODIES.where(or_(_HERE, _THIS))
-_OF_INSTANCES = _BODIES.where(table.c.instance_id.in_(bindparam("ids", expanding=True)))
-_OF_VOLUMES = _BODIES.where(table.c.volume_id.in_(bindparam("ids", expanding=True)))
-_ACTIVE = select(table.c.instance_id, table.c.volume_id).where(table.c.active)
-_COUNT_ACTIVE = select(func.count()).where(table.c.active)
+_HERE = table.c.instance_id == bindparam("i")
+BY_INSTANCE = Lookup(table.c.instance_id, table.c.body)
+BY_VOLUME = Lookup(table.c.volume_id, table.c.body)
+_ACTIVE = (
+    select(table.c.instance_id, table.c.volume_id)
+    .where(table.c.active == true())  # spelt so for the index
+    .order_by(table.c.unfinished_since)
+)
+COUNT_ACTIVE = Query(select(func.count()).where(table.c.active == true()))
 _RECENT, _VOLUME_IDS = table.c.updated_at > bindparam("since"), select(table.c.volume_id)
-_UNSETTLED = _VOLUME_IDS.where(table.c.state.in_(("attaching", "uncertain"))).union(
-    _VOLUME_IDS.where(table.c.state == "attached", _RECENT)
+_KEYED_VOLUME_IDS = _VOLUME_IDS.add_columns(*(each.label(None) for each in table.primary_key))
+UNSETTLED = Query(
+    _KEYED_VOLUME_IDS.where(
+        or_(
+            table.c.state == "attaching",
+            table.c.state == "uncertain",
+            (table.c.state == "attached") & _RECENT,
+        )
+    )
 )
 _LET_GO = _VOLUME_IDS.where(
     or_(table.c.state == "detaching", (table.c.state == "detached") & _RECENT)
@@ -48,21 +57,36 @@ _UNFINISHED = table.c.active & table.c.unfinished_since.is_not(None)
 
 def get(tx: Transaction, pair: Pair) -> Record:
     """A pair that was never mentioned has an empty record."""
-    if (key := (table.name, *pair)) not in tx.bodies:
-        tx.bodies[key] = tx.run(_ONE, i=pair.instance_id, v=pair.volume_id).scalar()
-    return bodies.RECORD.parse(body) if (body := tx.bodies[key]) else Record(*pair)
+    body = tx.look_up(BY_INSTANCE, pair.instance_id).get(pair)
+    return bodies.RECORD.parse(body) if body else Record(*pair)
+
+
+def instance_needs(*instance_ids: str) -> list[Need]:
+    """The needs of `with_instances`, and of `get` for any pair on these instances."""
+    return [instances.BY_ID.of(*instance_ids), BY_INSTANCE.of(*instance_ids)]
+
+
+def needs(pair: Pair) -> list[Need]:
+    """The needs of `stored_state`, and of applying a change to the pair."""
+    return [
+        *instance_needs(pair.instance_id),
+        BY_VOLUME.of(pair.volume_id),
+        known_volumes.BY_ID.of(pair.volume_id),
+        jobs.HOLDER.of(pair.volume_id),
+        jobs.RUNNING_IDS,
+        meta.PAUSE_NEED,
+    ]
 
 
 def stored_state(tx: Transaction, pair: Pair) -> StoredState:
-    around = _load(tx, _AROUND, i=pair.instance_id, v=pair.volume_id)
-    tx.bodies.setdefault((table.name, *pair), None)
+    tx.load(needs(pair))
     record = get(tx, pair)
     may_call = record.attach is not None and (record.leaving or not record.landed)
     return StoredState(
         record=record,
         instance=instances.get(tx, pair.instance_id),
-        neighbours=tuple(each for each in around if each.volume_id != pair.volume_id),
-        siblings=tuple(each for each in around if each.instance_id != pair.instance_id),
+        neighbours=_others(tx.look_up(BY_INSTANCE, pair.instance_id), pair),
+        siblings=_others(tx.look_up(BY_VOLUME, pair.volume_id), pair),
         paused=meta.pause(tx) is not None,
         bar=jobs.bar_on(tx, pair.volume_id) if may_call else None,
         running_jobs=jobs.running_ids(tx) if may_call else frozenset(),
@@ -71,23 +95,18 @@ def stored_state(tx: Transaction, pair: Pair) -> StoredState:
 
 
 def of_instance(tx: Transaction, instance_id: str) -> list[Record]:
-    return _load(tx, _OF_INSTANCES, ids=[instance_id])
+    return _sorted(tx.look_up(BY_INSTANCE, instance_id).values())
 
 
 def with_instances(
     tx: Transaction, instance_ids: Collection[str]
 ) -> dict[str, tuple[Instance, list[Record]]]:
-    found: dict[str, tuple[Instance, list[Record]]] = {
-        each.id: (each, []) for each in instances.get_many(tx, instance_ids)
-    }
-    for record in _load(tx, _OF_INSTANCES, ids=list(instance_ids)):
-        found[record.instance_id][1].append(record)
-    return found
+    tx.load(instance_needs(*instance_ids))
+    return {each: (instances.get(tx, each), of_instance(tx, each)) for each in instance_ids}
 
 
 def of_volumes(tx: Transaction, volume_ids: Collection[str]) -> list[Record]:
-    batches = chunks(list(volume_ids), 1000)
-    return [record for ids in batches for record in _load(tx, _OF_VOLUMES, ids=ids)]
+    return _sorted(tx.look_up_all(BY_VOLUME, volume_ids))
 
 
 def by_volume(tx: Transaction, volume_ids: Collection[str]) -> dict[str, list[Record]]:
@@ -123,19 +142,21 @@ def apply(tx: Transaction, change: Change, instance: Instance | None = None) -> 
 
 
 def active(tx: Transaction) -> list[Pair]:
-    return [
-        Pair(row.instance_id, row.volume_id)
-        for row in tx.run(_ACTIVE.order_by(table.c.unfinished_since))
-    ]
+    return [Pair(*row) for row in tx.run(_ACTIVE)]
 
 
 def changed_since(tx: Transaction, since: float) -> list[Record]:
-    return _load(tx, _BODIES.where(table.c.updated_at >= since))
+    return _sorted(tx.run(_BODIES.where(table.c.updated_at >= since)).scalars())
 
 
 def unsettled_since(tx: Transaction, read_at: float) -> set[str]:
     """The volumes that are being attached, or that a read from then may wrongly show as free."""
-    return set(tx.run(_UNSETTLED, since=read_at).scalars())
+
+    def is_unsettled(row: Mapping[str, Any]) -> bool:
+        recent = row["state"] == "attached" and row["updated_at"] > read_at
+        return recent or row["state"] in ("attaching", "uncertain")
+
+    return set(tx.fetch_where(UNSETTLED.given(since=read_at), table, is_unsettled))
 
 
 def let_go_since(tx: Transaction, since: float) -> list[str]:
@@ -144,7 +165,12 @@ def let_go_since(tx: Transaction, since: float) -> list[str]:
 
 
 def count_active(tx: Transaction) -> int:
-    return int(tx.run(_COUNT_ACTIVE).scalar_one())
+    return int(tx.fetch(COUNT_ACTIVE).scalar_one())
+
+
+def count_active_at_most(tx: Transaction) -> int:
+    """It may be a few too many, and costs a transaction's later work no round trip."""
+    return tx.count_at_most(COUNT_ACTIVE, table)
 
 
 def count_by_state(tx: Transaction) -> dict[str, int]:
@@ -176,12 +202,10 @@ def prune(tx: Transaction, before: float, limit: int) -> int:
     key = (table.c.instance_id, table.c.volume_id)
     done = ~table.c.listed & ~table.c.active & ~table.c.revoked & (table.c.updated_at < before)
     ended = select(*key).where(table.c.state.in_(("detached", "failed")), done).limit(limit)
-    tx.bodies.clear()
     return tx.run(delete(table).where(tuple_(*key).in_(ended))).rowcount
 
 
 def forget_instance(tx: Transaction, instance_id: str) -> None:
-    tx.bodies.clear()
     tx.run(delete(table).where(_HERE), i=instance_id)
     instances.remove(tx, instance_id)
 
@@ -213,15 +237,16 @@ def _claimed_by_taker_at(tx: Transaction, record: Record) -> float | None:
     return min((each.since for each in freeing if record.volume_id in each.freeing), default=None)
 
 
-def _load(tx: Transaction, query: Executable, **parameters: Any) -> list[Record]:
-    return sorted(_in_order(tx, query, **parameters), key=lambda each: each.pair)
+def _others(found: Mapping[Any, str], pair: Pair) -> tuple[Record, ...]:
+    return tuple(_sorted(body for key, body in found.items() if key != pair))
 
 
-def _in_order(tx: Transaction, query: Executable, **parameters: Any) -> list[Record]:
-    texts: Sequence[str] = tx.run(query, **parameters).scalars().all()
-    records = [bodies.RECORD.parse(body) for body in texts]
-    tx.bodies |= {(table.name, *each.pair): body for each, body in zip(records, texts, strict=True)}
-    return records
+def _sorted(texts: Iterable[str]) -> list[Record]:
+    return sorted(map(bodies.RECORD.parse, texts), key=lambda each: each.pair)
+
+
+def _in_order(tx: Transaction, query: Executable) -> list[Record]:
+    return [bodies.RECORD.parse(body) for body in tx.run(query).scalars()]
 
 
 def _row(record: Record) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from sqlalchemy import bindparam, delete, func, select
+from sqlalchemy import delete, func, select
 
 from attachsvc.service.core.attachment.instance import Instance
 from attachsvc.service.store.dataset import inventory
@@ -11,13 +11,12 @@ from attachsvc.service.store.schema import attachments, mounts
 from attachsvc.service.store.schema import instances as table
 from attachsvc.service.store.sql import text_search
 from attachsvc.service.store.sql.bodies import INSTANCE
+from attachsvc.service.store.sql.session import Lookup
 from attachsvc.service.store.topics import instance_topic
 from attachsvc.service.store.transaction import Transaction
 
 _BODIES = select(table.c.body)
-_ONE = _BODIES.where(table.c.instance_id == bindparam("id"))
-_THESE = table.c.instance_id.in_(bindparam("ids", expanding=True))
-_MANY = select(table.c.instance_id, table.c.body).where(_THESE)
+BY_ID = Lookup(table.c.instance_id, table.c.body)
 _IDS = select(table.c.instance_id).order_by(table.c.instance_id)
 
 
@@ -32,14 +31,12 @@ class Reporter(NamedTuple):
 
 def get(tx: Transaction, instance_id: str) -> Instance:
     """An instance that is not tracked is an empty one."""
-    if (key := (table.name, instance_id)) not in tx.bodies:
-        tx.bodies[key] = tx.run(_ONE, id=instance_id).scalar()
-    return INSTANCE.parse(body) if (body := tx.bodies[key]) else Instance(instance_id)
+    body = tx.look_up(BY_ID, instance_id).get((instance_id,))
+    return INSTANCE.parse(body) if body else Instance(instance_id)
 
 
 def get_many(tx: Transaction, instance_ids: Collection[str]) -> list[Instance]:
-    stored = {row.instance_id: row.body for row in tx.run(_MANY, ids=list(instance_ids))}
-    tx.bodies |= {(table.name, each): stored.get(each) for each in instance_ids}
+    tx.load([BY_ID.of(*instance_ids)])
     return [get(tx, each) for each in instance_ids]
 
 
@@ -49,7 +46,6 @@ def save(tx: Transaction, instances: list[Instance]) -> None:
 
 
 def remove(tx: Transaction, instance_id: str) -> None:
-    tx.bodies.clear()
     tx.run(delete(table).where(table.c.instance_id == instance_id))
     tx.run(delete(mounts).where(mounts.c.instance_id == instance_id))
     tx.announce(instance_topic(instance_id))

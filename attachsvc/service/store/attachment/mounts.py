@@ -1,7 +1,7 @@
 """The mounts in each agent's last report."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
 from sqlalchemy import Select, bindparam, delete, func, insert, select, tuple_
@@ -9,12 +9,14 @@ from sqlalchemy import Select, bindparam, delete, func, insert, select, tuple_
 from attachsvc.common.mounts import Mount
 from attachsvc.service.store.schema import instances
 from attachsvc.service.store.schema import mounts as table
+from attachsvc.service.store.sql import session
 from attachsvc.service.store.transaction import Transaction
 
 _ROWS_AT_ONCE = 1000
 _FIELDS = [table.c[each.name] for each in fields(Mount)]
 _HERE = table.c.instance_id == bindparam("id")
-_OF_INSTANCE = select(*_FIELDS).where(_HERE).order_by(table.c.position)
+_OF_INSTANCE = session.Query(select(*_FIELDS).where(_HERE).order_by(table.c.position))
+_DELETE, _INSERT = delete(table).where(_HERE), insert(table)
 _KEY = (table.c.instance_id, table.c.position)
 _LISTED = (
     select(*_KEY, instances.c.mounts_reported_at, instances.c.agent_silent, *_FIELDS)
@@ -40,18 +42,19 @@ class Query:
     after: tuple[str, int] = ("", 0)
 
 
+def need(instance_id: str) -> session.Query:
+    return _OF_INSTANCE.given(id=instance_id)
+
+
 def of_instance(tx: Transaction, instance_id: str) -> list[Mount]:
-    return [Mount(*row) for row in tx.run(_OF_INSTANCE, id=instance_id)]
+    return [Mount(*row) for row in tx.fetch(need(instance_id))]
 
 
 def replace(tx: Transaction, instance_id: str, mounts: Sequence[Mount]) -> None:
-    tx.run(delete(table).where(_HERE), id=instance_id)
-    rows = [
-        asdict(each) | {"instance_id": instance_id, "position": position, "usage": each.usage}
-        for position, each in enumerate(mounts)
-    ]
-    if rows:
-        tx.connection.execute(insert(table), rows)
+    tx.write(_DELETE, id=instance_id)
+    for position, each in enumerate(mounts):
+        row = {column.name: getattr(each, column.name) for column in _FIELDS}
+        tx.write(_INSERT, instance_id=instance_id, position=position, usage=each.usage, **row)
 
 
 def find(tx: Transaction, query: Query) -> Iterator[Listed]:

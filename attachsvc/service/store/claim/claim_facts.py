@@ -19,9 +19,36 @@ from attachsvc.service.store.claim import claims
 from attachsvc.service.store.dataset import datasets, inventory, known_volumes, lineage
 from attachsvc.service.store.job import jobs
 from attachsvc.service.store.operation import watching
+from attachsvc.service.store.sql.session import Need
 from attachsvc.service.store.transaction import Transaction
 
 _CANDIDATES = 8  # of a large pool's free volumes, beyond those that others come first for
+
+
+def own_needs(instance_id: str) -> list[Need]:
+    """The instance, with all its claims and attachments."""
+    return [claims.BY_INSTANCE.of(instance_id), *attachments.instance_needs(instance_id)]
+
+
+def needs(instance_id: str, last: Claim | None, seen: Observation) -> list[Need]:
+    """What `load` is likely to ask for, if the claim was `last` like this."""
+    found = [*own_needs(instance_id), watching.NEED]
+    if last is None:
+        return found
+    if last.phase in (Phase.ATTACHING, Phase.PROVIDING):
+        return [*found, jobs.BY_ID.of(*filter(None, [last.job_id]))]
+    if not (seen.instance(instance_id) or last.phase is Phase.WAITING):
+        return found
+    found += [claims.ahead_need(last, _group(last, seen)), attachments.COUNT_ACTIVE]
+    if len(seen.reads) > 1:
+        found += [jobs.RUNNING_IDS, claims.AWAITED_JOBS, inventory.SET_ASIDE]
+    for target, read in seen.reads.items():
+        if reads.is_of_free_volumes(target):
+            unsettled = attachments.UNSETTLED.given(since=read.at)
+            found += [unsettled, known_volumes.REPLACED_IDS, jobs.HELD]
+        elif not reads.is_cut_short(target, read):
+            found += _volume_needs([each.id for each in searches.volumes_in(read.value)])
+    return found
 
 
 def load(tx: Transaction, claim: Claim, seen: Observation, settle_time: float) -> StoredClaim:
@@ -37,8 +64,7 @@ def load(tx: Transaction, claim: Claim, seen: Observation, settle_time: float) -
     stored = replace(stored, watched_from=watching.watched_from(tx))
     if claim.phase is Phase.PROVIDING:
         return replace(stored, job=jobs.get(tx, claim.job_id or ""))
-    read = seen.instance(claim.instance_id)
-    group = read.value.tags.get(GROUP_TAG, "") if read and read.value else claim.group
+    read, group = seen.instance(claim.instance_id), _group(claim, seen)
     if claim.phase is Phase.WAITING:
         observed = instances.get(tx, claim.instance_id).observed
         stored = replace(stored, instance_state=observed.state if observed else None)
@@ -55,6 +81,15 @@ def load(tx: Transaction, claim: Claim, seen: Observation, settle_time: float) -
     return _for_dataset(tx, stored, seen, group, settle_time)
 
 
+def _group(claim: Claim, seen: Observation) -> str:
+    read = seen.instance(claim.instance_id)
+    return read.value.tags.get(GROUP_TAG, "") if read and read.value else claim.group
+
+
+def _volume_needs(ids: Collection[str]) -> list[Need]:
+    return [each.of(*ids) for each in (attachments.BY_VOLUME, known_volumes.BY_ID, jobs.HOLDER)]
+
+
 def _for_pool(
     tx: Transaction, stored: StoredClaim, seen: Observation, group: str, settle_time: float
 ) -> StoredClaim:
@@ -69,7 +104,7 @@ def _for_pool(
     asks_for_holders = any(each.resource is reads.Resource.INSTANCE_SEARCH for each in seen.reads)
     return replace(
         _with_volumes(tx, stored, shown.values()),
-        unfinished_attachments=attachments.count_active(tx),
+        unfinished_attachments=attachments.count_active_at_most(tx),
         letting_go=attachments.let_go_since(tx, tx.now - settle_time) if asks_for_holders else (),
     )
 
@@ -160,7 +195,9 @@ def _with_volumes(
     shown: Collection[ObservedVolume],
     other_ids: Collection[str] = (),
 ) -> StoredClaim:
-    ids, busy = [each.id for each in shown], jobs.busy_among(tx, shown)
+    ids = [each.id for each in shown]
+    tx.load(_volume_needs(ids))
+    busy = jobs.busy_among(tx, shown)
     made = {each.id: each.tags[JOB_TAG] for each in shown if JOB_TAG in each.tags}
     awaited = claims.awaited_jobs(tx) if made else frozenset()
     for volume_id in (id for id, job_id in made.items() if job_id in awaited and id not in busy):

@@ -1,13 +1,15 @@
 """Claims, one row for each name on each instance."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import Executable, bindparam, delete, func, select, tuple_, update
+from sqlalchemy import Executable, bindparam, delete, func, select, true, tuple_, update
 
 from attachsvc.service.core.claim.claim import Claim, Phase
 from attachsvc.service.store.schema import claims as table
 from attachsvc.service.store.sql.bodies import Body
+from attachsvc.service.store.sql.session import Lookup, Query
 from attachsvc.service.store.topics import claim_topic, freed_topic, job_topic, volume_topic
 from attachsvc.service.store.transaction import Transaction
 
@@ -15,20 +17,22 @@ _CLAIM = Body(Claim, cached=2048)  # every claim in a queue reads all those ahea
 _BODIES = select(table.c.body)
 _HERE, _THIS = table.c.instance_id == bindparam("i"), table.c.name == bindparam("n")
 _NOT_ENDED = table.c.phase != Phase.ENDED.value
-_ONE = _BODIES.where(_HERE, _THIS)
-_OF_INSTANCE = _BODIES.where(_HERE, _NOT_ENDED).order_by(table.c.name)
+BY_INSTANCE = Lookup(table.c.instance_id, table.c.body)
 _WAITING = table.c.phase == Phase.WAITING.value
 _IN_LINE = (table.c.place, table.c.instance_id, table.c.name)
-_AHEAD = _BODIES.where(
+_KEY = (table.c.instance_id, table.c.name)
+_AHEAD = select(table.c.body, *_KEY).where(
     _WAITING,
     table.c.group_name == bindparam("group"),
     tuple_(table.c.place, table.c.instance_id) < tuple_(bindparam("place"), bindparam("i")),
     table.c.instance_id != bindparam("i"),
-).order_by(*_IN_LINE)
+)
 _PROMISING = (Phase.FREEING, Phase.PROVIDING)
 _PROMISED = _BODIES.where(table.c.phase.in_([each.value for each in _PROMISING]))
-_AWAITED_JOBS = select(table.c.job_id).where(table.c.phase == Phase.PROVIDING.value)
+AWAITED_JOBS = Query(select(table.c.job_id, *_KEY).where(table.c.phase == Phase.PROVIDING.value))
 _PREPARING = table.c.phase.in_([each.value for each in (Phase.CHOOSING, *_PROMISING)])
+COUNT_PREPARING = Query(select(func.count()).where(_PREPARING))
+_DUE = select(*_KEY).where(table.c.due == true()).order_by(*_IN_LINE)
 _WAKE = update(table).where(_HERE, _THIS, _NOT_ENDED).values(due=True)
 MOST_ENDED = 128  # that are kept for one instance
 _ENDED_HERE = _HERE & ~_NOT_ENDED
@@ -41,23 +45,35 @@ _DROP_OLDER_ENDED = delete(table).where(
 
 
 def get(tx: Transaction, instance_id: str, name: str) -> Claim | None:
-    return next(iter(_load(tx, _ONE, i=instance_id, n=name)), None)
+    body = tx.look_up(BY_INSTANCE, instance_id).get((instance_id, name))
+    return _CLAIM.parse(body) if body else None
 
 
 def of_instance(tx: Transaction, instance_id: str) -> list[Claim]:
     """Those that have not ended."""
-    return _load(tx, _OF_INSTANCE, i=instance_id)
+    found = (_CLAIM.parse(body) for _, body in sorted(tx.look_up(BY_INSTANCE, instance_id).items()))
+    return [each for each in found if each.phase is not Phase.ENDED]
 
 
 def due(tx: Transaction) -> list[tuple[str, str]]:
     """The instance and the name of each that the planner has something to do for, in line."""
-    query = select(table.c.instance_id, table.c.name).where(table.c.due).order_by(*_IN_LINE)
-    return [(row.instance_id, row.name) for row in tx.run(query)]
+    return [(row.instance_id, row.name) for row in tx.run(_DUE)]
+
+
+def ahead_need(claim: Claim, group: str) -> Query:
+    return Query(_AHEAD).given(group=group, place=claim.place, i=claim.instance_id)
 
 
 def ahead_of(tx: Transaction, claim: Claim, group: str) -> list[Claim]:
     """The waiting claims of the group's other instances that come first, in their order."""
-    return _load(tx, _AHEAD, group=group, place=claim.place, i=claim.instance_id)
+
+    def is_ahead(row: Mapping[str, Any]) -> bool:
+        waits_here = (row["phase"], row["group_name"]) == (Phase.WAITING, group)
+        is_earlier = (row["place"], row["instance_id"]) < (claim.place, claim.instance_id)
+        return waits_here and is_earlier and row["instance_id"] != claim.instance_id
+
+    found = map(_CLAIM.parse, tx.fetch_where(ahead_need(claim, group), table, is_ahead))
+    return sorted(found, key=lambda each: (each.place, each.instance_id, each.name))
 
 
 def waiting(tx: Transaction) -> list[Claim]:
@@ -76,12 +92,19 @@ def promised(tx: Transaction) -> list[Claim]:
 
 def awaited_jobs(tx: Transaction) -> frozenset[str]:
     """The ids of the jobs whose volumes are kept for the claims that started them."""
-    return frozenset(tx.run(_AWAITED_JOBS).scalars())
+    return frozenset(
+        tx.fetch_where(AWAITED_JOBS, table, lambda row: row["phase"] == Phase.PROVIDING)
+    )
 
 
 def count_preparing(tx: Transaction) -> int:
     """How many are at work, but have not asked for an attach yet."""
-    return int(tx.run(select(func.count()).where(_PREPARING)).scalar_one())
+    return int(tx.fetch(COUNT_PREPARING).scalar_one())
+
+
+def count_preparing_at_most(tx: Transaction) -> int:
+    """It may be a few too many, and costs a transaction's later work no round trip."""
+    return tx.count_at_most(COUNT_PREPARING, table)
 
 
 def page(
@@ -99,7 +122,7 @@ def save(tx: Transaction, claim: Claim, before: Claim | None) -> Claim:
     _CLAIM.upsert(tx, table, [_row(claim)])
     tx.announce(claim_topic(claim.instance_id, claim.name))
     if claim.phase is Phase.ENDED:
-        tx.run(_DROP_OLDER_ENDED, i=claim.instance_id)
+        tx.write(_DROP_OLDER_ENDED, i=claim.instance_id)
     if before is None:
         return claim
     was, now = ((each.phase, each.passes_over, each.follows) for each in (before, claim))
@@ -113,7 +136,7 @@ def save(tx: Transaction, claim: Claim, before: Claim | None) -> Claim:
 
 def wake(tx: Transaction, instance_id: str, name: str) -> None:
     """Have the planner look at it, even if this replica dies before anyone has heard."""
-    tx.run(_WAKE, i=instance_id, n=name)
+    tx.write(_WAKE, i=instance_id, n=name)
     tx.announce(claim_topic(instance_id, name))
 
 

@@ -1,20 +1,19 @@
 """The inventory: the volumes that have a group, and those that are set aside."""
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, Executable, Select, bindparam, delete, func, select, true
+from sqlalchemy import ColumnElement, Select, bindparam, delete, func, select, true
 
 from attachsvc.common.tags import CLASS_TAG, GROUP_TAG
-from attachsvc.service.core.chunks import chunks
 from attachsvc.service.core.dataset.inventory import Entry, SetAside
 from attachsvc.service.core.dataset.tags import DATASET, SET_TAG, USE_TAG
 from attachsvc.service.core.observation import ObservedVolume
 from attachsvc.service.store.schema import attachments, known_volumes
 from attachsvc.service.store.schema import inventory as table
-from attachsvc.service.store.sql import text_search
+from attachsvc.service.store.sql import session, text_search
 from attachsvc.service.store.sql.bodies import Body
 from attachsvc.service.store.transaction import Transaction
 
@@ -23,9 +22,10 @@ _MOST_SEARCHED = 1000
 _ENTRY = Body(Entry)
 _BODIES = select(table.c.body)
 _THESE = table.c.volume_id.in_(bindparam("ids", expanding=True))
-_MANY = _BODIES.where(_THESE)
-_ALL_SET_ASIDE = _BODIES.where(table.c.set_aside == true())  # spelt so for the index
-_MANY_SET_ASIDE = _MANY.where(table.c.set_aside)
+BY_ID = session.Lookup(table.c.volume_id, table.c.body)
+SET_ASIDE = session.Query(
+    select(table.c.volume_id, table.c.body).where(table.c.set_aside == true())  # for the index
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,17 +46,17 @@ def get(tx: Transaction, volume_id: str) -> Entry | None:
 
 
 def get_many(tx: Transaction, volume_ids: Collection[str]) -> dict[str, Entry]:
-    return {each.volume.id: each for each in _load(tx, _MANY, volume_ids)}
+    entries = map(_ENTRY.parse, tx.look_up_all(BY_ID, volume_ids))
+    return {each.volume.id: each for each in entries}
 
 
 def set_aside_among(tx: Transaction, volume_ids: Collection[str]) -> dict[str, SetAside]:
-    entries = _load(tx, _MANY_SET_ASIDE, volume_ids)
-    return {each.volume.id: each.set_aside for each in entries if each.set_aside}
+    wanted = set(volume_ids)
+    return _set_aside(body for id, body in (tx.fetch(SET_ASIDE) if wanted else ()) if id in wanted)
 
 
 def all_set_aside(tx: Transaction) -> dict[str, SetAside]:
-    entries = map(_ENTRY.parse, tx.run(_ALL_SET_ASIDE).scalars().all())
-    return {each.volume.id: each.set_aside for each in entries if each.set_aside}
+    return _set_aside(body for _, body in tx.fetch(SET_ASIDE))
 
 
 def ids(tx: Transaction) -> list[str]:
@@ -146,10 +146,8 @@ def save(tx: Transaction, entries: Mapping[str, Entry | None]) -> None:
         tx.run(delete(table).where(_THESE), ids=gone)
 
 
-def _load(tx: Transaction, query: Executable, volume_ids: Collection[str]) -> list[Entry]:
-    batches = chunks(list(volume_ids), 1000)
-    bodies = [body for some in batches for body in tx.run(query, ids=some).scalars().all()]
-    return [_ENTRY.parse(body) for body in bodies]
+def _set_aside(bodies: Iterable[str]) -> dict[str, SetAside]:
+    return {each.volume.id: each.set_aside for each in map(_ENTRY.parse, bodies) if each.set_aside}
 
 
 def _volumes(tx: Transaction, *conditions: ColumnElement[bool]) -> list[ObservedVolume]:

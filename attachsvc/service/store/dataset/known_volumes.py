@@ -12,19 +12,20 @@ from attachsvc.service.core.dataset.tags import REPLACES_TAG
 from attachsvc.service.store.schema import inventory, made_snapshots
 from attachsvc.service.store.schema import known_volumes as table
 from attachsvc.service.store.sql.bodies import Body
+from attachsvc.service.store.sql.session import Lookup, Query
 from attachsvc.service.store.topics import volume_topic
 from attachsvc.service.store.transaction import Transaction
 
 KNOWN_VOLUME = Body(KnownVolume)
 _BODIES = select(table.c.body)
-_MANY = _BODIES.where(table.c.volume_id.in_(bindparam("ids", expanding=True)))
+BY_ID = Lookup(table.c.volume_id, table.c.body)
 _MADE_SINCE = _BODIES.where(table.c.made_at >= bindparam("since"), ~table.c.gone)
 _IDS_MADE_SINCE = select(table.c.volume_id).where(
     table.c.class_name == bindparam("name"), table.c.made_at >= bindparam("since"), ~table.c.gone
 )
 _REPLACED_BY = _BODIES.where(table.c.replaced_by.in_(bindparam("ids", expanding=True)))
 _OF_DATASETS = _BODIES.where(table.c.dataset_id.in_(bindparam("ids", expanding=True)))
-_REPLACED_IDS = select(table.c.volume_id).where(table.c.replaced_at > 0, ~table.c.gone)
+REPLACED_IDS = Query(select(table.c.volume_id).where(table.c.replaced_at > 0, ~table.c.gone))
 
 
 def get(tx: Transaction, volume_id: str) -> KnownVolume:
@@ -39,9 +40,7 @@ def get_each(tx: Transaction, volume_ids: Collection[str]) -> list[KnownVolume]:
 
 def get_many(tx: Transaction, volume_ids: Collection[str]) -> dict[str, KnownVolume]:
     """What is known of these volumes, leaving out those of which nothing is stored."""
-    batches = chunks(list(volume_ids), 1000)
-    found = (each for ids in batches for each in _parsed(tx.run(_MANY, ids=ids).scalars()))
-    return {each.volume_id: each for each in found}
+    return {each.volume_id: each for each in _parsed(tx.look_up_all(BY_ID, volume_ids))}
 
 
 def live_copy_of(tx: Transaction, volume_id: str) -> str:
@@ -85,7 +84,7 @@ def growth_blocked(tx: Transaction) -> list[KnownVolume]:
 
 
 def replaced_ids(tx: Transaction) -> set[str]:
-    return set(tx.run(_REPLACED_IDS).scalars())
+    return set(tx.fetch(REPLACED_IDS).scalars())
 
 
 def of_datasets(tx: Transaction, dataset_ids: Collection[str]) -> dict[str, KnownVolume]:

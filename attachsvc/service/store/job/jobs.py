@@ -6,11 +6,10 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sqlalchemy import Executable, bindparam, delete, func, insert, null, select, tuple_
+from sqlalchemy import Executable, bindparam, delete, func, insert, select, tuple_
 
 from attachsvc.common.errors import Problem
 from attachsvc.common.events import Kind
-from attachsvc.service.core.chunks import chunks
 from attachsvc.service.core.dataset.known_volume import busy_problem, replaced_problem
 from attachsvc.service.core.dataset.sets import NewVolume
 from attachsvc.service.core.dataset.tags import JOB_TAG
@@ -20,7 +19,7 @@ from attachsvc.service.core.observation import ObservedVolume
 from attachsvc.service.store.dataset import known_volumes
 from attachsvc.service.store.schema import job_keys, job_volumes
 from attachsvc.service.store.schema import jobs as table
-from attachsvc.service.store.schema import known_volumes as known_table
+from attachsvc.service.store.sql import session
 from attachsvc.service.store.sql.bodies import Body
 from attachsvc.service.store.sql.keys import digest
 from attachsvc.service.store.topics import claim_topic, freed_topic, job_topic
@@ -30,32 +29,19 @@ _JOB = Body(Job, cached=512)
 _BODIES = select(table.c.body)
 _RUNNING = table.c.state == JobState.RUNNING.value
 _NEWEST_FIRST = (table.c.created_at.desc(), table.c.id.desc())
-_ONE = _BODIES.where(table.c.id == bindparam("id"))
-_HOLDING = (
-    select(job_volumes.c.held_volume, table.c.body)
-    .join(table, table.c.id == job_volumes.c.job_id)
-    .where(job_volumes.c.held_volume.in_(bindparam("ids", expanding=True)))
-)
-_HELD = (
+BY_ID = session.Lookup(table.c.id, table.c.body)
+HOLDER = session.Lookup(job_volumes.c.held_volume, job_volumes.c.job_id)
+HELD = session.Query(
     select(job_volumes.c.held_volume, table.c.body)
     .join(table, table.c.id == job_volumes.c.job_id)
     .where(_RUNNING, job_volumes.c.held_volume.is_not(None))
 )
-_RUNNING_IDS = select(table.c.id).where(_RUNNING)
+RUNNING_IDS = session.Query(select(table.c.id).where(_RUNNING))
 _OLDEST_FIRST = _BODIES.where(_RUNNING).order_by(table.c.created_at)
 _RESERVING = _BODIES.where(_RUNNING, table.c.reserves_places)
-# Every attach asks this, so it is one statement.
-_BARS = (
-    select(table.c.body, null())
-    .join(job_volumes, table.c.id == job_volumes.c.job_id)
-    .where(job_volumes.c.held_volume == bindparam("v"))
-    .union_all(
-        select(null(), known_table.c.body).where(
-            known_table.c.volume_id == bindparam("v"),
-            known_table.c.replaced_at.is_not(None),
-        )
-    )
-)
+_COUNT_RUNNING = select(
+    func.count(), func.count().filter(table.c.group_name == bindparam("group"))
+).where(_RUNNING)
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,7 +53,7 @@ class Query:
 
 
 def get(tx: Transaction, job_id: str) -> Job | None:
-    return next(iter(_load(tx, _ONE, id=job_id)), None)
+    return next(map(_JOB.parse, tx.look_up(BY_ID, job_id).values()), None)
 
 
 def by_key(tx: Transaction, idempotency_key: str) -> Job | None:
@@ -91,13 +77,12 @@ def running(tx: Transaction) -> list[Job]:
 
 
 def running_ids(tx: Transaction) -> frozenset[str]:
-    return frozenset(tx.run(_RUNNING_IDS).scalars())
+    return frozenset(tx.fetch(RUNNING_IDS).scalars())
 
 
 def count_running(tx: Transaction, group: str) -> tuple[int, int]:
     """How many jobs are running in all, and in that group."""
-    in_group = func.count().filter(table.c.group_name == group)
-    in_all, in_this = tx.run(select(func.count(), in_group).where(_RUNNING)).one()
+    in_all, in_this = tx.run(_COUNT_RUNNING, group=group).one()
     return in_all, in_this
 
 
@@ -124,10 +109,10 @@ def failed_since(tx: Transaction, kind: JobKind, volume_id: str, moment: float) 
 
 def holding(tx: Transaction, volume_ids: Collection[str]) -> dict[str, Job]:
     """The job that has each of these volumes to itself, where one has."""
-    rows = (
-        row for ids in chunks(list(volume_ids), 1000) for row in tx.run(_HOLDING, ids=ids).all()
-    )
-    return {volume_id: _JOB.parse(body) for volume_id, body in rows}
+    tx.load([HOLDER.of(*volume_ids)])
+    job_ids = {id: job_id for id in volume_ids for job_id in tx.look_up(HOLDER, id).values()}
+    tx.load([BY_ID.of(*job_ids.values())])
+    return {id: job for id, job_id in job_ids.items() if (job := get(tx, job_id))}
 
 
 def busy_among(tx: Transaction, volumes: Collection[ObservedVolume]) -> dict[str, Problem]:
@@ -142,13 +127,10 @@ def busy_among(tx: Transaction, volumes: Collection[ObservedVolume]) -> dict[str
 
 def bar_on(tx: Transaction, volume_id: str) -> Problem | None:
     """Why the volume may not be attached: a job needs it free, or it has been replaced."""
-    problem = None
-    for job_body, known_body in tx.run(_BARS, v=volume_id).all():
-        if job_body is None:
-            problem = replaced_problem(known_volumes.KNOWN_VOLUME.parse(known_body))
-        elif (job := _JOB.parse(job_body)).bars_attaching:
-            return busy_problem(volume_id, job.id, job.kind)
-    return problem
+    if (job := holding(tx, [volume_id]).get(volume_id)) and job.bars_attaching:
+        return busy_problem(volume_id, job.id, job.kind)
+    known = known_volumes.get(tx, volume_id)
+    return None if known.replaced_at is None else replaced_problem(known)
 
 
 def places_reserved(tx: Transaction) -> Counter[str]:
@@ -158,7 +140,7 @@ def places_reserved(tx: Transaction) -> Counter[str]:
 
 def held_ids(tx: Transaction) -> set[str]:
     """The volumes that some job needs left detached."""
-    rows = tx.run(_HELD).all()
+    rows = tx.fetch(HELD)
     return {volume_id for volume_id, body in rows if _JOB.parse(body).bars_attaching}
 
 

@@ -3,7 +3,6 @@
 import re
 from dataclasses import dataclass, fields
 from datetime import UTC, datetime
-from typing import Any
 
 from sqlalchemy import delete, func, insert, select
 
@@ -17,7 +16,7 @@ from attachsvc.service.store.topics import EVENTS
 from attachsvc.service.store.transaction import Transaction
 
 FIELDS = tuple(each.name for each in fields(Event))
-_INSERT = insert(table)
+_INSERT = insert(table).inline()  # which does not ask for the new id
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")  # PostgreSQL takes no NUL, and UTF-8 no surrogate
 
 
@@ -35,12 +34,9 @@ class Query:
 def flush(tx: Transaction) -> None:
     if tx.events:
         at = tx.now + tx.wall_offset  # events are for people, and keep the time they were given
-        rows: list[dict[str, Any]] = [
-            {name: _storable(getattr(each, name)) for name in FIELDS} for each in tx.events
-        ]
-        for row, event in zip(rows, tx.events, strict=True):
-            row |= {"at": at, "state": _state_after(tx, event)}
-        tx.connection.execute(_INSERT, rows)
+        for event in tx.events:
+            row = {name: _storable(getattr(event, name)) for name in FIELDS}
+            tx.write(_INSERT, at=at, state=_state_after(tx, event), **row)
         tx.announce(EVENTS)
 
 

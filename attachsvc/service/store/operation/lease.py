@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from sqlalchemy import select, update
 
 from attachsvc.service.store.schema import lease as table
+from attachsvc.service.store.sql.session import Query
 from attachsvc.service.store.topics import LEASE
 from attachsvc.service.store.transaction import Transaction
 
-_GET = select(table.c.holder, table.c.expires_at, table.c.swept_at)
+NEED = Query(select(table.c.holder, table.c.expires_at, table.c.swept_at))
+_SET = update(table)
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,7 +20,7 @@ class Lease:
 
 
 def get(tx: Transaction) -> Lease:
-    holder, expires_at, swept_at = tx.run(_GET).one()
+    holder, expires_at, swept_at = tx.fetch(NEED).one()
     return Lease(holder if expires_at > tx.now else None, swept_at)
 
 
@@ -30,7 +32,7 @@ def take(
     if lease.holder not in (None, name) and not even_if_held:
         return lease
     swept_at = max(swept_at, lease.swept_at)
-    tx.run(update(table), holder=name, expires_at=tx.now + seconds, swept_at=swept_at)
+    tx.write(_SET, holder=name, expires_at=tx.now + seconds, swept_at=swept_at)
     return Lease(name, swept_at)
 
 

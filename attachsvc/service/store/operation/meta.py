@@ -5,23 +5,23 @@ import math
 from dataclasses import asdict
 from typing import Any
 
-from sqlalchemy import bindparam, select
-
 from attachsvc.common.errors import SetupError
 from attachsvc.service.core.attachment.record import Asked
 from attachsvc.service.store.schema import meta as table
 from attachsvc.service.store.sql import bodies
+from attachsvc.service.store.sql.session import Lookup
 from attachsvc.service.store.topics import PAUSE
 from attachsvc.service.store.transaction import Transaction
 
 # The "history_from" of 0.1.0 does not count: that release kept no history of its own attachments.
 _HISTORY_FROM = "attachment_history_from"
 _UNPROVEN = "unproven_since_history"
-_GET = select(table.c.value).where(table.c.key == bindparam("name"))
+VALUES = Lookup(table.c.key, table.c.value)
+PAUSE_NEED = VALUES.of("pause")
 
 
 def get(tx: Transaction, key: str) -> Any:
-    return json.loads(tx.run(_GET, name=key).scalar() or "null")
+    return json.loads(_text(tx, key))
 
 
 def put(tx: Transaction, key: str, value: Any) -> None:
@@ -67,10 +67,13 @@ def history_from(tx: Transaction, ec2_offset: float = 0) -> float:
 
 
 def pause(tx: Transaction) -> Asked | None:
-    text = tx.run(_GET, name="pause").scalar()
-    return bodies.PAUSE.parse(text) if text and text != "null" else None
+    return None if (text := _text(tx, "pause")) == "null" else bodies.PAUSE.parse(text)
 
 
 def set_pause(tx: Transaction, asked: Asked | None) -> None:
     put(tx, "pause", asked and asdict(asked))
     tx.announce(PAUSE)
+
+
+def _text(tx: Transaction, key: str) -> str:
+    return tx.look_up(VALUES, key).get((key,)) or "null"

@@ -31,6 +31,7 @@ _KEY = "clock"
 _TOLERATED_SKEW = 0.05
 _LEAST_STEP_BACK = 1.0  # between two marks; less may be the skew between two leaders
 _POSTGRES_TIME = text("SELECT extract(epoch FROM clock_timestamp())::float8")
+NEEDS = (meta.VALUES.of(_KEY), watching.NEED)
 
 
 @dataclass(frozen=True, slots=True)

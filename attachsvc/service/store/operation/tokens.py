@@ -6,19 +6,30 @@ from collections.abc import Collection
 from dataclasses import asdict
 from typing import Any
 
-from sqlalchemy import ColumnElement, delete, insert, select
+from sqlalchemy import ColumnElement, bindparam, delete, insert, select
 
 from attachsvc.common.access import Role, Token
 from attachsvc.common.events import Event, Kind
 from attachsvc.service.core.chunks import chunks
 from attachsvc.service.store.operation import meta
 from attachsvc.service.store.schema import tokens as table
+from attachsvc.service.store.sql.session import Need, Query
 from attachsvc.service.store.transaction import Transaction
 
 PREFIX = "ats_"
 LENGTH = len(PREFIX) + 43
 _LOGINS_PER_INSTANCE = 8
 _REVOCATIONS = "token_revocations"
+REVOCATIONS_NEED = meta.VALUES.of(_REVOCATIONS)
+_INSERT = insert(table)
+_BY_HASH = Query(select(table).where(table.c.hash == bindparam("hash")))
+_SURPLUS_LOGINS = (
+    select(table.c.id)
+    .where(table.c.instance_id == bindparam("i"), table.c.from_login)
+    .order_by(table.c.created_at.desc())
+    .offset(_LOGINS_PER_INSTANCE)
+)
+_DROP_SURPLUS_LOGINS = delete(table).where(table.c.id.in_(_SURPLUS_LOGINS))
 
 
 def hash_of(text: str) -> str:
@@ -40,19 +51,21 @@ def create(
     name = name or (f"agent:{instance_id}" if instance_id else f"{role}:{token_id}")
     expires_at = None if lifetime is None else tx.now + lifetime
     token = Token(token_id, hash_of(text), name, role, instance_id, tx.now, expires_at, from_login)
-    tx.run(insert(table), **asdict(token))
+    tx.write(_INSERT, **asdict(token))
     if from_login:
-        logins = select(table.c.id).where(table.c.instance_id == instance_id, table.c.from_login)
-        surplus = logins.order_by(table.c.created_at.desc()).offset(_LOGINS_PER_INSTANCE)
-        tx.run(delete(table).where(table.c.id.in_(surplus)))
+        tx.write(_DROP_SURPLUS_LOGINS, i=instance_id)
     kind = Kind.LOGGED_IN if from_login else Kind.TOKEN_CREATED
     tx.events.append(Event(kind, f"{role} token {token_id}, named {name}", actor, instance_id))
     return text, token
 
 
+def needs(token_hash: str) -> list[Need]:
+    return [_BY_HASH.given(hash=token_hash)]
+
+
 def find(tx: Transaction, token_hash: str) -> Token | None:
     """The token with this hash, even if it has expired."""
-    row = tx.run(select(table).where(table.c.hash == token_hash)).mappings().first()
+    row = tx.fetch(_BY_HASH.given(hash=token_hash)).mappings().first()
     return _token(row) if row else None
 
 

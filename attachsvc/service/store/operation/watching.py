@@ -25,6 +25,7 @@ _WATCHED_FROM, _STAMP = "watched_from", "stamp"
 # table's id, while a crash, a replica and pg_upgrade keep both.
 _ORIGIN = text(f"SELECT tableoid::text || '/' || xmin::text FROM meta WHERE key = '{_STAMP}'")
 _ORIGINAL_FILE, _COPIED_FILE = "sqlite", "backup"
+NEED = meta.VALUES.of(_WATCHED_FROM)
 
 
 def watched_from(tx: Transaction) -> float:

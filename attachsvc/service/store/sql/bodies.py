@@ -28,9 +28,6 @@ class Body(Generic[T]):
         """Insert or replace rows, each of which has a value of this kind as its `body`."""
         rows = [row | {"body": self._adapter.dump_json(row["body"]).decode()} for row in rows]
         tx.upsert(table, rows)
-        for row in rows:
-            key = (row[column.name] for column in table.primary_key)
-            tx.bodies[table.name, *key] = row["body"]
 
 
 # Fields that have a different name in the code than in the database.
@@ -46,5 +43,5 @@ _CONFIG = ConfigDict(
 
 # Records are cached because every attach on an instance reads all its neighbours, again and again.
 RECORD = Body(with_config(_CONFIG)(Record), cached=2048)
-INSTANCE = Body(Instance)
+INSTANCE = Body(Instance, cached=256)
 PAUSE = Body(Asked)

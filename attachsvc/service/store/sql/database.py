@@ -3,8 +3,8 @@
 import fcntl
 import os
 import sqlite3
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +12,35 @@ from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, event, inspect, make_url
+from sqlalchemy import (
+    URL,
+    Connection,
+    Engine,
+    NullPool,
+    create_engine,
+    event,
+    inspect,
+    make_url,
+    text,
+)
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from attachsvc.common.errors import Code, Error, SetupError
-from attachsvc.service.store.sql import postgres_url
+from attachsvc.service.store.sql import health, postgres_url
+from attachsvc.service.store.sql.session import Need, Session
+from attachsvc.service.store.sql.statements import Bound
 
 THREADS = 4
 _WRITE_LOCK = 0x61747461  # any number, as long as every replica uses the same
-_FORMAT = "SELECT version_num FROM alembic_version"
+_FORMAT = text("SELECT version_num FROM alembic_version")
+# How a transaction begins, by whether the database is PostgreSQL and whether it is to write.
+_BEGIN = {
+    (False, False): [text("BEGIN")],
+    (False, True): [text("BEGIN IMMEDIATE")],
+    (True, False): [text("BEGIN ISOLATION LEVEL REPEATABLE READ")],
+    (True, True): [text("BEGIN"), text(f"SELECT pg_advisory_xact_lock({_WRITE_LOCK})")],
+}
+_COMMIT = [Bound(text("COMMIT"))]
 # A replica that freezes inside a transaction loses its session, and the write lock with it.
 _POSTGRES_SESSION = (
     "SET idle_in_transaction_session_timeout = '3s'; SET statement_timeout = '10s'; "
@@ -73,7 +93,7 @@ class Database:
                 )
             if self.needs_migration(connection):
                 command.upgrade(_alembic(connection), "head")
-            self._format = connection.exec_driver_sql(_FORMAT).scalar()
+            self._format = connection.execute(_FORMAT).scalar()
 
     def needs_migration(self, connection: Connection) -> bool:
         """Whether it is new or in an earlier format. Raises if in a later one, or not ours."""
@@ -109,22 +129,43 @@ class Database:
         self._lock = lock
 
     @contextmanager
-    def begin(self, *, write: bool) -> Iterator[Connection]:
+    def session(
+        self, *, write: bool, needs: Sequence[Need] = (), only_needs: bool = False
+    ) -> Iterator[Session]:
         """Open a transaction. One that writes first waits for every other writer, on any replica.
+
+        With `only_needs` it ends as soon as those are loaded, which makes it one round trip.
 
         A replica that was left running through an upgrade must not write to the migrated database.
         Its first write is refused, and from then on so are its reads, and it is not ready.
         """
-        with self.engine.connect() as connection:
-            if self.shared and not write:
-                connection.execution_options(isolation_level="REPEATABLE READ")
-            with connection.begin():
-                if not self.shared:
-                    connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
-                elif write:
-                    connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_WRITE_LOCK})")
-                self._check_format(connection, write=write)
-                yield connection
+        with ExitStack() as stack:
+            try:
+                session = self._open(stack, write, needs, only_needs)
+            except (DBAPIError, *health.UNSTORABLE) as error:
+                # Nothing has been done yet. The pool's connections may have been cut while they
+                # were idle, or a need is at fault, which then fails only the work that has it.
+                if isinstance(error, DBAPIError) and error.connection_invalidated:
+                    self.engine.dispose()
+                elif not needs or (isinstance(error, DBAPIError) and health.bars_all_work(error)):
+                    raise
+                stack.close()
+                session = self._open(stack, write, (), False)
+            if problem := self.format_problem():
+                raise Error(Code.UNAVAILABLE, problem)
+            yield session
+            if not session.closed:
+                session.send(after=_COMMIT)
+
+    @contextmanager
+    def begin(self, *, write: bool) -> Iterator[Connection]:
+        """The same for those who speak to SQLAlchemy themselves, such as the migrations."""
+        with self.session(write=write) as session:
+            yield session.connection()
+
+    def connect(self) -> AbstractContextManager[Connection]:
+        """A connection that rolls back what has not been committed when it is given up."""
+        return self.engine.connect()
 
     @contextmanager
     def explaining(self) -> Iterator[None]:
@@ -140,13 +181,19 @@ class Database:
             os.close(self._lock)
             self._lock = None
 
-    def _check_format(self, connection: Connection, *, write: bool) -> None:
-        # A migration holds the write lock too, so none can come between this and the commit.
-        if write and self._format:
-            found = connection.exec_driver_sql(_FORMAT).scalar()
+    def _open(
+        self, stack: ExitStack, write: bool, needs: Sequence[Need], only_needs: bool
+    ) -> Session:
+        session = Session(stack.enter_context(self.connect()))
+        # A migration holds the write lock too, so none can come between this check and the commit.
+        checks = [_FORMAT] if write and self._format else []
+        opening = [Bound(each) for each in (*_BEGIN[self.shared, write], *checks)]
+        results = session.send(opening, needs, _COMMIT if only_needs else ())
+        session.closed = only_needs
+        if checks:
+            found = results[-1].scalar()
             self._newer_format = None if found == self._format else found
-        if problem := self.format_problem():
-            raise Error(Code.UNAVAILABLE, problem)
+        return session
 
     def _create_file(self) -> None:
         if self.path and not os.path.exists(self.path):
@@ -157,15 +204,15 @@ class Database:
 
 def cause(error: BaseException) -> str:
     original = getattr(error, "orig", None) or error
-    text = str(original).strip().partition("\n")[0] or type(original).__name__
-    if "malformed" in text or "not a database" in text:
-        return f"it is corrupt ({text}); use a sound backup, or start afresh without it"
-    return f"{text}; another program is writing to it" if "is locked" in text else text
+    words = str(original).strip().partition("\n")[0] or type(original).__name__
+    if "malformed" in words or "not a database" in words:
+        return f"it is corrupt ({words}); use a sound backup, or start afresh without it"
+    return f"{words}; another program is writing to it" if "is locked" in words else words
 
 
-def _parse_sqlite(text: str) -> URL:
+def _parse_sqlite(given: str) -> URL:
     try:
-        url = make_url(text)
+        url = make_url(given)
     except (ArgumentError, ValueError):
         url = URL.create("unknown")
     if url.drivername == "sqlite" and url.database not in (None, "", ":memory:") and not url.host:
@@ -201,16 +248,14 @@ def _sqlite_read_only(path: Path) -> Engine:
 def _postgres(parameters: dict[str, Any]) -> Engine:
     engine = create_engine(
         "postgresql+psycopg://",
-        connect_args=parameters,
+        connect_args=parameters | {"autocommit": True},  # BEGIN and COMMIT travel with the rest
         pool_size=THREADS + 1,
-        pool_pre_ping=True,
         hide_parameters=True,
     )
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _: Any) -> None:
         connection.execute(_POSTGRES_SESSION)
-        connection.commit()
 
     return engine
 

@@ -6,11 +6,14 @@ import re
 import secrets
 from pathlib import Path
 
+from pydantic_core import PydanticSerializationError
 from sqlalchemy.exc import DBAPIError
 
 from attachsvc.service.store.operation import meta
 from attachsvc.service.store.transaction import Transaction
 
+# For a lone surrogate in a column or in a body, and for an integer beyond 64 bits.
+UNSTORABLE = (UnicodeEncodeError, PydanticSerializationError, OverflowError)
 # More than most transactions need, so that a trial does not pass where they would fail.
 _TRIAL_BYTES = 64 * 1024
 _KEY = "trial"
@@ -49,6 +52,13 @@ def is_read_only(error: DBAPIError) -> bool:
 
 def write_trial(tx: Transaction, key: str = _KEY) -> None:
     meta.put(tx, key, secrets.token_urlsafe(_TRIAL_BYTES))  # random, so it cannot be compressed
+
+
+def write_and_undo_trial(tx: Transaction) -> None:
+    with tx.connection.begin_nested() as trial:
+        write_trial(tx, key=f"trial by process {os.getpid()}")
+        tx.session.send()
+        trial.rollback()
 
 
 def clear_trial(tx: Transaction) -> None:

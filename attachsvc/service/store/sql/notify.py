@@ -10,8 +10,9 @@ from sqlalchemy import text
 
 from attachsvc.service.store.changes import Changes
 from attachsvc.service.store.sql.database import Database, cause
+from attachsvc.service.store.sql.session import Session
+from attachsvc.service.store.sql.statements import Bound
 from attachsvc.service.store.topics import ANYTHING, Subject, Topic
-from attachsvc.service.store.transaction import Transaction
 
 log = structlog.get_logger()
 
@@ -20,9 +21,9 @@ _PAYLOAD_BYTES = 7900  # for topics; a payload holds 8,000, with the sender's na
 _PING_INTERVAL, _PING_TIMEOUT = 1.0, 3.0
 
 
-def send(tx: Transaction, sender: str) -> None:
-    for some in _in_payloads(tx.topics if tx.on_postgres else ()):
-        tx.run(_NOTIFY, payload=json.dumps([sender, some]))
+def send(session: Session, topics: Iterable[Topic], sender: str) -> None:
+    for some in _in_payloads(topics if session.dialect == "postgresql" else ()):
+        session.hold_back(Bound(_NOTIFY, {"payload": json.dumps([sender, some])}))
 
 
 def _in_payloads(topics: Iterable[Topic]) -> Iterator[list[Topic]]:
@@ -30,12 +31,14 @@ def _in_payloads(topics: Iterable[Topic]) -> Iterator[list[Topic]]:
     some: list[Topic] = []
     used = 0
     for each in topics:
-        topic = each if _size(each) <= _PAYLOAD_BYTES else ANYTHING
-        if used + _size(topic) > _PAYLOAD_BYTES:
+        topic, size = each, _size(each)
+        if size > _PAYLOAD_BYTES:
+            topic, size = ANYTHING, _size(ANYTHING)
+        if used + size > _PAYLOAD_BYTES:
             yield some
             some, used = [], 0
         some.append(topic)
-        used += _size(topic)
+        used += size
     if some:
         yield some
 

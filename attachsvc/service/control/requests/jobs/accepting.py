@@ -71,6 +71,7 @@ class Jobs:
             job_topic(job.id),
             job,
             load=lambda tx: jobs.get(tx, job.id) or job,
+            needs=[jobs.BY_ID.of(job.id)],
             has_ended=lambda latest: not latest.running,
             deadline=deadline,
         )

@@ -1,0 +1,83 @@
+"""A line of work for the database. All that waits while one transaction runs shares the next."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from itertools import takewhile
+from typing import Any
+
+from attachsvc.service.store.sql.session import Need
+from attachsvc.service.store.transaction import Transaction
+
+BATCH_SIZE = 32
+
+
+class Rank(IntEnum):
+    """Lower ranks go first, so that a burst of new requests cannot starve those under way."""
+
+    URGENT = 0
+    ENGINE = 1
+    OTHER = 2
+
+
+@dataclass(eq=False, slots=True)
+class Task:
+    work: Callable[[Transaction], Any]
+    needs: Sequence[Need]
+    rank: Rank = Rank.OTHER
+    author: object = None
+    alone: bool = False  # it shares no transaction
+    result: "asyncio.Future[Outcome]" = field(
+        default_factory=lambda: asyncio.get_running_loop().create_future()
+    )
+
+
+@dataclass(slots=True)
+class Outcome:
+    task: Task
+    value: Any = None
+    error: BaseException | None = None
+    tx: Transaction | None = None  # if it has been committed
+
+
+class Line:
+    """Runs one batch at a time. A task for which its batch has no outcome keeps its place."""
+
+    def __init__(
+        self,
+        run: Callable[[list[Task]], asyncio.Future[list[Outcome]]],
+        settle: Callable[[list[Outcome]], None],
+    ) -> None:
+        self._run, self._settle = run, settle
+        self._waiting: list[Task] = []
+        self._busy = False
+
+    def add(self, task: Task) -> None:
+        self._waiting.append(task)
+        if not self._busy:
+            self._busy = True
+            asyncio.get_running_loop().call_soon(self._next)  # others may be about to join
+
+    def _next(self) -> None:
+        self._busy = bool(self._waiting)
+        if not self._waiting:
+            return
+        self._waiting.sort(key=lambda each: each.rank)
+        sharing = takewhile(lambda each: not each.alone, self._waiting[:BATCH_SIZE])
+        batch = list(sharing) or self._waiting[:1]
+        with contextlib.suppress(RuntimeError):  # the store has been closed
+            self._run(batch).add_done_callback(lambda done: self._ended(batch, done))
+
+    def _ended(self, batch: list[Task], done: asyncio.Future[list[Outcome]]) -> None:
+        if done.cancelled():  # the store is closing
+            return
+        error = done.exception()
+        outcomes = [Outcome(each, error=error) for each in batch] if error else done.result()
+        ended = {each.task for each in outcomes}
+        self._waiting = [each for each in self._waiting if each not in ended]
+        try:
+            self._settle(outcomes)
+        finally:
+            self._next()
