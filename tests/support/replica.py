@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-from collections import deque
 from random import Random
 
 from attachsvc.common.errors import Code, Error
@@ -27,7 +26,7 @@ class LoopStore(Store):
     def __init__(self, replica, clock, metrics):
         super().__init__(replica.world.database, clock, metrics)
         self.replica, self.shared = replica, replica.world.shared
-        self._writes, self._resume_at = deque(), 0
+        self._resume_at = 0
 
     def freeze(self, seconds):
         """Nothing is run or delivered for that long, as in a process that was stopped."""
@@ -40,12 +39,7 @@ class LoopStore(Store):
 
     def _run(self, threads, job):
         future = asyncio.get_running_loop().create_future()
-        if threads is not self._writer:
-            self._later(self._execute, job, future, False)
-            return future
-        self._writes.append((job, future))
-        if len(self._writes) == 1:
-            self._later(self._execute, job, future, True)
+        self._later(self._execute, job, future)
         return future
 
     def _later(self, function, *arguments):
@@ -60,20 +54,12 @@ class LoopStore(Store):
         slow = self.replica.random.random() < self.replica.world.slow_hops
         loop.call_later(_HOP * (200 if slow else 1) * self.replica.random.uniform(0.5, 1.5), run)
 
-    def _execute(self, job, future, in_line):
+    def _execute(self, job, future):
         try:
             outcome = future.set_result, job()
         except Exception as error:
             outcome = future.set_exception, error
-        self._later(self._deliver, future, *outcome, in_line)
-
-    def _deliver(self, future, settle, value, in_line):
-        if not future.done():
-            settle(value)
-        if in_line:
-            self._writes.popleft()
-            if self._writes:
-                self._later(self._execute, *self._writes[0], True)
+        self._later(*outcome)
 
     def reference_time(self, tx):
         world = self.replica.world
