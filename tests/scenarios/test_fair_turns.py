@@ -7,6 +7,7 @@ import pytest
 from attachsvc.common.access import Caller, Role
 from attachsvc.common.tags import GROUP_TAG
 from attachsvc.service import fairness
+from attachsvc.service.store.batches import BATCH_SIZE
 from tests.support.world import refusal
 
 pytestmark = pytest.mark.looptime(noop_cycles=0)
@@ -88,7 +89,7 @@ async def test_a_write_in_another_group_passes_those_that_wait_for_the_database(
     flood = [deps.tasks.spawn(deps.store.write(lambda tx: None)) for _ in range(500)]
     assert not (await world.attach(*database, wait=0)).finished
 
-    assert sum(each.done() for each in flood) < 20
+    assert sum(each.done() for each in flood) <= 2 * BATCH_SIZE  # those of two transactions
 
 
 async def test_a_new_instance_passes_the_new_instances_that_make_another_claim(start):

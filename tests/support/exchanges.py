@@ -20,6 +20,6 @@ def recorded_exchanges():
 
 
 def writes_in(exchanges):
-    """The table and the values of each statement that changes rows."""
+    """The table and the values of each INSERT and UPDATE."""
     sent = (each for exchange in exchanges for each in exchange)
-    return [(each.statement.table.name, each.values) for each in sent if each.statement.is_dml]
+    return [(it.table.name, values) for it, values in sent if it.is_insert or it.is_update]
