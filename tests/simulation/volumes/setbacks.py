@@ -53,7 +53,8 @@ async def _replace(story, back_to, rows, downtime, *, marked=False):
         with world.database.begin(write=True) as connection:
             for table in filter(rows.get, _TABLES):
                 connection.execute(insert(table), rows[table])
-            if marked:
+        if marked:
+            with world.database.connect() as connection:
                 watching.stamp_as_copy(connection.connection.driver_connection)
         world.transact(lambda tx: meta.bind_to_region(tx, "us-east-1"))
         story.may_start.set()
