@@ -42,6 +42,17 @@ def run_job(client: Client, start: Callable[[float], wire.Job], timeout: float) 
 
     `start` takes how long the service may wait to answer. Raises unless the job is done.
     """
+    return client.follow_job(_until_ended(client, start, timeout), timeout=0)  # raises its failure
+
+
+def cancel_job(client: Client, job_id: str, reason: str, timeout: float) -> wire.Job:
+    """Cancel a job, and follow it until it has undone what it had begun."""
+    return _until_ended(
+        client, lambda wait: client.cancel_job(job_id, reason=reason, wait=wait), timeout
+    )
+
+
+def _until_ended(client: Client, start: Callable[[float], wire.Job], timeout: float) -> wire.Job:
     deadline, job = time.monotonic() + timeout, None
     try:
         with spinner("asking the service") as show:
@@ -111,7 +122,7 @@ def _follow(
             time.sleep(min(left, POLL_SECONDS))
     if lost:
         raise Stop(ExitCode.UNREACHABLE, f"{lost}; {_goes_on(job)}", job=job)
-    return client.follow_job(job, timeout=0)  # which raises its failure
+    return job
 
 
 def _goes_on(job: wire.Job) -> str:

@@ -5,6 +5,9 @@ _FLAGS = {
     "force and ignore_mounted need a reason": "--force and --ignore-mounted need --reason",
     "or force the detach": "or detach with --force",
     "`backups=false`": "--no-backups",
+    "restore with foreign": "restore with --foreign",
+    "restore without abandon": "restore without --abandon",
+    "or use abandon": "or use --abandon",
     "attach with restore": "attach with --restore",
 }
 

@@ -10,7 +10,7 @@ from attachsvc.client import paths
 from attachsvc.client.transport import BaseClient, NoAnswer, error_of_reply
 from attachsvc.common.errors import Code, Error, quoted
 from attachsvc.common.ids import parse_snapshot_id, parse_volume_id
-from attachsvc.wire.common import Request
+from attachsvc.wire.common import Request, parse_snapshot_choice
 from attachsvc.wire.mistakes import checked
 
 _PAUSES = (0.25, 1.0)  # seconds before each repeat of a request that got no answer
@@ -49,8 +49,11 @@ class JobCalls(BaseClient):
     def restore_volume(
         self,
         volume: str,
-        snapshot: str,
+        snapshot: str | None = None,
         *,
+        from_volume: str | None = None,
+        foreign: bool = False,
+        abandon: bool = False,
         zone: str | None = None,
         size_gib: int | None = None,
         tags: dict[str, str] | None = None,
@@ -58,17 +61,45 @@ class JobCalls(BaseClient):
         idempotency_key: str | None = None,
         wait: float = wire.DEFAULT_WAIT,
     ) -> wire.Job:
-        """Replace a detached or lost volume, and the rest of its set. For admins."""
+        """Replace a volume, and the rest of its set, from a snapshot or an earlier copy.
+
+        `snapshot` is an id or "latest". For admins.
+        """
         body = checked(
             wire.CreateVolumeRequest,
-            replaces=parse_volume_id(volume),
-            snapshot_id=parse_snapshot_id(snapshot),
+            **_restoring(volume, snapshot, from_volume),
+            foreign=foreign,
+            abandon=abandon,
             zone=zone,
             size_gib=size_gib,
             tags=tags or {},
             reason=reason,
         )
         return self._start("POST", "/v1/volumes", body, idempotency_key, wait)
+
+    def plan_restore(
+        self,
+        volume: str,
+        snapshot: str | None = None,
+        *,
+        from_volume: str | None = None,
+        foreign: bool = False,
+        abandon: bool = False,
+        zone: str | None = None,
+        size_gib: int | None = None,
+        reason: str = "",
+    ) -> wire.RestorePlan:
+        """What `restore_volume` would replace, and from what. It changes nothing. For admins."""
+        body = checked(
+            wire.CreateVolumeRequest,
+            **_restoring(volume, snapshot, from_volume),
+            foreign=foreign,
+            abandon=abandon,
+            zone=zone,
+            size_gib=size_gib,
+            reason=reason,
+        )
+        return self._call(wire.RestorePlan, "POST", "/v1/restore-plan", body)
 
     def change_volume(
         self,
@@ -153,11 +184,11 @@ class JobCalls(BaseClient):
 
     def job(self, job_id: str, *, wait: float = 0) -> wire.Job:
         """The job in any state. A failure is in its `error`, and is not raised."""
-        tidy = job_id.strip().lower()
-        if not re.fullmatch(wire.JOB_ID, tidy):
-            detail = f"{quoted(job_id)} is not a job's id, such as job-0123456789abcdef0"
-            raise Error(Code.INVALID_REQUEST, detail)
-        return self._call(wire.Job, "GET", f"/v1/jobs/{tidy}", wait=wait)
+        return self._call(wire.Job, "GET", _job_path(job_id), wait=wait)
+
+    def cancel_job(self, job_id: str, *, reason: str, wait: float = wire.DEFAULT_WAIT) -> wire.Job:
+        """End a job that has replaced and deleted nothing. It runs on until it has cleared up."""
+        return self._call(wire.Job, "DELETE", _job_path(job_id), reason=reason, wait=wait)
 
     def follow_job(self, job: wire.Job, *, timeout: float) -> wire.Job:
         """Wait for a running job. Raises if it fails."""
@@ -185,3 +216,19 @@ class JobCalls(BaseClient):
                     raise
             time.sleep(pause)
         return self._call(wire.Job, method, path, body, idempotency_key=key, wait=wait)
+
+
+def _restoring(volume: str, snapshot: str | None, from_volume: str | None) -> dict[str, str | None]:
+    return {
+        "replaces": parse_volume_id(volume),
+        "snapshot_id": None if snapshot is None else parse_snapshot_choice(snapshot),
+        "from_volume": None if from_volume is None else parse_volume_id(from_volume),
+    }
+
+
+def _job_path(job_id: str) -> str:
+    tidy = job_id.strip().lower()
+    if not re.fullmatch(wire.JOB_ID, tidy):
+        detail = f"{quoted(job_id)} is not a job's id, such as job-0123456789abcdef0"
+        raise Error(Code.INVALID_REQUEST, detail)
+    return f"/v1/jobs/{tidy}"

@@ -101,6 +101,9 @@ class ReportReply(Reply):
     delete_on_termination: list[str] = Field(
         [], description="Those that the instance's termination would delete."
     )
+    abandoned: list[str] = Field(
+        [], description="Those that a restore has replaced meanwhile. Release them."
+    )
 
 
 class Report(Reply):

@@ -78,6 +78,21 @@ SnapshotId = Annotated[
     _validator(parse_snapshot_id),
     Field(examples=["snap-0123456789abcdef0"], json_schema_extra={**_id_schema("snap")}),
 ]
+LATEST = "latest"  # in place of a snapshot's id: the dataset's newest backup
+
+
+def parse_snapshot_choice(text: str) -> str:
+    return LATEST if text.strip().lower() == LATEST else parse_snapshot_id(text)
+
+
+SnapshotChoice = Annotated[
+    str,
+    _validator(parse_snapshot_choice),
+    Field(
+        examples=["snap-0123456789abcdef0"],
+        json_schema_extra={"pattern": f"{_id_schema('snap')['pattern']}|^{LATEST}$"},
+    ),
+]
 ClassName = Annotated[str, StringConstraints(pattern=CLASS_NAME), Field(examples=["db"])]
 DatasetName = Annotated[
     str, StringConstraints(min_length=1, max_length=MAX_NAME, pattern=PRINTABLE)

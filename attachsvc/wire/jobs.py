@@ -3,18 +3,19 @@
 from datetime import datetime
 from typing import Annotated, Self
 
-from pydantic import ConfigDict, Field, StringConstraints, model_validator
+from pydantic import ConfigDict, Field, StrictBool, StringConstraints, model_validator
 
 from attachsvc.common.sizes import MOST_GIB
 from attachsvc.common.volume_types import VOLUME_TYPE
 from attachsvc.wire.common import (
     EXAMPLE_VOLUME,
+    LATEST,
     ClassName,
     Problem,
     Reason,
     Reply,
     Request,
-    SnapshotId,
+    SnapshotChoice,
     TagKey,
     TagValue,
     VolumeId,
@@ -36,16 +37,39 @@ class CreateVolumeRequest(Request):
     zone: Zone | None = Field(None, description="Needed, unless it replaces a volume.")
     tags: dict[TagKey, TagValue] = Field({}, max_length=50)
     size_gib: _Gib | None = Field(None, description="Default: the class's, or the snapshot's.")
-    snapshot_id: SnapshotId | None = None
+    snapshot_id: SnapshotChoice | None = Field(
+        None, description="With `replaces`, `latest` is the dataset's newest usable backup."
+    )
     replaces: VolumeId | None = Field(
         None, description="Restore the snapshot in this detached volume's place. For admins."
+    )
+    from_volume: VolumeId | None = Field(
+        None, description="Restore from this earlier copy of the dataset, in place of a snapshot."
+    )
+    foreign: StrictBool = Field(False, description="Accept a snapshot of another dataset.")
+    abandon: StrictBool = Field(
+        False,
+        description="The old volume's zone is lost, so do not wait for it to be detached. It "
+        "needs `zone` and `reason`.",
     )
     reason: Reason = ""
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
-        if self.replaces and not self.snapshot_id:
-            raise ValueError("replaces needs a snapshot_id: a blank volume never replaces another")
+        if self.replaces and not (self.snapshot_id or self.from_volume):
+            detail = "replaces needs a snapshot_id or from_volume"
+            raise ValueError(f"{detail}: a blank volume never replaces another")
+        if self.snapshot_id and self.from_volume:
+            raise ValueError("give snapshot_id or from_volume, and not both")
+        for_restores = (
+            self.from_volume or self.foreign or self.abandon or self.snapshot_id == LATEST
+        )
+        if for_restores and not self.replaces:
+            raise ValueError("latest, from_volume, foreign and abandon are only for a restore")
+        if self.foreign and self.snapshot_id in (None, LATEST):
+            raise ValueError("foreign needs the id of the snapshot that it accepts")
+        if self.abandon and not self.reason:
+            raise ValueError("abandon needs a reason")
         if self.replaces and self.class_name:
             raise ValueError("a volume that replaces another has that one's class")
         if not (self.replaces or self.zone):
@@ -96,6 +120,9 @@ class Job(Reply):
     volume_ids: list[str] = Field(description="The existing volumes that it is about.")
     replacements: dict[str, str] = Field(description="Each replaced volume, with its successor.")
     snapshot_ids: list[str] = Field(description="Those that it took, or that it deletes.")
+    source_snapshot_ids: list[str] = Field(
+        [], description="Those that its new volumes start from, once they are known."
+    )
     actor: str = Field(examples=["on-call"], description="The token's name, or attachsvc.")
     reason: str | None
     instance_id: str | None = Field(description="The instance whose claim started it, if one did.")
@@ -116,6 +143,25 @@ class Snapshot(Reply):
     started_at: datetime
     tags: dict[str, str]
     ours: bool = Field(description="This service has a record of having taken it.")
+    archived: bool = Field(False, description="No volume can be made from it while it is.")
+
+
+class PlannedVolume(Reply):
+    volume_id: str = Field(examples=[EXAMPLE_VOLUME], description="The volume to be replaced.")
+    name: str | None
+    zone: str = Field(examples=["us-east-1a"], description="Where it is now.")
+    source_volume_id: str = Field(description="The earlier copy, or the snapshot's volume.")
+    source_name: str | None
+    snapshot_id: str | None = Field(description="Null if it starts from an earlier copy.")
+    taken_at: datetime | None = Field(description="The new volume lacks all later writes.")
+
+
+class RestorePlan(Reply):
+    zone: str = Field(examples=["us-east-1b"], description="Of the new volumes.")
+    volumes: list[PlannedVolume] = Field(description="The one that was named, then its set.")
+    foreign: bool = Field(description="The snapshots are of another dataset.")
+    holder_ids: list[str] = Field(description="The instances on which the volumes are abandoned.")
+    ends_job_ids: list[str] = Field(description="The running jobs that the restore would end.")
 
 
 class Forgotten(Reply):

@@ -48,16 +48,25 @@ class Reader:
         sections = (each.split("\n", 1) for each in text.split("\n## ")[1:])
         blocks = {name: re.findall(r"```sh\n(.*?)```", body, re.DOTALL) for name, body in sections}
         self.commands = {name: "".join(each) for name, each in blocks.items() if each}
-        self.followed = set()
+        self.followed, self.agents = set(), {}
 
     def launch(self, workload, group, zone=ZONE):
         host = self.machines.add_host(tags={"attachsvc:group": group}, zone=zone)
         written = re.search(rf"workloads.d/{workload}.toml\n(.*?)```", self.text, re.DOTALL)[1]
         host.file(workload).write_text(written.replace('path = "/', f'path = "{host.path("")}/'))
+        self.start_agent(host)
+        return host
+
+    def start_agent(self, host):
         command = [ATTACHSVC, "agent", "run", f"--instance-id={host.instance}", *host.flags]
         agent = self.stack.enter_context(subprocess.Popen(command, env=self.env))
         self.stack.callback(agent.terminate)
-        return host
+        self.agents[host] = agent
+
+    def cut_off(self, host):
+        """The service hears no more of its agent. Its mounts stay."""
+        self.agents[host].kill()
+        self.agents[host].wait()
 
     def follow(self, heading, on=None, **placeholders):
         """Returns what each command of that section printed."""

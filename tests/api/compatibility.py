@@ -108,11 +108,13 @@ def _members(old, new, where, sent):
 
 
 def _is_stricter(one, other):
-    """Two patterns cannot be compared, so any other pattern counts as stricter."""
+    """Any other pattern counts as stricter, unless it only adds alternatives to the same one."""
+    pattern, others = one.get("pattern"), other.get("pattern")
     return (
         any(one.get(key, -math.inf) > other.get(key, -math.inf) for key in _FLOORS)
         or any(one.get(key, math.inf) < other.get(key, math.inf) for key in _CEILINGS)
-        or any(one.get(key, other.get(key)) != other.get(key) for key in ("pattern", "format"))
+        or (pattern not in (None, others) and not pattern.startswith(f"{others}|"))
+        or one.get("format", other.get("format")) != other.get("format")
         or not {*one.get("patternProperties", ())} <= {*other.get("patternProperties", ())}
         or not {*one.get("required", ())} <= {*other.get("required", ())}
         or ("enum" in one and not {*other.get("enum", [...])} <= {*one["enum"]})

@@ -7,6 +7,7 @@ import pytest
 from tests.api.deployment import problem
 from tests.support.ec2sim import ZONE
 
+RESTORE = {"replaces": "vol-01234567", "snapshot_id": "latest"}
 NEW = {"zone": ZONE, "size_gib": 1}
 NO_WAIT = {"wait": 0}
 SNAPSHOT = "snap-0123456789abcdef0"
@@ -80,6 +81,13 @@ def test_jobs_and_snapshots_are_paged_newest_first(admin, ec2):
         ("DELETE /v1/volumes/{}?reason=x", None, "409 not_ours"),
         ("POST /v1/snapshots", {"volume_ids": []}, "422 .*volume_ids"),
         ("GET /v1/jobs/job-0123456789abcdef0", None, "404 job_not_found"),
+        ("DELETE /v1/jobs/job-0123456789abcdef0", None, "422 .*reason"),
+        ("DELETE /v1/jobs/job-0123456789abcdef0?reason=x", None, "404 job_not_found"),
+        ("POST /v1/volumes", RESTORE | {"abandon": True}, "422 .*abandon needs a reason"),
+        ("POST /v1/volumes", RESTORE | {"from_volume": "vol-01234567"}, "422 .*not both"),
+        ("POST /v1/volumes", NEW | {"from_volume": "vol-01234567"}, "422 .*only for a restore"),
+        ("POST /v1/restore-plan", NEW, "422 .*that the restore replaces"),
+        ("POST /v1/restore-plan", RESTORE, "404 volume_not_found"),
     ],
 )
 def test_a_mistake_starts_no_job(admin, ec2, route, body, answer):

@@ -46,6 +46,8 @@ ALLOWED = {
     "DELETE /v1/snapshots/{snapshot_id}": {"admin"},
     "GET /v1/jobs": READERS,
     "GET /v1/jobs/{job_id}": READERS,
+    "DELETE /v1/jobs/{job_id}": ACTORS,
+    "POST /v1/restore-plan": {"admin"},
     "GET /v1/events": READERS,
     "GET /v1/quarantine": READERS,
     "GET /v1/status": READERS,

@@ -74,14 +74,16 @@ def test_a_name_that_an_old_copy_shares_does_not_delete_the_live_one(cli, ec2, c
         "volume delete {volume}",
         "volume forget {volume}",
         "volume move {volume} us-east-1b",
-        "volume restore {volume} snap-0123456789abcdef0",
+        "volume restore {volume} latest",
         "snapshot delete snap-0123456789abcdef0",
     ],
 )
 def test_without_a_terminal_nothing_is_deleted_or_replaced_unless_told(cli, ec2, client, words):
     before = list(client.jobs())
 
-    done = cli(*words.format(volume=ec2.add_volume()).split(), *WHY, "--json")
+    ec2.add_snapshot(volume := ec2.add_volume())
+
+    done = cli(*words.format(volume=volume).split(), *WHY, "--json")
 
     assert (done.code, done.json["code"]) == (2, "usage") and "give --yes" in done.err
     assert list(client.jobs()) == before
@@ -182,7 +184,16 @@ def test_a_claim_with_a_class_is_followed_and_its_lost_volume_forgotten(cli, ec2
         ("volume grow {volume} --size 1", 2, "smaller"),
         ("volume delete {volume} --yes", 2, "--reason"),
         ("volume delete {volume} --yes --reason x", 1, "not_ours"),
-        ("volume restore {volume} latest --yes", 2, "snap-"),
+        ("volume restore {volume} newest --yes", 2, "snap-"),
+        ("volume restore {volume} latest --yes", 1, "has no backup"),
+        ("volume restore {volume} --yes", 2, "give one of"),
+        ("volume restore {volume} latest --from-volume {volume} --yes", 2, "give one of"),
+        ("volume restore {volume} --from-volume {volume} --yes", 2, "is the live copy"),
+        ("volume restore {volume} latest --foreign --yes", 2, "the id of the snapshot"),
+        ("volume restore {volume} latest --abandon --reason x --yes", 2, "needs --zone"),
+        ("volume create --zone us-east-1a --snapshot latest", 2, "only for a restore"),
+        ("jobs --cancel", 2, "give the JOB"),
+        ("jobs job-0123456789abcdef0 --cancel", 1, "job_not_found"),
         ("jobs 7", 2, "not a job's id"),
         ("jobs --wait", 2, "give the JOB"),
         ("jobs job-0123456789abcdef0", 1, "job_not_found"),

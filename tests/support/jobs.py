@@ -27,6 +27,16 @@ class JobClient:
         body = wire.CreateVolumeRequest(**usual | body)
         return self._ask(wait, key, lambda it, asked: it.create(caller, body, asked))
 
+    def restore(self, volume, snapshot=None, **body):
+        return self.create(replaces=volume, snapshot_id=snapshot, reason="a drill", **body)
+
+    def plan_restore(self, volume, snapshot=None, **body):
+        body = wire.CreateVolumeRequest(replaces=volume, snapshot_id=snapshot, reason="why", **body)
+        return self.world.ask(lambda it: it.restores.plan("on-call", body))
+
+    def cancel(self, job_id, *, wait=3000, caller=ANYONE):
+        return self.world.ask(lambda it: it.jobs.cancel(caller, job_id, "a mistake", wait))
+
     def change(self, volume, *, wait=300, **body):
         body = wire.ChangeVolumeRequest(**body)
         return self._ask(wait, None, lambda it, asked: it.change(volume, body, asked))

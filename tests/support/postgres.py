@@ -48,7 +48,7 @@ def available():
     return binaries() is not None and importlib.util.find_spec("psycopg") is not None
 
 
-def _account():
+def account():
     """Arguments that make a child process unprivileged, as PostgreSQL refuses to run as root."""
     if os.geteuid() != 0:
         return {}
@@ -75,8 +75,8 @@ class Postgres:
         self._folder = Path(self._temporary.name)
         self._data = self._folder / "data"
         self.log = self._folder / "server.log"
-        if account := _account():
-            os.chown(self._folder, account["user"], account["group"])
+        if owner := account():
+            os.chown(self._folder, owner["user"], owner["group"])
 
     def url(self, database="postgres"):
         return f"postgresql://attachsvc:{self.password}@127.0.0.1:{self.port}/{database}"
@@ -156,7 +156,7 @@ class Postgres:
         command = [folder / program, *map(str, arguments)]
         with self.log.open("a") as log:
             return subprocess.Popen(
-                command, cwd=self._folder, env={"LC_ALL": "C"}, stdout=log, stderr=log, **_account()
+                command, cwd=self._folder, env={"LC_ALL": "C"}, stdout=log, stderr=log, **account()
             )
 
     def _end(self, how):

@@ -50,6 +50,7 @@ class VolumeRecord:
     options: tuple[str, ...] | None = None
     needs_fsck: bool = False
     given_up_by: str | None = None  # the claim that had it set aside as damaged
+    abandoned: bool = False  # a restore replaced it while this host was cut off, so it has to go
 
 
 @dataclass(frozen=True, slots=True)

@@ -108,9 +108,9 @@ class ServiceSteps:
             if attachment and not attachment.finished:
                 self._ledger.cache(step.volume, attachment=attachment)
             elif not (record := self._ledger.now.volumes[step.volume]).in_use:  # or prove it free
-                name = record.given_up_by
-                if name and self._ledger.now.claims.get(name) == step.volume:
-                    self._ledger.set_claim(name, None)
+                for name, volume in list(self._ledger.now.claims.items()):
+                    if volume == step.volume and (record.abandoned or record.given_up_by == name):
+                        self._ledger.set_claim(name, None)
                 self._ledger.forget(step.volume)
                 stays = record.left or (attachment is None and self._has_disk(step))
                 log.info("left attached" if stays else "released", volume_id=step.volume)
@@ -128,6 +128,8 @@ class ServiceSteps:
         try:
             attachment = self._client.get_claim(step.name, self._instance)
             over = attachment.finished and attachment.state != "attached"
+            if attachment.error and attachment.error.code == Code.CANCELLED:
+                self._client.release_claim(step.name, self._instance, wait=0)  # which lifts that
             if not over and not attachment.volume_id:
                 # It may be served first, so the claim is looked at again before it is forgotten.
                 self._client.release_claim(step.name, self._instance, wait=0)
@@ -189,6 +191,7 @@ class ServiceSteps:
                 self._ledger.change(
                     volume,
                     mountable=mountable,
+                    abandoned=volume in reply.abandoned,
                     data_reported=told,
                     delete_on_termination=volume in reply.delete_on_termination,
                 )

@@ -69,7 +69,9 @@ def _progress(host: HostFacts, mounts: Sequence[WantedMount]) -> MountProgress:
     claim = joint_claim(mounts)
     assert claim
     if host.is_giving_up(claim.name):
-        return waiting(f"{host.ledger.claims[claim.name]} is damaged, and has to leave first")
+        volume = host.ledger.claims[claim.name]
+        why = "was replaced by a restore" if host.is_abandoned(volume) else "is damaged"
+        return waiting(f"{volume} {why}, and has to leave first")
     takeover, queue = any(each.takeover for each in mounts), host.may_queue(mounts)
     prefer = next(filter(None, (_dataset_it_had(host, each) for each in mounts)), None)
     ask = steps.Attach(None, claim, takeover, prefer=prefer, queue=queue)

@@ -85,7 +85,7 @@ class HostFacts:
 
     def volume_of(self, mount: WantedMount) -> str | None:
         if mount.claim is None:
-            return mount.volume
+            return None if self.is_abandoned(mount.volume) else mount.volume
         return (
             None
             if self.is_giving_up(mount.claim.name)
@@ -96,9 +96,13 @@ class HostFacts:
         return self.queues and any(mount.queue for mount in mounts)
 
     def is_giving_up(self, claim_name: str) -> bool:
-        """The claim's volume is damaged, and has to go before the claim can have another."""
+        """The claim's volume is damaged or abandoned, and has to go before it gets another."""
         record = self.ledger.volumes.get(self.ledger.claims.get(claim_name) or "")
-        return record is not None and record.given_up_by == claim_name
+        return record is not None and (record.given_up_by == claim_name or record.abandoned)
+
+    def is_abandoned(self, volume: str | None) -> bool:
+        record = self.ledger.volumes.get(volume or "")
+        return record is not None and record.abandoned
 
     def doubt_about(self, workload: str, *names: str) -> Mistake | None:
         """A mistake that may hide a request for this workload's volume or path, in `names`."""

@@ -61,7 +61,7 @@ def _left_to_fstab(host: HostFacts, facts: VolumeFacts, path: str) -> MountProgr
 def _reason_to_keep(
     host: HostFacts, facts: VolumeFacts, workload: str, path: str | None
 ) -> MountProgress | None:
-    if host.drained:
+    if host.drained or facts.record.abandoned:
         return None
     if mistake := host.doubt_about(workload, facts.volume, path or facts.volume):
         whose = f"the file of {mistake.workload}" if mistake.workload else "the workloads folder"

@@ -7,7 +7,7 @@ import typer
 
 from attachsvc import wire
 from attachsvc.cli.connection import DEFAULT_TIMEOUT, AsJson, takes_client
-from attachsvc.cli.jobs import JobTimeout, progress, run_job, show_done
+from attachsvc.cli.jobs import JobTimeout, Reason, cancel_job, progress, run_job, show_done
 from attachsvc.cli.output import say, show_json, show_table
 from attachsvc.cli.text import ago
 from attachsvc.client import Client
@@ -29,15 +29,26 @@ def jobs(
     wait: Annotated[
         bool, typer.Option("--wait", help="Follow JOB to its end, and exit as its command would.")
     ] = False,
+    cancel: Annotated[
+        bool, typer.Option("--cancel", help="End JOB, which undoes what it had begun.")
+    ] = False,
+    reason: Reason = "",
     timeout: JobTimeout = DEFAULT_TIMEOUT,
     as_json: AsJson = False,
 ) -> None:
     """List the jobs that create, change, snapshot, move and delete volumes, newest first."""
     if state not in (None, *_STATES):
         raise typer.BadParameter(f"use {', '.join(_STATES)}", param_hint="--state")
+    if cancel and job_id is None:
+        raise typer.BadParameter("give the JOB to cancel", param_hint="--cancel")
+    if reason and not cancel:
+        raise typer.BadParameter("it goes only with --cancel", param_hint="--reason")
     if job_id is not None:
         if state or volume:
             raise typer.BadParameter("it cannot go with --state or --volume", param_hint="JOB")
+        if cancel:
+            ended = cancel_job(client, job_id, reason.strip() or "no reason was given", timeout)
+            return show_json(ended) if as_json else say(f"{ended.id} has ended: {progress(ended)}")
         if wait:
             done = run_job(client, lambda seconds: client.job(job_id, wait=seconds), timeout)
             return show_done(done, as_json)

@@ -99,7 +99,8 @@ def _row(snapshot: wire.Snapshot) -> tuple[str, ...]:
         snapshot.snapshot_id,
         snapshot.volume_id,
         f"{snapshot.size_gib} GiB",
-        snapshot.state + (f" {snapshot.progress}%" if snapshot.state == "pending" else ""),
+        ("archived" if snapshot.archived else snapshot.state)
+        + (f" {snapshot.progress}%" if snapshot.state == "pending" else ""),
         stamp(snapshot.started_at),
         "attachsvc" if snapshot.ours else "others",
         ", ".join(f"{key}={value}" for key, value in tags),

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from attachsvc import wire
-from attachsvc.cli.commands import volume_jobs
+from attachsvc.cli.commands import restore, volume_jobs
 from attachsvc.cli.connection import AsJson, Volume, takes_client
 from attachsvc.cli.output import say, show_json, show_table
 from attachsvc.cli.text import age, counted
@@ -72,7 +72,7 @@ for _command in (
     volume_jobs.create,
     volume_jobs.grow,
     volume_jobs.move,
-    volume_jobs.restore,
+    restore.restore,
     volume_jobs.delete,
     volume_jobs.forget,
 ):

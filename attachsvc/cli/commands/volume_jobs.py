@@ -5,7 +5,6 @@ from typing import Annotated
 import typer
 
 from attachsvc import wire
-from attachsvc.cli.commands.snapshot import Snapshot
 from attachsvc.cli.connection import DEFAULT_TIMEOUT, AsJson, Volume, Yes, takes_client
 from attachsvc.cli.jobs import JobTimeout, Key, Reason, run_job, show_done
 from attachsvc.cli.names import resolve, resolve_all
@@ -14,9 +13,8 @@ from attachsvc.cli.text import named
 from attachsvc.cli.values import NewTags, parse_size, parse_tags
 from attachsvc.client import Client
 from attachsvc.common.errors import Code, Error
-from attachsvc.common.ids import parse_snapshot_id
 
-_Size = Annotated[
+Size = Annotated[
     int | None,
     typer.Option("--size", parser=parse_size, metavar="SIZE", help="Such as 100GiB or 2TiB."),
 ]
@@ -32,7 +30,7 @@ def create(
     class_name: Annotated[
         str | None, typer.Option("--class", metavar="NAME", help="It gives the defaults.")
     ] = None,
-    size: _Size = None,
+    size: Size = None,
     snapshot: Annotated[
         str | None, typer.Option("--snapshot", metavar="SNAPSHOT", help="Start from this one.")
     ] = None,
@@ -66,7 +64,7 @@ def create(
 def grow(
     client: Client,
     volume: Volume,
-    size: _Size = None,
+    size: Size = None,
     volume_type: Annotated[
         str | None, typer.Option("--type", metavar="TYPE", help="Such as gp3 or io2.")
     ] = None,
@@ -124,40 +122,6 @@ def move(
 
     def start(wait: float) -> wire.Job:
         return client.move_volume(volume, zone, reason=reason, wait=wait)
-
-    show_done(run_job(client, start, timeout), as_json)
-
-
-@takes_client
-def restore(
-    client: Client,
-    id_or_name: Volume,
-    snapshot: Snapshot,
-    zone: Annotated[
-        str | None, typer.Option("--zone", metavar="ZONE", help="Default: the volume's own.")
-    ] = None,
-    size: _Size = None,
-    reason: Reason = "",
-    yes: Yes = False,
-    timeout: JobTimeout = DEFAULT_TIMEOUT,
-    as_json: AsJson = False,
-) -> None:
-    """Replace a detached or lost volume, and the rest of its set, from a snapshot. For admins."""
-    snapshot_id = parse_snapshot_id(snapshot)
-    if size:  # which is for one volume of a set
-        volume = resolve(client, "volume", id_or_name)
-    else:
-        volume = resolve_all(client, "volume", id_or_name)[0]
-    cost = (
-        f"{_described(client, volume)} is replaced by a volume that lacks all that was written "
-        f"since the snapshot. {_KEPT}"
-    )
-    require_consent(cost, f"Restore {snapshot_id} in place of {volume}?", yes=yes)
-
-    def start(wait: float) -> wire.Job:
-        return client.restore_volume(
-            volume, snapshot_id, zone=zone, size_gib=size, reason=reason, wait=wait
-        )
 
     show_done(run_job(client, start, timeout), as_json)
 

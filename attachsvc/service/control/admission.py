@@ -1,5 +1,6 @@
 """Makes and stores a job, whether a caller or one of a class's rules asks for it."""
 
+from dataclasses import replace
 from typing import Any
 
 from attachsvc.common.errors import Code, Error, error_of
@@ -8,10 +9,14 @@ from attachsvc.service.control.dependencies import Dependencies
 from attachsvc.service.core.attachment.takeover import in_use
 from attachsvc.service.core.dataset import zones
 from attachsvc.service.core.dataset.known_volume import busy_problem, replaced_problem
+from attachsvc.service.core.dataset.tags import REPLACES_TAG
+from attachsvc.service.core.job import cancelling
 from attachsvc.service.core.job.job import Job, JobKind
-from attachsvc.service.store.attachment import attachments
+from attachsvc.service.store.attachment import attachments, instances
 from attachsvc.service.store.dataset import datasets, inventory, known_volumes, lineage
 from attachsvc.service.store.job import jobs
+from attachsvc.service.store.operation import watching
+from attachsvc.service.store.topics import report_topic
 from attachsvc.service.store.transaction import Transaction
 
 _FOR_LIVE_COPIES_ONLY = (JobKind.CHANGE, JobKind.MOVE, JobKind.RESTORE)
@@ -24,17 +29,19 @@ def new_job(deps: Dependencies, kind: JobKind, actor: str, **fields: Any) -> Job
 
 def accept_job(deps: Dependencies, tx: Transaction, job: Job) -> Job:
     """Store the job, or return the running one that an identical request has started."""
-    for volume_id, holder in jobs.holding(tx, job.volume_ids).items():
+    holders = jobs.holding(tx, job.volume_ids + job.earlier_copy_ids)
+    for volume_id, holder in holders.items():
         if job.request_digest and holder.request_digest == job.request_digest:
             return holder
-        raise error_of(busy_problem(volume_id, holder.id, holder.kind))
+        if not (job.kind is JobKind.RESTORE and holder.gives_way):
+            raise _busy(job, volume_id, holder)
     if job.kind in _FOR_LIVE_COPIES_ONLY:
         for each in known_volumes.get_many(tx, job.volume_ids).values():
             if problem := replaced_problem(each):
                 raise error_of(problem)
-    if job.kind is JobKind.MOVE:
+    if job.kind is JobKind.MOVE or (job.replaces and _leaves_its_zone(tx, job)):
         _check_zone(tx, job)
-    for record in attachments.of_volumes(tx, job.volume_ids) if job.needs_detached else ():
+    for record in attachments.of_volumes(tx, job.detached_ids):
         if record.attach:
             raise error_of(in_use(record.volume_id, record.instance_id))
     most, (in_all, in_group) = (
@@ -44,7 +51,31 @@ def accept_job(deps: Dependencies, tx: Transaction, job: Job) -> Job:
     if not fairness.has_room(most, in_all=in_all, in_group=in_group):
         detail = f"{most} jobs are running, which is the limit"
         raise Error(Code.TOO_MANY_REQUESTS, detail, retry_after=5)
-    return jobs.add(tx, job)
+    ended = {each.id: each for each in holders.values()}
+    for holder in ended.values():
+        jobs.save(tx, cancelling.ended_by(job, holder, watching.watched_from(tx)), holder)
+    _note_silence(tx, job.holder_ids)
+    return jobs.add(tx, replace(job, after_job_ids=tuple(ended)))
+
+
+def _busy(job: Job, volume_id: str, holder: Job) -> Error:
+    error = error_of(busy_problem(volume_id, holder.id, holder.kind))
+    if job.kind is JobKind.RESTORE and not holder.error:
+        error.detail += f"; wait for it, or end it with `attachsvc jobs {holder.id} --cancel`"
+    return error
+
+
+def _note_silence(tx: Transaction, instance_ids: tuple[str, ...]) -> None:
+    """Have the next report of these agents stored even if it is a repeat, so that a job sees it."""
+    for each in instances.get_many(tx, instance_ids) if instance_ids else ():
+        if each.report.revision:
+            instances.save(tx, [replace(each, report=replace(each.report, silent=True))])
+            tx.announce(report_topic(each.id))
+
+
+def _leaves_its_zone(tx: Transaction, restore: Job) -> bool:
+    dataset = datasets.of_volume(tx, restore.volume_ids[0])
+    return dataset is not None and dataset.zone != restore.creations[0].spec.zone
 
 
 def _check_zone(tx: Transaction, move: Job) -> None:
@@ -58,7 +89,10 @@ def _check_zone(tx: Transaction, move: Job) -> None:
         replaced = lineage.replacements_among(tx, listed)
         there |= {each.id: each.tags for each in listed if each.id not in replaced}
     new = jobs.new_volumes(tx, tx.now - inventory.LAG)
-    there |= {each.name: each.tags for _, each in new if each.zone == zone}
+    # A restore ends the move that is bringing the same volumes there, whose copies then go.
+    coming = (each for _, each in new if each.tags.get(REPLACES_TAG) not in moving)
+    there = {id: tags for id, tags in there.items() if tags.get(REPLACES_TAG) not in moving}
+    there |= {each.name: each.tags for each in coming if each.zone == zone}
     ids = {*there, *(id for each in of_group if each.zone == zone for id in each.volume_ids)}
     deleted = {id for id, each in known_volumes.get_many(tx, ids).items() if each.gone_at}
     zones.check_move(moving, zone, of_group, there, deleted)

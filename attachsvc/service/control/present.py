@@ -145,6 +145,7 @@ def job(stored: Job) -> wire.Job:
         volume_ids=list(stored.volume_ids),
         replacements=dict(zip(stored.volume_ids, made, strict=False)) if done else {},
         snapshot_ids=[*stored.snapshot_ids, *stored.snapshots_to_delete],
+        source_snapshot_ids=[id for e in stored.creations if (id := e.spec.snapshot_id)],
         actor=stored.actor,
         reason=stored.reason,
         instance_id=stored.claim and stored.claim.instance_id,
@@ -208,6 +209,7 @@ def snapshot(shown: ObservedSnapshot, *, ours: bool) -> wire.Snapshot:
         started_at=ec2_moment(shown.started_at),
         tags=shown.tags,
         ours=ours,
+        archived=shown.archived,
     )
 
 

@@ -31,6 +31,7 @@ from attachsvc.service.control.requests.formats import Formats
 from attachsvc.service.control.requests.history import History
 from attachsvc.service.control.requests.jobs.accepting import Jobs
 from attachsvc.service.control.requests.jobs.drafts import JobDrafts
+from attachsvc.service.control.requests.jobs.restores import Restores
 from attachsvc.service.control.requests.jobs.volume_jobs import VolumeJobs
 from attachsvc.service.control.requests.mount_health import MountHealth
 from attachsvc.service.control.requests.reports import Reports
@@ -88,10 +89,11 @@ class Service:
         self.attachments = Attachments(deps, self.cache, self.leadership)
         self.jobs = Jobs(deps)
         drafts = JobDrafts(deps)
-        self.volume_jobs = VolumeJobs(deps, self.jobs, drafts)
+        self._presence = Presence(deps)
+        self.restores = Restores(deps, drafts, self._presence)
+        self.volume_jobs = VolumeJobs(deps, self.jobs, drafts, self.restores)
         self.claims = Claims(deps, self.attachments, self.cache)
         self.damage = Damage(deps)
-        self._presence = Presence(deps)
         self.reports = Reports(deps, self.cache, self._presence)
         self.mounts = MountHealth(deps, self._presence)
         self.formats = Formats(deps, self.attachments)

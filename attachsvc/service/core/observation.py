@@ -120,6 +120,12 @@ class ObservedSnapshot:
     encrypted: bool = False
     message: str | None = None
     tags: dict[str, str] = field(default_factory=dict)
+    archived: bool = False  # its state is completed all the same
+
+    @property
+    def usable(self) -> bool:
+        """Whether a volume can be made from it now."""
+        return self.state == "completed" and not self.archived
 
 
 @dataclass(frozen=True, slots=True)

@@ -93,6 +93,7 @@ def snapshot(item: Mapping[str, Any]) -> ObservedSnapshot:
         progress=int(progress) if progress.isdecimal() else 0,
         encrypted=item.get("Encrypted", False),
         message=item.get("StateMessage"),
+        archived=item.get("StorageTier") == "archive",
         tags={each["Key"]: each.get("Value", "") for each in item.get("Tags", ())},
     )
 

@@ -56,6 +56,11 @@ class Lifecycle(World):
         return id
 
     @current
+    def archive(self, snapshot):
+        """It stays `completed`, and no volume can be made from it."""
+        self._change(snapshot, archived=True)
+
+    @current
     def snapshot(self, snapshot, at=None):
         return self._get(snapshot, at)
 
@@ -132,6 +137,8 @@ class Lifecycle(World):
         if zone not in self.zones:
             raise Refusal("InvalidParameterValue", f"The zone '{zone}' does not exist.")
         source = self._find("snap", params["SnapshotId"]) if "SnapshotId" in params else None
+        if source and source.archived:
+            raise Refusal("IncorrectState", "Snapshot is in the archive tier")
         if source and source.state != "completed":
             raise Refusal("IncorrectState", f"Snapshot is in invalid state - {source.state}")
         size, kind = (
@@ -166,6 +173,8 @@ class Lifecycle(World):
         return standbys[0]
 
     def _end_creating(self, volume, usable):
+        if self._put_off(volume, self._end_creating, volume, usable):
+            return
         if usable:
             self._change(volume, state="available")
         else:
@@ -212,6 +221,8 @@ class Lifecycle(World):
         return new
 
     def _optimize(self, modification):
+        if self._put_off(modification.volume, self._optimize, modification):
+            return
         self._change(modification.id, state="optimizing")
         if self.on_resized:
             self.on_resized(modification.volume)
@@ -275,7 +286,8 @@ class Lifecycle(World):
         return taken
 
     def _end_snapshot(self, snapshot, state):
-        if found := self._get(snapshot):
+        found = self._get(snapshot)
+        if found and not self._put_off(found.volume, self._end_snapshot, snapshot, state):
             self._timelines[snapshot].add(self._time, replace(found, state=state))
 
     def _delete_snapshot(self, call, params):

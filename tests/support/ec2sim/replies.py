@@ -168,6 +168,7 @@ def _snapshot(each, state_name="status"):
         f"<{state_name}>{each.state}</{state_name}><volumeSize>{each.size}</volumeSize>"
         f"<startTime>{_timestamp(each.started_at, milliseconds=True)}</startTime>"
         f"<progress>{'100%' if each.state == 'completed' else ''}</progress>{_OWNER}"
+        f"<storageTier>{'archive' if each.archived else 'standard'}</storageTier>"
         f"<encrypted>{_flag(each.encrypted)}</encrypted>{_tags(each.tags)}"
     )
 

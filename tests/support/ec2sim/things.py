@@ -108,6 +108,7 @@ class Snapshot:
     started_at: float
     state: str = "pending"
     own: bool = True
+    archived: bool = False
     kms_key: str | None = None
 
 

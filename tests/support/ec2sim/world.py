@@ -37,6 +37,7 @@ class World(History, Faults):
         self._hidden, self._dead, self._held = {}, {}, {}  # by instance
         self._hung = {}  # (volume, instance) -> serial
         self._detach_began = {}  # by serial
+        self._lost_zones = {}  # each with what is to finish there once it is back
         self._plugged = set()  # serials of the disks that a guest has seen
 
     def add_type(self, name, limit, **details):
@@ -225,16 +226,36 @@ class World(History, Faults):
         self._finish_attach(self._pair(volume, instance))
 
     @current
+    def lose_zone(self, zone):
+        """EC2 still takes calls for its volumes, but nothing that they begin there finishes."""
+        self._lost_zones.setdefault(zone, [])
+
+    @current
+    def regain_zone(self, zone):
+        for function, arguments in self._lost_zones.pop(zone, ()):
+            function(*arguments)
+
+    @current
     def calm(self):
         """End every fault, revive letters, release disks and finish the attaches that hang.
 
         Hidden letters, limits, buckets and transition times stay, and late calls still land.
         """
         self._end_faults()
+        for zone in list(self._lost_zones):
+            self.regain_zone(zone)
         for instance in [*self._dead, *self._held]:
             self._reboot(instance)
         for volume, instance in list(self._hung):
             self.unstick(volume, instance)
+
+    def _put_off(self, volume, function, *arguments):
+        """Whether the volume's zone is lost. If so, the function is called once that is back."""
+        found = self._get(volume) if self._lost_zones else None
+        if found is None or found.zone not in self._lost_zones:
+            return False
+        self._lost_zones[found.zone].append((function, arguments))
+        return True
 
     def _new_id(self, prefix):
         return f"{prefix}-0{self._ids.getrandbits(64):016x}"
@@ -301,6 +322,8 @@ class World(History, Faults):
         return new
 
     def _finish_attach(self, attachment):
+        if self._put_off(attachment.volume, self._finish_attach, attachment):
+            return
         if now := self._still(attachment, "attaching"):
             self._hung.pop((now.volume, now.instance), None)
             self._swap(now, replace(now, state="attached"))
@@ -320,6 +343,8 @@ class World(History, Faults):
         self.after(seconds, self._finish_detach, detaching)
 
     def _finish_detach(self, attachment):
+        if self._put_off(attachment.volume, self._finish_detach, attachment):
+            return
         if not (now := self._still(attachment, "detaching", "busy")):
             return
         if now.volume in self._held.get(now.instance, ()) and now.serial in self._plugged:

@@ -26,24 +26,30 @@ _Key = Annotated[
 ]
 _Why = Annotated[wire.Reason, Query(description="Why, for the record. It is needed.")]
 _ACCEPTED: Responses = {202: shapes.ACCEPTED[202] | {"model": wire.Job}}
-_ANY_JOB = (Code.VOLUME_NOT_FOUND, Code.VOLUME_BUSY, Code.EXPIRED)
+_JobId = Annotated[str, Path(pattern=wire.JOB_ID, examples=["job-0123456789abcdef0"])]
+_ANY_JOB = (Code.VOLUME_NOT_FOUND, Code.VOLUME_BUSY, Code.EXPIRED, Code.CANCELLED)
 _CREATING = (Code.CLASS_NOT_FOUND, Code.CLASS_FULL, Code.CREATE_FAILED, Code.SNAPSHOT_FAILED)
 _REPLACING = (Code.VOLUME_IN_USE, Code.REPLACED, Code.SET_INCOMPLETE, *_CREATING, *_ANY_JOB)
+_RESTORING = (Code.SNAPSHOT_NOT_FOUND, Code.FOREIGN_SNAPSHOT, Code.ZONE_TAKEN, *_REPLACING)
 
 
 def _answers(*codes: Code) -> Responses:
     return _ACCEPTED | refusals(*codes)
 
 
-@router.post(
-    "/v1/volumes", response_model=wire.Job, responses=_answers(Code.SNAPSHOT_NOT_FOUND, *_REPLACING)
-)
+@router.post("/v1/volumes", response_model=wire.Job, responses=_answers(*_RESTORING))
 async def create_volume(
     request: ApiRequest, body: wire.CreateVolumeRequest, wait: Wait = DEFAULT_WAIT, key: _Key = None
 ) -> Response:
     """Create a volume. With `replaces`, restore a snapshot in another volume's place."""
     asked = JobRequest(request.who.name, request.hold(wait), body.reason, key)
     return _done_or_going(await request.service.volume_jobs.create(request.who, body, asked))
+
+
+@router.post("/v1/restore-plan", responses=refusals(*_RESTORING))
+async def plan_restore(request: ApiRequest, body: wire.CreateVolumeRequest) -> wire.RestorePlan:
+    """What the restore with this body would replace, and from what. It changes nothing."""
+    return await request.service.restores.plan(request.who.name, body)
 
 
 @router.patch(
@@ -125,7 +131,9 @@ async def list_snapshots(
 @router.delete(
     "/v1/snapshots/{snapshot_id}",
     response_model=wire.Job,
-    responses=_answers(Code.SNAPSHOT_NOT_FOUND, Code.NOT_OURS, Code.EC2_REFUSED, Code.EXPIRED),
+    responses=_answers(
+        Code.SNAPSHOT_NOT_FOUND, Code.NOT_OURS, Code.EC2_REFUSED, Code.EXPIRED, Code.CANCELLED
+    ),
 )
 async def delete_snapshot(
     request: ApiRequest, snapshot_id: SnapshotId, reason: _Why, wait: Wait = DEFAULT_WAIT
@@ -148,13 +156,21 @@ async def list_jobs(
 
 
 @router.get("/v1/jobs/{job_id}", responses=refusals(Code.JOB_NOT_FOUND))
-async def get_job(
-    request: ApiRequest,
-    job_id: Annotated[str, Path(pattern=wire.JOB_ID, examples=["job-0123456789abcdef0"])],
-    wait: Wait = 0,
-) -> wire.Job:
+async def get_job(request: ApiRequest, job_id: _JobId, wait: Wait = 0) -> wire.Job:
     """The job in any state. `wait` holds on while it is running."""
     return await request.service.jobs.get(job_id, request.hold(wait))
+
+
+@router.delete(
+    "/v1/jobs/{job_id}",
+    responses=refusals(Code.JOB_NOT_FOUND, Code.NOT_CANCELLABLE, Code.VOLUME_BUSY),
+)
+async def cancel_job(
+    request: ApiRequest, job_id: _JobId, reason: _Why, wait: Wait = DEFAULT_WAIT
+) -> wire.Job:
+    """End a job that has replaced and deleted nothing. `wait` holds on while it undoes its work."""
+    service = request.service
+    return await service.jobs.cancel(request.who, job_id, _required(reason), request.hold(wait))
 
 
 def _required(reason: str) -> str:

@@ -13,13 +13,20 @@ from attachsvc.service.core.job.planner import advance, next_timeout
 from attachsvc.service.core.job.steps import ClassUsage, JobChange, JobInput, StoredJob
 from attachsvc.service.core.reads import Observation
 from attachsvc.service.core.steps import Decision, EndedCall
-from attachsvc.service.store.attachment import attachments
+from attachsvc.service.store.attachment import attachments, instances
 from attachsvc.service.store.claim import claims
 from attachsvc.service.store.dataset import datasets, known_volumes, spare
 from attachsvc.service.store.job import jobs
 from attachsvc.service.store.operation import meta, watching
 from attachsvc.service.store.sql.session import Need
-from attachsvc.service.store.topics import PAUSE, Subject, Topic, job_topic, volume_topic
+from attachsvc.service.store.topics import (
+    PAUSE,
+    Subject,
+    Topic,
+    job_topic,
+    report_topic,
+    volume_topic,
+)
 from attachsvc.service.store.transaction import Transaction
 
 # A snapshot can be pending for hours. With this, the first hour takes under 200 polls.
@@ -59,13 +66,19 @@ def _stored_job(tx: Transaction, job: Job, settle_time: float) -> StoredJob:
     moved = (
         known_volumes.moved_through(tx, job.snapshots_to_delete) if job.snapshots_to_delete else {}
     )
+    holders = instances.get_many(tx, job.holder_ids) if job.holder_ids else []
+    earlier = (jobs.get(tx, each) for each in job.after_job_ids)
     return StoredJob(
         job,
         known | moved,
-        tuple(attachments.of_volumes(tx, job.volume_ids)) if job.needs_detached else (),
+        tuple(attachments.of_volumes(tx, job.volume_ids + job.earlier_copy_ids))
+        if job.needs_detached
+        else (),
         usage,
         expiring,
         copies_used=frozenset(used),
+        reporting_holders=tuple(e.id for e in holders if e.report.revision and not e.report.silent),
+        winding_up=tuple(each for each in earlier if each and each.running),
         is_awaited=bool(claim and claim.phase is Phase.PROVIDING and claim.job_id == job.id),
         watched_from=watching.watched_from(tx),
         paused=meta.pause(tx) is not None,
@@ -83,7 +96,9 @@ class JobWork:
         self.topics = (topic, PAUSE)
 
     def more_topics(self, stored: StoredJob) -> tuple[Topic, ...]:
-        return tuple(map(volume_topic, stored.job.volume_ids))
+        job = stored.job
+        volumes = map(volume_topic, job.volume_ids + job.earlier_copy_ids)
+        return (*volumes, *map(job_topic, job.after_job_ids), *map(report_topic, job.holder_ids))
 
     def nearby_matters(self, stored: StoredJob) -> bool:
         return False

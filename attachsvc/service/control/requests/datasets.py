@@ -12,7 +12,7 @@ from attachsvc.service.control import present
 from attachsvc.service.control.dependencies import Dependencies
 from attachsvc.service.control.observe.read_timeout import READ_TIMEOUT
 from attachsvc.service.core.chunks import chunks
-from attachsvc.service.core.dataset.backups import last_backup_at
+from attachsvc.service.core.dataset.backups import DatasetSnapshots, taken_at
 from attachsvc.service.core.dataset.classes import Classes
 from attachsvc.service.core.dataset.dataset import Dataset
 from attachsvc.service.core.dataset.inventory import held_by_others
@@ -33,6 +33,7 @@ class _Stored(NamedTuple):
     live_ids: list[str]  # with those that an admin has deleted
     copies: dict[str, KnownVolume]  # every volume that it has had
     snapshots: Sequence[ObservedSnapshot] = ()
+    own_snapshot_ids: frozenset[str] = frozenset()
 
 
 class StatusOfDatasets(NamedTuple):
@@ -76,12 +77,21 @@ class Datasets:
         except Error as error:
             error.detail += "; `backups=false` lists datasets without their snapshots"
             raise
-        return [e._replace(snapshots=[s for id in e.copies for s in by_volume[id]]) for e in stored]
+        ids = [each.id for some in by_volume.values() for each in some]
+        own = await self._store.read(lambda tx: known_volumes.own_snapshots_among(tx, ids))
+        return [
+            e._replace(
+                snapshots=[s for id in e.copies for s in by_volume[id]], own_snapshot_ids=own
+            )
+            for e in stored
+        ]
 
 
 def _with_last_backup(stored: _Stored) -> wire.Dataset:
-    at = last_backup_at(stored.shown.volume_ids or stored.live_ids, stored.copies, stored.snapshots)
-    return stored.shown.model_copy(update={"last_backup_at": at and present.moment(at)})
+    found = DatasetSnapshots(stored.copies, stored.snapshots, stored.own_snapshot_ids)
+    backup = found.newest_backup(stored.shown.volume_ids or stored.live_ids)
+    at = present.moment(taken_at(backup)) if backup else None
+    return stored.shown.model_copy(update={"last_backup_at": at})
 
 
 async def snapshots_of(deps: Dependencies, volume_ids: list[str]) -> list[ObservedSnapshot]:

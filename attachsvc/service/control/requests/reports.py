@@ -170,7 +170,7 @@ def _as_repeat(tx: Transaction, incoming: _Incoming) -> _Repeat | None:
     if histories.after_report(tx, *_for_histories(incoming, stored, records)):
         return None
     usage = tuple(each.usage for each in lines)
-    return _Repeat(incoming.fingerprint, usage, _reply(stored, records))
+    return _Repeat(incoming.fingerprint, usage, _reply(tx, stored, records))
 
 
 def _save(tx: Transaction, incoming: _Incoming) -> _Written:
@@ -189,16 +189,24 @@ def _save(tx: Transaction, incoming: _Incoming) -> _Written:
     known_volumes.save(tx, changed, announce=False)
     came_or_went = set() if last.disks is None else set(last.disks) ^ set(report.disks or ())
     unexplained = stored.unexplained(records, came_or_went)
-    return _Written(_reply(stored, records), stored.observed is not None, unexplained)
+    return _Written(_reply(tx, stored, records), stored.observed is not None, unexplained)
 
 
-def _reply(stored: Instance, records: list[Record]) -> wire.ReportReply:
-    report = stored.report
+def _reply(tx: Transaction, stored: Instance, records: list[Record]) -> wire.ReportReply:
+    report, abandoned = stored.report, _abandoned(tx, stored, records)
     return wire.ReportReply(
         revision=report.revision,
-        mountable=stored.mountable(records),
+        mountable=[each for each in stored.mountable(records) if each not in abandoned],
+        abandoned=abandoned,
         delete_on_termination=[each for each in report.mounted if each in stored.deleted_with_it],
     )
+
+
+def _abandoned(tx: Transaction, stored: Instance, records: list[Record]) -> list[str]:
+    """The reported volumes that were abandoned, unless an admin has attached them since."""
+    asked_for = {e.volume_id for e in records if e.occupies_slot and e.managed and not e.abandoned}
+    others = [each for each in stored.report.mounted if each not in asked_for]
+    return [each.volume_id for each in known_volumes.get_each(tx, others) if each.abandoned]
 
 
 def _for_histories(

@@ -153,6 +153,7 @@ class Ownership:
     attached_for: Asked | None = None  # the request that made or adopted it
     claim: ClaimLabel | None = None
     revoked: bool = False
+    abandoned: bool = False  # a restore replaced the volume while this attachment lasted
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -322,6 +323,7 @@ class Record(ReadBounds, CallProgress, Requests, Ownership, Placement):
             uncertain=False,
             timed_from=None,
             in_unique_indexes=self.in_unique_indexes and phase is not Phase.APART,
+            abandoned=self.abandoned and phase is not Phase.APART,
         )
 
     def answering(self, number: int, problem: Problem | None) -> "Record":

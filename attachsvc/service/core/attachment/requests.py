@@ -29,11 +29,14 @@ def accept_attach(
 ) -> Change:
     if record.is_revoked and not request.restore:
         raise revoked_error(record)
+    if record.abandoned and not request.restore:
+        raise error_of(abandoned_problem(record))
     if problem := device_mismatch(record, request.device):
         raise error_of(problem)
     continuing = record.attach is not None or (record.occupies_slot and not record.leaving)
     record = replace(
         record,
+        abandoned=False,
         claim=claim or (record.claim if continuing else None),
         agent_may_release=request.group is not None or (record.belongs_to_agent and continuing),
     )
@@ -110,12 +113,19 @@ def dropped(record: Record, why: str) -> Change:
     return result + change(replace(record, unanswered=detaches))
 
 
+def abandoned(record: Record) -> Change:
+    """The record once a restore has replaced its volume without waiting for it to be detached."""
+    result = fail_attach(record, abandoned_problem(record)) if record.attach else change(record)
+    record = result.records[0]
+    return result + change(replace(record, abandoned=record.occupies_slot))
+
+
 def is_repeat(record: Record, request: AttachRequest, now: float) -> bool:
     """The request would change nothing, provided that EC2 still shows the attachment."""
     return (
         record.phase is Phase.ATTACHED
         and record.managed
-        and not (record.unfinished or record.error or record.revoked)
+        and not (record.unfinished or record.error or record.revoked or record.abandoned)
         and (record.shared or not request.shared)
         and (record.agent_may_release or request.group is None)
         and record.letter not in record.may_land(Action.DETACH, now)
@@ -165,6 +175,14 @@ def revoked_error(record: Record) -> Error:
         "only an admin's attach with restore gives it back"
     )
     return Error(Code.REVOKED, detail)
+
+
+def abandoned_problem(record: Record) -> Problem:
+    detail = (
+        f"an admin abandoned {record.volume_id} and restored a copy in its place, so what "
+        f"{record.instance_id} writes to it is lost; release it there"
+    )
+    return Problem(Code.REPLACED, detail)
 
 
 def group_problem(volume_id: str) -> Problem:

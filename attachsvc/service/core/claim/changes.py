@@ -89,8 +89,10 @@ def check_may_start_job(given: ClaimInput) -> None:
 
 def start(given: ClaimInput, job: Job, its_set: VolumeSet | None) -> ClaimChange:
     """Start the job that creates or moves the claim's volume."""
-    check_may_start_job(given)
     claim = given.claim
+    if claim.cancelled and claim.cancelled.volume_ids == job.volume_ids:
+        raise error_of(claim.cancelled.problem)
+    check_may_start_job(given)
     why = "for" if job.kind is JobKind.CREATE else "to follow"
     job = replace(
         job, claim=JobClaim(claim.instance_id, claim.name), reason=f"{why} the claim {claim.name}"

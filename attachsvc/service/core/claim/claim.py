@@ -11,6 +11,7 @@ from attachsvc.common.errors import Code, Error, Problem
 from attachsvc.common.tags import GROUP_TAG
 from attachsvc.service.core.attachment.record import Record
 from attachsvc.service.core.dataset.dataset import VolumeSet
+from attachsvc.service.core.job.job import Job
 
 _MOST_DOUBTED = 64
 
@@ -52,6 +53,23 @@ class Terms:
 
 
 @dataclass(frozen=True, slots=True)
+class CancelledJob:
+    """A claim's job that someone has cancelled, and that is not to be started again."""
+
+    problem: Problem
+    volume_ids: tuple[str, ...]  # those that it was moving, or none if it was creating one
+
+    @classmethod
+    def of(cls, job: Job) -> "CancelledJob":
+        assert job.error is not None
+        detail = (
+            f"{job.error.detail} ({job.id}). The claim does not start it again until it is "
+            "released, as by `attachsvc agent drain` and `undrain` on its instance"
+        )
+        return cls(replace(job.error, detail=detail, job_id=job.id), job.volume_ids)
+
+
+@dataclass(frozen=True, slots=True)
 class Claim:
     instance_id: str
     name: str
@@ -89,6 +107,7 @@ class Claim:
     # What has failed. A job's failure outlasts the request, so that retries start no job each.
     failure: Problem | None = None
     rest_until: float = 0
+    cancelled: CancelledJob | None = None  # until it gets a volume, or is released
     tried: tuple[str, ...] = ()  # the volumes that this request could not attach
     unusable: int = 0  # how many of those failed for a cause of their own
     set_aside: tuple[str, ...] = ()  # those that this request has set aside
@@ -186,6 +205,7 @@ def asked(
         place=before.place if keeps_volume else now,
         volume_id=before.volume_id if keeps_volume else None,
         volume_set=before.volume_set if keeps_volume else None,
+        cancelled=before.cancelled if before.terms.tags == terms.tags else None,
         failure=before.failure if is_resting else None,
         rest_until=before.rest_until if is_resting else 0,
         doubted=(*before.doubted, *before.tried)[-_MOST_DOUBTED:],
@@ -229,13 +249,13 @@ def check_repeat(claim: Claim, terms: Terms) -> None:
 def finished(claim: Claim, record: Record | None, now: float, problem: Problem | None) -> Claim:
     """The claim once its request is over. It goes on holding a volume that it has."""
     if claim.has(record):
-        return replace(claim.entering(Phase.HELD, now), problem=problem)
+        return replace(claim.entering(Phase.HELD, now), problem=problem, cancelled=None)
     return replace(claim.entering(Phase.ENDED, now), problem=problem)
 
 
 def released(claim: Claim, record: Record | None, now: float) -> Claim:
     """The claim once it is to get no volume. The caller detaches one that it has."""
-    claim = replace(claim, released=True, failure=None, rest_until=0)
+    claim = replace(claim, released=True, failure=None, cancelled=None, rest_until=0)
     if claim.phase is Phase.ATTACHING and claim.has(record):
         return claim
     return finished(claim, record, now, None)

@@ -18,7 +18,7 @@ from attachsvc.service.core.dataset.classes import VolumeClass, find_class
 from attachsvc.service.core.dataset.counting import Trace
 from attachsvc.service.core.dataset.dataset import VolumeSet
 from attachsvc.service.core.dataset.sets import NewVolume
-from attachsvc.service.core.dataset.tags import CACHE, DATASET, SET_TAG, USE_TAG
+from attachsvc.service.core.dataset.tags import CACHE, DATASET, REPLACES_TAG, SET_TAG, USE_TAG
 from attachsvc.service.core.job import specs
 from attachsvc.service.core.job.job import Job, JobKind, Rivals
 from attachsvc.service.core.observation import DELETED_STATES
@@ -42,6 +42,7 @@ def new_cache(given: ClaimInput, choice: Choice) -> Job:
 def new_part_of_dataset(given: ClaimInput, choice: Choice) -> tuple[Job, VolumeSet | None]:
     """The job that creates the claim's volume, and that volume's set. Raises if none may."""
     key, unlisted = choice.terms.same, unlisted_volumes(given, choice)
+    _check_no_copy_is_unlisted(choice, unlisted)
     its_set = _set_to_join(choice, unlisted)
     if its_set or choice.terms.unique:
         _check_no_rival(choice, its_set, unlisted)
@@ -68,6 +69,16 @@ def _rivals(choice: Choice, its_set: VolumeSet | None) -> Rivals:
         search.read_at,
         tuple(each.id for each in search.volumes if search.has_the_tags(each)),
     )
+
+
+def _check_no_copy_is_unlisted(choice: Choice, unlisted: list[NewVolume]) -> None:
+    """A search from just before a restore or a move ended lacks the new live copy."""
+    search = choice.search
+    for each in unlisted:
+        is_copy = each.finished and REPLACES_TAG in each.tags and each.zone == search.instance.zone
+        if is_copy and search.scoped_tags.items() <= each.tags.items():
+            detail = f"a volume with these tags is too new to show: {each.name}"
+            raise Error(Code.NO_VOLUME_FREE, detail)
 
 
 def _check_no_rival(choice: Choice, its_set: VolumeSet | None, unlisted: list[NewVolume]) -> None:

@@ -34,6 +34,10 @@ def dataset_to_move(given: ClaimInput, choice: Choice, blocked: Error) -> list[O
     if not (ranked := choice.ranked(elsewhere=True)):
         raise _not_free(choice, elsewhere[0], where) if is_the_one else blocked
     members = _with_its_set(given, choice, ranked[0])
+    # A set's other claims on the instance must not start that move again either.
+    for cancelled in given.stored.cancelled:
+        if any(each.id in cancelled.volume_ids for each in members):
+            raise error_of(cancelled.problem)
     for each in members:
         found = class_of(given.classes, each)
         if not (
@@ -56,7 +60,8 @@ def would_move(given: ClaimInput, refusal: Error) -> bool:
     terms = given.claim.terms
     its_class = given.classes.get(terms.class_name or "")
     follows = its_class is not None and its_class.follow_zone and not terms.of_pool
-    return follows and not _keeps_to_its_zone(terms, refusal)
+    is_barred = any(each.volume_ids for each in given.stored.cancelled)
+    return follows and not is_barred and not _keeps_to_its_zone(terms, refusal)
 
 
 def _keeps_to_its_zone(terms: Terms, blocked: Error) -> bool:

@@ -8,7 +8,7 @@ from attachsvc.common.errors import Problem
 from attachsvc.common.events import Event
 from attachsvc.service.core.attachment.record import Record
 from attachsvc.service.core.attachment.steps import Change, Rules
-from attachsvc.service.core.claim.claim import Claim
+from attachsvc.service.core.claim.claim import CancelledJob, Claim
 from attachsvc.service.core.dataset.classes import Classes
 from attachsvc.service.core.dataset.dataset import Claimed, Dataset, VolumeSet
 from attachsvc.service.core.dataset.inventory import SetAside
@@ -30,6 +30,7 @@ class StoredClaim:
     claim: Claim
     own_records: Sequence[Record] = ()  # its instance's
     own_claims: Sequence[Claim] = ()  # its instance's other claims that stand
+    cancelled: Sequence[CancelledJob] = ()  # those of all its instance's claims
     job: Job | None = None
     instance_state: str | None = None  # as the mapping has it
     watched_from: float = 0  # the database may have missed anything before then

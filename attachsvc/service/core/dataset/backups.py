@@ -1,46 +1,78 @@
 """Which snapshots are backups of a dataset: those that it could be restored from, whole."""
 
 import math
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
 
-from attachsvc.common.tags import CLASS_TAG
 from attachsvc.service.core.dataset.known_volume import KnownVolume
-from attachsvc.service.core.dataset.tags import DATASET_TAG, JOB_TAG, LINEAGE_TAG
+from attachsvc.service.core.dataset.tags import DATASET_TAG, JOB_TAG, MOVED_TO_TAG
 from attachsvc.service.core.observation import ObservedSnapshot
 
-
-def job_that_took(snapshot: ObservedSnapshot) -> str | None:
-    """None for another's. DLM and AWS Backup copy a volume's tags, that of its job among them."""
-    is_copied = DATASET_TAG not in snapshot.tags and snapshot.tags.keys() & {LINEAGE_TAG, CLASS_TAG}
-    return None if is_copied else snapshot.tags.get(JOB_TAG)
+Backup = dict[str, ObservedSnapshot]  # for each live volume, one of it or of an earlier copy
 
 
-def last_backup_at(
-    live_ids: Collection[str],
-    copies: Mapping[str, KnownVolume],
-    snapshots: Iterable[ObservedSnapshot],
-) -> float | None:
-    """When all these volumes were last snapshotted together. `copies` has all that the dataset had.
+@dataclass(frozen=True, slots=True)
+class DatasetSnapshots:
+    """The snapshots of every volume that a dataset has had."""
 
-    A snapshot of an earlier copy counts if that was still the live one.
-    """
-    together: dict[str | float, dict[str, float]] = {}  # by job, or by the moment of another's call
-    for each in snapshots:
-        if each.state == "completed" and each.started_at <= _live_until(copies[each.volume_id]):
-            of_call = together.setdefault(job_that_took(each) or each.started_at, {})
-            of_call[_live_copy(each.volume_id, copies)] = each.started_at
-    whole = (each for each in together.values() if live_ids and each.keys() >= set(live_ids))
-    return max((min(each[id] for id in live_ids) for each in whole), default=None)
+    copies: Mapping[str, KnownVolume]
+    snapshots: Collection[ObservedSnapshot]
+    own_ids: Collection[str] = ()  # those that this service has a record of having taken
+
+    def newest_backup(self, live_ids: Collection[str]) -> Backup | None:
+        """The latest usable snapshots that were taken of all these volumes together.
+
+        One of an earlier copy counts if that was still the live one.
+        """
+        calls: dict[str | float, list[ObservedSnapshot]] = defaultdict(list)
+        for each in self.snapshots:
+            if each.usable and each.started_at <= live_until(self.copies[each.volume_id]):
+                calls[self.job_that_took(each) or each.started_at].append(each)
+        backups = (self._by_live_copy(sorted(each, key=_age)) for each in calls.values())
+        whole = [{id: e[id] for id in live_ids} for e in backups if e.keys() >= set(live_ids)]
+        return max(whole, key=taken_at) if whole and live_ids else None
+
+    def taken_with(self, given: ObservedSnapshot) -> Backup:
+        """The snapshot, and those of other volumes that the same job or the same call took."""
+        job_id = self.job_that_took(given)
+        together = (
+            each
+            for each in self.snapshots
+            if each.started_at == given.started_at
+            or (job_id and self.job_that_took(each) == job_id)
+        )
+        # If a lost reply made the job take them twice, those of the same call are the nearest.
+        nearest_last = sorted(together, key=lambda each: -abs(each.started_at - given.started_at))
+        return self._by_live_copy([*nearest_last, given])
+
+    def job_that_took(self, snapshot: ObservedSnapshot) -> str | None:
+        """None for another's. DLM and AWS Backup copy a volume's tags, its job's among them."""
+        is_ours = snapshot.id in self.own_ids or snapshot.tags.keys() & {DATASET_TAG, MOVED_TO_TAG}
+        return snapshot.tags.get(JOB_TAG) if is_ours else None
+
+    def live_copy_of(self, volume_id: str) -> str:
+        for _ in self.copies:  # which bounds a line that tags have made a circle
+            known = self.copies.get(volume_id)
+            volume_id = (known and known.replaced_by) or volume_id
+        return volume_id
+
+    def _by_live_copy(self, best_last: Iterable[ObservedSnapshot]) -> Backup:
+        return {self.live_copy_of(each.volume_id): each for each in best_last}
 
 
-def _live_until(copy: KnownVolume) -> float:
+def taken_at(backup: Backup) -> float:
+    return min(each.started_at for each in backup.values())
+
+
+def live_until(copy: KnownVolume) -> float:
+    """Until when, by EC2's clock, the volume was the live copy."""
     if copy.made and copy.made.discarded:
         return 0
-    return copy.replacement.ec2_time if copy.replacement else copy.replaced_at or math.inf
+    if copy.replacement:
+        return copy.replacement.ec2_time
+    return copy.successor_created_at or copy.replaced_at or math.inf
 
 
-def _live_copy(volume_id: str, copies: Mapping[str, KnownVolume]) -> str:
-    seen = {volume_id}
-    while volume_id in copies and (later := copies[volume_id].replaced_by) and later not in seen:
-        seen.add(volume_id := later)
-    return volume_id
+def _age(snapshot: ObservedSnapshot) -> tuple[float, str]:
+    return snapshot.started_at, snapshot.id

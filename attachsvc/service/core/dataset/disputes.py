@@ -53,19 +53,28 @@ def went_back(live: ObservedVolume, known: Mapping[str, KnownVolume]) -> str | N
     old, stored = known.get(live.tags.get(REPLACES_TAG, "")), known.get(live.id)
     if not (old and old.attached_again and old.replaced_by == live.id) or old.gone_at:
         return None
+    if old.abandoned:  # an admin has said already that the data is not on that one
+        return None
     if live.attachments or (stored and stored.history.was_ever_attached):
         return None
     return (
         f"{old.volume_id} was attached again after {live.id} had replaced it, and {live.id} never "
         f"was, so only an admin knows which holds the data. To keep {live.id}, attach it once by "
         f"its id, or run `attachsvc volume delete {old.volume_id}`. To keep {old.volume_id}, run "
-        f"`attachsvc snapshot create {old.volume_id}` and `attachsvc volume restore {live.id} "
-        "SNAPSHOT`"
+        f"`attachsvc volume restore {live.id} --from-volume {old.volume_id}`"
     )
 
 
 def lost(volume_id: str) -> str:
     return (
         f"{volume_id} is missing or has lost its group. Put its tags back, run `attachsvc volume "
-        f"restore {volume_id} SNAPSHOT`, or give it up with `attachsvc volume forget {volume_id}`"
+        f"restore {volume_id} latest`, or give it up with `attachsvc volume forget {volume_id}`"
+    )
+
+
+def still_attached(abandoned_id: str, holder: str) -> str:
+    return (
+        f"{abandoned_id} was abandoned and is still attached to {holder}, whose program may be "
+        f"writing to it. Stop that with `aws ec2 stop-instances --force --instance-ids {holder}`, "
+        f"and then run `attachsvc detach {abandoned_id} {holder}`"
     )

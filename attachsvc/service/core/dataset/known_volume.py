@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from attachsvc.common.errors import Code, Problem
 from attachsvc.service.core.dataset.history import VolumeHistory
+from attachsvc.service.core.dataset.tags import ABANDONS_TAG
 from attachsvc.service.core.observation import ObservedModification, ObservedVolume
 
 USABLE_STATES = ("available", "in-use")  # of a volume, as EC2 names them
@@ -56,6 +57,8 @@ class KnownVolume:
     replaced_by: str | None = None
     replaced_at: float | None = None
     replacement: Replacement | None = None
+    successor_created_at: float | None = None  # by EC2's clock, if the job's end was not watched
+    abandoned: bool = False  # it was replaced as it was, so it may have been written to since
     attached_again: bool = False  # while it was not the live copy, so it may have writes of its own
     move_snapshot_id: str | None = None  # the snapshot through which it was moved
     gone_at: float | None = None  # when the service saw its own deletion of it take effect
@@ -89,6 +92,17 @@ class KnownVolume:
         if len(self.modified_at) < MODIFICATIONS_ALLOWED:
             return 0
         return self.modified_at[-MODIFICATIONS_ALLOWED] + MODIFICATION_WINDOW
+
+
+def told_by(successor: ObservedVolume, old: KnownVolume, now: float) -> KnownVolume:
+    """What is known of a volume once a later copy's tags have told that it was replaced."""
+    return replace(
+        old,
+        replaced_by=successor.id,
+        replaced_at=now,
+        successor_created_at=successor.created_at,
+        abandoned=successor.tags.get(ABANDONS_TAG) == old.volume_id,
+    )
 
 
 def replaced_problem(known: KnownVolume) -> Problem | None:

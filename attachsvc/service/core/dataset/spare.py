@@ -45,6 +45,8 @@ def why_kept(
     `old.live_ids`.
     """
     known, proof = old.known, old.known.replacement
+    if known.abandoned:
+        return "it was abandoned, and may hold writes that its backup lacked"
     if known.attached_again or (volume and volume.attachments):
         return "it was attached after it had stopped being the live copy"
     if used := next((each for each in old.fellows if each.attached_again), None):

@@ -14,13 +14,14 @@ LINEAGE_TAG = "attachsvc:lineage"
 SET_TAG = "attachsvc:set"  # the key of the tag that ties it to a set
 # KIND/N on each of the N copies that one move or restore makes of a set, if N is over 1.
 TOGETHER_TAG = "attachsvc:together"
+ABANDONS_TAG = "attachsvc:abandons"  # the volume that it replaces, if that was left as it was
 USE_TAG = "attachsvc:use"  # which kind of claim it was made for
 DATASET, CACHE = "dataset", "cache"
 DATASET_TAG = "attachsvc:dataset"  # on a snapshot: which dataset it counts as
 MOVED_TO_TAG = "attachsvc:moved-to"  # on the snapshot of a move: the zone
 
 MOST_TAGS = 50  # EC2's limit
-_OF_ONE_VOLUME = (JOB_TAG, REPLACES_TAG, LINEAGE_TAG, TOGETHER_TAG)
+_OF_ONE_VOLUME = (JOB_TAG, REPLACES_TAG, LINEAGE_TAG, TOGETHER_TAG, ABANDONS_TAG)
 
 
 def still_being_made(volume: ObservedVolume, running_jobs: Collection[str]) -> Problem | None:

@@ -2,7 +2,8 @@
 
 An admin may delete whatever has the tag of a job. A class deletes only what `spare.py` proves to be
 spare. A restore or a move that fails deletes the copies and snapshots that it had made, if nobody
-can have used them: left behind, they would pass for the live copy if the database were lost.
+can have used them: left behind, they would pass for the live copy if the database were lost. So
+does a creation that is cancelled.
 """
 
 from dataclasses import replace
@@ -29,6 +30,8 @@ from attachsvc.service.core.job.steps import (
 from attachsvc.service.core.observation import DELETED_STATES, ObservedSnapshot, ObservedVolume
 from attachsvc.service.core.reads import Resource, Target
 
+_CREATION_AWAITED, _MOST_UNANSWERED = 60.0, 3  # seconds; calls
+
 
 def plan(given: JobInput) -> JobStep | None:
     """The next step in the job's deletions, or None once there is nothing more to delete."""
@@ -38,7 +41,7 @@ def plan(given: JobInput) -> JobStep | None:
 
 
 def in_hand(job: Job) -> Target | None:
-    if job.replaces:
+    if job.undoes:
         made = reads.volumes(*job.new_volume_ids) + reads.snapshots(*job.snapshot_ids)
         targets = made if job.error else ()
     else:
@@ -108,10 +111,24 @@ def _delete(given: JobInput, target: Target) -> JobStep:
             used = replace(given.stored.known(shown.id), attached_again=True)
             return replace(_give_up(given, target, problem), known_volumes=(used,))
         return _give_up(given, target, problem)
+    if job.called_off and (why := _why_not_waited_for(given, shown)):
+        return _give_up(given, target, Problem(Code.EC2_REFUSED, why))
     if shown.state == "creating":
         return given.wait(f"EC2 is still creating {target.id}", (target,))
     is_volume = isinstance(shown, ObservedVolume)
     return send(given, DeleteVolume(target.id) if is_volume else DeleteSnapshot(target.id), guards)
+
+
+def _why_not_waited_for(given: JobInput, shown: ObservedVolume | ObservedSnapshot) -> str | None:
+    """A job that was called off has to end, even if its zone is lost and nothing ends there."""
+    attempt, result = given.job.attempt, given.result
+    if shown.state == "creating" and given.now > _last_made_at(given.job) + _CREATION_AWAITED:
+        return "EC2 is still creating it"
+    if attempt and attempt.unanswered >= _MOST_UNANSWERED:
+        return f"{attempt.action} got no answer"
+    if result and result.outcome is Outcome.ACCEPTED:
+        return "EC2 has accepted its deletion, and still shows it"
+    return None
 
 
 def _also_guarded(given: JobInput) -> tuple[str, ...]:
@@ -119,7 +136,7 @@ def _also_guarded(given: JobInput) -> tuple[str, ...]:
     job, expiring = given.job, given.stored.expiring
     if isinstance(expiring, OldCopy):
         return (*job.volume_ids, *expiring.live_ids)
-    return job.volume_ids if job.kind is JobKind.MOVE else ()
+    return tuple(each.source_id for each in job.creations if job.captures)
 
 
 def _must_stay(given: JobInput, shown: ObservedVolume | ObservedSnapshot) -> Problem | None:
@@ -131,11 +148,13 @@ def _must_stay(given: JobInput, shown: ObservedVolume | ObservedSnapshot) -> Pro
     if stored.in_doubt:
         detail = "the service was down for long, or its database was put back, since it was asked"
         return Problem(Code.EXPIRED, f"{shown.id} may have been used: {detail}")
-    if not (job.replaces or job.rule):
+    if not (job.undoes or job.rule):
         return None
+    if job.ended_by and shown.state == "completed":
+        return Problem(Code.SUPERSEDED, "it is a backup, which the restore may need")
     if isinstance(shown, ObservedVolume) and not was_made_here(stored.known(shown.id), shown):
         return Problem(Code.NOT_OURS, f"this service has no record of having made {shown.id}")
-    why = _why_not_undone(given, shown.id) if job.replaces else _why_not_expired(given)
+    why = _why_not_undone(given, shown.id) if job.undoes else _why_not_expired(given)
     return Problem(Code.SUPERSEDED, why) if why else None
 
 
@@ -173,7 +192,7 @@ def _give_up(given: JobInput, target: Target, problem: Problem) -> JobChange:
 
 def _deleted(given: JobInput, target: Target) -> JobChange:
     job = replace(given.job, attempt=None, dealt_with=(*given.job.dealt_with, target.id))
-    if not job.replaces:  # a late call has done what was asked, whatever else stood against it
+    if not job.undoes:  # a late call has done what was asked, whatever else stood against it
         job = replace(job, error=None)
     if target.resource is Resource.SNAPSHOT:
         event = event_on_job(job, Kind.SNAPSHOT_DELETED, f"{target.id} is gone")

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from attachsvc.common.events import Kind
+from attachsvc.service.core.attachment import requests
+from attachsvc.service.core.attachment.steps import Change
 from attachsvc.service.core.dataset import formatting
 from attachsvc.service.core.dataset.known_volume import KnownVolume, Replacement
 from attachsvc.service.core.job.job import JobKind, JobState
@@ -22,6 +24,7 @@ def done(given: JobInput) -> JobChange:
                 replaced_by=each.volume_id,
                 replaced_at=given.now,
                 replacement=_proof(given, job.volume_ids),
+                abandoned=job.abandons,
                 attached_again=False,
                 move_snapshot_id=each.spec.snapshot_id if job.captures else None,
             )
@@ -31,7 +34,9 @@ def done(given: JobInput) -> JobChange:
                 event_on_job(job, Kind.VOLUME_REPLACED, detail, volume_id)
                 for volume_id in (each.replaces, each.volume_id)
             ]
-    return JobChange(job, tuple(events), (*known_volumes, *_moved_blank(given)))
+    left = (e for e in given.stored.records if job.abandons and (e.occupies_slot or e.attach))
+    attachments = sum(map(requests.abandoned, left), Change(()))
+    return JobChange(job, tuple(events), (*known_volumes, *_moved_blank(given)), attachments)
 
 
 def _moved_blank(given: JobInput) -> Iterator[KnownVolume]:

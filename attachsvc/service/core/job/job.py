@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Protocol
 
-from attachsvc.common.errors import Problem
+from attachsvc.common.errors import Code, Problem
 from attachsvc.common.tags import CLASS_TAG
 from attachsvc.service.core.calls import Action, ModifyVolume, Result, VolumeSpec
 
@@ -68,6 +68,12 @@ class Creation:
     token_sent_at: float = 0  # when the call that made it went out, if that is known
     alive_at: float = 0  # when EC2 last vouched for the volume, although no read showed it
     ready: bool = False
+    earlier_copy: str | None = None  # the volume to snapshot for it, if not the one it replaces
+
+    @property
+    def source_id(self) -> str:
+        """The volume whose snapshot it starts from, if its job takes one."""
+        return self.earlier_copy or self.replaces or ""
 
     @property
     def class_name(self) -> str | None:
@@ -122,11 +128,15 @@ class Job:
     rivals: Rivals | None = None
     modification: ModifyVolume | None = None
     snapshots_to_delete: tuple[str, ...] = ()
+    abandons: bool = False  # it replaces its volumes without waiting for them to be detached
+    holder_ids: tuple[str, ...] = ()  # the instances that had those, whose agents were silent
+    after_job_ids: tuple[str, ...] = ()  # it has ended these, and begins once they have wound up
 
     # How far it has got.
     state: JobState = JobState.RUNNING
     waiting_for: str | None = None
     error: Problem | None = None  # while it is still running, it is undoing what it had done
+    ended_by: str | None = None  # the restore to which it has had to leave its volumes
     attempt: Attempt | None = None
     has_called: bool = False
     free_since: float | None = None  # every read from then on has shown its volumes detached
@@ -151,6 +161,31 @@ class Job:
     @property
     def needs_detached(self) -> bool:
         return self.replaces or self.kind is JobKind.DELETE
+
+    @property
+    def detached_ids(self) -> tuple[str, ...]:
+        """The volumes that no instance may have for as long as it goes on."""
+        own = self.volume_ids if self.needs_detached and not self.abandons else ()
+        return own + self.earlier_copy_ids
+
+    @property
+    def earlier_copy_ids(self) -> tuple[str, ...]:
+        return tuple(each.earlier_copy for each in self.creations if each.earlier_copy)
+
+    @property
+    def gives_way(self) -> bool:
+        """Whether a restore ends it. Nobody asked for it, and it may be stuck in a lost zone."""
+        return self.rule is ClassRule.GROW or (self.kind is JobKind.MOVE and self.claim is not None)
+
+    @property
+    def called_off(self) -> bool:
+        """Whether it was cancelled, or ended by a restore."""
+        return bool(self.ended_by or (self.error and self.error.code == Code.CANCELLED))
+
+    @property
+    def undoes(self) -> bool:
+        """Whether it deletes what it has made, if it fails."""
+        return self.replaces or (self.kind is JobKind.CREATE and self.called_off)
 
     @property
     def new_volume_ids(self) -> tuple[str, ...]:
@@ -199,8 +234,11 @@ class Job:
             return f"{volumes} is to have " + ", ".join(f"{k} {v}" for k, v in values if v)
         if spec is None:
             return f"asked for {volumes or ', '.join(self.snapshots_to_delete)}"
-        source = f", from {spec.snapshot_id}" if spec.snapshot_id else ""
+        source = (
+            f", from {id}" if (id := self.creations[0].earlier_copy or spec.snapshot_id) else ""
+        )
         of_class = f" of the class {name}" if (name := self.creations[0].class_name) else ""
         instead = f", in place of {volumes}" if volumes else ""
+        instead += ", which is abandoned" if self.abandons else ""
         what = f"{spec.size_gib} GiB of {spec.type}{of_class}"
         return f"asked for {what} in {spec.zone}{source}{instead}"

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from attachsvc.common.errors import Code, Problem
 from attachsvc.service.core.calls import Action, Outcome
+from attachsvc.service.core.dataset.tags import JOB_TAG
 from attachsvc.service.core.job import (
     creating,
     deleting,
@@ -41,6 +42,7 @@ from attachsvc.service.core.steps import (
 )
 
 _STAGES = (
+    vacating.await_ended_jobs,
     creating.admit,
     vacating.plan,
     snapshotting.plan,
@@ -48,6 +50,7 @@ _STAGES = (
     modifying.plan,
     deleting.plan,
 )
+_SNAPSHOTS = (Action.CREATE_SNAPSHOT, Action.CREATE_SNAPSHOTS)
 _DELETES = (Action.DELETE_VOLUME, Action.DELETE_SNAPSHOT)
 
 
@@ -120,7 +123,7 @@ def _not_worth_beginning(given: JobInput) -> Problem | None:
 def _wind_up(given: JobInput) -> JobStep:
     """A job that has failed first accounts for its last call, and then removes its copies."""
     job, attempt = given.job, given.job.attempt
-    undoing = job.replaces and (attempt is None or attempt.action in _DELETES)
+    undoing = job.undoes and (attempt is None or attempt.action in _DELETES)
     if undoing:
         return deleting.plan(given) or ending.failed(given)
     if attempt is None or job.kind is JobKind.CHANGE:  # a late change harms nobody
@@ -128,6 +131,14 @@ def _wind_up(given: JobInput) -> JobStep:
     found, search = _find_effect(given, attempt.action)
     if found:
         return found
+    # A late snapshot only costs money, and in a lost zone no call for one may ever be answered.
+    if given.may_still_land and job.called_off and attempt.action in _SNAPSHOTS:
+        if not given.settled_since(given.read(search), attempt.ended_at):
+            return Wait(f"checking whether {attempt.action} took effect", (search,))
+        assert job.error is not None
+        late = f"A snapshot with the tag {JOB_TAG}={job.id} may yet appear, and is then kept"
+        error = replace(job.error, detail=f"{job.error.detail}. {late}")
+        return JobChange(replace(job, attempt=None, error=error))
     if given.may_still_land:
         assert job.error is not None
         why = f"{attempt.action} got no answer, and may take effect for up to 15 minutes"

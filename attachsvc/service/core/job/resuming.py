@@ -102,7 +102,14 @@ def _finished(given: JobInput, volumes: dict[str, ObservedVolume]) -> JobChange:
     """
     change, attached = ending.done(given), {id for id, each in volumes.items() if each.attachments}
     used = attached & set(given.job.volume_ids)
-    known_volumes = (replace(e, attached_again=e.volume_id in used) for e in change.known_volumes)
+    known_volumes = (
+        replace(
+            each,
+            attached_again=each.volume_id in used,
+            successor_created_at=volumes[each.replaced_by].created_at if each.replaced_by else None,
+        )
+        for each in change.known_volumes
+    )
     return replace(change, known_volumes=tuple(known_volumes))
 
 

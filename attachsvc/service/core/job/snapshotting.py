@@ -164,7 +164,7 @@ def _await_completion(given: JobInput) -> JobStep:
 
 def _completed(given: JobInput, by_volume: dict[str, str]) -> JobStep:
     job = given.job
-    if missed := [each for each in job.volume_ids if each not in by_volume]:
+    if missed := [id for each in job.captures for id in each.volume_ids if id not in by_volume]:
         detail = f"{missed[0]} left its instance just before the snapshots were taken"
         return fail(given, Problem(Code.SNAPSHOT_FAILED, detail))
     if job.kind is JobKind.SNAPSHOT:
@@ -172,7 +172,7 @@ def _completed(given: JobInput, by_volume: dict[str, str]) -> JobStep:
         ordered = dict.fromkeys((*(by_volume[each] for each in job.volume_ids), *job.snapshot_ids))
         job = replace(job, captures=(replace(job.captures[0], snapshot_ids=tuple(ordered)),))
     creations = tuple(
-        replace(each, spec=replace(each.spec, snapshot_id=by_volume[each.replaces or ""]))
+        replace(each, spec=replace(each.spec, snapshot_id=by_volume[each.source_id]))
         for each in job.creations
     )
     return JobChange(replace(job, creations=creations, snapshots_completed=True))

@@ -106,6 +106,13 @@ def from_snapshot(spec: VolumeSpec, snapshot: ObservedSnapshot) -> VolumeSpec:
     if snapshot.state != "completed":
         detail = f"{snapshot.id} is {snapshot.state}, and only a completed snapshot can be restored"
         raise Error(Code.SNAPSHOT_FAILED, detail, retryable=snapshot.state == "pending")
+    if snapshot.archived:
+        detail = (
+            f"{snapshot.id} is archived, and no volume can be made from it until `aws ec2 "
+            f"restore-snapshot-tier --snapshot-id {snapshot.id}` has brought it back, which can "
+            "take 72 hours"
+        )
+        raise Error(Code.SNAPSHOT_FAILED, detail)
     if spec.size_gib < snapshot.size_gib:
         detail = f"{snapshot.id} needs a volume of {snapshot.size_gib} GiB or more"
         raise Error(Code.INVALID_REQUEST, detail)
@@ -130,11 +137,11 @@ def starting_point(
     # A claim can have a volume moved, and must not publish its contents by that.
     shown = tuple(each for each in shown or () if MOVED_TO_TAG not in each.tags)
     trusted = list(filter(volume_class.may_start_from, shown))
-    if completed := [each for each in trusted if each.state == "completed"]:
+    if completed := [each for each in trusted if each.usable]:
         return max(completed, key=lambda each: (each.started_at, each.id))
     tags = ", ".join(f"{key}={value}" for key, value in volume_class.snapshot.items())
     detail = f"the class {volume_class.name} starts from a snapshot with the tags {quoted(tags)}"
-    detail += ", and this account has no completed one"
+    detail += ", and this account has no completed one outside the archive"
     if len(trusted) < len(shown):
         detail += f" but of other groups' volumes; to trust a group, add its {GROUP_TAG} there"
     raise Error(Code.SNAPSHOT_NOT_FOUND, detail)

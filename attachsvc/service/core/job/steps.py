@@ -48,6 +48,8 @@ class StoredJob:
     copies_used: frozenset[str] = frozenset()  # its own copies that others were seen to attach
     watched_from: float = 0  # the database may have missed anything before then
     history_from: float = math.inf  # for a move: since when the past of new volumes is known
+    reporting_holders: tuple[str, ...] = ()  # those of its `holder_ids` whose agents are back
+    winding_up: tuple[Job, ...] = ()  # those of its `after_job_ids` that are still running
     is_awaited: bool = False  # by the claim that started it
     paused: bool = False
 
@@ -100,8 +102,7 @@ class JobInput:
     @property
     def guarded(self) -> tuple[Target, ...]:
         """The volumes that must stay detached for as long as the job goes on."""
-        guarding = self.job.needs_detached and self.job.error is None
-        return reads.volumes(*self.job.volume_ids) if guarding else ()
+        return () if self.job.error else reads.volumes(*self.job.detached_ids)
 
     def look(self, targets: tuple[Target, ...], age: float = math.inf) -> Look | None:
         """Ask for the targets that lack a read from after the last call, at most `age` old."""

@@ -12,24 +12,42 @@ from attachsvc.service.core.steps import Wait
 Obstacle = Problem | Wait
 
 
+def await_ended_jobs(given: JobInput) -> JobStep | None:
+    """A restore begins once the move that it has ended has removed its copies."""
+    if job := next(iter(given.stored.winding_up), None):
+        return Wait(f"the end of the {job.kind} {job.id}, which it has called off")
+    return None
+
+
 def plan(given: JobInput) -> JobStep | None:
     """The next step in making sure that the job's volumes are detached, or None while they are."""
     if not given.job.needs_detached:
         return None
+    if holder := next(iter(given.stored.reporting_holders), None):
+        return fail(given, agent_reports(holder, "has reported again"))
     if look := given.look(given.guarded):
         return look
     for record in given.stored.records:
-        if record.volume_id in given.job.volume_ids:
+        if record.volume_id in given.job.detached_ids:
             read = given.volume(record.volume_id)
             if correction := correct(record, read, given.now, given.rules):
                 return JobChange(given.job, attachments=correction)
-    obstacles = [each for id in given.job.volume_ids for each in _obstacles(given, id)]
+    obstacles = [each for id in given.job.detached_ids for each in _obstacles(given, id)]
     if not obstacles:
         return _stays_free(given)
     if given.job.free_since is not None and not given.job.has_called:
         return JobChange(replace(given.job, free_since=None))
     first = next((each for each in obstacles if isinstance(each, Problem)), obstacles[0])
     return fail(given, first) if isinstance(first, Problem) else first
+
+
+def agent_reports(holder: str, how: str) -> Problem:
+    """Why a volume cannot be abandoned."""
+    detail = (
+        f"the agent on {holder} {how}, so the volume is not abandoned; run `attachsvc agent drain` "
+        f"there and restore without abandon, or stop {holder}"
+    )
+    return Problem(Code.VOLUME_IN_USE, detail, holder=holder)
 
 
 def _stays_free(given: JobInput) -> JobStep | None:

@@ -162,8 +162,11 @@ def _for_dataset(
     promised = claims.promised(tx) if terms.same else []
     stored, holding = _with_volumes(tx, stored, shown.values(), members), jobs.holding(tx, shown)
     in_jobs = {id: busy_problem(id, job.id, job.kind) for id, job in holding.items()}
+    here = (read := seen.instance(claim.instance_id)) and read.value and read.value.zone
+    may_move = terms.class_name and any(each.zone != here for each in shown.values())
     return replace(
         stored,
+        cancelled=claims.cancelled_jobs(tx, claim.instance_id) if may_move else (),
         in_jobs={**in_jobs, **stored.busy},
         known=known,
         datasets=found,

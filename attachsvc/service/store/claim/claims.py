@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import Executable, bindparam, delete, func, select, true, tuple_, update
 
-from attachsvc.service.core.claim.claim import Claim, Phase
+from attachsvc.service.core.claim.claim import CancelledJob, Claim, Phase
 from attachsvc.service.store.schema import claims as table
 from attachsvc.service.store.sql.bodies import Body
 from attachsvc.service.store.sql.session import Lookup, Query
@@ -53,6 +53,12 @@ def of_instance(tx: Transaction, instance_id: str) -> list[Claim]:
     """Those that have not ended."""
     found = (_CLAIM.parse(body) for _, body in sorted(tx.look_up(BY_INSTANCE, instance_id).items()))
     return [each for each in found if each.phase is not Phase.ENDED]
+
+
+def cancelled_jobs(tx: Transaction, instance_id: str) -> list[CancelledJob]:
+    """Those that the instance's claims are not to start again, even claims that have ended."""
+    found = (_CLAIM.parse(body) for _, body in sorted(tx.look_up(BY_INSTANCE, instance_id).items()))
+    return [each.cancelled for each in found if each.cancelled]
 
 
 def due(tx: Transaction) -> list[tuple[str, str]]:

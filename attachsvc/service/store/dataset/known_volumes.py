@@ -8,7 +8,6 @@ from sqlalchemy import bindparam, delete, func, select
 
 from attachsvc.service.core.chunks import chunks
 from attachsvc.service.core.dataset.known_volume import KnownVolume
-from attachsvc.service.core.dataset.tags import REPLACES_TAG
 from attachsvc.service.store.schema import inventory, made_snapshots
 from attachsvc.service.store.schema import known_volumes as table
 from attachsvc.service.store.sql.bodies import Body
@@ -49,14 +48,6 @@ def live_copy_of(tx: Transaction, volume_id: str) -> str:
     while (later := get(tx, volume_id).replaced_by) and later not in seen:
         seen.add(volume_id := later)
     return volume_id
-
-
-def line_of(tx: Transaction, volume_id: str, most: int) -> list[str]:
-    """The volume, the one that it was made to replace, and so on back."""
-    line = [volume_id]
-    while len(line) < most and (made := get(tx, line[-1]).made) and REPLACES_TAG in made.tags:
-        line.append(made.tags[REPLACES_TAG])
-    return line
 
 
 def made_since(tx: Transaction, since: float) -> list[KnownVolume]:
@@ -151,7 +142,8 @@ def note_snapshots(tx: Transaction, job_id: str, snapshot_ids: Iterable[str]) ->
 
 def own_snapshots_among(tx: Transaction, snapshot_ids: Collection[str]) -> frozenset[str]:
     column = made_snapshots.c.snapshot_id
-    return frozenset(tx.run(select(column).where(column.in_(snapshot_ids))).scalars())
+    queries = (select(column).where(column.in_(ids)) for ids in chunks(list(snapshot_ids), 1000))
+    return frozenset(each for query in queries for each in tx.run(query).scalars().all())
 
 
 def _parsed(bodies: Iterable[str]) -> list[KnownVolume]:

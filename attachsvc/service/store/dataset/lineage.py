@@ -5,12 +5,11 @@ away from an outdated copy, but it is never a reason to delete one.
 """
 
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 
 from attachsvc.common.tags import GROUP_TAG
 from attachsvc.service.core.dataset.classes import Classes, class_of
 from attachsvc.service.core.dataset.dataset import set_told_by
-from attachsvc.service.core.dataset.known_volume import USABLE_STATES
+from attachsvc.service.core.dataset.known_volume import USABLE_STATES, told_by
 from attachsvc.service.core.dataset.tags import (
     DATASET,
     JOB_TAG,
@@ -22,6 +21,7 @@ from attachsvc.service.core.observation import ObservedVolume
 from attachsvc.service.store.claim import claims
 from attachsvc.service.store.dataset import datasets, inventory, known_volumes
 from attachsvc.service.store.job import jobs
+from attachsvc.service.store.topics import report_topic
 from attachsvc.service.store.transaction import Transaction
 
 _PER_SWEEP = 1000
@@ -64,10 +64,12 @@ def learn(tx: Transaction, replacements: Mapping[str, str]) -> None:
     """Store those of these replacements that the tags still tell of."""
     told = {old: new for old, new in told_by_tags(tx).items() if old in replacements}
     olds = known_volumes.get_each(tx, told)
-    known_volumes.save(
-        tx, [replace(e, replaced_by=told[e.volume_id], replaced_at=tx.now) for e in olds]
-    )
-    for new in inventory.get_many(tx, told.values()).values():
+    later = inventory.get_many(tx, told.values())
+    known_volumes.save(tx, [told_by(later[told[e.volume_id]].volume, e, tx.now) for e in olds])
+    # Their agents are to release those that were abandoned, so a repeated report is news again.
+    held = (e.volume.attachments for e in inventory.get_many(tx, told).values())
+    tx.announce(*(report_topic(e.instance_id) for some in held for e in some if e.instance_id))
+    for new in later.values():
         for old_id in (old_id for old_id, new_id in told.items() if new_id == new.volume.id):
             latest = known_volumes.live_copy_of(tx, old_id)
             zone = (inventory.get(tx, latest) or new).volume.zone

@@ -1,10 +1,11 @@
-"""The datasets that need an admin, by the inventory: those in dispute, and those that are lost."""
+"""The datasets that need an admin, by the inventory: disputed, lost, or abandoned in use."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 
 from attachsvc.service.core.dataset import disputes
 from attachsvc.service.core.dataset.dataset import VolumeSet
+from attachsvc.service.core.dataset.inventory import held_by_others
 from attachsvc.service.core.dataset.tags import REPLACES_TAG, SET_TAG
 from attachsvc.service.core.observation import DELETED_STATES, ObservedVolume
 from attachsvc.service.store.attachment import attachments
@@ -15,7 +16,7 @@ from attachsvc.service.store.transaction import Transaction
 
 def find(tx: Transaction) -> dict[str, str]:
     """What is wrong and how to mend it, by the id of a volume that shows it."""
-    return dict(_disputed(tx)) | dict(_lost(tx))
+    return dict(_disputed(tx)) | dict(_lost(tx)) | dict(_abandoned(tx))
 
 
 def _disputed(tx: Transaction) -> Iterator[tuple[str, str]]:
@@ -56,3 +57,15 @@ def _lost(tx: Transaction) -> Iterator[tuple[str, str]]:
         is_in_use = any(each.occupies_slot or each.unfinished for each in records[volume_id])
         if dataset.group and volume_id in dataset.volume_ids and not is_in_use:
             yield volume_id, disputes.lost(volume_id)
+
+
+def _abandoned(tx: Transaction) -> Iterator[tuple[str, str]]:
+    ids = [each.volume_id for each in known_volumes.old_copies(tx) if each.abandoned]
+    records, listed = attachments.by_volume(tx, ids), inventory.get_many(tx, ids)
+    for volume_id in ids:
+        by_hand = (
+            held_by_others(listed[volume_id], records[volume_id]) if volume_id in listed else []
+        )
+        holders = [each.instance_id for each in records[volume_id] if each.abandoned]
+        if holder := next(filter(None, (*holders, *(e.instance_id for e in by_hand))), None):
+            yield volume_id, disputes.still_attached(volume_id, holder)

@@ -201,9 +201,10 @@ def _load(tx: Transaction, query: Executable, **parameters: Any) -> list[Job]:
 
 
 def _holds(job: Job) -> list[dict[str, Any]]:
+    ids = job.all_volume_ids + job.earlier_copy_ids
+    held = (job.new_volume_ids if job.ended_by else ids) if job.holds_volumes else ()
     return [
-        {"job_id": job.id, "volume_id": each, "held_volume": each if job.holds_volumes else None}
-        for each in job.all_volume_ids
+        {"job_id": job.id, "volume_id": e, "held_volume": e if e in held else None} for e in ids
     ]
 
 

@@ -1,22 +1,30 @@
-"""Accepting jobs of any kind, waiting for them, and listing them."""
+"""Accepting jobs of any kind, waiting for them, cancelling and listing them."""
 
 import hashlib
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
 from attachsvc import wire
+from attachsvc.common.access import Caller
 from attachsvc.common.errors import Code, Error
+from attachsvc.common.events import Kind
 from attachsvc.service.control import present
 from attachsvc.service.control.admission import accept_job
 from attachsvc.service.control.dependencies import Dependencies
 from attachsvc.service.control.engine.answers import wait_for_end
-from attachsvc.service.control.requests.attachments import Failed
-from attachsvc.service.core.job.job import Job
+from attachsvc.service.control.requests.attachments import Failed, require_admin
+from attachsvc.service.core.claim.claim import CancelledJob
+from attachsvc.service.core.job import cancelling
+from attachsvc.service.core.job.job import Job, JobKind
+from attachsvc.service.core.job.steps import event_on_job
+from attachsvc.service.store.claim import claims
 from attachsvc.service.store.job import jobs
+from attachsvc.service.store.operation import watching
 from attachsvc.service.store.topics import job_topic
 from attachsvc.service.store.transaction import Transaction
 
 MOST_KEYS = 100  # Idempotency-Keys of one job
+_FOR_ADMINS = (JobKind.RESTORE, JobKind.DELETE, JobKind.DELETE_SNAPSHOT)
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,9 +86,13 @@ class Jobs:
 
     async def get(self, job_id: str, wait: float) -> wire.Job:
         deadline = self._clock.now() + wait
-        if (job := await self._store.read(lambda tx: jobs.get(tx, job_id))) is None:
-            detail = f"there is no job {job_id}; one that has ended is kept for event_retention"
-            raise Error(Code.JOB_NOT_FOUND, detail)
+        job = await self._store.read(lambda tx: _stored(tx, job_id))
+        return present.job(await self.until_ended(job, deadline))
+
+    async def cancel(self, caller: Caller, job_id: str, reason: str, wait: float) -> wire.Job:
+        """Have the job fail, and wait until it has undone what it had begun."""
+        deadline = self._clock.now() + wait
+        job = await self._store.write(lambda tx: _cancel(tx, caller, job_id, reason))
         return present.job(await self.until_ended(job, deadline))
 
     async def page(self, query: jobs.Query) -> wire.Page[wire.Job]:
@@ -89,6 +101,28 @@ class Jobs:
             items=[present.job(each) for each in found],
             next=found[-1].id if len(found) == query.limit else None,
         )
+
+
+def _stored(tx: Transaction, job_id: str) -> Job:
+    if (job := jobs.get(tx, job_id)) is None:
+        detail = f"there is no job {job_id}; one that has ended is kept for event_retention"
+        raise Error(Code.JOB_NOT_FOUND, detail)
+    return job
+
+
+def _cancel(tx: Transaction, caller: Caller, job_id: str, reason: str) -> Job:
+    before = _stored(tx, job_id)
+    if before.kind in _FOR_ADMINS and before.rule is None:
+        require_admin(caller, f"cancel an admin's {before.kind}")
+    job = cancelling.cancelled(before, caller.name, reason, watching.watched_from(tx))
+    if job == before:
+        return job
+    event = event_on_job(job, Kind.JOB_CANCELLED, "asked to cancel it")
+    tx.events.append(replace(event, actor=caller.name, reason=reason))
+    claim = claims.get(tx, job.claim.instance_id, job.claim.name) if job.claim else None
+    if claim and claim.job_id == job.id and not claim.released:
+        claims.save(tx, replace(claim, cancelled=CancelledJob.of(job)), claim)
+    return jobs.save(tx, job, before)
 
 
 def _repeated(tx: Transaction, key: str | None, digest: str) -> Job | None:

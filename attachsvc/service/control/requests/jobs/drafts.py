@@ -4,9 +4,6 @@ Nothing here changes anything. What is refused here is refused early and without
 planner checks its guards again before each call.
 """
 
-from dataclasses import replace
-
-from attachsvc import wire
 from attachsvc.common.errors import Code, Error, error_of, quoted
 from attachsvc.service.control.admission import new_job
 from attachsvc.service.control.dependencies import Dependencies
@@ -15,7 +12,7 @@ from attachsvc.service.core import reads
 from attachsvc.service.core.attachment.requests import unknown_problem
 from attachsvc.service.core.attachment.takeover import in_use
 from attachsvc.service.core.calls import VolumeSpec
-from attachsvc.service.core.dataset.classes import VolumeClass, class_of
+from attachsvc.service.core.dataset.classes import VolumeClass
 from attachsvc.service.core.dataset.dataset import VolumeSet
 from attachsvc.service.core.dataset.sets import lost as lost_from_set
 from attachsvc.service.core.dataset.tags import JOB_TAG, still_being_made
@@ -36,27 +33,6 @@ class JobDrafts:
 
     def creation(self, actor: str, spec: VolumeSpec) -> Job:
         return self._making(JobKind.CREATE, actor, [spec])
-
-    async def restore(self, actor: str, body: wire.CreateVolumeRequest) -> Job:
-        assert body.replaces and body.snapshot_id
-        old = await self._volume_or_its_memory(body.replaces)
-        members = await self._set_with_its_lost(old)
-        await self.require_detached(members)
-        given = await self.snapshot(body.snapshot_id)
-        snapshots = await sets.snapshot_for_each(self._deps, members, given)
-        new = []
-        for each, snapshot in zip(members, snapshots, strict=True):
-            spec = specs.successor_of(each, body.zone or each.zone, class_of(self._classes, each))
-            spec = replace(spec, size_gib=max(spec.size_gib, snapshot.size_gib))
-            if each is old:
-                spec = replace(
-                    spec, tags=spec.tags | body.tags, size_gib=body.size_gib or spec.size_gib
-                )
-            new.append(specs.from_snapshot(spec, snapshot))
-        found = class_of(self._classes, old)
-        if found and (problem := found.too_large(body.size_gib or 0)):
-            raise error_of(problem)
-        return self._making(JobKind.RESTORE, actor, new)
 
     def move(self, actor: str, members: list[ObservedVolume], zone: str) -> Job:
         return specs.as_move(new_job(self._deps, JobKind.MOVE, actor), members, zone, self._classes)
@@ -114,7 +90,7 @@ class JobDrafts:
             raise lost_from_set(found.lost_ids[0])
         return found.members
 
-    async def require_detached(self, volumes: list[ObservedVolume]) -> None:
+    async def require_detached(self, volumes: list[ObservedVolume], otherwise: str = "") -> None:
         """Unless we are detaching it, or a read may still show it from before we did."""
         ids, now = [each.id for each in volumes], self._deps.clock.now()
         records = await self._store.read(lambda tx: attachments.of_volumes(tx, ids))
@@ -127,7 +103,8 @@ class JobDrafts:
             holder = shown.instance_id
             if holder and not shown.leaving and (holder, shown.volume_id) not in parting:
                 in_set = "it is of the same set, so " if shown.volume_id != ids[0] else ""
-                raise error_of(in_use(shown.volume_id, holder, f"{in_set}detach it there first"))
+                why = f"{in_set}detach it there first{otherwise}"
+                raise error_of(in_use(shown.volume_id, holder, why))
 
     async def check_zone(self, zone: str) -> None:
         """A move would otherwise find the mistake only after its snapshot."""
@@ -138,6 +115,10 @@ class JobDrafts:
 
     def _making(self, kind: JobKind, actor: str, new: list[VolumeSpec]) -> Job:
         return specs.making(new_job(self._deps, kind, actor), new)
+
+    async def to_restore(self, volume_id: str) -> list[ObservedVolume]:
+        """The volume, and after it the others of its set, including those that are lost."""
+        return await self._set_with_its_lost(await self._volume_or_its_memory(volume_id))
 
     async def _volume_or_its_memory(self, volume_id: str) -> ObservedVolume:
         """A volume can be restored even if it is lost, or has lost its tags."""
@@ -153,7 +134,7 @@ class JobDrafts:
 
     async def _set_with_its_lost(self, volume: ObservedVolume) -> list[ObservedVolume]:
         """For a restore, which can bring back a lost volume of the set."""
-        (found, its_set), lost = await sets.find(self._deps, volume), []
+        (found, its_set), lost = await sets.find(self._deps, volume, for_restore=True), []
         for volume_id in found.lost_ids:
             recalled = await self._recalled(volume_id)
             if (

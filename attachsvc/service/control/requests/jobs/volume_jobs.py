@@ -16,6 +16,7 @@ from attachsvc.service.control.requests.attachments import require_admin
 from attachsvc.service.control.requests.datasets import all_copies, snapshots_of
 from attachsvc.service.control.requests.jobs.accepting import JobRequest, Jobs
 from attachsvc.service.control.requests.jobs.drafts import JobDrafts
+from attachsvc.service.control.requests.jobs.restores import Restores
 from attachsvc.service.core.attachment.requests import unknown_problem
 from attachsvc.service.core.calls import ModifyVolume
 from attachsvc.service.core.dataset import tags
@@ -30,8 +31,11 @@ from attachsvc.service.store.transaction import Transaction
 
 
 class VolumeJobs:
-    def __init__(self, deps: Dependencies, job_requests: Jobs, drafts: JobDrafts) -> None:
+    def __init__(
+        self, deps: Dependencies, job_requests: Jobs, drafts: JobDrafts, restores: Restores
+    ) -> None:
         self._deps, self._store, self._jobs, self._drafts = deps, deps.store, job_requests, drafts
+        self._restores = restores
 
     async def create(
         self, caller: Caller, body: wire.CreateVolumeRequest, request: JobRequest
@@ -41,10 +45,9 @@ class VolumeJobs:
         check_given(body.tags)
 
         async def draft() -> Job:
-            if body.zone:
-                await self._drafts.check_zone(body.zone)
             if body.replaces:
-                return await self._drafts.restore(request.actor, body)
+                return await self._restores.draft(request.actor, body)
+            await self._drafts.check_zone(body.zone or "")
             found = find_class(self._deps.classes, body.class_name) if body.class_name else None
             snapshot: ObservedSnapshot | None
             if body.snapshot_id:
@@ -165,4 +168,7 @@ class VolumeJobs:
 
 
 def _spelled_out(body: wire.CreateVolumeRequest | wire.SnapshotRequest) -> str:
-    return json.dumps(body.model_dump(mode="json", exclude={"reason"}), sort_keys=True)
+    unused = {
+        each for each in ("from_volume", "foreign", "abandon") if not getattr(body, each, None)
+    }
+    return json.dumps(body.model_dump(mode="json", exclude={"reason", *unused}), sort_keys=True)

@@ -1,0 +1,56 @@
+"""Ending a job before it is done. It then fails as any job does, and undoes what it had begun."""
+
+from dataclasses import replace
+
+from attachsvc.common.errors import Code, Error, Problem, quoted
+from attachsvc.service.core.calls import Outcome
+from attachsvc.service.core.job.job import Job, JobKind, JobState
+
+
+def cancelled(job: Job, actor: str, reason: str, watched_from: float) -> Job:
+    """The job once it is to fail as cancelled. One that is failing already stays as it is."""
+    if job.state is JobState.DONE:
+        raise Error(Code.NOT_CANCELLABLE, f"{job.id} is done{_way_back(job)}")
+    if job.error:
+        return job
+    check_knows_its_progress(job, watched_from)
+    has_sent = bool(job.dealt_with) or _call_may_take_effect(job)
+    if has_sent and job.kind in (JobKind.DELETE, JobKind.DELETE_SNAPSHOT):
+        raise Error(Code.NOT_CANCELLABLE, f"EC2 has had the deletion of {job.id} already")
+    detail = f"{actor} cancelled the {job.kind}: {quoted(reason)}"
+    if has_sent and job.kind is JobKind.CHANGE:
+        detail += ". EC2 has had the change, and carries it out all the same"
+    if job.kind is JobKind.SNAPSHOT and (has_sent or job.snapshot_ids):
+        detail += ". What EC2 has taken is kept, until `attachsvc snapshot delete`"
+    return replace(job, error=Problem(Code.CANCELLED, detail), waiting_for="undoing what it did")
+
+
+def ended_by(restore: Job, job: Job, watched_from: float) -> Job:
+    """The job once it has left its volumes to the restore."""
+    if not job.error:
+        check_knows_its_progress(job, watched_from)
+    problem = Problem(Code.SUPERSEDED, f"the restore {restore.id} has taken its place")
+    return replace(job, error=job.error or problem, ended_by=restore.id)
+
+
+def check_knows_its_progress(job: Job, watched_from: float) -> None:
+    """In a database that was put back, a job may have ended long ago and its copy be live."""
+    if job.creations and max(job.created_at, job.resumed_at) < watched_from:
+        detail = f"{job.id} is still looking in EC2 for what it has made; try again in a moment"
+        raise Error(Code.VOLUME_BUSY, detail)
+
+
+def _call_may_take_effect(job: Job) -> bool:
+    if (attempt := job.attempt) is None:
+        return False
+    result = attempt.result
+    return result is None or result.outcome is Outcome.ACCEPTED or bool(attempt.may_land_until)
+
+
+def _way_back(job: Job) -> str:
+    if not job.replaces:
+        return ""
+    new, old = job.new_volume_ids[0], job.volume_ids[0]
+    if job.kind is JobKind.MOVE:
+        return f"; `attachsvc volume move {new} ZONE` moves the volume back"
+    return f"; `attachsvc volume restore {new} --from-volume {old}` undoes it"
