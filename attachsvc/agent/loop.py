@@ -256,6 +256,12 @@ class Agent:
         Each is tried once, and not waited for long. One that is missed lapses by itself.
         """
         deadline, tried = time.monotonic() + _LAST_REQUESTS_WAIT, set()
+        for asking in list(self._runner.running.values()):
+            # It may have joined a claim that an earlier agent queued, and will not say so in time.
+            if isinstance(asking, steps.Attach) and asking.claim and not asking.volume:
+                leave = steps.LeaveQueue(asking.claim.name)
+                if leave.key not in self._runner.running:
+                    self._runner.start_now(leave)
         while (left := deadline - time.monotonic()) > 0:
             running = self._runner.running.values()
             busy = {resource for step in running for resource in step.resources}
@@ -332,6 +338,7 @@ def _performers(host: HostSteps, service: ServiceSteps) -> dict[type, Callable[[
         steps.Seal: host.seal,
         steps.Attach: service.attach,
         steps.AwaitTurn: service.await_turn,
+        steps.LeaveQueue: service.leave_queue,
         steps.Report: service.report,
         steps.Probe: host.probe,
         steps.Format: host.format,
@@ -355,7 +362,7 @@ def _performers(host: HostSteps, service: ServiceSteps) -> dict[type, Callable[[
 
 def _may_change_the_queue(step: steps.AgentStep) -> bool:
     asks = isinstance(step, steps.Attach) and step.claim is not None and step.queue
-    return asks or isinstance(step, steps.EndClaim)
+    return asks or isinstance(step, steps.EndClaim | steps.LeaveQueue)
 
 
 def _log_changes(before: Status, after: Status) -> None:

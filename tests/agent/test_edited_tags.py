@@ -181,3 +181,54 @@ def test_a_docker_volume_that_is_created_again_with_other_tags(host, client, ec2
 
         assert (docker.mount("db", **options) / "rows").read_text() == "production"
     assert ec2.count("CreateVolume") == made
+
+
+def test_a_drain_while_the_file_has_a_mistake_forgets_nothing(
+    host, converge, db, typo, volume, rows
+):
+    host.want("db", **db, tkaeover=True)
+    set_drained(host.folders, True)
+    converge(expect=False)
+    assert not rows.exists()
+
+    host.want("db", **typo)
+    set_drained(host.folders, False)
+
+    assert f"its mount had {volume}" in reasons(converge(expect=False))
+
+
+@pytest.fixture
+def drained_disks(machines, host, converge, db):
+    """The volumes that two workloads had before a drain, of a set of three that are alike."""
+    for _ in range(3):
+        machines.add_volume({}, tags=db["tags"] | GROUP | {"broker": host.instance})
+    paths = {name: host.want(name, **db, pool=True, same="broker") for name in "yz"}
+    status = converge()
+    set_drained(host.folders, True)
+    converge()
+    set_drained(host.folders, False)
+    return {name: volume_at(status, path) for name, path in paths.items()}
+
+
+def test_the_like_disks_of_a_set_get_no_blank_set_after_a_drain(
+    host, converge, ec2, typo, drained_disks
+):
+    made = ec2.count("CreateVolume")
+    for name in drained_disks:
+        host.want(name, **typo, pool=True, same="broker")
+
+    status = converge(expect=False)
+
+    assert all(f"its mount had {each}" in reasons(status) for each in drained_disks.values())
+    assert ec2.count("CreateVolume") == made
+
+
+def test_a_disk_that_is_added_during_a_drain_takes_no_other_paths_volume(
+    host, converge, db, drained_disks
+):
+    added = host.want("a", **db, pool=True, same="broker")
+
+    status = converge()
+
+    assert {name: volume_at(status, host.path(name)) for name in "yz"} == drained_disks
+    assert volume_at(status, added) not in drained_disks.values()

@@ -105,6 +105,19 @@ def test_once_leaves_no_claim_waiting(host, client, converge, tags, held, waitin
     assert waiting() == []
 
 
+def test_once_leaves_none_waiting_although_its_time_is_up_before_the_answer(
+    host, client, tags, held, waiting
+):
+    host.want("db", tags=tags)
+    with host.agent(client) as killed:
+        until_queued(killed)
+
+    with host.agent(spy := Spy(client)) as agent:
+        agent.converge(30, lambda: spy.count("claim") > 0)
+
+    assert waiting() == []
+
+
 def test_a_daemon_that_is_stopped_leaves_no_claim_waiting(host, client, tags, held, waiting):
     host.want("db", tags=tags)
 

@@ -90,6 +90,14 @@ class ServiceSteps:
             else:  # it has ended, so it is made again, and a refusal then shows why
                 self._ledger.cache_awaited(terms.claim.name, None)
 
+    def leave_queue(self, step: steps.LeaveQueue) -> None:
+        try:
+            if self._client.get_claim(step.name, self._instance).queued:
+                self._client.release_claim(step.name, self._instance, wait=0)
+        except Error as error:
+            if error.code not in _ABSENT:
+                raise
+
     def detach(self, step: steps.Detach) -> None:
         try:
             attachment = self._follow(step.following) if step.following else self._let_go(step)

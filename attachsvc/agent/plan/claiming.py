@@ -76,6 +76,8 @@ def _progress(host: HostFacts, mounts: Sequence[WantedMount]) -> MountProgress:
     prefer = next(filter(None, (_dataset_it_had(host, each) for each in mounts)), None)
     ask = steps.Attach(None, claim, takeover, prefer=prefer, queue=queue)
     if (awaited := host.ledger.awaited.get(claim.name)) is None:
+        if prefer is None and (first := _path_that_goes_first(host, mounts[0])):
+            return waiting(f"{first} has to get its volume back first")
         return waiting("claiming a volume", ask)
     reason = awaited.answer.waiting_for or ""
     if awaited.is_in_queue and not queue:
@@ -97,9 +99,29 @@ def _matches(host: HostFacts, mount: WantedMount) -> int | None:
 def _dataset_it_had(host: HostFacts, mount: WantedMount) -> str | None:
     if mount.claim is None or mount.claim.is_for_cache:
         return None
-    # Another path with the same pool may have had that volume since.
-    key = None if mount.claim.pool else mount_key(mount.workload, mount.path)
-    return _recorded_dataset(host, mount) or host.ledger.former.get(key or "")
+    return _recorded_dataset(host, mount) or _former_dataset(host, mount)
+
+
+def _former_dataset(host: HostFacts, mount: WantedMount) -> str | None:
+    key, former = mount_key(mount.workload, mount.path), host.ledger.former
+    if (volume := former.get(key)) is None or not (mount.claim and mount.claim.pool):
+        return volume
+    # A pool's paths share no volume, so this one must not name what another has had since.
+    last_key = next(each for each in reversed(former) if former[each] == volume)
+    is_taken = any(host.volume_of(other) == volume for other in host.to_mount)
+    return volume if last_key == key and not is_taken else None
+
+
+def _path_that_goes_first(host: HostFacts, mount: WantedMount) -> str | None:
+    """Another path of the mount's pool, which has yet to get back the volume that it had."""
+    if mount.claim is None or not mount.claim.pool:
+        return None
+    alike = (
+        other
+        for other in host.to_mount
+        if other.claim and other.claim.pool and other.claim.tags == mount.claim.tags
+    )
+    return next((e.path for e in alike if not host.volume_of(e) and _former_dataset(host, e)), None)
 
 
 def _recorded_dataset(host: HostFacts, mount: WantedMount) -> str | None:

@@ -36,12 +36,17 @@ def _path_progress(host: HostFacts, facts: VolumeFacts, path: str, workload: str
         return left
     if entry:
         return unmounting(host, facts, entry, MountState.RELEASING)
-    # Docker's volumes are released between containers, and edited by being created again.
-    may_return = source_of(workload) != WORKLOAD_FOLDER or any(
-        mount.path == path for mount in host.wanted.mounts
-    )
-    key = mount_key(workload, path) if may_return and holds_dataset(host, facts.volume) else None
+    remembers = _may_return(host, workload, path) and holds_dataset(host, facts.volume)
+    key = mount_key(workload, path) if remembers else None
     return releasing("updating its record", steps.ForgetPath(facts.volume, path, remember_as=key))
+
+
+def _may_return(host: HostFacts, workload: str, path: str) -> bool:
+    """Whether the mount may ask for a volume again, once it has let this one go."""
+    if source_of(workload) != WORKLOAD_FOLDER:
+        return True  # Docker's are released between containers, and edited by being created again
+    is_named = any(mount.path == path for mount in host.wanted.mounts)
+    return is_named or host.doubt_about(workload, path) is not None
 
 
 def _left_to_fstab(host: HostFacts, facts: VolumeFacts, path: str) -> MountProgress | None:

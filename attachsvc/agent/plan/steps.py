@@ -203,6 +203,17 @@ class AwaitTurn(AgentStep):
 
 
 @dataclass(frozen=True)
+class LeaveQueue(AgentStep):
+    """Withdraw a claim if it is waiting its turn, while a request for it is still unanswered."""
+
+    name: str
+
+    @property
+    def resources(self) -> tuple[str, ...]:
+        return (f"queue:{self.name}",)
+
+
+@dataclass(frozen=True)
 class Detach(AgentStep):
     volume: str
     disks: tuple[Disk, ...]
