@@ -24,6 +24,9 @@ class Dataset(Reply):
     waiting_instance_ids: list[str] = Field(
         description="Those that wait for it, first in line first."
     )
+    troubles: list[str] = Field(
+        description="What needs an admin, each with the command that mends it."
+    )
     last_backup_at: datetime | None = Field(
         description="When the newest complete snapshot of all its volumes was taken, by anyone."
     )

@@ -61,6 +61,7 @@ def test_the_json_has_the_fields_of_a_dataset(cli, held):
         "earlier_copies": [],
         "instance_id": holder,
         "waiting_instance_ids": [],
+        "troubles": [],
         "last_backup_at": None,
         "last_check": None,
     }
@@ -114,6 +115,24 @@ def test_a_lost_dataset_is_named_and_given_up_by_its_name(cli, client, ec2, held
     assert volume not in cli("datasets").out + cli("status").out
 
 
+def test_every_troubled_dataset_is_marked_although_status_names_only_some(
+    cli, client, ec2, held, monkeypatch
+):
+    monkeypatch.setattr("attachsvc.service.control.requests.datasets._SHOWN", 1)
+    lost = [held(f"one of many {n}") for n in range(2)]
+    for holder, volume in lost:
+        client.release_claim("db", holder)
+        ec2.set_tags(volume, {})
+    client.reconcile()
+    assert len(client.status().troubled_dataset_list) == 1
+
+    for _, volume in lost:
+        assert "NEEDS AN ADMIN" in row_with(volume, cli("datasets"))
+        assert f"{volume} is missing" in cli("datasets", volume).out
+        assert f"{volume} is missing" in cli("datasets", volume, "--json").json["troubles"][0]
+        assert cli("volume", "forget", volume, *WHY).code == 0
+
+
 def test_status_names_a_volume_of_an_unknown_class(cli, client, ec2):
     volume = ec2.add_volume(tags=IN_DB | {CLASS_TAG: "retired"})
     client.reconcile()
@@ -131,14 +150,14 @@ def test_doctor_names_a_class_that_holds_more_than_its_count(cli, client, ec2):
         ]
 
     of_class = IN_DB | {CLASS_TAG: "db"}
-    for tags in ({}, {"attachsvc:use": "cache"}, {GROUP_TAG: "web"}):
+    for tags in (*[{}] * 50, {"attachsvc:use": "cache"}, {GROUP_TAG: "web"}):
         ec2.add_volume(tags=of_class | tags)
     assert findings() == []
 
     ec2.add_volume(tags=of_class)
 
     [detail] = findings()
-    assert "holds 2 datasets" in detail and "set count = 2" in detail
+    assert "holds 51 datasets" in detail and "set count = 51" in detail
 
 
 @pytest.mark.parametrize(

@@ -41,21 +41,19 @@ def datasets(
         return show_json(found if dataset is None else found[0])
     found, knows_backups = (read(False), False) if no_backups else _even_without_ec2(read)
     found.sort(key=lambda each: (each.group or "", each.name, each.zone or ""))
-    fleet = client.status()
-    troubles = {each.volume_id: each for each in fleet.troubled_dataset_list}
     if not found:
         say("No dataset found. A volume becomes one when a claim with `unique` or `same` has it.")
     elif dataset is None:
-        show_table((_row(each, troubles, knows_backups) for each in found), _HEADER)
+        show_table((_row(each, knows_backups) for each in found), _HEADER)
     else:
         _show_one(found[0], knows_backups)
     for each in found:
-        for trouble in filter(None, map(troubles.get, each.volume_ids)):
+        for trouble in each.troubles:
             say()
-            say(f"{each.name}: {trouble.reason}")
-    if dataset is None and fleet.waiting_claims:
+            say(f"{each.name}: {trouble}")
+    if dataset is None and (waiting := list(client.claims(state="waiting"))):
         say()
-        _show_waiting(list(client.claims(state="waiting")))
+        _show_waiting(waiting)
 
 
 def _even_without_ec2(
@@ -71,11 +69,9 @@ def _even_without_ec2(
         return found, False
 
 
-def _row(
-    dataset: wire.Dataset, troubles: dict[str, wire.TroubledDataset], knows_backups: bool
-) -> tuple[str | None, ...]:
+def _row(dataset: wire.Dataset, knows_backups: bool) -> tuple[str | None, ...]:
     notes = (
-        any(each in troubles for each in dataset.volume_ids) and "NEEDS AN ADMIN",
+        dataset.troubles and "NEEDS AN ADMIN",
         not dataset.volume_ids and "deleted",
         dataset.earlier_copies and counted(len(dataset.earlier_copies), "earlier volume"),
     )

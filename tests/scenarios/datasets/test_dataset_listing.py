@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from attachsvc.service.control.requests import names
-from tests.support.claims import POOL, claim, instances
+from tests.support.claims import POOL, claim, instances, release
 from tests.support.ec2sim import ZONE
 from tests.support.jobs import GROUP, OTHER_ZONE
 from tests.support.world import refusal
@@ -189,6 +189,28 @@ async def test_a_name_that_two_datasets_have_is_refused_with_their_volumes(on_ca
 
     assert error.code == "invalid_request"
     assert f"{here} ({ZONE})" in error.detail and f"{there} ({OTHER_ZONE})" in error.detail
+
+
+@pytest.mark.parametrize("moved", [False, True])
+@pytest.mark.parametrize("tags", [{}, ORDERS])
+async def test_the_first_to_be_claimed_after_a_lost_database_does_not_take_a_shared_name(
+    on_call, tags, moved
+):
+    world, admin = await on_call(count=2, tags=tags)
+    hosts = instances(world, 1) + instances(world, 1, zone=OTHER_ZONE)
+    here, there = [(await claim(world, each, per_zone=True)).volume_id for each in hosts]
+    if moved:
+        await release(world, hosts[1])
+        await admin.status()
+        there = (await admin.move(there, "us-east-1c")).volume_id
+    await world.lose_database()
+    await admin.status()
+
+    await claim(world, hosts[0], per_zone=True)
+
+    name = tags.get("Name", "role=primary")
+    assert {each.id for each in await named(world, name)} == {here, there}
+    assert "2 datasets are named" in (await refusal(admin.dataset(name))).detail
 
 
 async def test_the_snapshots_of_a_dataset_are_those_of_all_its_copies(on_call):

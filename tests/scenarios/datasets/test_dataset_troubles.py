@@ -156,3 +156,16 @@ async def test_a_claim_does_not_bring_a_second_log_along_with_its_set(on_call):
 
     assert error.code == "no_volume_free" and f"{OTHER_ZONE} has {their_log}" in error.detail
     assert not world.sent("CreateSnapshot")
+
+
+async def test_a_read_from_before_a_callers_sweep_does_not_hide_that_a_volume_is_lost(on_call):
+    world, admin = await on_call()
+    volume = await admin.free_primary()
+    await world.ask(lambda it: it.deps.observer.volumes.read(volume, 5))
+    world.ec2.set_tags(volume, {})
+
+    await world.ask(lambda it: it.inventory.refresh())
+
+    for _ in range(5):
+        assert (await admin.dataset(volume)).troubles
+        await asyncio.sleep(1)

@@ -160,7 +160,7 @@ def _stored(tx: Transaction, found: list[Dataset]) -> list[_Stored]:
     for volume_id, known in sorted(known_volumes.of_datasets(tx, [e.id for e in found]).items()):
         copies[known.dataset_id][volume_id] = known
     holders, waiting = _instances(tx, found)
-    stored = []
+    stored, reasons = [], troubles.find(tx)
     for dataset in found:
         gone = {id for id, each in copies[dataset.id].items() if each.gone_at}
         holder = next(iter(holders[dataset.id]), None)
@@ -173,6 +173,7 @@ def _stored(tx: Transaction, found: list[Dataset]) -> list[_Stored]:
             earlier_copies=[e for e in copies[dataset.id] if e not in {*gone, *dataset.volume_ids}],
             instance_id=holder,
             waiting_instance_ids=[e for e in dict.fromkeys(waiting[dataset.id]) if e != holder],
+            troubles=[reasons[each] for each in dataset.volume_ids if each in reasons],
             last_backup_at=None,
         )
         stored.append(_Stored(shown, dataset.volume_ids, copies[dataset.id]))

@@ -44,6 +44,7 @@ class Inventory(Sweeper[ObservedVolume]):
 
     async def refresh(self) -> None:
         """Sweep for a caller, who is told of a failure only by the volumes' `observed_at`."""
+        await self.catch_up()  # or those older reads would bring back an entry that the sweep drops
         with contextlib.suppress(Error):
             await self.sweep_for_caller()
 

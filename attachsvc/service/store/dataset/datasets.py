@@ -18,6 +18,7 @@ from attachsvc.service.core.dataset.dataset import (
     with_claimed,
     with_told,
 )
+from attachsvc.service.core.dataset.tags import JOB_TAG
 from attachsvc.service.core.observation import ObservedVolume
 from attachsvc.service.store.dataset import inventory, known_volumes
 from attachsvc.service.store.schema import datasets as table
@@ -56,10 +57,27 @@ def of_group(tx: Transaction, group: str | None) -> list[Dataset]:
 
 
 def named(tx: Transaction, name: str) -> list[Dataset]:
-    """Those with this name. One that is deleted, or that no claim has had, gives way to others."""
+    """Those with this name. One that is deleted, or is a clone, gives way to others."""
     found = [each for each in _load(tx, _BODIES) if each.name == name]
     left = [each for each in found if not is_deleted(tx, each)]
-    return [each for each in left if each.expected_ids] or left or found
+    if not (claimed := [each for each in left if each.expected_ids]):
+        return left or found
+    return [each for each in left if each in claimed or not _is_clone(tx, each, claimed)]
+
+
+def _is_clone(tx: Transaction, dataset: Dataset, originals: list[Dataset]) -> bool:
+    """Whether someone made all its volumes from snapshots, and copied the tags that tell of it.
+
+    That no claim has had it proves nothing, since the database may have been lost. But a volume
+    that this service made has the tag of a job of its own.
+    """
+    known = known_volumes.of_datasets(tx, [each.id for each in originals])
+    their_jobs = {each.made.job_id for each in known.values() if each.made}
+    their_jobs |= {e.volume.tags.get(JOB_TAG, "") for e in inventory.get_many(tx, known).values()}
+    return all(
+        each.volume.snapshot_id and each.volume.tags.get(JOB_TAG, "") in {"", *their_jobs}
+        for each in inventory.get_many(tx, dataset.volume_ids).values()
+    )
 
 
 def is_deleted(tx: Transaction, dataset: Dataset) -> bool:
