@@ -211,15 +211,21 @@ def drained_disks(machines, host, converge, db):
 
 
 def test_the_like_disks_of_a_set_get_no_blank_set_after_a_drain(
-    host, converge, ec2, typo, drained_disks
+    host, client, ec2, typo, drained_disks
 ):
     made = ec2.count("CreateVolume")
     for name in drained_disks:
-        host.want(name, **typo, pool=True, same="broker")
+        host.want(name, **typo, pool=True, same="node")
 
-    status = converge(expect=False)
+    with host.agent(client) as agent:
+        run_until(
+            agent,
+            lambda: (
+                ec2.count("CreateVolume") > made
+                or all(f"had {each}" in reasons(agent.status) for each in drained_disks.values())
+            ),
+        )
 
-    assert all(f"its mount had {each}" in reasons(status) for each in drained_disks.values())
     assert ec2.count("CreateVolume") == made
 
 
@@ -232,3 +238,27 @@ def test_a_disk_that_is_added_during_a_drain_takes_no_other_paths_volume(
 
     assert {name: volume_at(status, host.path(name)) for name in "yz"} == drained_disks
     assert volume_at(status, added) not in drained_disks.values()
+
+
+def test_one_mount_of_a_set_keeps_its_volume_if_the_new_tags_find_only_another_sets(
+    machines, host, client, converge
+):
+    data, log = ({"role": host.instance, "disk": each} for each in ("data", "log"))
+    for tags in (data, log):
+        machines.add_volume({"data/rows": "ours"}, tags=tags | GROUP | {"broker": "a"})
+        path = host.want(tags["disk"], tags=tags, same="broker")
+    volume = volume_at(converge(), path)
+    other_set = [
+        machines.add_volume({}, tags=tags | GROUP | {"broker": "b", "tier": "gold"})
+        for tags in (data, log)
+    ]
+
+    host.want("log", tags=log | {"tier": "gold"}, same="broker")
+
+    with host.agent(client) as agent:
+        run_until(agent, lambda: "it keeps" in reasons(agent.status) or path not in host.mounts())
+        assert (path / "data/rows").read_text() == "ours"
+        assert f"it keeps {volume}" in reasons(agent.status)
+
+        host.want("data", tags=data | {"tier": "gold"}, same="broker")
+        run_until(agent, lambda: [e.volume_id for e in agent.status.mounts] == other_set)

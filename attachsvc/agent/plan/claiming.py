@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from attachsvc.agent.model.records import UNKNOWN_WORKLOAD, ClaimTerms
-from attachsvc.agent.model.wanted import WantedMount, joint_claim, mount_key
+from attachsvc.agent.model.wanted import TagClaim, WantedMount, joint_claim, mount_key
 from attachsvc.agent.plan import steps
 from attachsvc.agent.plan.facts import HostFacts
 from attachsvc.agent.plan.progress import MountProgress, MountState, StepAndLine, releasing, waiting
@@ -46,10 +46,22 @@ def keeps_its_dataset(host: HostFacts, mount: WantedMount, volume: str) -> bool:
     """Whether the mount's tags were edited, and have yet to find a volume to replace this one.
 
     One that another instance has counts as found, or two hosts could never swap their volumes.
+    One of another set does not, while another mount keeps the host to this set.
     """
     if mount.claim is None or mount.claim.is_for_cache or host.volume_of(mount):
         return False
-    return holds_dataset(host, volume) and not _matches(host, mount)
+    has_found = _matches(host, mount) and not _stays_in_its_set(host, mount.claim, volume)
+    return holds_dataset(host, volume) and not has_found
+
+
+def _stays_in_its_set(host: HostFacts, claim: TagClaim, volume: str) -> bool:
+    """Whether a mount with that `same` has a part of the volume's set, and no other match."""
+    its_set = host.ledger.record_of(volume).set_value
+    fellows = (each for each in host.to_mount if each.claim and each.claim.same == claim.same)
+    parts = (_recorded_dataset(host, each) for each in fellows if not _matches(host, each))
+    return its_set is not None and any(
+        host.ledger.record_of(each).set_value == its_set for each in parts if each
+    )
 
 
 def _plan_claim(host: HostFacts, mounts: Sequence[WantedMount]) -> Iterator[StepAndLine]:
@@ -58,7 +70,7 @@ def _plan_claim(host: HostFacts, mounts: Sequence[WantedMount]) -> Iterator[Step
         line = progress.line(host, mount.workload, mount.path, None)
         line = replace(line, no_match=_matches(host, mount) == 0)
         had = _recorded_dataset(host, mount)
-        is_refused = line.no_match or line.state == MountState.FAILED
+        is_refused = _matches(host, mount) is not None or line.state == MountState.FAILED
         if had and is_refused and keeps_its_dataset(host, mount, had):
             reason = f"it keeps {had} until its tags find a volume: {line.reason}"
             line = replace(line, state=MountState.FAILED, reason=reason)
