@@ -222,3 +222,8 @@ def lets_jobs_ignore_a_pause(patch):
 def fails_every_snapshot(patch):
     problem = Problem(Code.SNAPSHOT_FAILED, "a mutant")
     patch.setattr(snapshotting, "_take", lambda given, _: fail(given, problem))
+
+
+@caught_as("refused without cause: create_failed")
+def takes_not_now_for_never(patch):
+    patch.setattr("attachsvc.service.core.job.steps._LONGEST_PUT_OFF", 0)

@@ -153,8 +153,11 @@ class VolumeStory(Story):
         ec2.snapshot_seconds = random.choice(((0, 0.5), (1, 5)))
         ec2.optimize_seconds = random.choice((1, 600))
         ec2.chances |= dict.fromkeys(self.some(vanish=0.15, spoil_snapshot=0.15), 0.25)
-        if random.random() < 0.1:
+        if (shortage := random.random()) < 0.1:
             ec2.volume_quota = random.randint(1, 3)
+        elif shortage < 0.2:
+            ec2.full_zones.add(ZONES[1])
+            ec2.after(shortage * 400, lambda: ec2.full_zones.clear())
 
     def existing_volumes(self):
         return [each for each in self.volumes if self.ec2.volume(each)]

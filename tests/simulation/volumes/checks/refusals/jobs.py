@@ -3,6 +3,9 @@
 from tests.simulation.checks.past import SLACK
 from tests.simulation.story import SETTLE_TIME
 
+# A job waits these out for a day, and no story is that long.
+_NOT_NOW = ("InsufficientVolumeCapacity", "VolumeLimitExceeded")
+
 
 def volume_busy(it):
     if it.kind == "change" and _is_being_modified(it):
@@ -71,7 +74,9 @@ def would_shrink(it):
 
 
 def create_failed(it):
-    """EC2 refused the volume, or it vanished."""
+    """EC2 refused the volume for good, or it vanished."""
+    if it.error.aws_code in _NOT_NOW:
+        return False
     made = (id for call in it.calls() if call.action == "CreateVolume" for id in call.made)
     return it.ec2_refused() or not all(it.past.exists(each, it.at) for each in made)
 
