@@ -107,15 +107,14 @@ class JobPermissions:
         return None
 
     async def _starting_point(self, volume_class: VolumeClass) -> ObservedSnapshot | None:
-        if isinstance(named := volume_class.snapshot, str):
-            return specs.starting_point(
-                volume_class, await listings.anyones_snapshot(self._ec2, named)
-            )
-        if named:
-            return specs.starting_point(
-                volume_class, await listings.tagged_snapshots(self._ec2, named)
-            )
-        return None
+        if (named := volume_class.snapshot) is None:
+            return None
+        shown = await (
+            listings.anyones_snapshot(self._ec2, named)
+            if isinstance(named, str)
+            else listings.tagged_snapshots(self._ec2, named)
+        )
+        return specs.starting_point(volume_class, shown, {})
 
     async def _check_pair(self, pair: Pair) -> list[Finding]:
         try:

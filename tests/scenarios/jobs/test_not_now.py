@@ -177,3 +177,15 @@ async def test_a_snapshot_that_cannot_be_deleted_does_not_keep_its_replaced_volu
     await asyncio.sleep(400)
 
     assert world.ec2.volume(old) is None and len(world.sent("DeleteSnapshot")) == 1
+
+
+async def test_a_cloud_that_ignores_the_token_is_asked_only_once_and_both_are_named(
+    begin, monkeypatch
+):
+    monkeypatch.setattr("tests.support.ec2sim.lifecycle.TOKEN_LIFETIME", 0)
+    world, jobs = await begin()
+    world.ec2.shows_after = 100
+
+    error = await refusal(jobs.create())
+
+    assert [each in error.detail for each in world.ec2.made_volumes()] == [True, True]

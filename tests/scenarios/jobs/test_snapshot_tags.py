@@ -74,3 +74,20 @@ async def test_a_class_starts_from_a_seed_that_no_claim_can_have_tagged(start):
     new = world.ec2.volume((await jobs.create()).volume_id)
 
     assert [new.snapshot] == seed.snapshot_ids
+
+
+@pytest.mark.parametrize("by", ["an operator", "a pool's claim", "a unique claim"])
+async def test_a_class_does_not_start_from_a_copy_that_had_been_replaced(start, by):
+    world, jobs = await seeded(start)
+    ec2, old = world.ec2, world.ec2.add_volume(tags={GROUP: "ci-seed"})
+    while_live = ec2.add_snapshot(old, tags=SEED)
+    await jobs.move(old)
+    ec2.add_snapshot(old, tags=SEED, started_at=world.now() + 5)  # its schedule goes on
+
+    if by == "an operator":
+        got = await jobs.create()
+    else:
+        terms = {"class_name": "db", "unique": by == "a unique claim"}
+        got = await world.claim("data", ec2.add_instance(tags=IN_DB), {"role": "a"}, **terms)
+
+    assert ec2.volume(got.volume_id).snapshot == while_live

@@ -97,7 +97,7 @@ def _creation(given: ClaimInput, choice: Choice, tags: dict[str, str]) -> Job:
     if problem := its_class.too_many(given.stored.class_volumes, 1):
         raise error_of(problem)
     if target := specs.starting_points_of(its_class):
-        snapshot = specs.starting_point(its_class, given.read(target).value)
+        snapshot = specs.starting_point(its_class, given.read(target).value, given.stored.known)
     spec = specs.new_volume(its_class, choice.search.instance.zone, tags, snapshot=snapshot)
     job = Job(given.new_job_id(), JobKind.CREATE, choice.terms.actor, given.now)
     return specs.making(job, [spec])

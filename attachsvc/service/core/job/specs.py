@@ -9,7 +9,9 @@ from attachsvc.common.volume_types import takes_iops, takes_throughput
 from attachsvc.service.core import reads
 from attachsvc.service.core.calls import VolumeSpec
 from attachsvc.service.core.dataset import tags as own_tags
+from attachsvc.service.core.dataset.backups import live_until
 from attachsvc.service.core.dataset.classes import Classes, VolumeClass, class_of
+from attachsvc.service.core.dataset.known_volume import KnownVolume
 from attachsvc.service.core.dataset.tags import JOB_TAG, MOST_TAGS, MOVED_TO_TAG, TOGETHER_TAG
 from attachsvc.service.core.job.job import Capture, Creation, Job
 from attachsvc.service.core.observation import ObservedSnapshot, ObservedVolume
@@ -127,15 +129,16 @@ def starting_points_of(volume_class: VolumeClass) -> Target | None:
 
 
 def starting_point(
-    volume_class: VolumeClass, shown: ObservedSnapshot | tuple[ObservedSnapshot, ...] | None
+    volume_class: VolumeClass,
+    shown: ObservedSnapshot | tuple[ObservedSnapshot, ...] | None,
+    known: Mapping[str, KnownVolume],
 ) -> ObservedSnapshot:
-    """That snapshot, from the value of the read."""
+    """That snapshot, from the value of the read and what is `known` of its snapshots' volumes."""
     if isinstance(shown, ObservedSnapshot):
         return shown
     if not isinstance(volume_class.snapshot, dict):
         raise unknown_snapshot(volume_class.snapshot or "")
-    # A claim can have a volume moved, and must not publish its contents by that.
-    shown = tuple(each for each in shown or () if MOVED_TO_TAG not in each.tags)
+    shown = tuple(each for each in shown or () if _may_be_a_seed(each, known.get(each.volume_id)))
     trusted = list(filter(volume_class.may_start_from, shown))
     if completed := [each for each in trusted if each.usable]:
         return max(completed, key=lambda each: (each.started_at, each.id))
@@ -145,6 +148,12 @@ def starting_point(
     if len(trusted) < len(shown):
         detail += f" but of other groups' volumes; to trust a group, add its {GROUP_TAG} there"
     raise Error(Code.SNAPSHOT_NOT_FOUND, detail)
+
+
+def _may_be_a_seed(snapshot: ObservedSnapshot, volume: KnownVolume | None) -> bool:
+    """Not a move's, which a mere claim can cause, nor a schedule's of a copy that was outdated."""
+    was_live = volume is None or snapshot.started_at <= live_until(volume)
+    return was_live and MOVED_TO_TAG not in snapshot.tags
 
 
 def unknown_snapshot(snapshot_id: str) -> Error:

@@ -104,9 +104,18 @@ def _for_pool(
     asks_for_holders = any(each.resource is reads.Resource.INSTANCE_SEARCH for each in seen.reads)
     return replace(
         _with_volumes(tx, stored, shown.values()),
+        known=known_volumes.get_many(tx, _snapshotted(seen)),
         unfinished_attachments=attachments.count_active_at_most(tx),
         letting_go=attachments.let_go_since(tx, tx.now - settle_time) if asks_for_holders else (),
     )
+
+
+def _snapshotted(seen: Observation) -> set[str]:
+    """The ids of the volumes whose snapshots the claim's searches have found."""
+    values = (
+        e for read in seen.reads.values() if isinstance(read.value, tuple) for e in read.value
+    )
+    return {each.volume_id for each in values if isinstance(each, ObservedSnapshot)}
 
 
 def _candidates(
@@ -150,8 +159,7 @@ def _for_dataset(
     oldest_first = sorted(seen.reads.values(), key=lambda each: each.at)
     shown = {each.id: each for read in oldest_first for each in searches.volumes_in(read.value)}
     new = jobs.new_volumes(tx, tx.now - 2 * OLDEST_READ - settle_time) if terms.class_name else []
-    values = (each for read in oldest_first if isinstance(read.value, tuple) for each in read.value)
-    ids = {each.volume_id for each in values if isinstance(each, ObservedSnapshot)}
+    ids = _snapshotted(seen)
     ids |= {each.tags[REPLACES_TAG] for each in shown.values() if REPLACES_TAG in each.tags}
     ids |= {*shown, *(each.name for _, each in new), *filter(None, [terms.prefer])}
     known = known_volumes.get_many(tx, ids)

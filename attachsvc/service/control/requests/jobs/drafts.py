@@ -81,7 +81,10 @@ class JobDrafts:
         """The snapshot that a class's new volumes start from."""
         if volume_class is None or (target := specs.starting_points_of(volume_class)) is None:
             return None
-        return specs.starting_point(volume_class, (await self._deps.observer.read(target)).value)
+        shown = (await self._deps.observer.read(target)).value
+        ids = {each.volume_id for each in shown} if isinstance(shown, tuple) else ()
+        known = await self._store.read(lambda tx: known_volumes.get_many(tx, ids))
+        return specs.starting_point(volume_class, shown, known)
 
     async def set_of(self, volume: ObservedVolume) -> list[ObservedVolume]:
         """The volume, and after it the others of its set. Raises if one of them is lost."""
