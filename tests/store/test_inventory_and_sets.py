@@ -1,5 +1,7 @@
 """The queries of the inventory and of claims, which must mean the same in both databases."""
 
+from functools import partial
+
 from attachsvc.common.errors import Problem
 from attachsvc.common.tags import GROUP_TAG
 from attachsvc.service.core.attachment.record import Record
@@ -65,7 +67,24 @@ def test_the_queue_is_of_one_group_and_in_order(do):
     held = claim("i-5", 1, phase=Phase.HELD)
     claim("i-6", 1, phase=Phase.ENDED)
 
-    assert do(lambda tx: claims.ahead_of(tx, last, "ci")) == [first, second]
-    assert do(lambda tx: claims.ahead_of(tx, second, "ci")) == [first]
+    assert do(lambda tx: claims.ahead_of(tx, last, "ci", 2)) == [first, second]
+    assert do(lambda tx: claims.ahead_of(tx, second, "ci", 2)) == [first]
     assert do(lambda tx: claims.page(tx, None, None, ("i-4", "c"), 10)) == [held]
     assert [do(lambda tx, at=at: claims.prune(tx, at, 10)) for at in (999, 1001)] == [0, 1]
+
+
+def test_a_long_queue_is_loaded_only_as_far_as_it_can_matter(do):
+    def claim(number, pool, **terms):
+        terms = Terms({"pool": pool}, f"agent {number}", **terms)
+        new = Claim(f"i-{number:02}", "c", terms, Phase.WAITING, place=number, group="ci")
+        return do(lambda tx: claims.save(tx, new, None))
+
+    line = [claim(number, "a") for number in range(20)]
+    other = [claim(number, "b") for number in range(20, 25)]
+    unique = [claim(number, "c", unique=True) for number in range(25, 29)]
+    last = claim(29, "a")
+
+    assert do(lambda tx: claims.ahead_of(tx, last, "ci", 2)) == line[:2] + other[:2] + unique
+    assert do(lambda tx: claims.ahead_of(tx, last, "ci", 0)) == []
+    before = [do(partial(claims.just_before, claim=e)) for e in (last, other[0], unique[1])]
+    assert before == [[line[-1]], [], []]

@@ -58,7 +58,7 @@ def test_a_claim_with_the_longest_name_group_and_tags_waits_its_turn(do):
     first, second = do(lambda tx: [claims.save(tx, each, None) for each in (first, second)])
 
     assert do(lambda tx: claims.get(tx, "i-2", second.name)) == second
-    assert do(lambda tx: claims.ahead_of(tx, second, group)) == [first]
+    assert do(lambda tx: claims.ahead_of(tx, second, group, 1)) == [first]
 
 
 def test_claims_with_the_longest_tags_are_told_apart_by_their_last_letter(do):

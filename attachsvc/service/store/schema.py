@@ -2,7 +2,7 @@
 
 Where a table has a `body`, that JSON is the truth, and the other columns are derived from it for
 the sake of indexes and queries. Indexed text is an id, a word of ours, a name whose length the API
-bounds, or a digest from `keys.py`.
+or EC2 bounds, or a digest from `keys.py`.
 """
 
 from sqlalchemy import (
@@ -90,10 +90,12 @@ claims = Table(
     Column("group_name", Text, nullable=False),
     Column("place", Double, nullable=False),
     Column("job_id", Text),
+    Column("line", Text),  # while it waits for a pool: a digest of its group and of what it wants
     Column("updated_at", Double, nullable=False),
     Column("body", Text, nullable=False),
     Index("claims_due", "due"),
     Index("claims_queue", "phase", "group_name", "place"),
+    Index("claims_line", "line", "place", "instance_id"),
 )
 
 datasets = Table(
@@ -117,8 +119,10 @@ inventory = Table(
     Column("tags", Text, nullable=False),
     Column("set_aside", Boolean, nullable=False),
     Column("group_name", Text),
+    Column("class_name", Text),
     Column("body", Text, nullable=False),
     Index("inventory_set_aside", "set_aside"),
+    Index("inventory_class", "class_name"),
 )
 
 jobs = Table(

@@ -117,14 +117,17 @@ class Store:
         return cast(T, await self._queue(self._writes, Task(work, needs, rank, author, alone)))
 
     async def write_each(
-        self, ids: Sequence[str], work: Callable[[Transaction, Sequence[str]], T]
+        self,
+        ids: Sequence[str],
+        work: Callable[[Transaction, Sequence[str]], T],
+        needs: Sequence[Need] = (),
     ) -> tuple[list[T], dict[str, Refused]]:
         """Do `work` for all these ids in one transaction or, if that is refused, for each alone.
 
         Returns the result of each transaction that went through, and the ids that were refused.
         """
         try:
-            return [await self.write(lambda tx: work(tx, ids))], {}
+            return [await self.write(lambda tx: work(tx, ids), needs)], {}
         except Refused as error:
             if len(ids) == 1:
                 error.detail = f"{ids[0]} cannot be stored, as {error.detail}"

@@ -72,7 +72,7 @@ class Transaction:
         kept = [row[0] for row in rows if row[1:] not in upserted]
         return kept + [row[name] for row in upserted.values() if holds(row)]
 
-    def count_at_most(self, query: Query, table: Table) -> int:
-        """A count of the table's rows, as if each that has been upserted were one more."""
+    def count_at_most(self, query: Query, table: Table, holds: Callable[[Row], bool]) -> int:
+        """The same for a count, which is too high by the upserted rows that it had counted."""
         rows, upserted = self.session.fetch_once(query, table)
-        return int(rows.scalar_one()) + len(upserted)
+        return int(rows.scalar_one()) + sum(map(holds, upserted.values()))

@@ -17,7 +17,7 @@ from attachsvc.service.core.reads import Observation
 from attachsvc.service.core.steps import Decision, Done, EndedCall, Look, Wait
 from attachsvc.service.store.attachment import attachments
 from attachsvc.service.store.claim import claim_facts, claims
-from attachsvc.service.store.dataset import datasets, inventory, known_volumes, set_aside
+from attachsvc.service.store.dataset import datasets, inventory, set_aside
 from attachsvc.service.store.job import jobs
 from attachsvc.service.store.sql.session import Need
 from attachsvc.service.store.topics import Subject, Topic, claim_topic, freed_topic, instance_topic
@@ -82,7 +82,10 @@ class ClaimWork:
         return group
 
     def needs(self, last: StoredClaim | None, seen: Observation) -> list[Need]:
-        return claim_facts.needs(self._instance_id, last.claim if last else None, seen)
+        needs = claim_facts.needs(self._instance_id, last.claim if last else None, seen)
+        if last and (class_name := _class_to_count(last.claim, seen)):
+            needs += [inventory.class_need(class_name), jobs.RUNNING_BY_GROUP]
+        return needs
 
     def is_about_to_change(self, last: StoredClaim, seen: Observation) -> bool:
         """It has volumes to choose from, or has been woken by the end of its attach."""
@@ -99,10 +102,8 @@ class ClaimWork:
         ended = Claim(self._instance_id, self._name, Terms({}, ""), Phase.ENDED)
         claim = claims.get(tx, self._instance_id, self._name) or ended
         stored = claim_facts.load(tx, claim, seen, self._deps.rules.settle_time)
-        # It cannot start a job before it has read its instance, a search and perhaps holders.
-        if not (claim.terms.class_name and claim.unfinished and len(seen.reads) > 1):
-            return stored
-        return self._with_room(tx, stored, claim.terms.class_name)
+        class_name = _class_to_count(claim, seen)
+        return self._with_room(tx, stored, class_name) if class_name else stored
 
     def plan(
         self,
@@ -180,7 +181,14 @@ class ClaimWork:
         may_start = fairness.has_room(
             self._deps.settings.max_unfinished, in_all=in_all, in_group=in_group
         )
-        listed = inventory.ids_in_class(tx, class_name, (*found.groups, group)) if found else []
-        is_full = found is not None and len(listed) >= found.max_volumes
-        existing = len(listed) - (known_volumes.count_gone(tx, listed) if is_full else 0)
+        listed, gone = (
+            inventory.count_in_class(tx, class_name, (*found.groups, group)) if found else (0, 0)
+        )
+        existing = listed - (gone if found and listed >= found.max_volumes else 0)
         return replace(stored, may_start_job=may_start, class_volumes=existing)
+
+
+def _class_to_count(claim: Claim, seen: Observation) -> str | None:
+    """A claim cannot start a job before it has read its instance and a search."""
+    may_start_job = claim.unfinished and claim.phase is not Phase.ATTACHING and len(seen.reads) > 1
+    return claim.terms.class_name if may_start_job else None

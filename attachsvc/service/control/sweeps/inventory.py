@@ -28,6 +28,7 @@ from attachsvc.service.store.dataset import (
     last_seen,
     lineage,
 )
+from attachsvc.service.store.sql.session import Need
 from attachsvc.service.store.transaction import Transaction
 
 Reads = Mapping[str, Read[ObservedVolume]]
@@ -50,6 +51,9 @@ class Inventory(Sweeper[ObservedVolume]):
 
     def _stored_ids(self, tx: Transaction) -> Sequence[str]:
         return inventory.ids(tx)
+
+    def _needs(self, reads: Reads) -> list[Need]:
+        return [inventory.BY_ID.of(*reads), attachments.BY_VOLUME.of(*reads)]
 
     async def _list(self) -> AsyncIterator[Reads]:
         ec2, clock = self._deps.ec2, self._deps.clock

@@ -24,6 +24,7 @@ from attachsvc.service.core.observation import ObservedInstance, ObservedVolume,
 from attachsvc.service.ec2.gateway import MOST_IDS
 from attachsvc.service.store.attachment import attachments, instances
 from attachsvc.service.store.dataset import histories
+from attachsvc.service.store.sql.session import Need
 from attachsvc.service.store.topics import ANYTHING, Topic, instance_topic, instances_in
 from attachsvc.service.store.transaction import Transaction
 
@@ -83,6 +84,9 @@ class Reconciler(Sweeper[ObservedInstance]):
     def _stored_ids(self, tx: Transaction) -> Sequence[str]:
         return instances.tracked(tx)
 
+    def _needs(self, reads: Reads) -> list[Need]:
+        return attachments.instance_needs(*reads)
+
     async def _list(self) -> AsyncIterator[Reads]:
         ec2, tags = self._deps.ec2, self._deps.settings.instance_tags
         if not tags:
@@ -127,7 +131,7 @@ class Reconciler(Sweeper[ObservedInstance]):
         unchanged = self._unchanged[comparison] = set(reads)
         try:
             differing, agreeing = await self._store.read(
-                lambda tx: _compared(tx, reads), attachments.instance_needs(*reads)
+                lambda tx: _compared(tx, reads), self._needs(reads)
             )
         finally:
             del self._unchanged[comparison]

@@ -19,6 +19,7 @@ from attachsvc.service.control.dependencies import Dependencies
 from attachsvc.service.control.observe.batcher import Batcher, Part
 from attachsvc.service.core.chunks import chunks
 from attachsvc.service.core.observation import Read
+from attachsvc.service.store.sql.session import Need
 from attachsvc.service.store.transaction import Transaction
 
 T = TypeVar("T")
@@ -72,6 +73,10 @@ class Sweeper(ABC, Generic[T]):
     @abstractmethod
     async def _absorb(self, reads: Reads[T]) -> Absorbed:
         """Find the reads that differ from what is stored, and `_write` those."""
+
+    @abstractmethod
+    def _needs(self, reads: Reads[T]) -> list[Need]:
+        """What it takes to compare these reads with the store, and to save them."""
 
     async def sweep(self) -> Sweep:
         """Read and store everything. All who ask while a sweep is under way share the next one."""
@@ -159,7 +164,7 @@ class Sweeper(ABC, Generic[T]):
 
         absorbed = Absorbed()
         for batch in self._batches(reads):
-            drifts, refused = await self._store.write_each(list(batch), write)
+            drifts, refused = await self._store.write_each(list(batch), write, self._needs(batch))
             absorbed.drift += (event for each in drifts for event in each)
             absorbed.refused.update(refused)
         return absorbed

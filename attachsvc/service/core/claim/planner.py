@@ -25,7 +25,13 @@ from attachsvc.service.core.claim.choice import Choice
 from attachsvc.service.core.claim.claim import Claim, Phase, finished
 from attachsvc.service.core.claim.failures import Fault
 from attachsvc.service.core.claim.searches import Search
-from attachsvc.service.core.claim.steps import ClaimChange, ClaimInput, ClaimStep, Unread
+from attachsvc.service.core.claim.steps import (
+    ClaimChange,
+    ClaimInput,
+    ClaimStep,
+    StoredClaim,
+    Unread,
+)
 from attachsvc.service.core.job.job import JobState
 from attachsvc.service.core.observation import ObservedInstance, ObservedVolume
 from attachsvc.service.core.steps import Done, Look, Wait
@@ -83,6 +89,12 @@ def first_in_line_before(claim: Claim, ahead: Sequence[Claim]) -> Claim | None:
     return next(alike, None)
 
 
+def waits_behind(stored: StoredClaim) -> Claim | None:
+    """That claim, if this one has nothing else to do. One whose instance is down has to lapse."""
+    is_up = stored.instance_state in _RUNNING
+    return first_in_line_before(stored.claim, stored.ahead) if is_up else None
+
+
 def _deadline(given: ClaimInput) -> float | None:
     claim = given.claim
     if claim.may_wait:
@@ -112,8 +124,7 @@ def _too_late(given: ClaimInput) -> Problem | None:
 
 def _choose(given: ClaimInput) -> ClaimStep:
     claim, stored = given.claim, given.stored
-    before = first_in_line_before(claim, stored.ahead)
-    if before and stored.instance_state in _RUNNING:
+    if before := waits_behind(stored):
         reason = f"its turn, after {before.instance_id}"
         return Wait(reason) if claim.waiting_for == reason else _say(claim, reason)
     record = stored.record if claim.has(stored.record) else None

@@ -35,7 +35,8 @@ class StoredClaim:
     instance_state: str | None = None  # as the mapping has it
     watched_from: float = 0  # the database may have missed anything before then
 
-    ahead: Sequence[Claim] = ()  # other instances' waiting claims that come first
+    # Other instances' waiting claims that come first, as far as they can bear on this one.
+    ahead: Sequence[Claim] = ()
     promised: Sequence[Claim] = ()  # other instances' claims that are freeing or providing a set
     unfinished_attachments: int = 0  # in the whole fleet
     letting_go: Sequence[str] = ()  # the volumes that the service is detaching, or just has

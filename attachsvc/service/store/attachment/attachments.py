@@ -170,7 +170,7 @@ def count_active(tx: Transaction) -> int:
 
 def count_active_at_most(tx: Transaction) -> int:
     """It may be a few too many, and costs a transaction's later work no round trip."""
-    return tx.count_at_most(COUNT_ACTIVE, table)
+    return tx.count_at_most(COUNT_ACTIVE, table, lambda row: row["active"])
 
 
 def count_by_state(tx: Transaction) -> dict[str, int]:

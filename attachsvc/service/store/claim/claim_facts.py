@@ -2,11 +2,12 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from operator import attrgetter
 
 from attachsvc.common.errors import Code, Problem
 from attachsvc.common.tags import GROUP_TAG
 from attachsvc.service.core import reads
-from attachsvc.service.core.claim import searches
+from attachsvc.service.core.claim import planner, searches
 from attachsvc.service.core.claim.claim import Claim, Phase
 from attachsvc.service.core.claim.steps import OLDEST_READ, StoredClaim
 from attachsvc.service.core.dataset.dataset import Dataset, VolumeSet
@@ -39,8 +40,9 @@ def needs(instance_id: str, last: Claim | None, seen: Observation) -> list[Need]
         return [*found, jobs.BY_ID.of(*filter(None, [last.job_id]))]
     if not (seen.instance(instance_id) or last.phase is Phase.WAITING):
         return found
-    found += [claims.ahead_need(last, _group(last, seen)), attachments.COUNT_ACTIVE]
+    found += [*claims.just_before_needs(last), attachments.COUNT_ACTIVE]
     if len(seen.reads) > 1:
+        found.append(claims.QUEUE_LENGTH.given(group=_group(last, seen)))
         found += [jobs.RUNNING_IDS, claims.AWAITED_JOBS, inventory.SET_ASIDE]
     for target, read in seen.reads.items():
         if reads.is_of_free_volumes(target):
@@ -67,14 +69,17 @@ def load(tx: Transaction, claim: Claim, seen: Observation, settle_time: float) -
     read, group = seen.instance(claim.instance_id), _group(claim, seen)
     if claim.phase is Phase.WAITING:
         observed = instances.get(tx, claim.instance_id).observed
-        stored = replace(stored, instance_state=observed.state if observed else None)
+        state, before = observed.state if observed else None, claims.just_before(tx, claim)
+        stored = replace(stored, instance_state=state, ahead=before)
+        if planner.waits_behind(stored):
+            return stored
     elif read is None:
         return stored
     others = (each for each in claims.of_instance(tx, claim.instance_id) if each.name != claim.name)
     stored = replace(
         stored,
         own_claims=[each for each in others if each.stands(stored.own_record(each.volume_id))],
-        ahead=claims.ahead_of(tx, claim, group),
+        ahead=claims.ahead_of(tx, claim, group, _count_volumes(seen)) or stored.ahead,
     )
     if claim.terms.of_pool:
         return _for_pool(tx, stored, seen, group, settle_time)
@@ -84,6 +89,15 @@ def load(tx: Transaction, claim: Claim, seen: Observation, settle_time: float) -
 def _group(claim: Claim, seen: Observation) -> str:
     read = seen.instance(claim.instance_id)
     return read.value.tags.get(GROUP_TAG, "") if read and read.value else claim.group
+
+
+def _count_volumes(seen: Observation) -> int:
+    """At least as many as the reads have shown."""
+    return sum(
+        len(read.value or ()) if target.resource is reads.Resource.VOLUME_SEARCH else 1
+        for target, read in seen.reads.items()
+        if target.resource in (reads.Resource.VOLUME_SEARCH, reads.Resource.VOLUME)
+    )
 
 
 def _volume_needs(ids: Collection[str]) -> list[Need]:
@@ -130,26 +144,23 @@ def _candidates(
     )
     at_work = jobs.running_ids(tx) | claims.awaited_jobs(tx)
     groups = (None, group or claim.terms.tags.get(GROUP_TAG)) if claim.terms.class_name else None
-    left = [
-        each
-        for each in free
-        if each.id not in taken
-        and each.id not in claim.tried
-        and each.tags.get(JOB_TAG) not in at_work
-        if claim.terms.tags.items() <= each.tags.items()
-        if groups is None or each.tags.get(GROUP_TAG) in groups
-    ]
-    aside = inventory.all_set_aside(tx)
-    left.sort(
-        key=lambda e: (
-            e.id in aside and aside[e.id].damaged,
-            e.id in aside,
-            e.state == "creating",
-            e.id in claim.doubted,
-            e.id,
-        )
-    )
-    return left[: _CANDIDATES + len(stored.ahead)]
+    aside, wanted = inventory.all_set_aside(tx), _CANDIDATES + len(stored.ahead)
+
+    def drawbacks(volume: ObservedVolume) -> tuple[bool, ...]:
+        is_aside = volume.id in aside
+        is_damaged = is_aside and aside[volume.id].damaged
+        return is_damaged, is_aside, volume.state == "creating", volume.id in claim.doubted
+
+    best: list[ObservedVolume] = []
+    others: list[ObservedVolume] = []
+    for each in sorted((e for e in free if e.id not in taken), key=attrgetter("id")):
+        is_open = each.id not in claim.tried and each.tags.get(JOB_TAG) not in at_work
+        in_bounds = groups is None or each.tags.get(GROUP_TAG) in groups
+        if is_open and in_bounds and claim.terms.tags.items() <= each.tags.items():
+            (others if any(drawbacks(each)) else best).append(each)
+        if len(best) == wanted:
+            break
+    return [*best, *sorted(others, key=drawbacks)][:wanted]
 
 
 def _for_dataset(

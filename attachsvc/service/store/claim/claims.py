@@ -1,7 +1,8 @@
 """Claims, one row for each name on each instance."""
 
+import json
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 from sqlalchemy import Executable, bindparam, delete, func, select, true, tuple_, update
@@ -9,11 +10,12 @@ from sqlalchemy import Executable, bindparam, delete, func, select, true, tuple_
 from attachsvc.service.core.claim.claim import CancelledJob, Claim, Phase
 from attachsvc.service.store.schema import claims as table
 from attachsvc.service.store.sql.bodies import Body
+from attachsvc.service.store.sql.keys import digest
 from attachsvc.service.store.sql.session import Lookup, Query
 from attachsvc.service.store.topics import claim_topic, freed_topic, job_topic, volume_topic
 from attachsvc.service.store.transaction import Transaction
 
-_CLAIM = Body(Claim, cached=2048)  # every claim in a queue reads all those ahead of it
+_CLAIM = Body(Claim, cached=2048)  # the claims at the head of a queue are read by all behind them
 _BODIES = select(table.c.body)
 _HERE, _THIS = table.c.instance_id == bindparam("i"), table.c.name == bindparam("n")
 _NOT_ENDED = table.c.phase != Phase.ENDED.value
@@ -21,17 +23,28 @@ BY_INSTANCE = Lookup(table.c.instance_id, table.c.body)
 _WAITING = table.c.phase == Phase.WAITING.value
 _IN_LINE = (table.c.place, table.c.instance_id, table.c.name)
 _KEY = (table.c.instance_id, table.c.name)
-_AHEAD = select(table.c.body, *_KEY).where(
-    _WAITING,
-    table.c.group_name == bindparam("group"),
-    tuple_(table.c.place, table.c.instance_id) < tuple_(bindparam("place"), bindparam("i")),
-    table.c.instance_id != bindparam("i"),
+_IN_QUEUE = _WAITING & (table.c.group_name == bindparam("group"))
+QUEUE_LENGTH = Query(select(func.count()).where(_IN_QUEUE))
+_EARLIER = (
+    tuple_(table.c.place, table.c.instance_id) < tuple_(bindparam("place"), bindparam("i"))
+) & (table.c.instance_id != bindparam("i"))
+_TURN = func.row_number().over(partition_by=table.c.line, order_by=_IN_LINE).label("turn")
+_TURNS = select(*_IN_LINE, table.c.line, _TURN).where(_IN_QUEUE, _EARLIER).subquery()
+_AHEAD = (
+    _BODIES.join(_TURNS, tuple_(*_KEY) == tuple_(_TURNS.c.instance_id, _TURNS.c.name))
+    .where(_TURNS.c.line.is_(None) | (_TURNS.c.turn <= bindparam("most")))
+    .order_by(*_IN_LINE)
+)
+_JUST_BEFORE = Query(
+    _BODIES.where(table.c.line == bindparam("line"), _EARLIER)
+    .order_by(*(each.desc() for each in _IN_LINE))
+    .limit(1)
 )
 _PROMISING = (Phase.FREEING, Phase.PROVIDING)
 _PROMISED = _BODIES.where(table.c.phase.in_([each.value for each in _PROMISING]))
 AWAITED_JOBS = Query(select(table.c.job_id, *_KEY).where(table.c.phase == Phase.PROVIDING.value))
-_PREPARING = table.c.phase.in_([each.value for each in (Phase.CHOOSING, *_PROMISING)])
-COUNT_PREPARING = Query(select(func.count()).where(_PREPARING))
+_PREPARING = [each.value for each in (Phase.CHOOSING, *_PROMISING)]
+COUNT_PREPARING = Query(select(func.count()).where(table.c.phase.in_(_PREPARING)))
 _DUE = select(*_KEY).where(table.c.due == true()).order_by(*_IN_LINE)
 _WAKE = update(table).where(_HERE, _THIS, _NOT_ENDED).values(due=True)
 MOST_ENDED = 128  # that are kept for one instance
@@ -66,20 +79,30 @@ def due(tx: Transaction) -> list[tuple[str, str]]:
     return [(row.instance_id, row.name) for row in tx.run(_DUE)]
 
 
-def ahead_need(claim: Claim, group: str) -> Query:
-    return Query(_AHEAD).given(group=group, place=claim.place, i=claim.instance_id)
+def ahead_of(tx: Transaction, claim: Claim, group: str, volumes: int) -> list[Claim]:
+    """The waiting claims of the group's other instances that come first, in their order.
+
+    Of those that want the same of a pool, it leaves out all for which no volume would be left out
+    of that many `volumes`.
+    """
+
+    def is_in_queue(row: Mapping[str, Any]) -> bool:
+        return (row["phase"], row["group_name"]) == (Phase.WAITING, group)
+
+    if not (volumes and tx.count_at_most(QUEUE_LENGTH.given(group=group), table, is_in_queue)):
+        return []
+    return _load(tx, _AHEAD, group=group, place=claim.place, i=claim.instance_id, most=volumes)
 
 
-def ahead_of(tx: Transaction, claim: Claim, group: str) -> list[Claim]:
-    """The waiting claims of the group's other instances that come first, in their order."""
+def just_before(tx: Transaction, claim: Claim) -> list[Claim]:
+    """The last of the claims ahead that want just the same, if this one waits for a pool."""
+    found = (row for need in just_before_needs(claim) for row in tx.fetch(need))
+    return [_CLAIM.parse(row.body) for row in found]
 
-    def is_ahead(row: Mapping[str, Any]) -> bool:
-        waits_here = (row["phase"], row["group_name"]) == (Phase.WAITING, group)
-        is_earlier = (row["place"], row["instance_id"]) < (claim.place, claim.instance_id)
-        return waits_here and is_earlier and row["instance_id"] != claim.instance_id
 
-    found = map(_CLAIM.parse, tx.fetch_where(ahead_need(claim, group), table, is_ahead))
-    return sorted(found, key=lambda each: (each.place, each.instance_id, each.name))
+def just_before_needs(claim: Claim) -> list[Query]:
+    line = _line(claim)
+    return [_JUST_BEFORE.given(line=line, place=claim.place, i=claim.instance_id)] if line else []
 
 
 def waiting(tx: Transaction) -> list[Claim]:
@@ -110,7 +133,7 @@ def count_preparing(tx: Transaction) -> int:
 
 def count_preparing_at_most(tx: Transaction) -> int:
     """It may be a few too many, and costs a transaction's later work no round trip."""
-    return tx.count_at_most(COUNT_PREPARING, table)
+    return tx.count_at_most(COUNT_PREPARING, table, lambda row: row["phase"] in _PREPARING)
 
 
 def page(
@@ -156,6 +179,14 @@ def _load(tx: Transaction, query: Executable, **parameters: Any) -> list[Claim]:
     return [_CLAIM.parse(body) for body in tx.run(query, **parameters).scalars().all()]
 
 
+def _line(claim: Claim) -> str | None:
+    """The same for all the claims that `first_in_line_before` takes for alike."""
+    if claim.phase is not Phase.WAITING or not claim.terms.of_pool:
+        return None
+    wanted = asdict(replace(claim.terms, actor="", prefer=None))
+    return digest(json.dumps([claim.group, claim.zone, wanted], sort_keys=True))
+
+
 def _row(claim: Claim) -> dict[str, Any]:
     return {
         "instance_id": claim.instance_id,
@@ -166,6 +197,7 @@ def _row(claim: Claim) -> dict[str, Any]:
         "group_name": claim.group,
         "place": claim.place,
         "job_id": claim.job_id,
+        "line": _line(claim),
         "updated_at": claim.updated_at,
         "body": claim,
     }

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Select, bindparam, delete, func, select, true
 
@@ -26,6 +26,21 @@ BY_ID = session.Lookup(table.c.volume_id, table.c.body)
 SET_ASIDE = session.Query(
     select(table.c.volume_id, table.c.body).where(table.c.set_aside == true())  # for the index
 )
+_CLASS_COUNTS = session.Query(
+    select(
+        table.c.group_name,
+        func.count().label("listed"),
+        func.count().filter(known_volumes.c.gone).label("gone"),
+    )
+    .outerjoin(known_volumes, known_volumes.c.volume_id == table.c.volume_id)
+    .where(table.c.class_name == bindparam("name"), table.c.state != "deleting")
+    .group_by(table.c.group_name)
+)
+
+
+class ClassCount(NamedTuple):
+    listed: int
+    gone: int  # those of them that the service has deleted since
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,11 +78,14 @@ def ids(tx: Transaction) -> list[str]:
     return list(tx.run(select(table.c.volume_id).order_by(table.c.volume_id)).scalars())
 
 
-def ids_in_class(tx: Transaction, class_name: str, groups: Collection[str]) -> list[str]:
-    """The ids of the class's volumes in these groups, without those that are being deleted."""
-    in_class = _has_tag(f"{CLASS_TAG}={class_name}") & table.c.group_name.in_(groups)
-    query = select(table.c.volume_id).where(in_class, table.c.state != "deleting")
-    return list(tx.run(query).scalars())
+def count_in_class(tx: Transaction, class_name: str, groups: Collection[str]) -> ClassCount:
+    """The class's volumes in these groups, without those that EC2 shows as being deleted."""
+    rows = [row for row in tx.fetch(class_need(class_name)) if row.group_name in groups]
+    return ClassCount(sum(row.listed for row in rows), sum(row.gone for row in rows))
+
+
+def class_need(class_name: str) -> session.Query:
+    return _CLASS_COUNTS.given(name=class_name)
 
 
 def with_tag_key(tx: Transaction, key: str) -> list[ObservedVolume]:
@@ -77,9 +95,8 @@ def with_tag_key(tx: Transaction, key: str) -> list[ObservedVolume]:
 
 def of_other_classes(tx: Transaction, names: Collection[str]) -> list[ObservedVolume]:
     """The volumes whose class is none of these, without those that are being deleted."""
-    others = (~_has_tag(f"{CLASS_TAG}={each}") for each in names)
-    found = _volumes(tx, _has_key(CLASS_TAG), table.c.state != "deleting", *others)
-    return [each for each in found if CLASS_TAG in each.tags]
+    of_another = table.c.class_name.is_not(None) & table.c.class_name.not_in(names)
+    return _volumes(tx, of_another, table.c.state != "deleting")
 
 
 def tagged_for_no_dataset(tx: Transaction) -> list[ObservedVolume]:
@@ -98,11 +115,11 @@ def page(tx: Transaction, query: Query) -> list[Entry]:
     for column, value in (
         (table.c.state, query.state),
         (table.c.zone, query.zone),
+        (table.c.class_name, query.class_name),
         (table.c.set_aside, query.set_aside),
     ):
         found = found if value is None else found.where(column == value)
-    of_class = [] if query.class_name is None else [f"{CLASS_TAG}={query.class_name}"]
-    for tag in (*query.tags, *of_class):
+    for tag in query.tags:
         found = found.where(_has_tag(tag))
     if text := query.search.strip():
         found = found.where(text_search.volume_has(text))
@@ -178,5 +195,6 @@ def _row(entry: Entry) -> dict[str, Any]:
         "tags": "".join(_tag_line(f"{key}={value}") for key, value in volume.tags.items()),
         "set_aside": entry.set_aside is not None,
         "group_name": volume.tags.get(GROUP_TAG),
+        "class_name": volume.tags.get(CLASS_TAG),
         "body": entry,
     }

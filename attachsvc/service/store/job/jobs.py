@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sqlalchemy import Executable, bindparam, delete, func, insert, select, tuple_
+from sqlalchemy import Executable, delete, func, insert, select, tuple_
 
 from attachsvc.common.errors import Problem
 from attachsvc.common.events import Kind
@@ -39,9 +39,9 @@ HELD = session.Query(
 RUNNING_IDS = session.Query(select(table.c.id).where(_RUNNING))
 _OLDEST_FIRST = _BODIES.where(_RUNNING).order_by(table.c.created_at)
 _RESERVING = _BODIES.where(_RUNNING, table.c.reserves_places)
-_COUNT_RUNNING = select(
-    func.count(), func.count().filter(table.c.group_name == bindparam("group"))
-).where(_RUNNING)
+RUNNING_BY_GROUP = session.Query(
+    select(table.c.group_name, func.count()).where(_RUNNING).group_by(table.c.group_name)
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,8 +82,8 @@ def running_ids(tx: Transaction) -> frozenset[str]:
 
 def count_running(tx: Transaction, group: str) -> tuple[int, int]:
     """How many jobs are running in all, and in that group."""
-    in_all, in_this = tx.run(_COUNT_RUNNING, group=group).one()
-    return in_all, in_this
+    counts: dict[str, int] = dict(tx.fetch(RUNNING_BY_GROUP))
+    return sum(counts.values()), counts.get(group, 0)
 
 
 def page(tx: Transaction, query: Query) -> list[Job]:

@@ -113,7 +113,7 @@ def _why_in_doubt(
 
 
 def _usage(tx: Transaction, of: VolumeClass) -> wire.ClassUsage:
-    count = len(inventory.ids_in_class(tx, of.name, of.groups))
+    count = inventory.count_in_class(tx, of.name, of.groups).listed
     nearly_full = count > 0 and of.max_volumes - count <= math.ceil(of.max_volumes / 5)
     return wire.ClassUsage(
         name=of.name, volumes=count, max_volumes=of.max_volumes, nearly_full=nearly_full
