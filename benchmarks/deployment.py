@@ -7,12 +7,15 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from sqlalchemy import make_url
+
 from attachsvc.common.access import Role
 from attachsvc.service.store.operation import tokens
 from attachsvc.service.store.sql.database import Database
 from attachsvc.service.store.store import transact
 from benchmarks.caller import Caller
 from benchmarks.figures import require
+from benchmarks.link import Link
 from tests.support import postgres
 from tests.support.ec2sim import Ec2Sim, SimServer
 from tests.support.process import ServiceProcess
@@ -25,6 +28,7 @@ class Deployment:
     ec2: Ec2Sim
     service: ServiceProcess
     token: str  # an operator's
+    link: Link | None = None
 
     def caller(self, token=None):
         return Caller(self.service.port, token or self.token)
@@ -55,19 +59,24 @@ class Deployment:
 
 
 @contextlib.contextmanager
-def deployed(ec2, folder, *, on_postgres=False, **settings):
-    """Default settings but for those given."""
+def deployed(ec2, folder, *, on_postgres=False, far=False, **settings):
+    """Default settings but for those given. `far` means on PostgreSQL, behind a `Link`."""
     folder.mkdir(exist_ok=True)
-    with (
-        postgres_database() if on_postgres else contextlib.nullcontext({}) as database,
-        SimServer(ec2, read=READ_ROUND_TRIP, write=WRITE_ROUND_TRIP) as server,
-        ServiceProcess(
-            server.url, folder, quick=False, auth="on", **database, **settings
-        ) as service,
-    ):
+    with contextlib.ExitStack() as stack:
+        link = None
+        if on_postgres or far:
+            settings |= stack.enter_context(postgres_database())
+        if far:
+            url = make_url(settings["database"])
+            link = stack.enter_context(Link(url.port).relaying())
+            settings["database"] = url.set(port=link.port).render_as_string(hide_password=False)
+        server = stack.enter_context(SimServer(ec2, read=READ_ROUND_TRIP, write=WRITE_ROUND_TRIP))
+        service = stack.enter_context(
+            ServiceProcess(server.url, folder, quick=False, auth="on", **settings)
+        )
         created = service.run("token", "create", "--role", "operator")
         require(created.returncode == 0, f"no token: {created.stderr}")
-        yield Deployment(ec2, service, created.stdout.strip())
+        yield Deployment(ec2, service, created.stdout.strip(), link)
     require(not ec2.violations, f"the service misused EC2: {ec2.violations[:3]}")
 
 

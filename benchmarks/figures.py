@@ -60,6 +60,7 @@ def parser_for(description, parts):
 def add_simulator_options(parser):
     parser.add_argument("--seed", type=int, default=0, help="of the transition times")
     parser.add_argument("--postgres", action="store_true", help="instead of SQLite")
+    parser.add_argument("--far", action="store_true", help="PostgreSQL, 1 ms away")
 
 
 def run(parser, parts):

@@ -66,7 +66,9 @@ async def _measure(figures, options, folder, count, *, at_once):
     instances = [ec2.add_instance(tags={GROUP_TAG: "ci"}) for _ in range(count)]
     (config := folder / "settings.toml").write_text(SETTINGS)
     figures.heading(f"{count} claims that create, {'at once' if at_once else 'one after another'}")
-    with deployed(ec2, folder, on_postgres=options.postgres, config=config) as deployment:
+    with deployed(
+        ec2, folder, on_postgres=options.postgres, far=options.far, config=config
+    ) as deployment:
         tokens = deployment.agent_tokens(instances)
         (await deployment.request("POST", "/v1/reconcile")).ok()  # the first sweep is over
         before, claims = len(ec2.calls), (_claim(deployment, e, tokens[e]) for e in instances)

@@ -22,7 +22,14 @@ from tests.support.ec2sim import Ec2Sim
 
 SIZES = {"small": 100, "large": 1000}
 VOLUMES_EACH = 3
-RATIO_TARGET, BESIDE_TARGET, MEGABYTES_TARGET, GROWTH_TARGET, DESCRIBES_TARGET = 1.1, 1.5, 400, 2, 4
+RATIO_TARGET, BESIDE_TARGET, MEGABYTES_TARGET, GROWTH_TARGET, DESCRIBES_TARGET = (
+    1.06,
+    1.5,
+    400,
+    2,
+    4,
+)
+TRIPS_TARGET = 20
 POOL, CI = {"pool": "cache"}, {GROUP_TAG: "ci"}
 DATABASE_TRANSITION = 2.5
 LONE_REFUSALS = 5
@@ -107,10 +114,11 @@ async def _measure(figures, options, folder, size, free):
     figures.heading(
         f"{count:,} claims on {count * VOLUMES_EACH:,} volumes, of which {free:,} are free"
     )
-    with deployed(ec2, folder / size, on_postgres=options.postgres) as deployment:
+    with deployed(ec2, folder / size, on_postgres=options.postgres, far=options.far) as deployment:
         tokens = deployment.agent_tokens([late, database, *runners])
         (await deployment.request("POST", "/v1/reconcile")).ok()  # the first sweep is over
         calls, processor = len(ec2.calls), deployment.processor_seconds()
+        trips = deployment.link and deployment.link.round_trips
         # By then the queue for AttachVolume is long; refusals are over much sooner.
         after = 4 if free else 0.5
         beside, *endings = await asyncio.gather(
@@ -123,6 +131,9 @@ async def _measure(figures, options, folder, size, free):
         figures.show("calls throttled", throttled(ec2.calls), at_most=0)
         figures.show("Describes for each claim", len(describes(ec2.calls[calls:])) / count)
         figures.show("processor time for each claim, ms", milliseconds)
+        if deployment.link:
+            trips = (deployment.link.round_trips - trips) / count
+            figures.show("round trips to PostgreSQL for each claim", trips, at_most=TRIPS_TARGET)
         if free <= count:
             await _show_lone_refusals(figures, deployment, late, tokens[late])
         figures.show("peak memory, MB", deployment.peak_megabytes(), at_most=MEGABYTES_TARGET)

@@ -5,10 +5,11 @@ import contextlib
 import itertools
 import random
 import time
+from collections import Counter
 
 from benchmarks.figures import require
 
-INTERVAL = 60
+INTERVAL, POLL_WAIT = 60, 50
 _CONNECTIONS = 16
 _SIZE = 100 * 2**30
 
@@ -30,6 +31,17 @@ def report_of(volumes):
     return lists | {"mounts": mounts}
 
 
+@contextlib.asynccontextmanager
+async def _meanwhile(work):
+    task = asyncio.ensure_future(work)
+    try:
+        yield
+    finally:
+        task.cancel()
+        with contextlib.suppress(asyncio.CancelledError):
+            await task
+
+
 class Agents:
     """Each has its own token. They share a few connections, to spare the benchmark's processor."""
 
@@ -42,17 +54,26 @@ class Agents:
         """All of them, as fast as the service answers."""
         await self._report((0, each) for each in self._volumes)
 
-    @contextlib.asynccontextmanager
-    async def reporting(self):
+    def reporting(self):
         began, gap = time.monotonic(), INTERVAL / len(self._volumes)
         turns = enumerate(itertools.cycle(self._volumes))
-        task = asyncio.create_task(self._report((began + n * gap, each) for n, each in turns))
-        try:
-            yield
-        finally:
-            task.cancel()
-            with contextlib.suppress(asyncio.CancelledError):
-                await task
+        return _meanwhile(self._report((began + n * gap, each) for n, each in turns))
+
+    @contextlib.asynccontextmanager
+    async def polling(self):
+        """Each holds one long poll after another on its own connection. Counts their statuses."""
+        statuses, gap = Counter(), POLL_WAIT / len(self._volumes)
+
+        async def poll(number, instance):
+            await asyncio.sleep(number * gap)
+            path = f"/v1/instances/{instance}/devices?wait={POLL_WAIT}"
+            with self._deployment.caller(self._tokens[instance]) as caller:
+                etag = (await caller.request("GET", path)).headers["etag"]
+                while True:
+                    statuses[(await caller.request("GET", path, etag=etag)).status] += 1
+
+        async with _meanwhile(asyncio.gather(*itertools.starmap(poll, enumerate(self._volumes)))):
+            yield statuses
 
     async def _report(self, turns):
         async def take_turns():

@@ -5,8 +5,10 @@
             - mapping reads a second, auth on, against a bare FastAPI route with the same bytes
             - the p99 of those reads during a sweep, against the p99 without one
             - Describes, database writes, time and memory of a sweep that finds nothing new
-  restart   at the larger size, agents that all repeat their PUTs and their report after a restart
-  polls     at the larger size, attaches one after another while every agent holds a long poll open
+  restart   at the larger size, agents that all adopt their volumes at once, and then all repeat
+            their PUTs and their report after a restart
+  polls     at the larger size, with every instance's agent reporting and holding a long poll open:
+            attaches one after another, a sweep, and memory
 
 Reads come from wrk on 32 connections.
 What is compared takes turns within one run, and the median of the rounds counts.
@@ -28,7 +30,7 @@ from benchmarks.reports import INTERVAL, Agents, report_of
 from tests.support.ec2sim import Ec2Sim
 
 VOLUMES_EACH = 5
-MAX_MEGABYTES = 400
+MAX_MEGABYTES, MAX_MEGABYTES_WITH_POLLS, BESIDE_POLLS_TARGET = 400, 500, 1.15
 TAGS = {"attachsvc:group": "fleet"}
 # No sweep but those that are asked for, and no limit on the one token that does all the reading.
 ON_DEMAND = {"reconcile_interval": "1d", "caller_rate": 10**9}
@@ -178,8 +180,14 @@ async def restart(figures, options, folder):
     size = options.sizes[1]
     async with fleet(options, folder, size) as (deployment, volumes):
         tokens = deployment.agent_tokens(list(volumes)[: options.agents])
+        figures.heading(f"{len(tokens):,} agents adopt their volumes, {size:,} instances")
+        began, spent = time.time(), deployment.processor_seconds()
+        statuses = await _all_agents(deployment, tokens, volumes)
+        spent = 1000 * (deployment.processor_seconds() - spent) / len(tokens) / VOLUMES_EACH
+        figures.show("until the last is answered, s", time.time() - began)
+        figures.show("processor time for each volume, ms", spent)
+        figures.show("requests told to try again", statuses.total() - statuses[200], at_most=0)
         figures.heading(f"{len(tokens):,} agents after a restart, {size:,} instances")
-        await _all_agents(deployment, tokens, volumes)  # they adopt their volumes
         await asyncio.sleep(REFILL)
         deployment.service.stop()
         stopped = time.time()
@@ -225,31 +233,30 @@ async def _all_agents(deployment, tokens, volumes):
 async def polls(figures, options, folder):
     size = options.sizes[1]
     async with fleet(options, folder, size) as (deployment, volumes):
-        ec2 = deployment.ec2
-        tokens = deployment.agent_tokens(list(volumes)[: options.agents])
+        ec2, agents = deployment.ec2, Agents(deployment, volumes)
         pairs = [(ec2.add_volume(), ec2.add_instance()) for _ in range(options.lone)]
-        figures.heading(f"{len(pairs)} attaches, {len(tokens):,} long polls, {size:,} instances")
-        with contextlib.ExitStack() as stack:
-            held = []
-            for instance, token in tokens.items():
-                caller = stack.enter_context(deployment.caller(token))
-                first = await caller.request("GET", _mapping(instance))
-                first.ok()
-                path, etag = f"{_mapping(instance)}?wait=300", first.headers["etag"]
-                held.append(asyncio.create_task(caller.request("GET", path, etag=etag)))
-                stack.callback(held[-1].cancel)
-            await asyncio.sleep(REFILL)
+        await agents.report_once()
+        async with agents.reporting(), agents.polling() as statuses:
+            await asyncio.sleep(INTERVAL)  # by when all are polling, and have repeated a report
+            figures.heading(f"{size:,} agents, each reporting and holding a long poll")
+            began, spent = time.monotonic(), deployment.processor_seconds()
+            _, _, wrote = await _costed(deployment, size)
+            figures.show("sweeps that wrote to the database", int(wrote), at_most=0)
             measured = await speed.measure(deployment, "attach", pairs, at_once=False)
-            speed.show_times(figures, measured, speed.LONE_TARGET)
-            figures.show("polls that ended early", sum(each.done() for each in held), at_most=0)
-            _show_memory(figures, deployment)
+            speed.show_times(figures, measured, BESIDE_POLLS_TARGET)
+            share = (deployment.processor_seconds() - spent) / (time.monotonic() - began)
+            figures.show("per cent of a core, with the sweeps", 100 * share)
+            figures.show("polls answered", statuses.total())
+            figures.show("polls refused or failed", statuses.total() - statuses[304], at_most=0)
+            megabytes = deployment.peak_megabytes()
+            figures.show("peak memory, MB", megabytes, at_most=MAX_MEGABYTES_WITH_POLLS)
 
 
 def main():
     parts = {each.__name__: each for each in (steady, restart, polls)}
     parser = parser_for(__doc__, parts)
     for name, most, default, what in (
-        ("--agents", 10_000, 2000, "agents, and long polls"),
+        ("--agents", 10_000, 2000, "agents that adopt and restart"),
         ("--lone", 50, 12, "attaches beside the long polls"),
         ("--rounds", 20, 3, "rounds of each measurement"),
         ("--seconds", 60, 6, "seconds in a round of reads"),

@@ -73,7 +73,7 @@ def show_times(figures, measured, target):
 async def _attach_then_detach(figures, options, folder, count, *, at_once):
     ec2 = Ec2Sim(seed=options.seed, attach_seconds=(1, 4), detach_seconds=(1, 4))
     pairs = [(ec2.add_volume(), ec2.add_instance()) for _ in range(count)]
-    with deployed(ec2, folder, on_postgres=options.postgres) as deployment:
+    with deployed(ec2, folder, on_postgres=options.postgres, far=options.far) as deployment:
         for kind, rest in (("attach", 0), ("detach", REST)):
             await asyncio.sleep(rest)
             figures.heading(f"{count} {kind}es {'at once' if at_once else 'one after another'}")
