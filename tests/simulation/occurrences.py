@@ -98,6 +98,21 @@ def _was_told(words):
     )
 
 
+def _restore_ended_a_move(past):
+    errors = (each.shown.error for each in past.story.jobs.values())
+    return any(each.detail.startswith("the restore ") for each in errors if each)
+
+
+def _abandoned_in_use(past):
+    done = (e for e in past.story.jobs.values() if e.state == "done" and past.abandoned_by(e))
+    return any(past.attachments(e.shown.volume_ids[0], e.ended, e.ended) for e in done)
+
+
+def _restored_from_a_volume(past):
+    done = (each for each in past.story.jobs.values() if each.shown.replacements)
+    return any(each.shown.kind == "restore" and each.shown.snapshot_ids for each in done)
+
+
 OF_ATTACHMENTS = {"a large pool serves a claim without a class": _large_pool_gave_a_volume}
 OF_VOLUMES = {
     "a large pool serves a claim with a class": _large_pool_gave_a_volume,
@@ -107,6 +122,11 @@ OF_VOLUMES = {
     "a waiting claim lapses with its instance": _was_told("the claim lapsed"),
     "a class's count keeps a claim from creating": _was_told("creates no more datasets"),
     "a half restored set is given to nobody": _was_told("is half restored"),
+    "a claim whose job was cancelled does not start it again": _was_told("does not start it again"),
+    "a restore ends a claim's move": _restore_ended_a_move,
+    "a volume is abandoned on its instance": _abandoned_in_use,
+    "abandon is refused while an agent reports": _was_told("is not abandoned"),
+    "a restore is undone": _restored_from_a_volume,
     "an idle cache expires": _expired(deleting.is_idle),
     "a replaced volume expires": _expired(deleting.was_replaced_long_ago),
     "a volume grows by its usage": _grew_by_usage,

@@ -14,6 +14,8 @@ TWISTS = {
     "clone": 1,
     "fill_up": 1,
     "come_back": 1,
+    "call_off": 2,
+    "lose_the_zone": 3,
     "halve_a_restore": 1,
     "lose_the_database": 3,
     "put_the_database_back": 4,

@@ -6,6 +6,7 @@ from tests.simulation.actions import agents, callers, fleet, mishaps, play_steps
 from tests.simulation.notes import ByHand
 from tests.simulation.story import GROUPS, SETTINGS
 from tests.simulation.volumes import requests
+from tests.simulation.volumes.past import REPLACES_TAG
 from tests.simulation.volumes.story import KEPT_FOR, MAX_SIZE, SET_KEY, ZONES
 from tests.support.ec2sim.faults import VOLUME_CALLS
 
@@ -80,7 +81,20 @@ async def restore(story, instance, volume):
         await asyncio.sleep(6)
     if taken := [each.id for each in story.ec2.snapshots() if each.volume == volume]:
         await _make_way(story, instance, volume)
-        await requests.restore(story, volume, taken[-1])
+        await requests.restore(story, volume, story.random.choice((taken[-1], "latest")))
+
+
+async def undo(story, instance, volume):
+    """Restore it from the volume that it replaced."""
+    if earlier := story.ec2.first_version(volume).tags.get(REPLACES_TAG):
+        await _make_way(story, instance, volume)
+        await requests.restore(story, volume, from_volume=earlier)
+
+
+async def cancel(story, *_):
+    """Mostly a job that is running."""
+    if ids := story.unfinished_jobs() or list(story.jobs)[-1:]:
+        await requests.cancel(story, story.random.choice(ids))
 
 
 async def move(story, instance, volume):
@@ -117,7 +131,7 @@ def _disturb(story, instance, volume):
     if random.random() < 0.4:
         story.spawn(later(spoil_next_call, 0))
     if random.random() < 0.6:
-        action = random.choice((attach, claim, meddle, meddle, mishaps.break_service))
+        action = random.choice((attach, claim, cancel, meddle, meddle, mishaps.break_service))
         story.spawn(later(action, random.uniform(0, 8)))
 
 
@@ -171,7 +185,9 @@ WEIGHTS = {
     change: (0, 5),
     snapshot: (0, 2),
     restore: (2, 10),
+    undo: (0, 5),
     move: (3, 15),
+    cancel: (0, 0, 8),
     delete: (0, 6),
     meddle: (0, 0, 6),
     lose: (0, 8),

@@ -7,6 +7,8 @@ held when it was started, and a volume begins with what its snapshot holds.
 from dataclasses import dataclass
 from itertools import pairwise
 
+from tests.simulation.checks.past import SLACK
+
 
 @dataclass(frozen=True)
 class Write:
@@ -39,9 +41,14 @@ class Contents:
     def was_undone(self, write, at):
         """Whether an admin has restored the write's volume from a snapshot that lacks it."""
         past = self._past
+
+        def left_at(copy):
+            """An abandoned volume can be written to until its restore is done."""
+            abandoned = past.abandoned_by(past.job_of(copy))
+            return past.live_from(copy) + SLACK if abandoned else past.made_by[copy].at
+
         return any(
-            write in self.of(past.original(copy), past.made_by[copy].at)
-            and write not in self.of(copy, at)
+            write in self.of(past.original(copy), left_at(copy)) and write not in self.of(copy, at)
             for copy in past.copies
             if past.job_of(copy).shown.kind == "restore" and past.live_from(copy) <= at
         )

@@ -9,6 +9,7 @@ from tests.simulation.volumes.contents import Contents
 from tests.simulation.volumes.story import POOL, SET_KEY
 
 JOB_TAG, REPLACES_TAG, LINEAGE_TAG = "attachsvc:job", "attachsvc:replaces", "attachsvc:lineage"
+ABANDONS_TAG = "attachsvc:abandons"
 SEEN_WITHIN = SETTINGS["reconcile_interval"] + BLIND  # what was done by hand, if EC2 can be read
 
 
@@ -109,6 +110,25 @@ class VolumePast(Past):
     def line_of(self, volume):
         """The volume, the one that it replaces, and so on."""
         return [volume, *self.line_of(old)] if (old := self.original(volume)) else [volume]
+
+    def abandoned_by(self, job):
+        """Whether an admin asked for this restore with `abandon`, as its copies' tags tell."""
+        made = (each for each in self.copies if self.job_of(each) is job)
+        return any(ABANDONS_TAG in self.at_birth(each).tags for each in made)
+
+    def was_cancelled(self, job_id, at):
+        return any(e.options["job"] == job_id for e in self.of_kind("cancel", -math.inf, at))
+
+    def was_called_off(self, job):
+        """It failed after someone had cancelled it, or had restored during a claim's job."""
+        restored = job.claim_name and self.of_kind("restore", job.began, job.ended)
+        return job.state == "failed" and bool(
+            restored or self.was_cancelled(job.shown.id, job.ended)
+        )
+
+    def a_zone_was_lost(self, start, end):
+        lost = self.story.lost_zone
+        return bool(lost) and lost[0] <= end and lost[1] >= start
 
     def was_forgotten(self, moment, at):
         """Whether by `at` the database had been lost, or put back to before that moment."""

@@ -132,12 +132,18 @@ def snapshot(story, volumes):
     return _job(story, "snapshot", volumes[0], options, lambda it, a: it.snapshot(body, a))
 
 
-def restore(story, volume, snapshot):
-    body, options = (
-        wire.CreateVolumeRequest(replaces=volume, snapshot_id=snapshot),
-        {"from": snapshot},
-    )
+def restore(story, volume, snapshot=None, **more):
+    """`snapshot` is an id or "latest". `more` are other fields, such as from_volume."""
+    body = wire.CreateVolumeRequest(replaces=volume, snapshot_id=snapshot, reason="a drill", **more)
+    options = {"from": snapshot} | more
     return _job(story, "restore", volume, options, lambda it, a: it.create(ANYONE, body, a))
+
+
+async def cancel(story, job_id):
+    request, wait = Request("cancel", None, None, {"job": job_id}, False, story.now()), _wait(story)
+    await _ask(story, request, lambda it: it.jobs.cancel(ANYONE, job_id, "a drill", wait))
+    request.closed = request.ended
+    return request
 
 
 def move(story, volume, zone):

@@ -98,6 +98,7 @@ class VolumeStory(Story):
     def __init__(self, database, seed):
         self.jobs, self.pauses = {}, []  # by id; [from, until]
         self.twist, self.usages, self.setback = twist_of(seed), [], None
+        self.lost_zone = None  # [from, until]
         self.claims, self.asks = ClaimList(), []
         super().__init__(database, seed)
 
@@ -108,6 +109,8 @@ class VolumeStory(Story):
             self.workload = POOL
         elif self.twist in ("come_back", "halve_a_restore") and len(self.workload.disks) == 1:
             self.workload = BROKERS
+        elif self.twist == "call_off" and self.workload is POOL:
+            self.workload = DATABASE
         limits = (1, 2, 3, 8) if self.workload is POOL else (2, 3, 8, 8, 8)
         self.max_volumes = random.choice(limits) * len(self.workload.disks)
         self.rules = self.some(follow_zone=0.85, delete_after_idle=0.6, delete_replaced_after=0.5)

@@ -5,6 +5,7 @@ So each twist is a short plot, during which the faults and the ordinary actions 
 """
 
 import asyncio
+import math
 
 from tests.simulation.actions import agents, callers, fleet, mishaps, play_steps
 from tests.simulation.notes import ByHand
@@ -203,6 +204,56 @@ async def queue_up(story, instance, volume):
     await asyncio.wait(standbys)
 
 
+async def call_off(story, instance, volume):
+    """A move that a claim has started is cancelled, and the claim is made again."""
+    await actions.release(story, instance, volume)
+    taker = story.add_instance(GROUPS[0], _other_zone(story, volume))
+    claiming = story.spawn(actions.claim(story, taker))
+    await _until(story, claiming, story.unfinished_jobs)
+    await asyncio.sleep(story.random.uniform(0, 8))
+    await actions.cancel(story)
+    await asyncio.wait([claiming])
+    await asyncio.sleep(story.random.choice((0, 4 * SETTLE_TIME)))
+    await actions.claim(story, taker)
+
+
+async def lose_the_zone(story, instance, volume):
+    """A claim from another zone gets stuck, and an admin restores the newest backup there.
+
+    Then the zone is back, and the old holder claims again.
+    """
+    ec2, random = story.ec2, story.random
+    holder, zone = next(iter(ec2.holders(volume)), instance), ec2.first_version(volume).zone
+    await actions.claim(story, holder)
+    await actions.snapshot(story, holder, volume)
+    await asyncio.sleep(6)
+    luck = random.random()
+    if luck < 0.3:
+        await actions.release(story, holder, volume)
+    elif luck < 0.5:
+        await agents.mount_only(story, holder, [volume])
+    ec2.lose_zone(zone)
+    story.lost_zone = [story.now(), math.inf]
+    if random.random() < 0.3 and ec2.instance_state(holder) == "running":
+        fleet.stop(story, holder)
+        story.spawn(fleet.start_later(story, holder, 30))
+    successor = story.add_instance(GROUPS[0], _other_zone(story, volume))
+    story.spawn(actions.claim(story, successor))
+    await asyncio.sleep(random.uniform(1, 8))
+    await requests.restore(story, volume, "latest", zone=_other_zone(story, volume), abandon=True)
+    await asyncio.sleep(random.uniform(2, 10))
+    story.spawn(actions.claim(story, successor))
+    await asyncio.sleep(random.uniform(2, 8))
+    ec2.regain_zone(zone)
+    story.lost_zone[1] = story.now()
+    await actions.claim(story, holder)
+    await actions.release(story, holder, volume)
+
+
+def _other_zone(story, volume):
+    return next(each for each in ZONES if each != story.ec2.first_version(volume).zone)
+
+
 async def halve_a_restore(story, instance, volume):
     """The database is lost when a restore of a set has made only its first copy."""
     holder = next(iter(story.ec2.holders(volume)), instance)
@@ -251,6 +302,8 @@ PLOTS = {
     "fill_up": fill_up,
     "come_back": come_back,
     "queue_up": queue_up,
+    "call_off": call_off,
+    "lose_the_zone": lose_the_zone,
     "halve_a_restore": halve_a_restore,
     "lose_the_database": lose_the_database,
     "put_the_database_back": put_the_database_back,

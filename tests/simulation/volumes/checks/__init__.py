@@ -3,6 +3,7 @@
 from tests.simulation.checks import calls
 from tests.simulation.volumes.checks import (
     answers,
+    calling_off,
     copies,
     data,
     deleting,
@@ -35,6 +36,9 @@ OF_HISTORY = (
     copies.check_one_live_copy,
     copies.check_no_write_is_lost,
     copies.check_detaches,
+    calling_off.check_cancelled_jobs_fail,
+    calling_off.check_claims_do_not_start_again,
+    calling_off.check_abandoned,
     sets.check_claims,
     sets.check_replaced_whole,
     sets.check_half_restored,

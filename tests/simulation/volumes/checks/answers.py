@@ -56,7 +56,35 @@ def _moved(past, request, listed):
 def _restored(past, request, listed):
     copies = [e for e in listed.last.new_volume_ids if past.original(e) == request.volume]
     sources = [past.at_birth(each).snapshot for each in copies]
-    return _made_its_volumes(past, request, listed) and sources == [request.options["from"]]
+    if not _made_its_volumes(past, request, listed) or len(sources) != 1:
+        return False
+    taken, wanted = past.at_birth(sources[0]), request.options["from"]
+    if earlier := request.options.get("from_volume"):
+        return taken.volume == earlier and taken.started_at >= listed.began
+    return _is_the_latest(past, request, taken) if wanted == "latest" else taken.id == wanted
+
+
+def _is_the_latest(past, request, taken):
+    """It is of the volume's line while that copy was live, and no such backup is newer."""
+
+    def is_backup(each, margin):
+        in_line = each.volume in past.line_of(request.volume)
+        return in_line and not past.successors(each.volume, each.started_at + margin)
+
+    def surely_showed(each):
+        moments = (request.began - SETTLE_TIME - SLACK, request.ended)
+        found = [past.ec2.snapshot(each.id, at) for at in moments]
+        return all(e and e.state == "completed" for e in found)
+
+    def is_whole(each):
+        covered = {past.at_birth(id).volume for id in past.made_by[each.id].made}
+        members = past.story.jobs[request.reply.id].shown.volume_ids
+        return covered >= set(members) and past.job_of(each.id).state == "done"
+
+    every = (past.at_birth(id) for id in past.made_by if id.startswith("snap-"))
+    newer = (each for each in every if each.started_at > taken.started_at + SLACK)
+    passed_over = any(is_backup(e, SLACK) and surely_showed(e) and is_whole(e) for e in newer)
+    return is_backup(taken, -SLACK) and not passed_over
 
 
 def _changed(past, request, listed):

@@ -28,7 +28,7 @@ def _for_an_admins_look(past, call):
 def check_no_write_is_lost(past):
     for copy in past.copies:
         job, old, source = past.job_of(copy), past.original(copy), past.at_birth(copy).snapshot
-        if job.state != "done":
+        if job.state != "done" or past.abandoned_by(job):
             continue
         guarded, since = [past.made_by[copy].at, job.ended], past.made_by[copy].at
         if job.last.kind == "move":

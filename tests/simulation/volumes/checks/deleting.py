@@ -18,11 +18,15 @@ def check_snapshots(past):
     for call in past.effective("DeleteSnapshot"):
         snapshot = past.at_birth(call.params["SnapshotId"])
         job = past.job_of(snapshot.id)
-        spent = _may_be_failing(past, job, call.at) or was_replaced_long_ago(
-            past, snapshot.volume, call.at
+        made = (each for each in past.copies if past.at_birth(each).snapshot == snapshot.id)
+        replaced = [past.original(each) for each in made if past.job_of(each) is job]
+        spent = _may_be_failing(past, job, call.at) or any(
+            was_replaced_long_ago(past, each, call.at) for each in replaced
         )
         asked = past.was_asked_to_delete(snapshot.id, call)
-        require(asked or (job.shown.kind == "move" and spent), "deleted unasked:", call)
+        require(
+            asked or (job.shown.kind in ("move", "restore") and spent), "deleted unasked:", call
+        )
 
 
 def _may_be_failing(past, job, at):
@@ -33,7 +37,9 @@ def _may_be_failing(past, job, at):
 
 def _is_unused_copy(past, volume, at):
     """Its job failed, nobody wrote to it, and the database has been there for all of its life."""
-    if not (past.original(volume) and _may_be_failing(past, past.job_of(volume), at)):
+    job = past.job_of(volume)
+    undone = past.original(volume) or past.was_cancelled(job.shown.id, at)
+    if not (undone and _may_be_failing(past, job, at)):
         return False
     born_at = past.born_at(volume)
     return not (_was_used(past, volume, born_at, at) or past.in_doubt(born_at, at))
@@ -62,6 +68,8 @@ def was_replaced_long_ago(past, volume, at):
     if not (copies and in_class and "delete_replaced_after" in past.story.rules):
         return False
     replaced_at, job = past.live_from(copies[0]), past.job_of(copies[0])
+    if past.abandoned_by(job):
+        return False
     if past.in_doubt(replaced_at, at) or _was_used(past, volume, replaced_at, at):
         return False
     due = at >= replaced_at + KEPT_FOR - 0.1

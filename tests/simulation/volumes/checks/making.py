@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 
-from tests.simulation.checks.past import BLIND, require
+from tests.simulation.checks.past import BLIND, SLACK, require
 from tests.simulation.story import GROUP_TAG, GROUPS
 from tests.simulation.volumes.past import JOB_TAG
 from tests.simulation.volumes.story import CLASS, CLASS_TAG, MAX_SIZE, SET_KEY
@@ -33,6 +33,7 @@ def check_leaks(past):
         named = volume in job.last.new_volume_ids
         in_use = any(e.by == "hand" for e in past.attachments(volume, job.began, job.ended))
         refused = _delete_was_refused(past, volume) or _may_be_needed(past, job)
+        refused = refused or _was_not_waited_for(past, job, volume)
         require(named and (job.state == "done" or in_use or refused), "leaked:", volume, job.last)
     for snapshot in past.ec2.snapshots():
         job, call = past.job_of(snapshot.id), past.made_by[snapshot.id]
@@ -40,15 +41,38 @@ def check_leaks(past):
             continue
         if _was_repeated(past, call) or past.may_doubt(job.began, (job.again or job).ended):
             continue
+        if past.was_called_off(job) and call.fault == "land_late":  # which its error warns of
+            continue
         kept = job.state == "done" or job.last.kind == "snapshot"
+        kept = (
+            kept or _was_not_waited_for(past, job, snapshot.id) or _is_a_backup(past, job, snapshot)
+        )
         kept = kept or _delete_was_refused(past, snapshot.id) or _may_be_needed(past, job)
         require(snapshot.id in job.last.snapshot_ids and kept, "leaked:", snapshot, job.last)
 
 
+def _was_not_waited_for(past, job, id):
+    """A job that is called off leaves, and names, what three calls of its own could not delete."""
+    calls = [e for e in past.calls if e.action.startswith("Delete") and id in e.params.values()]
+    unanswered = sum(bool(e.fault) or past.troubled(e.at, e.at + SLACK) for e in calls) >= 3
+    return past.was_called_off(job) and unanswered and id in job.last.error.detail
+
+
+def _is_a_backup(past, job, snapshot):
+    """A move that a restore has ended keeps a snapshot that it had completed."""
+    then = past.ec2.snapshot(snapshot.id, job.ended)
+    return (
+        job.claim_name
+        and past.of_kind("restore", job.began, job.ended)
+        and then.state == "completed"
+    )
+
+
 def _may_be_needed(past, job):
     """A failed job keeps its copies if it is in doubt, or if one of the originals has gone."""
-    gone = not all(past.exists(each, job.ended) for each in job.shown.volume_ids)
-    return (gone and job.shown.kind == "move") or past.may_doubt(job.began, job.ended)
+    sources = (past.at_birth(each).volume for each in job.last.snapshot_ids)
+    gone = not all(past.exists(each, job.ended) for each in (*job.shown.volume_ids, *sources))
+    return (gone and bool(job.last.snapshot_ids)) or past.may_doubt(job.began, job.ended)
 
 
 def _delete_was_refused(past, id):

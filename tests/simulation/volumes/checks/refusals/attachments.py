@@ -7,6 +7,9 @@ from tests.simulation.checks.past import BLIND
 
 def volume_in_use(it):
     """A claim's move also fails if someone attaches the old volume to the claim's own instance."""
+    if it.options.get("abandon"):  # which only a holder's agent stands in the way of
+        reported = {e.instance for e in it.past.notes.reports if e.began <= it.at}
+        return any(it.holders(each) & reported for each in it.volumes)
     moved = any(each.shown.kind == "move" for each in it.own_jobs)
     return any(it.is_held(each) or (moved and it.was_changed_by_hand(each)) for each in it.volumes)
 
@@ -50,6 +53,8 @@ def superseded(it):
     leaving = it.kind in ("release", "detach")
     kinds = ["claim", "attach"] if leaving else ["release", "detach"]
     kinds += ["attach"] if it.kind == "claim" else []
+    if it.kind == "claim" and it.own_jobs and it.past.of_kind("restore", it.asked_from, it.at):
+        return True  # which ends its move
     asked = (each for kind in kinds for each in it.past.of_kind(kind, it.asked_from, it.at))
     anew = leaving and any(map(it.was_changed_by_hand, it.named))
     return anew or any(each.instance == it.instance for each in asked)

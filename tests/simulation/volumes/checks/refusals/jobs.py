@@ -8,6 +8,8 @@ _NOT_NOW = ("InsufficientVolumeCapacity", "VolumeLimitExceeded")
 
 
 def volume_busy(it):
+    if it.kind == "cancel":
+        return it.past.may_doubt(it.past.story.jobs[it.options["job"]].began, it.at)
     if it.kind == "change" and _is_being_modified(it):
         return True
     in_sets = "same" in it.past.story.workload.terms and it.kind in ("claim", "move", "restore")
@@ -31,7 +33,55 @@ def volume_not_found(it):
     return gone or (it.kind != "claim" and any(map(it.is_too_new, it.volumes)))
 
 
+def cancelled(it):
+    return it.past.was_cancelled(it.error.job_id, it.at)
+
+
+def not_cancellable(it):
+    """The job was done, or had made its call to delete."""
+    job = it.past.story.jobs[it.options["job"]]
+    if job.state == "done" and job.ended <= it.at:
+        return True
+    ids = {*job.shown.volume_ids, *job.shown.snapshot_ids}
+    deletes = (e for e in it.past.calls if e.action.startswith("Delete") and e.at <= it.at + SLACK)
+    sent = any(ids & set(each.params.values()) for each in deletes)
+    return job.shown.kind.startswith("delete") and (
+        sent
+        or it.past.troubled(job.began, it.at)
+        or not any(it.past.exists(e, it.at) for e in job.shown.volume_ids)
+    )
+
+
+def job_not_found(it):
+    return it.past.was_forgotten(it.past.story.jobs[it.options["job"]].began, it.at)
+
+
+def is_no_earlier_copy(it):
+    """Only tags were left to tell of its original, and someone has changed those."""
+    if "from_volume" not in it.options:
+        return False
+    changed = any(it.past.was_lost_by_hand(each, 0, it.at) for each in it.volumes)
+    return changed and it.past.in_doubt(0, it.at)
+
+
+def _had_a_backup(it):
+    """One call had taken all the live volumes, and its snapshots were complete throughout."""
+    past, members = it.past, set(it.live(it.volumes))
+    return any(
+        {past.at_birth(id).volume for id in call.made} >= members
+        and all(
+            (found := past.ec2.snapshot(id, at)) and found.state == "completed"
+            for id in call.made
+            for at in (it.since, it.at)
+        )
+        and past.job_of(call.made[0]).state == "done"
+        for call in past.effective("CreateSnapshot") + past.effective("CreateSnapshots")
+    )
+
+
 def snapshot_not_found(it):
+    if it.options.get("from") == "latest":
+        return not _had_a_backup(it)
     id, ec2 = it.options.get("from", it.request.volume) or "", it.past.ec2
     return id.startswith("snap-") and not (ec2.snapshot(id, it.since) and ec2.snapshot(id, it.at))
 
@@ -48,14 +98,20 @@ def set_incomplete(it):
         return False
     if any(map(it.is_missing, members)):
         return True
-    if it.kind != "restore":
+    if it.kind != "restore" or it.options["from"] == "latest":
         return False
+    if earlier := it.options.get("from_volume"):
+        together = past.job_of(it.request.volume).shown.volume_ids
+        whole = all(set(together) & set(past.line_of(each)[1:]) for each in members)
+        return not whole or past.in_doubt(past.born_at(earlier), it.at)
     shown = (e for e in _taken_with_the_given(it) if past.ec2.snapshot(e, it.since))
     sources = {past.at_birth(each).volume for each in shown if past.ec2.snapshot(each, it.at)}
     return not all(sources & set(past.line_of(each)) for each in members)
 
 
 def _taken_with_the_given(it):
+    if it.options["from"] == "latest":
+        return [id for id in it.past.made_by if id.startswith("snap-")]
     return it.past.made_by[it.options["from"]].made
 
 
@@ -83,7 +139,7 @@ def create_failed(it):
 
 def snapshot_failed(it):
     ec2 = it.past.ec2
-    if it.kind == "restore":
+    if it.kind == "restore" and it.options["from"]:
         found = (ec2.snapshot(e, at) for e in _taken_with_the_given(it) for at in (it.since, it.at))
         return not all(each and each.state == "completed" for each in found)
     made = (id for call in it.calls() if "Snapshot" in call.action for id in call.made)

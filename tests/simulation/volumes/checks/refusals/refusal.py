@@ -24,7 +24,8 @@ class Refusal:
         self.named = list(filter(self._names, born))
         self.volumes = self.named  # and those of the sets that it may have to do with
         if self.kind in ("move", "restore"):
-            self.volumes = [each for each in past.with_their_sets(self.named) if each in born]
+            involved = [*self.named, *filter(None, [self.options.get("from_volume")])]
+            self.volumes = [each for each in past.with_their_sets(involved) if each in born]
         elif key := self.options.get("same"):
             self.volumes = [each for each in born if key in past.at_birth(each).tags]
 
@@ -112,10 +113,17 @@ class Refusal:
     def is_busy(self, volume):
         """A job had it or was making it, other than the one that this request asked for."""
         return any(
-            volume in job.shown.volume_ids or job is self.past.job_of(volume)
+            volume in job.shown.volume_ids
+            or job is self.past.job_of(volume)
+            or (job.shown.kind == "restore" and self._was_a_source(volume, job))
             for job in self.past.jobs_during(self.asked_from, self.at)
             if job not in self.own_jobs or self.kind == "claim" or len(self.company) > 1
         )
+
+    def _was_a_source(self, volume, job):
+        asked = self.past.of_kind("restore", job.began, job.began)
+        earlier = [each.options["from_volume"] for each in asked if "from_volume" in each.options]
+        return volume in self.past.with_their_sets(earlier)
 
     def is_missing(self, volume):
         """It was gone, or lacked its tags."""
