@@ -243,6 +243,8 @@ class VolumePast(Past):
         """The error that the request ended with or None, and by when it had."""
         if request.refused:
             return request.reply, request.ended
+        if request.kind == "cancel":  # it answers with another request's job
+            return None, request.ended
         if listed := self.story.jobs.get(getattr(request.reply, "id", None)):
             return listed.shown.error, listed.ended
         told = request.accepted and request.end
