@@ -57,20 +57,29 @@ def replay(seed, mutant):
     return bool(verdict.failures)
 
 
-def find_seeds(names, seeds):
+def find_seeds(names, seeds, jobs):
     """Keep each mutant's seed if it still catches it, and otherwise store the first that does."""
     survivors = 0
-    with quick_database() as database:
-        for mutant in (MUTANTS[name] for name in names):
-            suited = filter(mutant.suits, (mutant.seed, *seeds))
-            seed = next(filter(partial(mutant.is_caught, database), suited), None)
+    with multiprocessing.Pool(jobs, gc.freeze) as pool:
+        for name, seed, tried in pool.imap_unordered(partial(_catch, seeds), names):
             if seed is None:
                 survivors += 1
-                print(f"{mutant.name}: none of {len(seeds)} seeds catches it", flush=True)
+                print(f"{name}: none of {tried} seeds catches it", flush=True)
             else:
-                remember_seed(mutant.name, seed)
-                print(f"{mutant.name}: seed {seed}", flush=True)
+                remember_seed(name, seed)
+                print(f"{name}: seed {seed}, at try {tried}", flush=True)
     return survivors > 0
+
+
+def _catch(seeds, name):
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    mutant = MUTANTS[name]
+    suited = list(filter(mutant.suits, (mutant.seed, *seeds)))
+    with quick_database() as database:
+        for tried, seed in enumerate(suited, 1):
+            if mutant.is_caught(database, seed):
+                return name, seed, tried
+    return name, None, len(suited)
 
 
 def find_examples(seeds):
@@ -102,9 +111,9 @@ if __name__ == "__main__":
     if given.twist:
         chosen = [each for each in chosen if twist_of(each) == given.twist]
     if given.find_seeds and given.mutant:
-        sys.exit(find_seeds([given.mutant], chosen))
+        sys.exit(find_seeds([given.mutant], chosen, 1))
     if given.find_seeds:
-        sys.exit(find_seeds(MUTANTS, chosen) | find_examples(chosen))
+        sys.exit(find_seeds(MUTANTS, chosen, given.jobs) | find_examples(chosen))
     if given.seed is not None:
         sys.exit(replay(given.seed, MUTANTS.get(given.mutant)))
     if given.mutant:

@@ -19,6 +19,8 @@ from tests.simulation.volumes.past import VolumePast
 from tests.simulation.volumes.story import VolumeStory
 from tests.support.world import logged_crashes, wipe
 
+_LONGEST_STORY = 3000  # simulated seconds
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -68,7 +70,10 @@ async def _judge(database, seed, narrated, crashes):
     try:
         for _ in range(story.replica_count):
             await story.start_replica()
-        await kind.tell(story)
+        async with asyncio.timeout(_LONGEST_STORY):
+            await kind.tell(story)
+    except TimeoutError:
+        failures.append("the story never ends")
     except Broken as broken:
         failures.append(str(broken))
     finally:

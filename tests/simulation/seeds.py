@@ -6,6 +6,8 @@ from random import Random
 TWISTS = {
     None: 11,
     "queue_up": 4,
+    "wait_in_vain": 1,
+    "think_again": 1,
     "go_back": 2,
     "lose_the_copy": 2,
     "retag": 1,
@@ -17,6 +19,7 @@ TWISTS = {
     "call_off": 2,
     "lose_the_zone": 3,
     "halve_a_restore": 1,
+    "lose_tag_and_database": 1,
     "lose_the_database": 3,
     "put_the_database_back": 4,
 }

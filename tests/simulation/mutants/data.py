@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
+from attachsvc.service.core.claim import creation
 from attachsvc.service.core.claim.choice import Choice
 from attachsvc.service.core.claim.searches import Search
-from attachsvc.service.core.dataset import counting, disputes, spare
+from attachsvc.service.core.dataset import disputes, spare
 from attachsvc.service.core.dataset.known_volume import Replacement
 from attachsvc.service.core.dataset.tags import REPLACES_TAG
 from attachsvc.service.core.job import deleting, resuming
@@ -105,12 +106,7 @@ def gives_out_a_half_restored_set(patch):
     patch.setattr(disputes, "half_replaced", lambda *_: None)
 
 
-@caught_as("given emptiness", twist="lose_the_database")
-def counts_no_datasets_that_the_database_has_forgotten(patch):
-    among = counting.datasets_among
-
-    def only_the_known(traces, group, known, same):
-        remembered = (e for e in traces if e.volume_id in known and known[e.volume_id].dataset_id)
-        return among(remembered, group, known, same)
-
-    patch.setattr(counting, "datasets_among", only_the_known)
+@caught_as("given emptiness", twist="lose_tag_and_database")
+def heeds_no_count_when_nothing_matches(patch):
+    check = creation._check_count
+    patch.setattr(creation, "_check_count", lambda given, it: it.matches and check(given, it))

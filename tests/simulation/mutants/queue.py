@@ -44,7 +44,7 @@ def keeps_a_claim_waiting_for_good(patch):
     patch.setattr(planner, "_take_or_provide", unless_waiting)
 
 
-@caught_as("refused without cause: no_volume_free")
+@caught_as("without cause", twist="queue_up")
 def keeps_a_volume_for_a_claim_in_a_zone_that_it_cannot_reach(patch):
     wants = Choice._wants
     patch.setattr(Choice, "_wants", lambda it, first, v: wants(it, replace(first, follows=True), v))
@@ -55,7 +55,7 @@ def does_not_wake_a_waiting_claim(patch):
     patch.setattr(ClaimWork, "more_topics", lambda *_: ())
 
 
-@caught_as("nobody asked after did not lapse", twist="queue_up")
+@caught_as("nobody asked after did not lapse", twist="wait_in_vain")
 def lets_an_abandoned_claim_wait_on(patch):
     deadline = planner._deadline
 
@@ -65,15 +65,14 @@ def lets_an_abandoned_claim_wait_on(patch):
     patch.setattr(planner, "_deadline", later)
 
 
-@caught_as("that is down did not lapse", twist="queue_up")
+@caught_as("that is down did not lapse", twist="wait_in_vain")
 def lets_the_claim_of_a_stopped_instance_wait_on(patch):
-    choose = planner._choose
+    check = planner._check_instance
 
-    def unless_stopped(given):
-        stopped = given.stored.instance_state == "stopped"
-        return Wait("a mutant") if stopped else choose(given)
+    def as_if_up(claim, instance):
+        check(claim, instance if instance.ending else replace(instance, state="running"))
 
-    patch.setattr(planner, "_choose", unless_stopped)
+    patch.setattr(planner, "_check_instance", as_if_up)
 
 
 @caught_as("refused without cause: expired", twist="queue_up")
@@ -81,7 +80,7 @@ def lets_a_claim_lapse_that_is_asked_after(patch):
     patch.setattr(requests, "_keep_alive", lambda *_: None)
 
 
-@caught_as("begun for a claim that was released")
+@caught_as("begun for a claim that was released", twist="think_again")
 def begins_the_job_of_a_released_claim(patch):
     patch.setattr(StoredJob, "is_awaited", property(lambda _: True, lambda *_: None))
 

@@ -40,7 +40,9 @@ class Mutant:
 def remember_seed(name, seed):
     seeds = json.loads(_SEEDS.read_text()) | {name: seed}
     kept = {each: seeds[each] for each in MUTANTS if each in seeds}
-    _SEEDS.write_text(json.dumps(kept, indent=2) + "\n")
+    draft = _SEEDS.with_suffix(".new")  # other processes are reading the seeds
+    draft.write_text(json.dumps(kept, indent=2) + "\n")
+    draft.replace(_SEEDS)
 
 
 @contextlib.contextmanager

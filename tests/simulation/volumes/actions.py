@@ -11,6 +11,13 @@ from tests.simulation.volumes.story import KEPT_FOR, MAX_SIZE, SET_KEY, ZONES
 from tests.support.ec2sim.faults import VOLUME_CALLS
 
 STEPS = 6
+_NEED_A_SOUND_WORKLOAD = (
+    "wait_in_vain",
+    "think_again",
+    "lose_tag_and_database",
+    "halve_a_restore",
+    "come_back",
+)
 _COPYING_CALLS = ("CreateVolume", "CreateSnapshot")
 
 
@@ -209,7 +216,8 @@ async def play(story):
     first = story.spawn(random.choice((claim, claim, rush))(story, story.instances[0]))
     await asyncio.wait([first], timeout=random.choice((2, 15, 15, 15)))
     weights = {action: random.choice(each) for action, each in WEIGHTS.items()}
-    await play_steps(story, weights, STEPS, random.choice((1, 4, 8)), start)
+    steps = 1 if story.twist in _NEED_A_SOUND_WORKLOAD else STEPS
+    await play_steps(story, weights, steps, random.choice((1, 4, 8)), start)
     if story.rules.keys() - {"follow_zone"} and random.random() < 0.6:
         await wait_for_expiry()
 

@@ -32,7 +32,15 @@ def _wait(story):
 
 
 async def claim(
-    story, instance, disk, *, workload=None, class_name=CLASS, patience=None, **options
+    story,
+    instance,
+    disk,
+    *,
+    workload=None,
+    class_name=CLASS,
+    patience=None,
+    releases=None,
+    **options,
 ):
     """Once it is over, `volume` is the one that it got, if any.
 
@@ -51,7 +59,7 @@ async def claim(
     options |= {"disk": disk, "tags": body.tags, "class": class_name}
     request = Request("claim", instance, None, options, bool(caller), story.now())
     patience = story.random.choice(_PATIENCE) if patience is None else patience
-    releases = story.random.random() < 0.7
+    releases = story.random.random() < 0.7 if releases is None else releases
 
     def put(it):
         asking = it.claims.claim(caller or ANYONE, instance, disk, body, wait)

@@ -21,6 +21,7 @@ SIZE, MAX_SIZE = 8, 20  # GiB
 GIB, GROW_AT = 2**30, 85  # bytes; percent
 KEPT_FOR = 6  # seconds, where the class deletes what is idle or replaced
 _SETBACKS = ("lose_the_database", "put_the_database_back")
+_OF_DATASETS = ("call_off", "wait_in_vain", "think_again", "lose_tag_and_database")
 _JOB_STATES = select(schema.jobs.c.id, schema.jobs.c.state)
 
 
@@ -109,7 +110,7 @@ class VolumeStory(Story):
             self.workload = POOL
         elif self.twist in ("come_back", "halve_a_restore") and len(self.workload.disks) == 1:
             self.workload = BROKERS
-        elif self.twist == "call_off" and self.workload is POOL:
+        elif self.twist in _OF_DATASETS and self.workload is POOL:
             self.workload = DATABASE
         limits = (1, 2, 3, 8) if self.workload is POOL else (2, 3, 8, 8, 8)
         self.max_volumes = random.choice(limits) * len(self.workload.disks)
@@ -120,6 +121,8 @@ class VolumeStory(Story):
         if self.twist in _SETBACKS and self.extras.random() < 0.5:  # old copies then outlast it
             del self.rules["delete_replaced_after"]
         self.count = self.extras.choice((1, 1, 2, 3))
+        if self.twist == "lose_tag_and_database":
+            self.count = 1
         self.queue_share = self.extras.choice((0, 0.3, 0.8))  # of the claims
         if self.twist == "queue_up":
             self.queue_share = 0.8
@@ -158,6 +161,7 @@ class VolumeStory(Story):
         ec2.chances |= dict.fromkeys(self.some(vanish=0.15, spoil_snapshot=0.15), 0.25)
         if (shortage := random.random()) < 0.1:
             ec2.volume_quota = random.randint(1, 3)
+            ec2.after(60 + shortage * 900, lambda: setattr(ec2, "volume_quota", math.inf))
         elif shortage < 0.2:
             ec2.full_zones.add(ZONES[1])
             ec2.after(shortage * 400, lambda: ec2.full_zones.clear())

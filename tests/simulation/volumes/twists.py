@@ -204,6 +204,29 @@ async def queue_up(story, instance, volume):
     await asyncio.wait(standbys)
 
 
+async def wait_in_vain(story, instance, volume):
+    """The holder never lets go. Its standby stops asking, or is stopped while somebody asks on."""
+    holder = next(iter(story.ec2.holders(volume)), instance)
+    await actions.claim(story, holder, queue=False)
+    standby = story.add_instance(GROUPS[0], story.ec2.instance(holder).zone)
+    stops = story.random.random() < 0.5
+    options = {"queue": True, "patience": 60 if stops else 0, "releases": False}
+    waiting = story.spawn(actions.claim(story, standby, **options))
+    await asyncio.sleep(3)
+    if stops and story.ec2.instance_state(standby) == "running":
+        fleet.stop(story, standby)
+    await asyncio.wait([waiting])
+
+
+async def think_again(story, instance, volume):
+    """A claim from another zone is released as soon as it has asked for its move."""
+    await actions.release(story, instance, volume)
+    taker = story.add_instance(GROUPS[0], _other_zone(story, volume))
+    claiming = story.spawn(actions.claim(story, taker))
+    await _until(story, claiming, story.unfinished_jobs)
+    await asyncio.gather(*(requests.release(story, taker, e) for e in story.workload.disks))
+
+
 async def call_off(story, instance, volume):
     """A move that a claim has started is cancelled, and the claim is made again."""
     await actions.release(story, instance, volume)
@@ -265,6 +288,15 @@ async def halve_a_restore(story, instance, volume):
     await actions.claim(story, holder)
 
 
+async def lose_tag_and_database(story, instance, volume):
+    """Then only the class's count stands between the next claim and a blank volume."""
+    await actions.claim(story, next(iter(story.ec2.holders(volume)), instance))
+    await actions.release(story, instance, volume)
+    if found := story.ec2.volume(volume):
+        _set_tags(story, volume, found.tags | {"disk": "archive"})
+    await setbacks.lose(story)
+
+
 async def lose_the_database(story, instance, volume):
     """At any moment of whatever else is going on."""
     plot = story.random.choice((_use_a_copy, _use_a_copy, go_back, lose_the_copy, retag))
@@ -302,9 +334,12 @@ PLOTS = {
     "fill_up": fill_up,
     "come_back": come_back,
     "queue_up": queue_up,
+    "wait_in_vain": wait_in_vain,
+    "think_again": think_again,
     "call_off": call_off,
     "lose_the_zone": lose_the_zone,
     "halve_a_restore": halve_a_restore,
+    "lose_tag_and_database": lose_tag_and_database,
     "lose_the_database": lose_the_database,
     "put_the_database_back": put_the_database_back,
 }

@@ -121,9 +121,7 @@ def check_lapses(past):
     for wait in past.story.claims.waits():
         ended = min(wait.ended, past.story.now())
         own = (e for e in past.story.asks if (e.instance, e.name) == (wait.instance, wait.name))
-        asked = max(
-            (min(e.began, ended) + e.wait for e in own if e.began <= ended), default=-math.inf
-        )
+        asked = max((e.began + e.wait for e in own if e.began < ended), default=-math.inf)
         start = ended - lapse_time - BLIND
         kept = (
             asked >= start

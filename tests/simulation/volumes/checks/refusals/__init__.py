@@ -22,6 +22,7 @@ CAUSES = {
     Code.NOT_OURS: jobs.not_ours,
     Code.SET_INCOMPLETE: jobs.set_incomplete,
     Code.INVALID_REQUEST: lambda it: jobs.would_shrink(it) or jobs.is_no_earlier_copy(it),
+    Code.ZONE_TAKEN: jobs.zone_taken,
     Code.CANCELLED: jobs.cancelled,
     Code.NOT_CANCELLABLE: jobs.not_cancellable,
     Code.JOB_NOT_FOUND: jobs.job_not_found,

@@ -33,6 +33,16 @@ def volume_not_found(it):
     return gone or (it.kind != "claim" and any(map(it.is_too_new, it.volumes)))
 
 
+def zone_taken(it):
+    """The claims are per zone, and that zone has or has lost the live copy of another line."""
+    past, own = it.past, {it.past.line_of(each)[-1] for each in it.named}
+    others = (e for e in past.story.volumes if past.line_of(e)[-1] not in own)
+    return "per_zone" in past.story.workload.terms and any(
+        past.at_birth(each).zone == it.options.get("zone") and "disk" in past.first_tags(each)
+        for each in it.live(others)
+    )
+
+
 def cancelled(it):
     return it.past.was_cancelled(it.error.job_id, it.at)
 
