@@ -73,7 +73,7 @@ async def _judge(database, seed, narrated, crashes):
         async with asyncio.timeout(_LONGEST_STORY):
             await kind.tell(story)
     except TimeoutError:
-        failures.append("the story never ends")
+        return Verdict(seed, ["the story never ends"], narrate(story) if narrated else [], 0, 0)
     except Broken as broken:
         failures.append(str(broken))
     finally:

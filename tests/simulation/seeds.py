@@ -33,3 +33,8 @@ def twist_of(seed):
     if not is_of_volumes(seed):
         return None
     return Random(f"{seed} twist").choices(list(TWISTS), list(TWISTS.values()))[0]
+
+
+def is_brief(seed):
+    """Whether the first act is short, so that the twist mostly finds the workload sound."""
+    return twist_of(seed) is not None and Random(f"{seed} brief").random() < 0.5

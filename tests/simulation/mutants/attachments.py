@@ -176,7 +176,7 @@ def refuses_every_format(patch):
     patch.setattr(formatting, "_never", lambda *_: "a mutant")
 
 
-@caught_as("a feasible request failed")
+@caught_as("the story never ends")
 def trusts_the_wall_clock_at_a_start(patch):
     def resume(tx, clock, reference):
         clock.set(reference)

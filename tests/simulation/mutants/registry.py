@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.simulation.run import run
-from tests.simulation.seeds import is_of_volumes, twist_of
+from tests.simulation.seeds import is_brief, is_of_volumes, twist_of
 
 _SEEDS = Path(__file__).with_name("seeds.json")
 MUTANTS = {}
@@ -25,7 +25,9 @@ class Mutant:
     def suits(self, seed):
         """Whether the seed gives the kind of story that can catch it."""
         of_volumes = not self.damage.__module__.endswith(".attachments")
-        return is_of_volumes(seed) == of_volumes and self.twist in (None, twist_of(seed))
+        if self.twist:
+            return twist_of(seed) == self.twist and is_brief(seed)
+        return is_of_volumes(seed) == of_volumes
 
     @property
     def seed(self):

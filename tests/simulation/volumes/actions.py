@@ -4,6 +4,7 @@ import asyncio
 
 from tests.simulation.actions import agents, callers, fleet, mishaps, play_steps
 from tests.simulation.notes import ByHand
+from tests.simulation.seeds import is_brief
 from tests.simulation.story import GROUPS, SETTINGS
 from tests.simulation.volumes import requests
 from tests.simulation.volumes.past import REPLACES_TAG
@@ -11,13 +12,6 @@ from tests.simulation.volumes.story import KEPT_FOR, MAX_SIZE, SET_KEY, ZONES
 from tests.support.ec2sim.faults import VOLUME_CALLS
 
 STEPS = 6
-_NEED_A_SOUND_WORKLOAD = (
-    "wait_in_vain",
-    "think_again",
-    "lose_tag_and_database",
-    "halve_a_restore",
-    "come_back",
-)
 _COPYING_CALLS = ("CreateVolume", "CreateSnapshot")
 
 
@@ -216,7 +210,7 @@ async def play(story):
     first = story.spawn(random.choice((claim, claim, rush))(story, story.instances[0]))
     await asyncio.wait([first], timeout=random.choice((2, 15, 15, 15)))
     weights = {action: random.choice(each) for action, each in WEIGHTS.items()}
-    steps = 1 if story.twist in _NEED_A_SOUND_WORKLOAD else STEPS
+    steps = 1 if is_brief(story.seed) else STEPS
     await play_steps(story, weights, steps, random.choice((1, 4, 8)), start)
     if story.rules.keys() - {"follow_zone"} and random.random() < 0.6:
         await wait_for_expiry()

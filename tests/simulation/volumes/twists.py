@@ -135,6 +135,8 @@ async def clone(story, instance, volume):
     tags |= {GROUP_TAG: GROUPS[1], JOB_TAG: f"job-{0:017x}"}
     tags |= {REPLACES_TAG: volume, LINEAGE_TAG: f"{volume}/1"}
     story.ec2.add_volume(zone=found.zone, tags=tags, new=True)
+    for _ in range(2):  # the second finds only the clone free
+        await actions.claim(story, story.add_instance(GROUPS[0], found.zone), queue=False)
     await actions.release(story, instance, volume)
 
 
