@@ -39,6 +39,7 @@ def api(tmp_path_factory):
         job = api.admin.post("/v1/snapshots", json={"volume_ids": [api.real["volume_id"]]}).json()
         token = api.admin.post("/v1/tokens", json={"role": "viewer"}).json()
         api.real |= {
+            "dataset": api.real["volume_id"],
             "job_id": job["id"],
             "snapshot_id": job["snapshot_ids"][0],
             "token_id": token["id"],

@@ -19,7 +19,7 @@ from tests.simulation.volumes.past import VolumePast
 from tests.simulation.volumes.story import VolumeStory
 from tests.support.world import logged_crashes, wipe
 
-_LONGEST_STORY = 3000  # simulated seconds
+_LONGEST_STORY = 3000  # simulated seconds, without those for which the database is replaced
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ async def _judge(database, seed, narrated, crashes):
     try:
         for _ in range(story.replica_count):
             await story.start_replica()
-        async with asyncio.timeout(_LONGEST_STORY):
+        async with asyncio.timeout(_LONGEST_STORY) as story.time_limit:
             await kind.tell(story)
     except TimeoutError:
         return Verdict(seed, ["the story never ends"], narrate(story) if narrated else [], 0, 0)

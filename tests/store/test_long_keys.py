@@ -7,12 +7,13 @@ from sqlalchemy import Text
 from attachsvc.common.tags import CLASS_TAG, GROUP_TAG
 from attachsvc.service.core.claim.claim import Claim, Phase, Terms
 from attachsvc.service.core.dataset.dataset import Claimed, VolumeSet
+from attachsvc.service.core.dataset.inventory import Entry
 from attachsvc.service.core.dataset.known_volume import KnownVolume, Made
 from attachsvc.service.core.job.job import Job, JobKind
 from attachsvc.service.core.observation import ObservedVolume
 from attachsvc.service.store import schema
 from attachsvc.service.store.claim import claims
-from attachsvc.service.store.dataset import datasets, known_volumes
+from attachsvc.service.store.dataset import datasets, inventory, known_volumes
 from attachsvc.service.store.job import jobs
 from attachsvc.service.store.store import transact
 from tests.support import released
@@ -20,9 +21,9 @@ from tests.support import released
 # Each is an id, a word of ours or a digest.
 SHORT = {"id", "instance_id", "volume_id", "job_id", "snapshot_id", "dataset_id", "replaced_by"}
 SHORT |= {"reserved_volume", "held_volume", "key", "state", "phase", "kind", "reserved_letter"}
-SHORT |= {"digest", "set_digest", "hash"}
+SHORT |= {"digest", "set_digest", "hash", "line"}
 # The API bounds a claim's name, and EC2 a tag's value. The tests below store the longest.
-BOUNDED = {"name", "group_name"}
+BOUNDED = {"name", "group_name", "class_name"}
 
 
 def noise(length, seed=0):
@@ -93,6 +94,15 @@ def test_a_volume_that_was_made_with_the_longest_tags_is_known(do):
 
     assert do(lambda tx: known_volumes.get(tx, "vol-1")) == known
     assert do(lambda tx: known_volumes.ids_made_in_class(tx, tags[CLASS_TAG], 0)) == {"vol-1"}
+
+
+def test_a_volume_with_the_longest_class_and_group_is_counted(do):
+    group, class_name = noise(256), noise(256, 1)
+    listed = Entry(volume("vol-1", longest_tags(group) | {CLASS_TAG: class_name}), 1)
+
+    do(lambda tx: inventory.save(tx, {"vol-1": listed}))
+
+    assert do(lambda tx: inventory.count_in_class(tx, class_name, [group])).listed == 1
 
 
 def test_a_long_idempotency_key_finds_its_job(do):

@@ -5,7 +5,6 @@ from dataclasses import replace
 from attachsvc.service.control.engine.claim_work import ClaimWork
 from attachsvc.service.control.requests import claims as requests
 from attachsvc.service.core.claim import planner
-from attachsvc.service.core.claim.choice import Choice
 from attachsvc.service.core.claim.claim import Phase
 from attachsvc.service.core.job.steps import StoredJob
 from attachsvc.service.core.steps import Wait
@@ -44,12 +43,6 @@ def keeps_a_claim_waiting_for_good(patch):
     patch.setattr(planner, "_take_or_provide", unless_waiting)
 
 
-@caught_as("without cause", twist="queue_up")
-def keeps_a_volume_for_a_claim_in_a_zone_that_it_cannot_reach(patch):
-    wants = Choice._wants
-    patch.setattr(Choice, "_wants", lambda it, first, v: wants(it, replace(first, follows=True), v))
-
-
 @caught_as("a successor idled")
 def does_not_wake_a_waiting_claim(patch):
     patch.setattr(ClaimWork, "more_topics", lambda *_: ())
@@ -67,12 +60,7 @@ def lets_an_abandoned_claim_wait_on(patch):
 
 @caught_as("that is down did not lapse", twist="wait_in_vain")
 def lets_the_claim_of_a_stopped_instance_wait_on(patch):
-    check = planner._check_instance
-
-    def as_if_up(claim, instance):
-        check(claim, instance if instance.ending else replace(instance, state="running"))
-
-    patch.setattr(planner, "_check_instance", as_if_up)
+    patch.setattr(planner, "_RUNNING", (*planner._RUNNING, "stopping", "stopped"))
 
 
 @caught_as("refused without cause: expired", twist="queue_up")

@@ -43,6 +43,7 @@ async def load_backup(story, dumped):
 
 async def _replace(story, back_to, rows, downtime, *, marked=False):
     world = story.world
+    story.time_limit.reschedule(story.time_limit.when() + downtime)
     with story.trouble("restart"):
         story.may_start.clear()
         for replica in [each for each in world.replicas if each.alive]:
