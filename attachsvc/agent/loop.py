@@ -148,7 +148,7 @@ class Agent:
         if self._plan is None:
             return False
         keys = {step.key for step in self._plan.steps} | self._runner.running.keys()
-        return not self._is_waiting and keys <= self._runner.failures.keys()
+        return not self._is_waiting and keys <= self._runner.tried_in_vain
 
     @property
     def _is_waiting(self) -> bool:

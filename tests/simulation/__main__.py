@@ -15,6 +15,7 @@ from tests.simulation.seeds import TWISTS, is_of_volumes, twist_of
 from tests.simulation.speed.database import quick_database
 
 _BATCH = 25
+_MOST_TRIES = 200  # a mutant that survives so many needs a twist that suits it
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
@@ -74,7 +75,7 @@ def find_seeds(names, seeds, jobs):
 def _catch(seeds, name):
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     mutant = MUTANTS[name]
-    suited = list(filter(mutant.suits, (mutant.seed, *seeds)))
+    suited = list(filter(mutant.suits, (mutant.seed, *seeds)))[:_MOST_TRIES]
     with quick_database() as database:
         for tried, seed in enumerate(suited, 1):
             if mutant.is_caught(database, seed):

@@ -5,7 +5,7 @@ import queue
 import random
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import structlog
 
@@ -31,6 +31,7 @@ class _Tried:
     failure: Failure | None
     failures: int
     not_before: float
+    left_the_plan: bool = False  # since then, so the step may fare otherwise next time
 
 
 class StepRunner:
@@ -54,11 +55,16 @@ class StepRunner:
     def failures(self) -> dict[str, Failure]:
         return {key: tried.failure for key, tried in self._tried.items() if tried.failure}
 
+    @property
+    def tried_in_vain(self) -> set[str]:
+        """The keys of the steps that have failed, and have been in every plan since."""
+        return {key for key, it in self._tried.items() if it.failure and not it.left_the_plan}
+
     def start(self, steps: Sequence[AgentStep]) -> None:
         planned = {step.key for step in steps} | self.running.keys()
         # A delay outlasts its step's place in the plan, or steps that undo each other would spin.
         self._tried = {
-            key: tried
+            key: tried if key in planned else replace(tried, left_the_plan=True)
             for key, tried in self._tried.items()
             if key in planned or self._clock() < tried.not_before
         }
