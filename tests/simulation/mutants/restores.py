@@ -35,7 +35,7 @@ def expires_an_abandoned_volume(patch):
     patch.setattr(spare, "why_kept", as_any_other)
 
 
-@caught_as("untrue: restore")
+@caught_as("untrue: restore", twist="lose_the_zone")
 def takes_the_oldest_backup_for_the_latest(patch):
     taken_at = backups.taken_at
     patch.setattr(backups, "taken_at", lambda backup: -taken_at(backup))

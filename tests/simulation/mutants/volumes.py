@@ -6,14 +6,13 @@ from attachsvc.common.errors import Code, Error, Problem
 from attachsvc.service.control.requests.claims import Claims
 from attachsvc.service.control.requests.jobs.drafts import JobDrafts
 from attachsvc.service.core import reads
-from attachsvc.service.core.calls import CreateVolume
 from attachsvc.service.core.claim import changes, creation
 from attachsvc.service.core.claim.choice import Choice
 from attachsvc.service.core.dataset import counting, growth, spare
 from attachsvc.service.core.dataset.classes import VolumeClass
 from attachsvc.service.core.dataset.dataset import Dataset
 from attachsvc.service.core.job import creating, deleting, planner, snapshotting, vacating
-from attachsvc.service.core.job.steps import JobChange, StoredJob, fail, send
+from attachsvc.service.core.job.steps import JobChange, StoredJob, fail
 from attachsvc.service.core.observation import ObservedInstance
 from attachsvc.service.core.steps import Wait
 from attachsvc.service.store.job import jobs
@@ -50,10 +49,15 @@ def calls_every_volume_busy_for_a_move(patch):
 
 @caught_as("a second volume for one request", "leaked")
 def repeats_a_creation_with_a_new_token(patch):
-    def create(given, creation):
-        return send(given, CreateVolume(creation.spec, f"{creation.client_token}-{given.now}"))
+    create = creating._create
 
-    patch.setattr(creating, "_create", create)
+    def with_a_new_token(given, creation):
+        token = f"{creation.client_token}-{given.now}"
+        return create(
+            given, replace(creation, client_token=token) if given.job.attempt else creation
+        )
+
+    patch.setattr(creating, "_create", with_a_new_token)
     patch.setattr(creating, "search_for", lambda _: reads.tagged_volumes({"no": "such"}))
 
 

@@ -250,8 +250,9 @@ async def lose_the_zone(story, instance, volume):
     ec2, random = story.ec2, story.random
     holder, zone = next(iter(ec2.holders(volume)), instance), ec2.first_version(volume).zone
     await actions.claim(story, holder)
-    await actions.snapshot(story, holder, volume)
-    await asyncio.sleep(6)
+    for _ in range(random.randint(1, 2)):
+        await actions.snapshot(story, holder, volume)
+        await asyncio.sleep(6)
     luck = random.random()
     if luck < 0.3:
         await actions.release(story, holder, volume)
