@@ -58,7 +58,7 @@ def repeats_a_creation_with_a_new_token(patch):
         )
 
     patch.setattr(creating, "_create", with_a_new_token)
-    patch.setattr(creating, "search_for", lambda _: reads.tagged_volumes({"no": "such"}))
+    patch.setattr(creating, "search_for", lambda _: reads.volumes_with({"no": "such"}))
 
 
 @caught_as("leaked")
