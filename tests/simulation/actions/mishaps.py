@@ -65,7 +65,7 @@ async def break_service(story, *_):
                 await asyncio.sleep(seconds)
                 world.set_database_away(False)
         case "pause":
-            await _pause(story, replica, seconds)
+            await pause(story, replica, seconds)
 
 
 async def step_clock(story, *_):
@@ -82,7 +82,7 @@ async def step_clock(story, *_):
             story.kill(replica)
 
 
-async def _pause(story, replica, seconds):
+async def pause(story, replica, seconds):
     with story.trouble("pause"):
         with contextlib.suppress(Error, Killed):
             await story.world.ask(lambda it: it.fleet.pause("simulation", None), replica)

@@ -217,7 +217,7 @@ def is_done_before_the_volume_is_available(patch):
     patch.setattr(creating, "_await_available", hasty)
 
 
-@caught_as("called while paused")
+@caught_as("called while paused", twist="think_again")
 def lets_jobs_ignore_a_pause(patch):
     patch.setattr(StoredJob, "paused", property(lambda _: False, lambda *_: None))
 

@@ -221,12 +221,15 @@ async def wait_in_vain(story, instance, volume):
 
 
 async def think_again(story, instance, volume):
-    """A claim from another zone is released as soon as it has asked for its move."""
+    """A claim from another zone has asked for its move. It is released, or the fleet is paused."""
     await actions.release(story, instance, volume)
     taker = story.add_instance(GROUPS[0], _other_zone(story, volume))
     claiming = story.spawn(actions.claim(story, taker))
     await _until(story, claiming, story.unfinished_jobs)
-    await asyncio.gather(*(requests.release(story, taker, e) for e in story.workload.disks))
+    if story.random.random() < 0.4:
+        await mishaps.pause(story, story.any_replica(), 10)
+    else:
+        await asyncio.gather(*(requests.release(story, taker, e) for e in story.workload.disks))
 
 
 async def call_off(story, instance, volume):
@@ -288,7 +291,7 @@ async def halve_a_restore(story, instance, volume):
     restoring = story.spawn(actions.restore(story, holder, volume))
     await _until(story, restoring, lambda: len(story.volumes) > count)
     await setbacks.lose(story)
-    await actions.claim(story, holder)
+    await actions.claim(story, holder, queue=False)
 
 
 async def lose_tag_and_database(story, instance, volume):
