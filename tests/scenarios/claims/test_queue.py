@@ -313,3 +313,15 @@ async def test_a_plain_attach_of_a_claims_volume_leaves_the_claim_no_work(begin)
     await asyncio.sleep(30)
 
     assert world.transact(claims.due) == []
+
+
+async def test_a_detach_is_not_undone_by_a_repeat_of_the_claim_that_came_before_it(world):
+    [holder], volume = instances(world, 1), world.ec2.add_volume(tags=IN_DB | PRIMARY)
+    await world.claim("db", holder, PRIMARY)
+
+    await world.claim("db", holder, PRIMARY, wait=0)
+    await world.detach(volume, holder)
+    await asyncio.sleep(60)
+
+    assert not world.ec2.holders(volume)
+    assert len(world.sent("AttachVolume")) == 1

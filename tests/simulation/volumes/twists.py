@@ -14,6 +14,8 @@ from tests.simulation.volumes import actions, requests, setbacks
 from tests.simulation.volumes.past import JOB_TAG, LINEAGE_TAG, REPLACES_TAG, SEEN_WITHIN
 from tests.simulation.volumes.story import CLASS_TAG, GIB, GROW_AT, POOL, ZONES, Usage, Workload
 
+_PATIENCE = 600  # seconds
+
 
 async def play(story):
     """One twist, and then a claim, which shows what the workload is given afterwards."""
@@ -23,17 +25,27 @@ async def play(story):
     story.begin_part("twist")
     instance = random.choice(story.instances)
     if not story.existing_volumes():
-        await actions.claim(story, instance)
+        await _for_a_while(story, story.spawn(actions.claim(story, instance)))
     if not (volumes := story.existing_volumes()):
         return
     weights = {action: random.choice(each) for action, each in actions.WEIGHTS.items()}
     plot = story.spawn(PLOTS[story.twist](story, instance, random.choice(volumes[-2:])))
     await play_steps(story, weights, random.choice((0, 0, 2)), 8, actions.start, "twist ")
-    await plot
+    await _for_a_while(story, plot)
     story.begin_part("after the twist")
     if random.random() < 0.7:
         await actions.wait_for_expiry()
-    await actions.claim(story, random.choice(story.instances))
+    await _for_a_while(story, story.spawn(actions.claim(story, random.choice(story.instances))))
+
+
+async def _for_a_while(story, action):
+    """A fault may hold the action up until the calm, such as an attach that is stuck."""
+    began = story.now()
+    while not action.done():
+        since = max(began, story.setback.over_at) if story.setback else began
+        if (left := since + _PATIENCE - story.now()) < 1:
+            return
+        await asyncio.wait([action], timeout=left)
 
 
 async def _replace_somehow(story, instance, volume):

@@ -26,8 +26,11 @@ from attachsvc.service.core.attachment.record import (
     Record,
 )
 from attachsvc.service.core.attachment.steps import Change, StoredState
+from attachsvc.service.core.claim.claim import Phase as ClaimPhase
+from attachsvc.service.core.claim.claim import finished
 from attachsvc.service.core.observation import ObservedVolume, Read
 from attachsvc.service.store.attachment import attachments, instances
+from attachsvc.service.store.claim import claims
 from attachsvc.service.store.job import jobs
 from attachsvc.service.store.sql.session import Need
 from attachsvc.service.store.store import Work
@@ -114,9 +117,12 @@ class Attachments:
         def accept(tx: Transaction) -> Record:
             stored = attachments.stored_state(tx, pair)
             change = requests.accept_detach(stored, request, tx.now, looks_down=looks_down)
-            return self._record(tx, stored, change, limited=not stored.record.occupies_slot)
+            record = self._record(tx, stored, change, limited=not stored.record.occupies_slot)
+            _supersede_repeated_claim(tx, stored.record)
+            return record
 
-        accepted = await self.accept(pair.instance_id, deadline, accept, attachments.needs(pair))
+        needs = [*attachments.needs(pair), claims.BY_INSTANCE.of(pair.instance_id)]
+        accepted = await self.accept(pair.instance_id, deadline, accept, needs)
         return await self.outcome(accepted, "detached", deadline)
 
     async def get(self, pair: Pair, wait: float) -> wire.Attachment:
@@ -241,3 +247,12 @@ class Attachments:
 def require_admin(caller: Caller, what: str) -> None:
     if caller.role is not Role.ADMIN:
         raise Error(Code.FORBIDDEN, f"only an admin may {what}")
+
+
+def _supersede_repeated_claim(tx: Transaction, detaching: Record) -> None:
+    """A repeat of the volume's claim that came before this detach must not attach it again."""
+    label = detaching.live_claim
+    claim = claims.get(tx, detaching.instance_id, label.name) if label else None
+    if claim and claim.phase is ClaimPhase.CHOOSING and claim.has(detaching):
+        problem = Problem(Code.SUPERSEDED, f"{detaching.volume_id} is being detached")
+        claims.save(tx, finished(claim, None, tx.now, problem), claim)
