@@ -67,6 +67,42 @@ async def test_the_finished_snapshot_of_an_ended_move_is_kept_and_is_the_latest(
     assert (await claim(world, old)).volume_id == job.volume_id
 
 
+async def test_an_ended_move_keeps_the_restores_snapshot_although_a_read_shows_it_pending(begin):
+    for seed in range(8):
+        world, jobs = await begin({"seed": seed}, follow_zone=True)
+        volume, old, new = await database(world)
+        await world.report(old)
+        await release(world, old)
+        world.ec2.snapshot_seconds = 100
+        await claim(world, new, wait=50)
+        [move] = (each for each in jobs.all() if each.kind == "move")
+        world.ec2.lose_zone(OTHER_ZONE)
+        world.ec2.lag_reads(9)
+        while (await jobs.plan_restore(volume, "latest")).volumes[0].snapshot_id not in move.snapshot_ids:
+            await asyncio.sleep(0.5)
+
+        job = await jobs.restore(volume, "latest")
+
+        assert all(world.ec2.snapshot(each) for each in job.source_snapshot_ids)
+        await world.close()
+
+
+async def test_a_restore_outwaits_the_unanswered_call_of_the_move_that_it_ends(begin):
+    world, jobs = await begin(follow_zone=True)
+    volume, old, new = await database(world)
+    await world.report(old)
+    await release(world, old)
+    world.ec2.lose_call("CreateVolume")
+    await claim(world, new, wait=1)
+    while not world.sent("CreateVolume")[1:]:
+        await asyncio.sleep(0.1)
+
+    job = await jobs.restore(volume, "latest", wait=3000)
+
+    assert job.state == "done"
+    assert (job.updated_at - job.created_at).total_seconds() > world.settings.queue_timeout
+
+
 async def test_an_operators_move_has_to_be_cancelled_first(begin):
     world, jobs = await begin()
     world.ec2.add_snapshot(volume := world.ec2.add_volume())

@@ -174,7 +174,52 @@ async def test_a_sets_restore_is_undone_from_its_earlier_copies(begin, database)
     job = await jobs.restore(wrong[data], from_volume=log, zone=OTHER_ZONE)
 
     assert sources(world, job) == {wrong[data]: data, wrong[log]: log}
-    assert (await jobs.plan_restore(job.volume_id, "latest")).volumes[0].snapshot_id == taken[0]
+    latest = await jobs.plan_restore(job.volume_id, "latest")
+    assert {each.snapshot_id for each in latest.volumes} == set(job.snapshot_ids)
+
+
+@pytest.mark.parametrize("database", ["kept", "lost"])
+async def test_latest_does_not_bring_back_what_was_undone(begin, database):
+    world, jobs = await begin()
+    production, staging = world.ec2.add_volume(tags=IN_DB | PRIMARY), world.ec2.add_volume()
+    wrong = (await jobs.restore(production, backup(world, staging), foreign=True)).volume_id
+    await asyncio.sleep(60)
+    backup(world, wrong)
+    await asyncio.sleep(60)
+    undone = await jobs.restore(wrong, from_volume=production)
+    if database == "lost":
+        await world.lose_database()
+    await asyncio.sleep(70)
+
+    job = await jobs.restore(undone.volume_id, "latest")
+
+    assert sources(world, job) == {undone.volume_id: production}
+
+
+@pytest.mark.parametrize("old_first", [True, False])
+async def test_a_set_is_not_restored_from_a_mix_of_its_copies(begin, old_first):
+    """A schedule that goes by tags takes the replaced copies too."""
+    world, jobs = await begin()
+    old = pair(world)
+    new = (await jobs.restore(old[0], [backup(world, e, 100) for e in old][0])).replacements
+    live = [new[each] for each in old]
+    await asyncio.sleep(70)
+    taken = {each: backup(world, each) for each in (old + live if old_first else live + old)}
+    partly = [backup(world, each, 10) for each in (live[0], old[1])]
+
+    for copies in (live, old):
+        plan = await jobs.plan_restore(live[0], taken[copies[0]])
+        assert [each.source_volume_id for each in plan.volumes] == copies
+    assert (await refusal(jobs.restore(live[0], partly[0]))).code == "set_incomplete"
+
+
+async def test_a_plan_is_refused_for_tags_that_the_restore_would_be_refused_for(begin):
+    world, jobs = await begin()
+    backup(world, volume := world.ec2.add_volume())
+
+    refused = await refusal(jobs.plan_restore(volume, "latest", tags={"attachsvc:job": "mine"}))
+
+    assert refused.code == "invalid_request"
 
 
 async def test_from_volume_takes_only_a_detached_earlier_copy(begin):

@@ -30,7 +30,11 @@ def ended_by(restore: Job, job: Job, watched_from: float) -> Job:
     if not job.error:
         check_knows_its_progress(job, watched_from)
     problem = Problem(Code.SUPERSEDED, f"the restore {restore.id} has taken its place")
-    return replace(job, error=job.error or problem, ended_by=restore.id)
+    # A later read may lag and show these as pending, so it cannot be left to decide their fate.
+    needed = {each.spec.snapshot_id for each in restore.creations}
+    are_whole = job.snapshots_completed and not job.error
+    kept = tuple(each for each in job.snapshot_ids if are_whole or each in needed)
+    return replace(job, error=job.error or problem, ended_by=restore.id, kept_snapshot_ids=kept)
 
 
 def check_knows_its_progress(job: Job, watched_from: float) -> None:

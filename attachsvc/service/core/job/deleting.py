@@ -150,7 +150,7 @@ def _must_stay(given: JobInput, shown: ObservedVolume | ObservedSnapshot) -> Pro
         return Problem(Code.EXPIRED, f"{shown.id} may have been used: {detail}")
     if not (job.undoes or job.rule):
         return None
-    if job.ended_by and shown.state == "completed":
+    if shown.id in job.kept_snapshot_ids or (job.ended_by and shown.state == "completed"):
         return Problem(Code.SUPERSEDED, "it is a backup, which the restore may need")
     if isinstance(shown, ObservedVolume) and not was_made_here(stored.known(shown.id), shown):
         return Problem(Code.NOT_OURS, f"this service has no record of having made {shown.id}")

@@ -137,6 +137,7 @@ class Job:
     waiting_for: str | None = None
     error: Problem | None = None  # while it is still running, it is undoing what it had done
     ended_by: str | None = None  # the restore to which it has had to leave its volumes
+    kept_snapshot_ids: tuple[str, ...] = ()  # its own that were known to be complete by then
     attempt: Attempt | None = None
     has_called: bool = False
     free_since: float | None = None  # every read from then on has shown its volumes detached
@@ -194,6 +195,12 @@ class Job:
     @property
     def snapshot_ids(self) -> tuple[str, ...]:
         return tuple(id for each in self.captures for id in each.snapshot_ids)
+
+    @property
+    def doomed_snapshot_ids(self) -> set[str]:
+        """Those of its own that it may be about to delete, because it is failing."""
+        is_undoing = self.running and self.error and self.undoes
+        return set(self.snapshot_ids) - set(self.kept_snapshot_ids) if is_undoing else set()
 
     @property
     def all_volume_ids(self) -> tuple[str, ...]:

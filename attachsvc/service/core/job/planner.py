@@ -114,6 +114,8 @@ def _not_worth_beginning(given: JobInput) -> Problem | None:
         return Problem(Code.SUPERSEDED, "the claim was released before anything was done for it")
     # A claim or a class simply starts another job, and may have a better choice by then.
     is_patient = job.attempt and job.attempt.put_off_since and not (job.claim or job.rule)
+    # The job that a restore has ended can take longer than that to account for its last call.
+    is_patient = is_patient or (job.after_job_ids and not given.stored.paused)
     if given.now >= job.created_at + timeout and not is_patient:
         detail = f"the {job.kind} was still unsent after {timeout:g} s: {job.waiting_for}"
         return Problem(Code.EXPIRED, detail)

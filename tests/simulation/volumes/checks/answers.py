@@ -84,7 +84,12 @@ def _is_the_latest(past, request, taken):
     every = (past.at_birth(id) for id in past.made_by if id.startswith("snap-"))
     newer = (each for each in every if each.started_at > taken.started_at + SLACK)
     passed_over = any(is_backup(e, SLACK) and surely_showed(e) and is_whole(e) for e in newer)
-    return is_backup(taken, -SLACK) and not passed_over
+    # A restore from an earlier copy makes that the live data again, through a snapshot of its own.
+    began_a_copy = any(
+        past.at_birth(each).snapshot == taken.id and past.job_of(each) is past.job_of(taken.id)
+        for each in past.line_of(request.volume)[:-1]
+    )
+    return (is_backup(taken, -SLACK) or began_a_copy) and not passed_over
 
 
 def _changed(past, request, listed):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from attachsvc import wire
 from attachsvc.common.errors import Code, Error, error_of, quoted
+from attachsvc.common.tags import check_given
 from attachsvc.service.control import present
 from attachsvc.service.control.admission import new_job
 from attachsvc.service.control.dependencies import Dependencies
@@ -42,6 +43,7 @@ class Restores:
         return (await self._prepare(actor, body)).job
 
     async def plan(self, actor: str, body: wire.CreateVolumeRequest) -> wire.RestorePlan:
+        check_given(body.tags)
         prepared = await self._deps.observer.within_wait(
             wire.DEFAULT_WAIT, self._prepare(actor, body)
         )

@@ -146,11 +146,10 @@ class Sources:
                 break
 
         def with_records(tx: Transaction) -> DatasetSnapshots:
-            # A move that is failing deletes its snapshots.
-            doomed = {id for e in jobs.running(tx) if e.error and e.undoes for id in e.snapshot_ids}
+            doomed = {id for each in jobs.running(tx) for id in each.doomed_snapshot_ids}
             left = [each for each in snapshots if each.id not in doomed]
             own_ids = known_volumes.own_snapshots_among(tx, [each.id for each in left])
-            return DatasetSnapshots(copies, left, own_ids)
+            return DatasetSnapshots(copies, left, own_ids, self._members)
 
         return await self._store.read(with_records)
 
