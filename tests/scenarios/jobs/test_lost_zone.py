@@ -78,7 +78,10 @@ async def test_an_ended_move_keeps_the_restores_snapshot_although_a_read_shows_i
         [move] = (each for each in jobs.all() if each.kind == "move")
         world.ec2.lose_zone(OTHER_ZONE)
         world.ec2.lag_reads(9)
-        while (await jobs.plan_restore(volume, "latest")).volumes[0].snapshot_id not in move.snapshot_ids:
+        for _ in range(200):
+            [planned] = (await jobs.plan_restore(volume, "latest")).volumes
+            if planned.snapshot_id in move.snapshot_ids:
+                break
             await asyncio.sleep(0.5)
 
         job = await jobs.restore(volume, "latest")
@@ -94,7 +97,9 @@ async def test_a_restore_outwaits_the_unanswered_call_of_the_move_that_it_ends(b
     await release(world, old)
     world.ec2.lose_call("CreateVolume")
     await claim(world, new, wait=1)
-    while not world.sent("CreateVolume")[1:]:
+    for _ in range(3000):
+        if world.sent("CreateVolume")[1:]:
+            break
         await asyncio.sleep(0.1)
 
     job = await jobs.restore(volume, "latest", wait=3000)

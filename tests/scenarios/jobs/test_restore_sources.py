@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from tests.support.claims import PRIMARY, claim, instances, release
+from tests.support.ec2sim import ZONE
 from tests.support.jobs import IN_DB, OTHER_ZONE
 from tests.support.world import refusal
 
@@ -201,7 +202,8 @@ async def test_a_set_is_not_restored_from_a_mix_of_its_copies(begin, old_first):
     """A schedule that goes by tags takes the replaced copies too."""
     world, jobs = await begin()
     old = pair(world)
-    new = (await jobs.restore(old[0], [backup(world, e, 100) for e in old][0])).replacements
+    earlier = [backup(world, each, 100) for each in old]
+    new = (await jobs.restore(old[0], earlier[0])).replacements
     live = [new[each] for each in old]
     await asyncio.sleep(70)
     taken = {each: backup(world, each) for each in (old + live if old_first else live + old)}
@@ -229,7 +231,8 @@ async def test_from_volume_takes_only_a_detached_earlier_copy(begin):
     new = (await jobs.restore(old, backup(world, old))).volume_id
 
     for source, words in ((stranger, "not an earlier copy"), (new, "the live copy")):
-        assert words in (await refusal(jobs.restore(new, from_volume=source))).detail
+        detail = (await refusal(jobs.restore(new, from_volume=source))).detail
+        assert words in detail and detail.endswith(f"include {old}")
     assert "20 GiB" in (await refusal(jobs.restore(new, from_volume=old, size_gib=10))).detail
     await world.attach(old, instance, restore=True)
     assert (await refusal(jobs.restore(new, from_volume=old))).code == "volume_in_use"
@@ -247,6 +250,20 @@ async def test_the_earlier_copy_is_neither_attached_nor_expired_while_it_is_copi
 
     assert looking.code == "volume_busy" and world.ec2.volume(old).state == "available"
     assert sources(world, await jobs.ended(job)) == {new: old}
+
+
+async def test_the_snapshot_of_a_move_does_not_expire_while_a_restore_waits_with_it(begin):
+    world, jobs = await begin(delete_replaced_after="5m")
+    moved = await jobs.move(first := await jobs.settled_volume())
+    world.ec2.lose_zone(OTHER_ZONE)
+    world.ec2.full_zones.add(ZONE)
+
+    job = await jobs.restore(moved.volume_id, "latest", zone=ZONE, wait=900)
+    world.ec2.calm()
+
+    assert sources(world, await jobs.ended(job)) == {moved.volume_id: first}
+    await asyncio.sleep(300)
+    assert world.ec2.snapshots() == []
 
 
 async def test_a_restore_gives_no_zone_a_second_dataset_of_one_claim(begin):

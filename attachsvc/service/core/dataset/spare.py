@@ -24,6 +24,7 @@ class OldCopy:
     fellows: tuple[KnownVolume, ...]  # the rest of its set, which was replaced with it
     live_ids: tuple[str, ...]  # the volumes that hold its dataset now; its own live copy is first
     watched_from: float  # the database may have missed anything before then
+    is_being_restored: bool = False  # its dataset is, perhaps from the snapshot of this one's move
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +73,7 @@ def is_old_copy_due(
 ) -> bool:
     """Whether it is spare, and has been kept for its class's `delete_replaced_after`."""
     known, proof = old.known, old.known.replacement
-    if proof is None or why_kept(old, read.value, live):
+    if proof is None or old.is_being_restored or why_kept(old, read.value, live):
         return False
     volume = read.value or live[old.live_ids[0]]
     found = class_of(classes, volume) if volume else None

@@ -115,8 +115,8 @@ def _not_worth_beginning(given: JobInput) -> Problem | None:
     # A claim or a class simply starts another job, and may have a better choice by then.
     is_patient = job.attempt and job.attempt.put_off_since and not (job.claim or job.rule)
     # The job that a restore has ended can take longer than that to account for its last call.
-    is_patient = is_patient or (job.after_job_ids and not given.stored.paused)
-    if given.now >= job.created_at + timeout and not is_patient:
+    follows_another = job.after_job_ids and not given.stored.paused
+    if given.now >= job.created_at + timeout and not (is_patient or follows_another):
         detail = f"the {job.kind} was still unsent after {timeout:g} s: {job.waiting_for}"
         return Problem(Code.EXPIRED, detail)
     return None

@@ -2,8 +2,10 @@
 
 from attachsvc.service.core.dataset.known_volume import KnownVolume
 from attachsvc.service.core.dataset.spare import Cache, OldCopy
+from attachsvc.service.core.job.job import JobKind
 from attachsvc.service.store.attachment import attachments
 from attachsvc.service.store.dataset import datasets, inventory, known_volumes
+from attachsvc.service.store.job import jobs
 from attachsvc.service.store.operation import watching
 from attachsvc.service.store.transaction import Transaction
 
@@ -15,7 +17,9 @@ def old_copy(tx: Transaction, known: KnownVolume) -> OldCopy:
     )
     live = [_successor_by_jobs(tx, each) for each in (known, *fellows)]
     live += datasets.expected_ids(tx, datasets.of_volume(tx, own_id))  # a set may have grown since
-    return OldCopy(known, tuple(fellows), tuple(dict.fromkeys(live)), watching.watched_from(tx))
+    live_ids = tuple(dict.fromkeys(live))
+    restoring = any(each.kind is JobKind.RESTORE for each in jobs.holding(tx, live_ids).values())
+    return OldCopy(known, tuple(fellows), live_ids, watching.watched_from(tx), restoring)
 
 
 def cache(tx: Transaction, volume_id: str) -> Cache:

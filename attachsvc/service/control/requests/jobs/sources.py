@@ -21,6 +21,7 @@ Copies = dict[str, KnownVolume]
 
 _LONGEST_LINE = 32  # of the copies that only tags tell of
 _RECENT_JOBS = 5
+_COPIES_NAMED = 5
 
 
 class Sources:
@@ -70,10 +71,7 @@ class Sources:
         copies = await self._copies()
         if earlier_id not in copies or earlier_id in self._ids:
             what = "the live copy" if earlier_id in self._ids else "not an earlier copy"
-            detail = (
-                f"{earlier_id} is {what} of the dataset of {self._ids[0]}; "
-                f"`attachsvc datasets {self._ids[0]}` lists the earlier ones"
-            )
+            detail = f"{earlier_id} is {what} of the dataset of {self._ids[0]}; {_earlier(copies)}"
             raise Error(Code.INVALID_REQUEST, detail)
         if len(self._ids) == 1:
             return {self._ids[0]: earlier_id}
@@ -177,6 +175,15 @@ def _stored_copies(tx: Transaction, volume_ids: list[str]) -> Copies:
     dataset_ids = {each.id for each in datasets.of_volumes(tx, volume_ids).values()}
     ids |= known_volumes.of_datasets(tx, dataset_ids).keys()
     return {each.volume_id: each for each in known_volumes.get_each(tx, sorted(ids))}
+
+
+def _earlier(copies: Copies) -> str:
+    """`attachsvc datasets` knows only volumes that a claim has had, so a refusal names them."""
+    kept = (each for each in copies.values() if each.replaced_by and not each.gone_at)
+    ids = [each.volume_id for each in sorted(kept, key=lambda each: -(each.replaced_at or 0))]
+    if not ids:
+        return "it has no earlier copy"
+    return f"its earlier copies, newest first, include {', '.join(ids[:_COPIES_NAMED])}"
 
 
 def _part_in_set(volume: ObservedVolume, members: list[ObservedVolume]) -> Mapping[str, str]:
