@@ -34,6 +34,8 @@ def check_what_claims_are_given(past):
             earlier = write.at < given.at and _owner_of(past, write) == _owner_of(past, given)
             if not earlier or write in held or _is_given_up(past, write, given):
                 continue
+            if _was_taken_to_another_zone(past, write, given):
+                continue
             blank = not any(each.at < write.at for each in held)
             what = "emptiness" if blank and not past.original(given.volume) else "an outdated copy"
             untold = _nothing_told_of(past, write, given)
@@ -63,6 +65,21 @@ def _is_given_up(past, write, given):
     made_at = max(write.at, past.born_at(past.line_of(given.volume)[-1]))
     copies = past.contents.copies_of(write, made_at)
     return not any(_is_in_group(past, each, made_at) for each in copies)
+
+
+def _was_taken_to_another_zone(past, write, given):
+    """An admin had restored the zone's dataset elsewhere, and the count had room for another."""
+    first = past.line_of(given.volume)[-1]
+    if not given.request.options.get("per_zone") or past.story.count == 1:
+        return False
+    made_at = past.born_at(first)
+    return first not in past.line_of(write.volume) and any(
+        past.job_of(copy).shown.kind == "restore"
+        and write.volume in past.line_of(copy)
+        and past.is_live(copy, made_at)
+        and past.at_birth(copy).zone != past.at_birth(first).zone
+        for copy in past.copies
+    )
 
 
 def _is_in_group(past, id, at):

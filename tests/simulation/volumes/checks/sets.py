@@ -69,8 +69,17 @@ def check_replaced_whole(past):
             else:
                 together = found.tags.get(JOB_TAG) == born.tags[JOB_TAG]
                 require(together, "a set is split:", other, "is not restored with", copy)
-                moments = {past.at_birth(e.snapshot).started_at for e in (found, born)}
-                require(len(moments) == 1, "a set is split:", other, copy, "are of two moments")
+                as_one = _are_of_one_moment(past, found.snapshot, born.snapshot)
+                require(as_one, "a set is split:", other, copy, "are of two moments")
+
+
+def _are_of_one_moment(past, *snapshot_ids):
+    """One call took them, or one job did, with no instance having the volumes in between."""
+    taken = [past.at_birth(each) for each in snapshot_ids]
+    first, last = sorted(each.started_at for each in taken)
+    one_job = past.job_of(snapshot_ids[0]) is past.job_of(snapshot_ids[1])
+    free = not any(past.attachments(each.volume, first, last) for each in taken)
+    return first == last or (one_job and free)
 
 
 def check_half_restored(past):
