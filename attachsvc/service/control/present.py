@@ -8,6 +8,7 @@ from attachsvc import wire
 from attachsvc.common.errors import RETRYABLE, Problem
 from attachsvc.service.core.attachment.instance import Instance, free_slots
 from attachsvc.service.core.attachment.record import Answer, ClaimLabel, Phase, Record
+from attachsvc.service.core.attachment.requests import abandoned_problem
 from attachsvc.service.core.claim.claim import Claim
 from attachsvc.service.core.claim.claim import Phase as ClaimPhase
 from attachsvc.service.core.job.job import Job, JobState
@@ -45,6 +46,8 @@ def problem(stored: Problem) -> wire.Problem:
 
 def attachment(record: Record, *, nitro: bool = False) -> wire.Attachment:
     on_nitro = (nitro or record.nitro) and record.occupies_slot
+    is_abandoned = record.abandoned and not record.unfinished
+    error = record.error or (abandoned_problem(record) if is_abandoned else None)
     return wire.Attachment(
         instance_id=record.instance_id,
         volume_id=record.volume_id,
@@ -54,7 +57,7 @@ def attachment(record: Record, *, nitro: bool = False) -> wire.Attachment:
         desired=record.desired,
         state=record.state,
         waiting_for=(record.waiting_for or "EC2 to finish") if record.unfinished else None,
-        error=record.error and problem(record.error),
+        error=error and problem(error),
         managed=record.managed or not (record.occupies_slot or record.requests == 0),
         generation=record.current_generation,
         shared=record.shared or (record.has_other_holders and record.occupies_slot),

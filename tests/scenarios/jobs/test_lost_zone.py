@@ -177,6 +177,18 @@ async def test_an_abandoned_volume_needs_attention_until_it_is_released_and_is_k
     assert (await world.report(old, volume)).mountable == [volume]
 
 
+async def test_the_holder_of_an_abandoned_volume_is_told_so_although_it_does_not_wait(begin):
+    world, jobs = await begin()
+    volume, old, _ = await database(world)
+    await asyncio.sleep(SILENCE)
+    await abandon(jobs, volume)
+
+    assert (await refusal(claim(world, old, wait=0))).code == "replaced"
+    assert (await follow(world, old)).error.code == "replaced"
+    await world.report(old)
+    assert (await release(world, old)).error is None
+
+
 async def test_a_takeover_that_is_stuck_in_the_lost_zone_gets_the_restored_copy(begin):
     world, jobs = await begin(follow_zone=True)
     volume, old, new = await database(world)

@@ -152,6 +152,9 @@ class Claims:
         before = standing.claim if standing else Claim(instance_id, name, terms, Phase.ENDED)
         until = max(deadline, tx.now + LEAST_WAIT)
         record = standing.record if standing else None
+        # A 202 would be followed by a GET, which shows the volume attached.
+        if record and before.has(record) and record.abandoned and not record.leaving:
+            raise error_of(requests.abandoned_problem(record))
         claim = claiming.asked(before, record, terms, tx.now, until, watching.watched_from(tx))
         if claim.request != before.request:
             own = claims.of_instance(tx, instance_id)
