@@ -5,17 +5,16 @@ import os
 import sys
 import time
 import traceback
-from functools import partial
 
 import tests.conftest  # noqa: F401 (seals the environment)
-from tests.simulation import examples
-from tests.simulation.mutants import MUTANTS, applied, remember_seed
+from tests.simulation import examples, stored_seeds
+from tests.simulation.mutants import MUTANTS, applied
 from tests.simulation.run import Verdict, run
 from tests.simulation.seeds import TWISTS, is_of_volumes, twist_of
 from tests.simulation.speed.database import quick_database
 
 _BATCH = 25
-_MOST_TRIES = 200  # a mutant that survives so many needs a twist that suits it
+_ALL_NAMES = [*MUTANTS, *examples.NAMES]
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
@@ -58,37 +57,25 @@ def replay(seed, mutant):
     return bool(verdict.failures)
 
 
-def find_seeds(names, seeds, jobs):
-    """Keep each mutant's seed if it still catches it, and otherwise store the first that does."""
-    survivors = 0
+def find_seeds(names, jobs):
+    """Store a seed for each of these mutants and examples. True if any has none."""
+    missing = 0
     with multiprocessing.Pool(jobs, gc.freeze) as pool:
-        for name, seed, tried in pool.imap_unordered(partial(_catch, seeds), names):
+        for name, seed in pool.imap_unordered(_find_seed, names):
+            print(f"{name}: {'none found' if seed is None else seed}", flush=True)
             if seed is None:
-                survivors += 1
-                print(f"{name}: none of {tried} seeds catches it", flush=True)
+                missing += 1
             else:
-                remember_seed(name, seed)
-                print(f"{name}: seed {seed}, at try {tried}", flush=True)
-    return survivors > 0
+                stored_seeds.remember(name, seed, _ALL_NAMES)
+    return missing > 0
 
 
-def _catch(seeds, name):
+def _find_seed(name):
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    mutant = MUTANTS[name]
-    suited = list(filter(mutant.suits, (mutant.seed, *seeds)))[:_MOST_TRIES]
     with quick_database() as database:
-        for tried, seed in enumerate(suited, 1):
-            if mutant.is_caught(database, seed):
-                return name, seed, tried
-    return name, None, len(suited)
-
-
-def find_examples(seeds):
-    with quick_database() as database:
-        missing = examples.find_seeds(database, seeds)
-    for each in missing:
-        print(f"none of {len(seeds)} seeds shows that {each}")
-    return bool(missing)
+        if name in MUTANTS:
+            return name, MUTANTS[name].find_seed(database)
+        return name, examples.find_seed(database, name)
 
 
 if __name__ == "__main__":
@@ -111,12 +98,12 @@ if __name__ == "__main__":
         chosen = [each for each in chosen if is_of_volumes(each) == (given.only == "volumes")]
     if given.twist:
         chosen = [each for each in chosen if twist_of(each) == given.twist]
-    if given.find_seeds and given.mutant:
-        sys.exit(find_seeds([given.mutant], chosen, 1))
     if given.find_seeds:
-        sys.exit(find_seeds(MUTANTS, chosen, given.jobs) | find_examples(chosen))
+        sys.exit(find_seeds([given.mutant] if given.mutant else _ALL_NAMES, given.jobs))
     if given.seed is not None:
         sys.exit(replay(given.seed, MUTANTS.get(given.mutant)))
     if given.mutant:
         parser.error("--mutant needs --seed or --find-seeds")
+    if not chosen:
+        parser.error("none of these seeds gives such a story")
     sys.exit(search(chosen, given.jobs))

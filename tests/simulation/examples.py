@@ -1,37 +1,32 @@
-"""The stored seeds that show each occurrence that the stories must hold."""
+"""Finding a story that shows each occurrence that the stories must hold."""
 
-import json
-from pathlib import Path
-
-from tests.simulation import occurrences
+from tests.simulation import occurrences, stored_seeds
 from tests.simulation.run import run
 
-_SEEDS = Path(__file__).with_name("examples.json")
 NAMES = [*occurrences.OF_ATTACHMENTS, *occurrences.OF_VOLUMES]
+# The twists in which the rarer ones are looked for.
+_TWISTS = {
+    "a claim waits through a restart, and is served": "queue_up",
+    "a waiting claim has its dataset moved to it": "queue_up",
+    "an abandoned claim lapses": "wait_in_vain",
+    "a waiting claim lapses with its instance": "wait_in_vain",
+    "a half restored set is given to nobody": "halve_a_restore",
+    "a claim whose job was cancelled does not start it again": "call_off",
+    "a restore ends a claim's move": "lose_the_zone",
+    "a volume is abandoned on its instance": "lose_the_zone",
+    "abandon is refused while an agent reports": "lose_the_zone",
+    "a volume grows by its usage": "fill_up",
+    "a retagged volume is written to": "retag",
+    "a replaced volume is written to": "go_back",
+    "data outlives a lost database": "lose_the_database",
+    "a finished job runs again in a database that was put back": "put_the_database_back",
+}
 
 
-def seed_of(name):
-    return json.loads(_SEEDS.read_text()).get(name, 0)
+def find_seed(database, name):
+    def shows_it(seed):
+        verdict = run(database, seed)
+        return name in verdict.occurred and not verdict.failures
 
-
-def find_seeds(database, seeds):
-    """Keep each seed that still shows its example, and store the first that shows each other one.
-
-    Returns the names of those that none of the seeds shows.
-    """
-    stored = json.loads(_SEEDS.read_text())
-    missing = {name for name in NAMES if name not in _shown_by(database, seed_of(name))}
-    for seed in seeds:
-        if not missing:
-            break
-        shown = missing & _shown_by(database, seed)
-        stored |= dict.fromkeys(shown, seed)
-        missing -= shown
-    kept = {name: stored[name] for name in NAMES if name in stored}
-    _SEEDS.write_text(json.dumps(kept, indent=2) + "\n")
-    return sorted(missing)
-
-
-def _shown_by(database, seed):
-    verdict = run(database, seed)
-    return set() if verdict.failures else verdict.occurred
+    of_volumes = name in occurrences.OF_VOLUMES
+    return stored_seeds.find(name, shows_it, of_volumes=of_volumes, twist=_TWISTS.get(name))

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.simulation import examples, occurrences
+from tests.simulation import examples
 from tests.simulation.mutants import MUTANTS
 from tests.simulation.run import run
 from tests.simulation.speed.database import quick_database
@@ -38,23 +38,14 @@ def test_a_seed_replays_exactly_and_the_quick_database_changes_nothing(database,
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [*occurrences.OF_ATTACHMENTS, *occurrences.OF_VOLUMES])
+@pytest.mark.timeout(600)  # in case the stored seed no longer serves
+@pytest.mark.parametrize("name", examples.NAMES)
 def test_there_is_a_story_in_which(database, name):
-    verdict = run(database, examples.seed_of(name))
-
-    assert verdict.failures == []
-    assert name in verdict.occurred, (
-        "either it no longer happens, or the seed's story has changed; "
-        "`python -m tests.simulation --find-seeds` tells which, and stores new seeds"
-    )
+    assert examples.find_seed(database, name) is not None
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(600)
 @pytest.mark.parametrize("name", MUTANTS)
 def test_the_checks_catch(database, name):
-    mutant = MUTANTS[name]
-
-    assert mutant.is_caught(database, mutant.seed), (
-        "either a check has gone blind, or the seed's story has changed; "
-        "`python -m tests.simulation --find-seeds` tells which, and stores new seeds"
-    )
+    assert MUTANTS[name].find_seed(database) is not None, "a check has gone blind"

@@ -315,7 +315,8 @@ async def test_a_plain_attach_of_a_claims_volume_leaves_the_claim_no_work(begin)
     assert world.transact(claims.due) == []
 
 
-async def test_a_detach_is_not_undone_by_a_repeat_of_the_claim_that_came_before_it(world):
+async def test_a_detach_is_not_undone_by_a_repeat_of_the_claim_that_came_before_it(begin):
+    world, _ = await begin()
     [holder], volume = instances(world, 1), world.ec2.add_volume(tags=IN_DB | PRIMARY)
     await world.claim("db", holder, PRIMARY)
 

@@ -1,17 +1,15 @@
-"""What a mutant is, and the seed that is stored for it."""
+"""What a mutant is, and how a story is found that catches it."""
 
 import contextlib
-import json
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
 
 import pytest
 
+from tests.simulation import stored_seeds
 from tests.simulation.run import run
-from tests.simulation.seeds import is_brief, is_of_volumes, twist_of
 
-_SEEDS = Path(__file__).with_name("seeds.json")
 MUTANTS = {}
 
 
@@ -22,29 +20,17 @@ class Mutant:
     complaints: tuple  # all of which one seed must draw
     twist: str | None  # that a story needs in order to catch it
 
-    def suits(self, seed):
-        """Whether the seed gives the kind of story that can catch it."""
+    def find_seed(self, database):
         of_volumes = not self.damage.__module__.endswith(".attachments")
-        if self.twist:
-            return twist_of(seed) == self.twist and is_brief(seed)
-        return is_of_volumes(seed) == of_volumes
-
-    @property
-    def seed(self):
-        return json.loads(_SEEDS.read_text()).get(self.name, 0)
+        is_hit = partial(self.is_caught, database)
+        return stored_seeds.find(self.name, is_hit, of_volumes=of_volumes, twist=self.twist)
 
     def is_caught(self, database, seed):
+        """A story that draws these complaints without the mutant proves nothing."""
         with applied(self):
             failures = "\n".join(run(database, seed).failures)
-        return all(each in failures for each in self.complaints)
-
-
-def remember_seed(name, seed):
-    seeds = json.loads(_SEEDS.read_text()) | {name: seed}
-    kept = {each: seeds[each] for each in MUTANTS if each in seeds}
-    draft = _SEEDS.with_suffix(".new")  # other processes are reading the seeds
-    draft.write_text(json.dumps(kept, indent=2) + "\n")
-    draft.replace(_SEEDS)
+        drawn = all(each in failures for each in self.complaints)
+        return drawn and not run(database, seed).failures
 
 
 @contextlib.contextmanager
