@@ -326,3 +326,31 @@ async def test_a_detach_is_not_undone_by_a_repeat_of_the_claim_that_came_before_
 
     assert not world.ec2.holders(volume)
     assert len(world.sent("AttachVolume")) == 1
+
+
+async def test_a_volume_that_another_is_getting_is_kept_for_the_first_in_line(begin):
+    world, _ = await begin()
+    world.ec2.add_volume(tags=IN_DB | PRIMARY)
+    taker, first = instances(world, 2)
+    await world.ask(lambda it: it.fleet.pause("on-call", None))
+    await claim(world, taker, wait=2)
+
+    await queue(world, first)
+
+    assert world.transact(lambda tx: claims.get(tx, first, "db")).passes_over == ()
+
+
+async def test_a_claim_queues_once_its_last_volume_has_left(begin):
+    world, _ = await begin()
+    holder, successor = instances(world, 2)
+    old = (await claim(world, holder)).volume_id
+    world.ec2.hold(old)
+    await world.detach(old, holder, wait=0)
+    world.ec2.set_tags(old, IN_DB)
+    world.ec2.add_volume(tags=IN_DB | PRIMARY, on=successor)
+
+    answer = await claim(world, holder, queue=True, class_name=None, wait=5)
+    world.ec2.release(old)
+    await follow(world, holder, wait=30)
+
+    assert answer.state != "failed" and await waiting(world) == [holder]

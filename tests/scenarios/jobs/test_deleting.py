@@ -88,3 +88,11 @@ async def test_only_snapshots_with_the_tag_of_a_job_are_deleted(begin):
     assert (await refusal(jobs.delete_snapshot("snap-00000000"))).code == "snapshot_not_found"
     assert (await jobs.delete_snapshot(ours)).state == "done"
     assert [each.id for each in world.ec2.snapshots()] == [others]
+
+
+async def test_a_short_wait_is_not_told_that_the_service_is_busy_while_reads_may_lag(begin):
+    world, jobs = await begin()
+    volume = (await jobs.create()).volume_id
+    world.ec2.delete_volume(volume)
+
+    assert (await jobs.delete(volume, wait=0)).state == "running"

@@ -213,6 +213,8 @@ class VolumePast(Past):
         asked = self.of_kind("attach", start, end) + self.of_kind("claim", start, end)
         asked = [e for e in asked if e not in but and not self._only_waited(e, start, end)]
         found = {each.instance for each in asked if self._may_be_for(each, volume)}
+        spells = (e for e in self.story.claims.spells if (e.state, e.chosen) == ("working", volume))
+        found |= {each.instance for each in spells if each.lasted_into(start, end) and not but}
         for call in (each for each in self.attaches if each.params["VolumeId"] == volume):
             unsure = call.fault or not call.answered or self.troubled(call.at, call.at + SLACK)
             if start - (WATCH if unsure else 0) <= call.at <= end:

@@ -102,8 +102,8 @@ class Batcher(Generic[T]):
         return await self._timeout.within(seconds, self.want(id))
 
     async def read_at(self, id: str, moment: float) -> Read[T]:
-        seconds = READ_TIMEOUT + moment - self._clock.now()
-        return await self._timeout.within(seconds, self.want(id, moment, moment))
+        self._timeout.allow_for(delay := moment - self._clock.now())
+        return await self._timeout.within(READ_TIMEOUT + delay, self.want(id, moment, moment))
 
     async def read_all(self, ids: Iterable[str]) -> dict[str, Read[T]]:
         """Read many ids in the background, giving way to the first reads of requests."""

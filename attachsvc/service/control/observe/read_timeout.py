@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable
+from contextvars import ContextVar
 from typing import TypeVar
 
 from attachsvc.common.errors import Code, Error
@@ -13,6 +14,7 @@ READ_TIMEOUT = 15.0
 LEAST_WAIT = 2.0  # a request that cannot be accepted without a read has that long for it
 _WHEN_STOPPING = 0.5
 _RETRY_AFTER = 5
+_AROUND = ContextVar[tuple[asyncio.Timeout, ...]]("timeouts around a read", default=())
 
 
 class ReadTimeout:
@@ -24,6 +26,7 @@ class ReadTimeout:
     async def within(self, seconds: float, read: Awaitable[T]) -> T:
         timeout = asyncio.timeout(min(seconds, _WHEN_STOPPING) if self._stopping else seconds)
         self._timeouts[timeout] = None
+        token = _AROUND.set((*_AROUND.get(), timeout))
         try:
             async with timeout:
                 return await read
@@ -31,6 +34,14 @@ class ReadTimeout:
             raise self.too_late(seconds) from None
         finally:
             del self._timeouts[timeout]
+            _AROUND.reset(token)
+
+    def allow_for(self, seconds: float) -> None:
+        """A read is put off on purpose, which must not count against the caller's time."""
+        soonest = asyncio.get_running_loop().time() + seconds + LEAST_WAIT
+        for each in _AROUND.get():
+            if each in self._timeouts and not (self._stopping or each.expired()):
+                each.reschedule(max(each.when() or soonest, soonest))
 
     def cut_short(self) -> None:
         """The service is stopping, and has to answer everyone first."""

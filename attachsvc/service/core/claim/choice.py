@@ -292,7 +292,9 @@ class Choice:
 
     def is_anothers(self, volume: ObservedVolume) -> bool:
         """Whether another instance has it or its set, is getting it, or is ahead in the queue."""
-        taken = self.holders(volume) - {self.here} or self.search.set_of(volume) in self.barred_sets
+        takers = {each.instance_id for each in self._of(volume.id) if each.attach}
+        others = (self.holders(volume) | takers) - {self.here}
+        taken = others or self.search.set_of(volume) in self.barred_sets
         return bool(taken) or any(self._wants(each, volume) for each in self.stored.ahead)
 
     def _left_by_the_queue(self, volumes: list[ObservedVolume]) -> list[ObservedVolume]:

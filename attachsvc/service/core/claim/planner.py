@@ -320,11 +320,11 @@ def _refuse(given: ClaimInput, error: Error, choice: Choice | None = None) -> Cl
         # EC2's words say why a volume is unusable, and the search's only that there is no other.
         return _end(given, claim.problem)
     matches = choice.count_matches() if choice and passing else None
-    can_wait = (
-        claim.terms.queue and passing and error.retryable and not claim.has(given.stored.record)
-    )
+    can_wait = claim.terms.queue and passing and error.retryable
     if not (can_wait and choice and choice.search.instance.state in _RUNNING):
         return _end(given, replace(problem_of(error), matches=matches))
+    if claim.has(given.stored.record):  # it joins the queue once its last volume has left
+        return _unless_unchanged(given, _say(claim, error.detail))
     # What has just failed is left alone for a while, and stays the reason for the wait.
     failed, reason = (*claim.tried, *claim.evicted), error.detail
     if claim.phase is not Phase.WAITING and failed:

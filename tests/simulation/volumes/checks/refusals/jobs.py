@@ -1,7 +1,6 @@
 """Why a job is refused or fails, and why a job keeps other requests from a volume."""
 
 from tests.simulation.checks.past import SLACK
-from tests.simulation.story import SETTLE_TIME
 
 # A job waits these out for a day, and no story is that long.
 _NOT_NOW = ("InsufficientVolumeCapacity", "VolumeLimitExceeded")
@@ -123,12 +122,6 @@ def _taken_with_the_given(it):
     if it.options["from"] == "latest":
         return [id for id in it.past.made_by if id.startswith("snap-")]
     return it.past.made_by[it.options["from"]].made
-
-
-def not_read_in_time(it):
-    """EC2 could not be read, or a short wait ended before reads had to show a new snapshot."""
-    short = it.at - it.request.began < SETTLE_TIME + SLACK
-    return it.could_not_read() or (short and it.kind == "restore" and snapshot_failed(it))
 
 
 def would_shrink(it):
