@@ -24,9 +24,7 @@ async def list_volumes(
     request: ApiRequest,
     state: Annotated[str | None, Query(pattern=_STATES, description="EC2's state.")] = None,
     zone: Annotated[str | None, Query(max_length=64, pattern=wire.PRINTABLE)] = None,
-    class_name: Annotated[
-        str | None, Query(alias="class", max_length=256, pattern=wire.PRINTABLE)
-    ] = None,
+    class_name: Annotated[str | None, Query(alias="class", max_length=256)] = None,
     tag: Annotated[
         list[_Tag] | None, Query(max_length=50, description="key=value, literal. All must match.")
     ] = None,

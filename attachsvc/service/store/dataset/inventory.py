@@ -110,6 +110,8 @@ def tagged_for_no_dataset(tx: Transaction) -> list[ObservedVolume]:
 
 
 def page(tx: Transaction, query: Query) -> list[Entry]:
+    if "\0" in (query.class_name or ""):  # no tag has one, and PostgreSQL would refuse the query
+        return []
     key, found = table.c.volume_id, _BODIES.limit(query.limit)
     found = found.where(key.in_(query.volume_ids)) if query.volume_ids else found
     for column, value in (
