@@ -133,7 +133,7 @@ groups:
       # A first snapshot can take hours, and a change may have to wait for the one before it.
       - alert: AttachsvcJobSlow
         expr: >-
-          max by (job, kind) (attachsvc_oldest_job_seconds{kind!~"snapshot|move|change"}) > 900
+          max by (job, kind) (attachsvc_oldest_job_seconds{kind!~"snapshot|move|handover|change"}) > 900
           or max by (job, kind) (attachsvc_oldest_job_seconds) > 6 * 3600
         labels: {severity: warning}
         annotations:

@@ -77,9 +77,13 @@ def show_done(job: wire.Job, as_json: bool) -> None:
 def outcome(job: wire.Job) -> list[str]:
     """What a job that is done has brought about."""
     snapshots = ", ".join(job.snapshot_ids)
-    if job.replacements:
-        pairs = job.replacements.items()
-        return [f"{new} has replaced {old}, which is kept" for old, new in pairs]
+    lines = [f"{new} has replaced {old}, which is kept" for old, new in job.replacements.items()]
+    if job.successor_id:
+        lines.append(f"{job.holder_id} has handed the workload over to {job.successor_id}")
+    elif job.holder_id:
+        lines.append(f"{job.holder_id} has stopped the workload, and gets the new copy")
+    if lines:
+        return lines
     words = {
         "create": f"{job.volume_id} is created",
         "change": f"{job.volume_id} is changed",

@@ -7,6 +7,9 @@ _FLAGS = {
     "`backups=false`": "--no-backups",
     "restore with foreign": "restore with --foreign",
     "restore without abandon": "restore without --abandon",
+    "restore with stop": "restore with --stop",
+    "restore without stop": "restore without --stop",
+    "with stop, ": "with --stop, ",
     "or use abandon": "or use --abandon",
     "attach with restore": "attach with --restore",
 }

@@ -1,4 +1,4 @@
-"""The client's calls that exist for agents: login, mount reports and the format grant."""
+"""The client's calls that exist for agents: login, mount reports, requests and the format grant."""
 
 from collections.abc import Sequence
 from uuid import UUID
@@ -36,6 +36,8 @@ class AgentCalls(BaseClient):
         mounts: Sequence[wire.ReportedMount] | None = None,
         disks: Sequence[str] | None = None,
         held: Sequence[wire.HeldDisk] | None = None,
+        notice: str | None = None,
+        answers: Sequence[wire.AgentAnswer] | None = None,
     ) -> wire.ReportReply:
         """Say what the instance has mounted. Texts are shortened to fit the request.
 
@@ -47,6 +49,8 @@ class AgentCalls(BaseClient):
             revision=revision,
             filesystems=filesystems or [],
             disks=disks,
+            notice=notice,
+            answers=answers,
             supersede=mounts is not None and self._answered_report != instance,
         )
         path = f"{paths.instance(instance)}/report"
@@ -58,6 +62,13 @@ class AgentCalls(BaseClient):
     def get_report(self, instance: str) -> wire.Report:
         """The instance's last report. Before the first, it is an empty one of revision 0."""
         return self._call(wire.Report, "GET", f"{paths.instance(instance)}/report")
+
+    def requests(
+        self, instance: str, *, seen: str | None = None, wait: float = 0
+    ) -> wire.AgentRequests:
+        """What the service asks of the instance's agent. It waits while the version is `seen`."""
+        path = f"{paths.instance(instance)}/requests"
+        return self._call(wire.AgentRequests, "GET", path, seen=seen, wait=wait)
 
     def grant_format(
         self,

@@ -54,6 +54,7 @@ class JobCalls(BaseClient):
         from_volume: str | None = None,
         foreign: bool = False,
         abandon: bool = False,
+        stop: bool = False,
         zone: str | None = None,
         size_gib: int | None = None,
         tags: dict[str, str] | None = None,
@@ -70,6 +71,7 @@ class JobCalls(BaseClient):
             **_restoring(volume, snapshot, from_volume),
             foreign=foreign,
             abandon=abandon,
+            stop=stop,
             zone=zone,
             size_gib=size_gib,
             tags=tags or {},
@@ -85,6 +87,7 @@ class JobCalls(BaseClient):
         from_volume: str | None = None,
         foreign: bool = False,
         abandon: bool = False,
+        stop: bool = False,
         zone: str | None = None,
         size_gib: int | None = None,
         reason: str = "",
@@ -95,6 +98,7 @@ class JobCalls(BaseClient):
             **_restoring(volume, snapshot, from_volume),
             foreign=foreign,
             abandon=abandon,
+            stop=stop,
             zone=zone,
             size_gib=size_gib,
             reason=reason,
@@ -135,6 +139,18 @@ class JobCalls(BaseClient):
         """Replace a detached volume, and the rest of its set, by a copy in another zone."""
         body = checked(wire.MoveVolumeRequest, zone=zone, reason=reason)
         return self._start("POST", f"{paths.volume(volume)}/move", body, idempotency_key, wait)
+
+    def hand_over(
+        self,
+        dataset: str,
+        *,
+        reason: str = "",
+        idempotency_key: str | None = None,
+        wait: float = wire.DEFAULT_WAIT,
+    ) -> wire.Job:
+        """Stop a dataset's workload, and give it to the instance that has waited longest."""
+        body, path = checked(wire.HandoverRequest, reason=reason), paths.dataset(dataset)
+        return self._start("POST", f"{path}/handover", body, idempotency_key, wait)
 
     def delete_volume(
         self, volume: str, *, reason: str, wait: float = wire.DEFAULT_WAIT

@@ -47,6 +47,8 @@ class Code(StrEnum):
     FOREIGN_SNAPSHOT = "foreign_snapshot"
     CANCELLED = "cancelled"
     NOT_CANCELLABLE = "not_cancellable"
+    NO_SUCCESSOR = "no_successor"
+    RELEASE_FAILED = "release_failed"
     TOO_LARGE = "too_large"
     INVALID_REQUEST = "invalid_request"
     TOO_MANY_REQUESTS = "too_many_requests"

@@ -27,6 +27,7 @@ class Kind(StrEnum):
     FORMAT_APPROVED = "format_approved"
     INSTANCE_FORGOTTEN = "instance_forgotten"
     JOB_REQUESTED = "job_requested"
+    RELEASE_REQUESTED = "release_requested"
     JOB_CANCELLED = "job_cancelled"
     JOB_DONE = "job_done"
     JOB_FAILED = "job_failed"

@@ -47,3 +47,8 @@ def usage_has_moved(stored: Sequence[Usage], reported: Sequence[Mount]) -> bool:
         elif abs(now - before) >= _USAGE_STEP or before <= NEARLY_FULL < now:
             return True
     return False
+
+
+def stop_command(instance_id: str) -> str:
+    """What stops an instance that has hung, so that its volumes can be taken over."""
+    return f"aws ec2 stop-instances --force --instance-ids {instance_id}"

@@ -5,6 +5,7 @@ strings, so that an older client keeps working against a newer service.
 """
 
 from attachsvc.wire.access import Login, LoginRequest
+from attachsvc.wire.agent_requests import REQUESTS_VERSION, AgentAnswer, AgentRequest, AgentRequests
 from attachsvc.wire.agents import FormatGrant, FormatRequest, Report, ReportReply, ReportRequest
 from attachsvc.wire.attachments import (
     CLAIM_STATES,
@@ -52,6 +53,7 @@ from attachsvc.wire.jobs import (
     ChangeVolumeRequest,
     CreateVolumeRequest,
     Forgotten,
+    HandoverRequest,
     Job,
     MoveVolumeRequest,
     PlannedVolume,
@@ -75,9 +77,13 @@ __all__ = [
     "MAX_WAIT",
     "MOUNT_STATES",
     "PRINTABLE",
+    "REQUESTS_VERSION",
     "STATES",
     "TOKEN_NAME",
     "VOLUME_STATES",
+    "AgentAnswer",
+    "AgentRequest",
+    "AgentRequests",
     "AttachRequest",
     "Attachment",
     "BlockedGrowth",
@@ -96,6 +102,7 @@ __all__ = [
     "Forgotten",
     "FormatGrant",
     "FormatRequest",
+    "HandoverRequest",
     "HeldDisk",
     "InstanceId",
     "Job",

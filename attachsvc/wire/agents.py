@@ -6,10 +6,12 @@ from uuid import UUID
 
 from pydantic import Field, StrictBool
 
+from attachsvc.wire.agent_requests import MAX_ANSWERS, AgentAnswer
 from attachsvc.wire.common import MAX_BODY_BYTES, Reply, Request, VolumeId
 from attachsvc.wire.mounts import (
     MAX_AGENT_TEXT,
     MAX_REPORTED_MOUNTS,
+    AgentText,
     HeldDisk,
     ReportedMount,
     shortened,
@@ -43,6 +45,17 @@ class ReportRequest(Request):
         max_length=256,
         description="The disks that something other than the agent uses. They bar detaches too.",
     )
+    notice: AgentText | None = Field(
+        None,
+        examples=["the instance is about to be terminated"],
+        description="Why the instance takes no more volumes. Nothing is handed over to it.",
+    )
+    answers: list[AgentAnswer] | None = Field(
+        None,
+        max_length=MAX_ANSWERS,
+        description="One for each request that stands. Give it, even empty, only if you poll for "
+        "the service's requests.",
+    )
     supersede: StrictBool = Field(
         False,
         description="Take a new revision even if nothing has changed. With `mounts`, set it after "
@@ -62,6 +75,7 @@ def fitted_report(
         lists = {
             "mounts": _with_short_texts(mounts, length),
             "held": _with_short_texts(held, length),
+            "answers": _with_short_texts(report.answers, length),
         }
         report = report.model_copy(update=lists)
         if _fits(report):

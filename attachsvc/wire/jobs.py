@@ -52,6 +52,11 @@ class CreateVolumeRequest(Request):
         description="The old volume's zone is lost, so do not wait for it to be detached. It "
         "needs `zone` and `reason`.",
     )
+    stop: StrictBool = Field(
+        False,
+        description="Have the holder's agent stop and release the workload first. The holder gets "
+        "the new copy.",
+    )
     reason: Reason = ""
 
     @model_validator(mode="after")
@@ -66,6 +71,10 @@ class CreateVolumeRequest(Request):
         )
         if for_restores and not self.replaces:
             raise ValueError("latest, from_volume, foreign and abandon are only for a restore")
+        if self.stop and not self.replaces:
+            raise ValueError("stop is only for a restore")
+        if self.stop and self.abandon:
+            raise ValueError("stop needs the holder's agent, and abandon says that it is lost")
         if self.foreign and self.snapshot_id in (None, LATEST):
             raise ValueError("foreign needs the id of the snapshot that it accepts")
         if self.abandon and not self.reason:
@@ -96,6 +105,10 @@ class MoveVolumeRequest(Request):
     reason: Reason = ""
 
 
+class HandoverRequest(Request):
+    reason: Reason = ""
+
+
 class SnapshotRequest(Request):
     volume_ids: list[VolumeId] = Field(
         min_length=1, max_length=128, description="Several must be attached to one instance."
@@ -108,7 +121,7 @@ class Job(Reply):
     id: str = Field(examples=["job-0123456789abcdef0"])
     kind: str = Field(
         examples=["create"],
-        description="create, change, snapshot, restore, move, delete or delete_snapshot.",
+        description="create, change, snapshot, restore, move, handover, delete or delete_snapshot.",
     )
     state: str = Field(examples=["done"], description="running, done or failed.")
     waiting_for: str | None = Field(description="Why it is still running. Null once it has ended.")
@@ -126,6 +139,8 @@ class Job(Reply):
     actor: str = Field(examples=["on-call"], description="The token's name, or attachsvc.")
     reason: str | None
     instance_id: str | None = Field(description="The instance whose claim started it, if one did.")
+    holder_id: str | None = Field(None, description="The instance whose workload it stops, if any.")
+    successor_id: str | None = Field(None, description="The instance that a handover is to.")
     created_at: datetime
     updated_at: datetime
 
@@ -161,6 +176,7 @@ class RestorePlan(Reply):
     volumes: list[PlannedVolume] = Field(description="The one that was named, then its set.")
     foreign: bool = Field(description="The snapshots are of another dataset.")
     holder_ids: list[str] = Field(description="The instances on which the volumes are abandoned.")
+    stops_on: str | None = Field(None, description="The instance whose workload it would stop.")
     ends_job_ids: list[str] = Field(description="The running jobs that the restore would end.")
 
 

@@ -61,7 +61,7 @@ CASES = {
     "attached by others": ([on(phase="apart")], "Unmount it before", None),
     "root": ([on(device="/dev/sda1", state="stopped")], "root volume", None),
     "mounted": ([on(reported=179)], "remove its workload", None),
-    "silent agent": ([on(reported=181)], "stop that instance", TAKEOVER),
+    "silent agent": ([on(reported=181)], "stop-instances --force --instance-ids A", TAKEOVER),
     "stopped": ([on(state="stopped", reported=999)], "A is stopped", TAKEOVER),
     "terminated": ([on(state="terminated")], "A is terminated", TAKEOVER),
     "hibernated": ([on(state="hibernated", reported=999)], "start that instance", None),

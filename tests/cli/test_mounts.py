@@ -3,7 +3,7 @@
 import httpx2
 import pytest
 
-from attachsvc import wire
+from attachsvc import Client, wire
 
 GROUP = {"attachsvc:group": "db"}
 
@@ -123,3 +123,12 @@ def test_explain_tells_of_an_agent_that_never_got_the_volume(cli, client, ec2):
     client.report(instance, [], mounts=[refused])
 
     assert f"{instance} says: failed: not in its group" in cli("explain", volume).out
+
+
+def test_status_gives_the_command_that_stops_a_hung_holder(cli, service, fleet, monkeypatch):
+    instance, status = fleet["well"][0], service.client.status()
+    silent = {"instance_id": instance, "instance_name": None, "reported_at": "2026-01-01T00:00:00Z"}
+    fields = status.model_dump() | {"silent_agents": 1, "silent_agent_list": [silent]}
+    monkeypatch.setattr(Client, "status", lambda _: wire.Status.model_validate(fields))
+
+    assert f"aws ec2 stop-instances --force --instance-ids {instance}" in cli("status").out

@@ -13,6 +13,7 @@ from attachsvc.cli.output import note, require_consent
 from attachsvc.cli.text import ago, named, stamp
 from attachsvc.client import Client
 from attachsvc.common.ids import parse_volume_id
+from attachsvc.common.mounts import stop_command
 from attachsvc.wire.common import parse_snapshot_choice
 
 
@@ -44,6 +45,10 @@ def restore(
             help="Its zone is lost, so do not wait for a detach. It needs --zone and --reason.",
         ),
     ] = False,
+    stop: Annotated[
+        bool,
+        typer.Option("--stop", help="Stop its running workload first, which then gets the copy."),
+    ] = False,
     zone: Annotated[
         str | None, typer.Option("--zone", metavar="ZONE", help="Default: the volume's own.")
     ] = None,
@@ -53,15 +58,17 @@ def restore(
     timeout: JobTimeout = DEFAULT_TIMEOUT,
     as_json: AsJson = False,
 ) -> None:
-    """Replace a detached or lost volume, and the rest of its set, from a snapshot. For admins.
+    """Replace a volume, and the rest of its set, from a snapshot. For admins.
 
-    It first says which snapshot that is, and what is lost. The old volumes are kept, so
-    --from-volume can undo a restore.
+    It has to be detached or lost, unless --stop is given. It first says which snapshot that is,
+    and what is lost. The old volumes are kept, so --from-volume can undo a restore.
     """
     if (snapshot is None) == (from_volume is None):
         raise typer.BadParameter("give one of a snapshot's id, `latest` and --from-volume")
     if abandon and not (zone and reason.strip()):
         raise typer.BadParameter("it needs --zone and --reason", param_hint="--abandon")
+    if abandon and stop:
+        raise typer.BadParameter("a lost holder cannot be asked to stop", param_hint="--stop")
     snapshot = snapshot if snapshot is None else parse_snapshot_choice(snapshot)
     from_volume = from_volume if from_volume is None else parse_volume_id(from_volume)
     if size:  # which is for one volume of a set
@@ -69,7 +76,7 @@ def restore(
     else:
         volume = resolve_all(client, "volume", id_or_name)[0]
     terms: dict[str, Any] = {"from_volume": from_volume, "foreign": foreign, "abandon": abandon}
-    terms |= {"zone": zone, "size_gib": size, "reason": reason}
+    terms |= {"stop": stop, "zone": zone, "size_gib": size, "reason": reason}
     plan = client.plan_restore(volume, snapshot, **terms)
     # What is restored is what was shown, even if a newer backup completes meanwhile.
     chosen = plan.volumes[0].snapshot_id
@@ -87,10 +94,12 @@ def restore(
 def _consequences(plan: wire.RestorePlan) -> list[str]:
     """One line for each, and last what is lost."""
     lines = [_replacement(each, plan.zone) for each in plan.volumes]
+    if plan.stops_on:
+        lines.append(f"The workload on {plan.stops_on} is stopped, and then gets the new copy.")
     lines += [f"The job {each} is ended." for each in plan.ends_job_ids]
     lines += [
         f"{each} keeps the old data attached, and its program may still be running. Stop it with "
-        f"`aws ec2 stop-instances --force --instance-ids {each}`, or two copies may take writes."
+        f"`{stop_command(each)}`, or two copies may take writes."
         for each in plan.holder_ids
     ]
     taken_at = min((each.taken_at for each in plan.volumes if each.taken_at), default=None)

@@ -23,6 +23,7 @@ from attachsvc.cli.text import (
 )
 from attachsvc.cli.wording import with_flags
 from attachsvc.client import Client
+from attachsvc.common.mounts import stop_command
 
 _UNFINISHED_SHOWN = 10
 _TROUBLES_SHOWN = 5  # of each kind
@@ -234,7 +235,8 @@ def _mount_troubles(fleet: wire.Status) -> Iterator[str]:
         fleet.silent_agents,
         f"{counted(fleet.silent_agents, 'agent')} with mounted volumes stopped reporting",
         [
-            f"{named(each.instance_id, each.instance_name)}, last heard {ago(each.reported_at)}"
+            f"{named(each.instance_id, each.instance_name)}, last heard {ago(each.reported_at)}; "
+            f"if it has hung, `{stop_command(each.instance_id)}` frees its volumes for a takeover"
             for each in fleet.silent_agent_list
         ],
         "mounts",

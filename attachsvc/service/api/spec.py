@@ -46,6 +46,8 @@ _DETAILS = {
     Code.ZONE_TAKEN: f"us-east-1b has {_V} for the same claim with per_zone",
     Code.FOREIGN_SNAPSHOT: f"snap-0123456789abcdef0 was taken of {_V}, which is another dataset's",
     Code.CANCELLED: "on-call cancelled the move: 'the wrong zone'",
+    Code.NO_SUCCESSOR: "no instance is ready: i-0123456789abcdef0 waits, but it is stopped",
+    Code.RELEASE_FAILED: "i-0123456789abcdef0 keeps the workload: the stop hook exited with 1",
     Code.NOT_CANCELLABLE: "job-0123456789abcdef0 is done",
     Code.CLASS_FULL: "the class db has 4 of its 4 volumes",
     Code.CREATE_FAILED: f"EC2 began to create {_V}, and then it vanished; check its KMS key",

@@ -19,7 +19,7 @@ from attachsvc.service.store.operation import watching
 from attachsvc.service.store.topics import report_topic
 from attachsvc.service.store.transaction import Transaction
 
-_FOR_LIVE_COPIES_ONLY = (JobKind.CHANGE, JobKind.MOVE, JobKind.RESTORE)
+_FOR_LIVE_COPIES_ONLY = (JobKind.CHANGE, JobKind.MOVE, JobKind.RESTORE, JobKind.HANDOVER)
 _MOST_RIVALS = 1000
 
 
@@ -39,7 +39,7 @@ def accept_job(deps: Dependencies, tx: Transaction, job: Job) -> Job:
         for each in known_volumes.get_many(tx, job.volume_ids).values():
             if problem := replaced_problem(each):
                 raise error_of(problem)
-    if job.kind is JobKind.MOVE or (job.replaces and _leaves_its_zone(tx, job)):
+    if job.moves or (job.replaces and _leaves_its_zone(tx, job)):
         _check_zone(tx, job)
     for record in attachments.of_volumes(tx, job.detached_ids):
         if record.attach:

@@ -11,7 +11,7 @@ from attachsvc.service.core.attachment.record import Answer, ClaimLabel, Phase, 
 from attachsvc.service.core.attachment.requests import abandoned_problem
 from attachsvc.service.core.claim.claim import Claim
 from attachsvc.service.core.claim.claim import Phase as ClaimPhase
-from attachsvc.service.core.job.job import Job, JobState
+from attachsvc.service.core.job.job import Job, JobKind, JobState
 from attachsvc.service.core.observation import ObservedAttachment, ObservedSnapshot
 from attachsvc.wire.outgoing import SERVICE_TIME
 
@@ -152,6 +152,10 @@ def job(stored: Job) -> wire.Job:
         actor=stored.actor,
         reason=stored.reason,
         instance_id=stored.claim and stored.claim.instance_id,
+        holder_id=stored.release.holder_id if stored.release else None,
+        successor_id=stored.release.recipient_id
+        if stored.kind is JobKind.HANDOVER and stored.release
+        else None,
         created_at=moment(stored.created_at),
         updated_at=moment(stored.updated_at),
     )

@@ -21,6 +21,7 @@ from attachsvc.service.control.mapping.cache import MappingCache
 from attachsvc.service.control.mapping.presence import Presence
 from attachsvc.service.control.observe.observer import Observer
 from attachsvc.service.control.requests import authentication, history
+from attachsvc.service.control.requests.agent_requests import AgentRequests
 from attachsvc.service.control.requests.attachments import Attachments
 from attachsvc.service.control.requests.authentication import Authentication, Identify
 from attachsvc.service.control.requests.claims import Claims
@@ -31,6 +32,7 @@ from attachsvc.service.control.requests.formats import Formats
 from attachsvc.service.control.requests.history import History
 from attachsvc.service.control.requests.jobs.accepting import Jobs
 from attachsvc.service.control.requests.jobs.drafts import JobDrafts
+from attachsvc.service.control.requests.jobs.handovers import Handovers
 from attachsvc.service.control.requests.jobs.restores import Restores
 from attachsvc.service.control.requests.jobs.volume_jobs import VolumeJobs
 from attachsvc.service.control.requests.mount_health import MountHealth
@@ -92,6 +94,8 @@ class Service:
         self._presence = Presence(deps)
         self.restores = Restores(deps, drafts, self._presence)
         self.volume_jobs = VolumeJobs(deps, self.jobs, drafts, self.restores)
+        self.handovers = Handovers(deps, self.jobs, drafts)
+        self.agent_requests = AgentRequests(deps)
         self.claims = Claims(deps, self.attachments, self.cache)
         self.damage = Damage(deps)
         self.reports = Reports(deps, self.cache, self._presence)

@@ -13,6 +13,7 @@ class Subject(StrEnum):
     INSTANCE = "instance"  # anything in its mapping
     VOLUME = "volume"  # any of its records
     REPORT = "report"  # what an instance's agent last said
+    REQUESTS = "requests"  # what the running jobs ask of an instance's agent
     JOB = "job"
     CLAIM = "claim"  # its row, or the end of the attach or the job that it waits for
     FREED = "freed"  # a claim that waits in this group may now be served
@@ -50,6 +51,10 @@ def volume_topic(volume_id: str) -> Topic:
 
 def report_topic(instance_id: str) -> Topic:
     return Topic(Subject.REPORT, (instance_id,))
+
+
+def requests_topic(instance_id: str) -> Topic:
+    return Topic(Subject.REQUESTS, (instance_id,))
 
 
 def job_topic(job_id: str) -> Topic:

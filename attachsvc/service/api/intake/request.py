@@ -10,7 +10,6 @@ from fastapi import Request, Response
 from attachsvc import wire
 from attachsvc.common.access import Caller
 from attachsvc.common.errors import Code, Error
-from attachsvc.service import fairness
 from attachsvc.service.api.intake.limits import Limits
 from attachsvc.service.control.service import Service
 
@@ -21,7 +20,7 @@ class ApiRequest(Request):
     caller: Caller | None = None
     instance_id: str | None = None  # from the path, if it is well formed
     waiting = False
-    _group = fairness.NO_GROUP  # among whose held requests it is counted
+    _group: str | None = None  # among whose held requests it is counted, if it is
     revocations_seen = 0  # when its token was checked
     _cutoff: asyncio.Timeout
 
@@ -39,11 +38,16 @@ class ApiRequest(Request):
                 return str(ipaddress.ip_address(forwarded.strip().partition("%")[0]))
         return self.client.host if self.client else ""
 
-    def hold(self, seconds: float) -> float:
-        """Count it among the requests that are held open, if it may be. It ends with its token."""
+    def hold(self, seconds: float, *, counted: bool = True) -> float:
+        """Count it among the requests that are held open, if it may be. It ends with its token.
+
+        One that is not `counted` needs a limit of its own.
+        """
         if seconds > 0 and not self.waiting:
-            self._group = self.service.deps.observer.directory.group(self.instance_id or "")
-            self.limits.start_waiting(self.who, self._group)
+            if counted:
+                group = self.service.deps.observer.directory.group(self.instance_id or "")
+                self.limits.start_waiting(self.who, group)
+                self._group = group
             self.waiting = True
             self.service.authentication.end_with_token(
                 self._cutoff, self.who, self.revocations_seen
@@ -61,8 +65,9 @@ class ApiRequest(Request):
             detail = "the token expired or was revoked during the wait; accepted work goes on"
             raise Error(Code.UNAUTHENTICATED, detail) from None
         finally:
-            if self.waiting:
+            if self._group is not None:
                 self.limits.stop_waiting(self.who, self._group)
+            if self.waiting:
                 self.service.authentication.release(self._cutoff)
 
     async def stream(self) -> AsyncGenerator[bytes, None]:

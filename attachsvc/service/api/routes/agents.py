@@ -1,4 +1,8 @@
-"""Routes that exist for agents: login, mount reports and the format grant."""
+"""Routes that exist for agents: login, mount reports, requests and the format grant."""
+
+from typing import Annotated
+
+from fastapi import Query
 
 from attachsvc import wire
 from attachsvc.common.errors import Code
@@ -40,6 +44,22 @@ async def report(
 async def get_report(request: ApiRequest, instance_id: InstanceId) -> wire.Report:
     """The report that stands. Before the first it is empty, with revision 0."""
     return await request.service.reports.last(instance_id)
+
+
+@router.get("/v1/instances/{instance_id}/requests")
+async def get_requests(
+    request: ApiRequest,
+    instance_id: InstanceId,
+    seen: Annotated[
+        str | None, Query(pattern=wire.REQUESTS_VERSION, description="The last reply's `version`.")
+    ] = None,
+    wait: shapes.Wait = 0,
+) -> wire.AgentRequests:
+    """What the service asks of the instance's agent. `wait` holds on while that is as `seen`."""
+    # Every agent holds one open all the time, so these must not use up `max_waiting`.
+    by_agent = request.who.is_agent or request.who.token_id is None
+    wait = request.hold(wait, counted=not by_agent)
+    return await request.service.agent_requests.poll(instance_id, seen, wait, by_agent=by_agent)
 
 
 @router.put(

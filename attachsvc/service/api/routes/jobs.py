@@ -29,6 +29,7 @@ _ACCEPTED: Responses = {202: shapes.ACCEPTED[202] | {"model": wire.Job}}
 _JobId = Annotated[str, Path(pattern=wire.JOB_ID, examples=["job-0123456789abcdef0"])]
 _ANY_JOB = (Code.VOLUME_NOT_FOUND, Code.VOLUME_BUSY, Code.EXPIRED, Code.CANCELLED)
 _CREATING = (Code.CLASS_NOT_FOUND, Code.CLASS_FULL, Code.CREATE_FAILED, Code.SNAPSHOT_FAILED)
+_RELEASING = (Code.RELEASE_FAILED, Code.VOLUME_MOUNTED, Code.EC2_REFUSED)
 _REPLACING = (Code.VOLUME_IN_USE, Code.REPLACED, Code.SET_INCOMPLETE, *_CREATING, *_ANY_JOB)
 _RESTORING = (Code.SNAPSHOT_NOT_FOUND, Code.FOREIGN_SNAPSHOT, Code.ZONE_TAKEN, *_REPLACING)
 
@@ -82,6 +83,30 @@ async def move_volume(
     """Snapshot a detached volume and the rest of its set, and replace them in another zone."""
     asked = JobRequest(request.who.name, request.hold(wait), body.reason, key)
     return _done_or_going(await request.service.volume_jobs.move(volume_id, body.zone, asked))
+
+
+@router.post(
+    "/v1/datasets/{dataset:path}/handover",
+    response_model=wire.Job,
+    responses=_answers(
+        Code.DATASET_NOT_FOUND,
+        Code.NO_SUCCESSOR,
+        Code.ZONE_TAKEN,
+        Code.ATTACH_FAILED,
+        *_RELEASING,
+        *_REPLACING,
+    ),
+)
+async def hand_over(
+    request: ApiRequest,
+    dataset: Annotated[wire.DatasetName, Path(examples=["orders"])],
+    body: wire.HandoverRequest | None = None,
+    wait: Wait = DEFAULT_WAIT,
+    key: _Key = None,
+) -> Response:
+    """Stop the dataset's workload, and give it to the instance that has waited longest."""
+    asked = JobRequest(request.who.name, request.hold(wait), body.reason if body else None, key)
+    return _done_or_going(await request.service.handovers.hand_over(dataset, asked))
 
 
 @router.delete(

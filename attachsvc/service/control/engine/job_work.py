@@ -8,21 +8,24 @@ from attachsvc.service.control.engine.work import Progress
 from attachsvc.service.core.calls import Action
 from attachsvc.service.core.claim.claim import Phase
 from attachsvc.service.core.dataset.spare import Cache, OldCopy
-from attachsvc.service.core.job.job import ClassRule, Job, JobKind
+from attachsvc.service.core.job.ending import clearing_up
+from attachsvc.service.core.job.job import ClassRule, Job, JobKind, JobState
 from attachsvc.service.core.job.planner import advance, next_timeout
+from attachsvc.service.core.job.release import Release
 from attachsvc.service.core.job.steps import ClassUsage, JobChange, JobInput, StoredJob
 from attachsvc.service.core.reads import Observation
 from attachsvc.service.core.steps import Decision, EndedCall
 from attachsvc.service.store.attachment import attachments, instances
 from attachsvc.service.store.claim import claims
 from attachsvc.service.store.dataset import datasets, known_volumes, spare
-from attachsvc.service.store.job import jobs
+from attachsvc.service.store.job import handovers, jobs
 from attachsvc.service.store.operation import meta, watching
 from attachsvc.service.store.sql.session import Need
 from attachsvc.service.store.topics import (
     PAUSE,
     Subject,
     Topic,
+    freed_topic,
     job_topic,
     report_topic,
     volume_topic,
@@ -72,7 +75,7 @@ def _stored_job(tx: Transaction, job: Job, settle_time: float) -> StoredJob:
         job,
         known | moved,
         tuple(attachments.of_volumes(tx, job.volume_ids + job.earlier_copy_ids))
-        if job.needs_detached
+        if job.needs_detached or job.release
         else (),
         usage,
         expiring,
@@ -85,6 +88,14 @@ def _stored_job(tx: Transaction, job: Job, settle_time: float) -> StoredJob:
     )
 
 
+def _with_agents(tx: Transaction, stored: StoredJob, release: Release) -> StoredJob:
+    if release.handover:
+        found = handovers.successors(tx, release.holder_id, release.handover, stored.job.group)
+        stored = replace(stored, successors=found)
+    involved = instances.get_many(tx, [release.holder_id, *stored.successors.zones])
+    return replace(stored, instances={each.id: each for each in involved})
+
+
 class JobWork:
     nearby_topics = ()
     loads_what_was_read = False
@@ -92,13 +103,15 @@ class JobWork:
     def __init__(self, topic: Topic, deps: Dependencies, polling: Polling) -> None:
         [self._id] = topic.ids
         self._deps, self._polling = deps, polling
-        self.ids = (self._id,)
+        self.ids, self._driven_since = (self._id,), deps.clock.now()
         self.topics = (topic, PAUSE)
 
     def more_topics(self, stored: StoredJob) -> tuple[Topic, ...]:
         job = stored.job
         volumes = map(volume_topic, job.volume_ids + job.earlier_copy_ids)
-        return (*volumes, *map(job_topic, job.after_job_ids), *map(report_topic, job.holder_ids))
+        reports = map(report_topic, (*job.holder_ids, *stored.instances))
+        queue = [freed_topic(job.group)] if stored.successors.zones else []
+        return (*volumes, *map(job_topic, job.after_job_ids), *reports, *queue)
 
     def nearby_matters(self, stored: StoredJob) -> bool:
         return False
@@ -128,7 +141,9 @@ class JobWork:
         job = jobs.get(tx, self._id)
         assert job is not None, "a job is pruned only long after it has ended"
         stored = _stored_job(tx, job, self._deps.rules.settle_time)
-        if job.kind is not JobKind.MOVE:
+        if job.release and job.running and not job.release.has_asked_detach:
+            stored = _with_agents(tx, stored, job.release)
+        if not job.moves:
             return stored
         return replace(stored, history_from=meta.history_from(tx, self._deps.clock.ec2_offset))
 
@@ -141,7 +156,8 @@ class JobWork:
         ended: EndedCall | None,
     ) -> Decision[StoredJob, JobChange]:
         deps = self._deps
-        return advance(JobInput(stored, seen, now, deps.rules, deps.classes), turn, ended)
+        given = JobInput(stored, seen, now, deps.rules, deps.classes, self._driven_since)
+        return advance(given, turn, ended)
 
     def save(self, tx: Transaction, before: StoredJob, change: JobChange) -> None:
         job = jobs.save(tx, change.job, before.job)
@@ -154,6 +170,8 @@ class JobWork:
                 datasets.note_replaced(
                     tx, old.volume_id, old.replaced_by or "", job.creations[0].spec.zone
                 )
+        if job.early_snapshot_ids and job.state is JobState.DONE and not before.in_doubt:
+            jobs.add(tx, clearing_up(job, self._deps.new_job_id()))
 
     def save_wait(self, tx: Transaction, reason: str) -> None:
         job = jobs.get(tx, self._id)
@@ -164,7 +182,7 @@ class JobWork:
         job, accepted = stored.job, None
         if job.kind is JobKind.CREATE and (at := job.creations[0].exists_at):
             accepted = AcceptedCall(Action.CREATE_VOLUME, at, at)
-        timeout = next_timeout(job, now, self._deps.rules.queue_timeout)
+        timeout = next_timeout(job, now, self._deps.rules.queue_timeout, self._driven_since)
         snapshotting = job.snapshot_ids and not job.snapshots_completed
         slowest = _SLOWEST_POLL if snapshotting else SLOWEST
         return Progress((), job.fresh_after, accepted, timeout, slowest)

@@ -66,7 +66,7 @@ class Datasets:
         return wire.Page[wire.Dataset](items=[*map(_with_last_backup, stored)], next=last)
 
     async def get(self, volume_or_name: str, *, backups: bool) -> wire.Dataset:
-        stored = await self._store.read(lambda tx: _stored(tx, [_find(tx, volume_or_name)]))
+        stored = await self._store.read(lambda tx: _stored(tx, [find_dataset(tx, volume_or_name)]))
         return _with_last_backup((await self._with_snapshots(stored) if backups else stored)[0])
 
     async def _with_snapshots(self, stored: list[_Stored]) -> list[_Stored]:
@@ -113,7 +113,7 @@ def all_copies(tx: Transaction, volume_or_name: str) -> list[str]:
     if volume_id and datasets.of_volume(tx, volume_id) is None:
         line = known_volumes.with_earlier_copies(tx, [known_volumes.live_copy_of(tx, volume_id)])
         return [each.volume_id for each in line]
-    return list(known_volumes.of_datasets(tx, [_find(tx, volume_or_name).id]))
+    return list(known_volumes.of_datasets(tx, [find_dataset(tx, volume_or_name).id]))
 
 
 def summary(tx: Transaction, classes: Classes) -> StatusOfDatasets:
@@ -139,7 +139,7 @@ def _as_id(text: str) -> str | None:
         return None
 
 
-def _find(tx: Transaction, volume_or_name: str) -> Dataset:
+def find_dataset(tx: Transaction, volume_or_name: str) -> Dataset:
     if volume_id := _as_id(volume_or_name):
         if (dataset := datasets.of_volume(tx, volume_id)) is None:
             detail = f"{volume_id} is of no dataset: no claim with `unique` or `same` has it"

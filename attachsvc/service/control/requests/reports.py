@@ -14,6 +14,7 @@ from pydantic_core import to_json
 
 from attachsvc import wire
 from attachsvc.common.access import Caller
+from attachsvc.common.agent_requests import AgentAnswer
 from attachsvc.common.errors import Code, Error
 from attachsvc.common.events import Event, Kind
 from attachsvc.common.mounts import Mount, Usage, differ, usage_has_moved
@@ -44,6 +45,10 @@ class _Incoming:
             held={each.volume_id: each.by for each in body.held or ()},
             disks=None if body.disks is None else tuple(sorted(set(body.disks))),
             has_mounts=bool(self.mounts),
+            notice=body.notice or None,
+            answers=None
+            if body.answers is None
+            else tuple(AgentAnswer(**each.model_dump()) for each in body.answers),
         )
 
     @property

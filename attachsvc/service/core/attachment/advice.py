@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from attachsvc.common.errors import Code
-from attachsvc.common.mounts import FAILED, MOUNTED, NEARLY_FULL, Mount
+from attachsvc.common.mounts import FAILED, MOUNTED, NEARLY_FULL, Mount, stop_command
 from attachsvc.service.core.attachment.instance import SILENT_AFTER, Instance
 from attachsvc.service.core.attachment.record import Asked, Record
 from attachsvc.service.core.observation import ObservedAttachment, ObservedVolume, Read
@@ -170,7 +170,8 @@ def _unheard(holding: Holding) -> Advice:
     had = "had it mounted" if holding.mounted else "saw it in use"
     text = (
         f"The agent on {instance.id} {had} and has fallen silent, but the instance may still be "
-        "writing. To move it safely, stop that instance and then:"
+        f"writing. If it has hung, stop it with `{stop_command(instance.id)}`. An agent that "
+        "waits with takeover then gets the volume. To move it yourself, then run:"
     )
     return Advice(text, f"attachsvc attach {holding.record.volume_id} INSTANCE --takeover")
 
@@ -196,6 +197,7 @@ def _as_reported(holding: Holding) -> Advice:
         return Advice(text)
     if holding.mounted:
         return Advice(
-            f"It is attached and mounted. To move it, remove its workload on {instance_id}."
+            f"It is attached and mounted. To move it, remove its workload on {instance_id}, or use "
+            "`attachsvc handover` if another instance waits for it."
         )
     return Advice("It is attached, and nothing is pending. Unmount it before any detach.")

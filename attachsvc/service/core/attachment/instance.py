@@ -7,6 +7,7 @@ own. Every other attachment, such as the root's, is kept here as EC2 last showed
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from attachsvc.common.agent_requests import AgentAnswer
 from attachsvc.common.letters import LetterHistory
 from attachsvc.service.core.attachment.record import Phase, Record
 from attachsvc.service.core.observation import ObservedAttachment, ObservedInstance
@@ -26,6 +27,8 @@ class Report:
     disks_changed_at: float = 0
     has_mounts: bool = False  # in the table of mounts
     silent: bool = False
+    notice: str | None = None  # why the instance takes no more volumes
+    answers: tuple[AgentAnswer, ...] | None = None  # None unless the agent takes requests
 
     def in_use(self, volume_id: str) -> bool:
         return volume_id in self.mounted or volume_id in self.held

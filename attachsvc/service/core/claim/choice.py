@@ -84,7 +84,7 @@ class Choice:
         records, stored = self.stored.records[volume.id], self.stored
         if volume.id in stored.busy or volume.state not in (*USABLE_STATES, "creating"):
             return None
-        if volume.id in self._revoked or volume.id in self.claim.tried:
+        if volume.id in self._revoked or volume.id in self.claim.tried or self._kept_from(volume):
             return None
         if any(each.attach and each.instance_id != self.here for each in records):
             return None
@@ -124,11 +124,16 @@ class Choice:
 
     @cached_property
     def own_set(self) -> VolumeSet | None:
-        """The set of the instance's claims, or else one that it holds a part of anyway."""
+        """The set of the instance's claims, or else one that it has a part of or is to get."""
         claimed = (each.volume_set for each in (self.claim, *self.stored.own_claims))
         by_id = sorted(self.members, key=lambda each: each.id)
         held = (self.search.set_of(each) for each in by_id if self.here in self.holders(each))
-        sets = (each for found in (claimed, held) for each in found)
+        kept = (
+            each.volume_set
+            for each in self.stored.datasets
+            if self.stored.kept_for.get(each.volume_ids[0]) == self.here
+        )
+        sets = (each for found in (claimed, held, kept) for each in found)
         return next((each for each in sets if each and each.key == self.terms.same), None)
 
     @cached_property
@@ -149,7 +154,7 @@ class Choice:
             if self._is_taking(its_set):  # a detach that has been sent cannot be called back
                 holders -= {e.instance_id for e in others if e.phase is RecordPhase.DETACHING}
             is_held = any(each.attach for each in others) or self._rank_if_held_by(holders) is None
-            if is_held or self.own_set not in (None, its_set):
+            if is_held or self._kept_from(volume) or self.own_set not in (None, its_set):
                 barred.add(its_set)
         # The search may have lagged, and lack a new volume of a set that has been claimed since.
         listed = {each.id for each in self.members}
@@ -203,6 +208,8 @@ class Choice:
         """What keeps the claim from this volume, and which instance does, if anything does."""
         if busy := self.stored.busy.get(volume.id):
             return busy.detail, None
+        if kept_for := self._kept_from(volume):
+            return f"a job has kept {volume.id} for {kept_for}", kept_for
         its_set = self.search.set_of(volume)
         takers = [
             e.instance_id for e in self.stored.promised if its_set and e.volume_set == its_set
@@ -241,6 +248,13 @@ class Choice:
             )
         detail = f"none of the {len(nearby)} volumes in {zone} with these tags is free"
         return detail + (" and in a set that no other instance has a part of" if same else ""), None
+
+    def _kept_from(self, volume: ObservedVolume) -> str | None:
+        """The other instance that the volume is reserved for, unless this one has it and stays."""
+        kept_for = self.stored.kept_for.get(volume.id, self.here)
+        if kept_for == self.here or self.here in self.holders(volume) - self.leaving(volume):
+            return None
+        return kept_for
 
     def _of(self, volume_id: str) -> Sequence[Record]:
         return self.stored.records.get(volume_id, ())
@@ -294,7 +308,7 @@ class Choice:
         """Whether another instance has it or its set, is getting it, or is ahead in the queue."""
         takers = {each.instance_id for each in self._of(volume.id) if each.attach}
         others = (self.holders(volume) | takers) - {self.here}
-        taken = others or self.search.set_of(volume) in self.barred_sets
+        taken = others or self._kept_from(volume) or self.search.set_of(volume) in self.barred_sets
         return bool(taken) or any(self._wants(each, volume) for each in self.stored.ahead)
 
     def _left_by_the_queue(self, volumes: list[ObservedVolume]) -> list[ObservedVolume]:
@@ -314,7 +328,8 @@ class Choice:
         """Whether a claim that is ahead would take this volume, or its set, from under this one."""
         its_set = self.search.set_of(volume)
         is_own = self.rank(volume) is Rank.HERE or (its_set and its_set == self.own_set)
-        if is_own or volume.id == self.claim.volume_id:
+        is_kept = self.stored.kept_for.get(volume.id) == self.here
+        if is_own or is_kept or volume.id == self.claim.volume_id:
             return False
         parts = (None if first.terms.of_pool else self.members_of(its_set)) or [volume]
         if not first.terms.takeover and Rank.TAKEOVER in map(self.rank, parts):

@@ -47,6 +47,7 @@ class StoredClaim:
     records: Mapping[str, Sequence[Record]] = field(default_factory=dict)
     known: Mapping[str, KnownVolume] = field(default_factory=dict)
     datasets: Sequence[Dataset] = ()
+    kept_for: Mapping[str, str] = field(default_factory=dict)  # instances, by reserved volume
     set_aside: Mapping[str, SetAside] = field(default_factory=dict)
     replaced: Collection[str] = ()
     busy: Mapping[str, Problem] = field(default_factory=dict)  # a job or its claim has them

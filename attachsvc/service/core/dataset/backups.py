@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 from attachsvc.service.core.dataset.known_volume import KnownVolume
-from attachsvc.service.core.dataset.tags import DATASET_TAG, JOB_TAG, MOVED_TO_TAG
+from attachsvc.service.core.dataset.tags import DATASET_TAG, EARLY_TAG, JOB_TAG, MOVED_TO_TAG
 from attachsvc.service.core.observation import ObservedSnapshot, ObservedVolume
 
 Backup = dict[str, ObservedSnapshot]  # for each live volume, one of it or of an earlier copy
@@ -28,7 +28,7 @@ class DatasetSnapshots:
         again through it. Otherwise the newest backup after an undo would be of what was undone.
         """
         calls: dict[str | float, list[ObservedSnapshot]] = defaultdict(list)
-        for each in self.snapshots:
+        for each in self._candidates:
             if each.usable and (self._is_of_live_copy(each) or self._was_taken_for_a_copy(each)):
                 calls[self.job_that_took(each) or each.started_at].append(each)
         backups = (self._by_live_copy(sorted(each, key=_age)) for each in calls.values())
@@ -44,7 +44,7 @@ class DatasetSnapshots:
         job_id, is_live = self.job_that_took(given), self._is_of_live_copy(given)
         together = (
             each
-            for each in self.snapshots
+            for each in self._candidates
             if each.started_at == given.started_at
             or (job_id and self.job_that_took(each) == job_id)
             if self._is_of_live_copy(each) or not is_live
@@ -69,6 +69,11 @@ class DatasetSnapshots:
             known = self.copies.get(volume_id)
             volume_id = (known and known.replaced_by) or volume_id
         return volume_id
+
+    @property
+    def _candidates(self) -> list[ObservedSnapshot]:
+        """A handover's early snapshots are of no one moment, and are about to be deleted."""
+        return [each for each in self.snapshots if EARLY_TAG not in each.tags]
 
     def _is_of_live_copy(self, snapshot: ObservedSnapshot) -> bool:
         known = self.copies.get(snapshot.volume_id)

@@ -47,6 +47,14 @@ class Member:
 
 
 @dataclass(frozen=True, slots=True)
+class Reservation:
+    """A job has taken the dataset from its holder, and no instance but this one may claim it."""
+
+    instance_id: str
+    job_ended_at: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Dataset:
     id: str
     group: str | None = None
@@ -59,6 +67,7 @@ class Dataset:
     class_name: str | None = None
     # If only its volumes' tags have told of it: those of them that its claim seems to have given.
     told_tags: dict[str, str] = field(default_factory=dict)
+    reservation: Reservation | None = None
 
     @property
     def volume_ids(self) -> list[str]:

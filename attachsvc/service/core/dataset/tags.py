@@ -19,6 +19,7 @@ USE_TAG = "attachsvc:use"  # which kind of claim it was made for
 DATASET, CACHE = "dataset", "cache"
 DATASET_TAG = "attachsvc:dataset"  # on a snapshot: which dataset it counts as
 MOVED_TO_TAG = "attachsvc:moved-to"  # on the snapshot of a move: the zone
+EARLY_TAG = "attachsvc:early"  # on the one that a handover takes while the program still runs
 
 MOST_TAGS = 50  # EC2's limit
 _OF_ONE_VOLUME = (JOB_TAG, REPLACES_TAG, LINEAGE_TAG, TOGETHER_TAG, ABANDONS_TAG)

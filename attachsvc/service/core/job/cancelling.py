@@ -5,6 +5,7 @@ from dataclasses import replace
 from attachsvc.common.errors import Code, Error, Problem, quoted
 from attachsvc.service.core.calls import Outcome
 from attachsvc.service.core.job.job import Job, JobKind, JobState
+from attachsvc.service.core.job.release import Stage
 
 
 def cancelled(job: Job, actor: str, reason: str, watched_from: float) -> Job:
@@ -13,6 +14,9 @@ def cancelled(job: Job, actor: str, reason: str, watched_from: float) -> Job:
         raise Error(Code.NOT_CANCELLABLE, f"{job.id} is done{_way_back(job)}")
     if job.error:
         return job
+    if job.release and job.release.stage is Stage.DETACHED and not job.replaces:
+        detail = f"{job.release.recipient_id} has been given the volumes of {job.id} already"
+        raise Error(Code.NOT_CANCELLABLE, f"{detail}; another handover can bring them back")
     check_knows_its_progress(job, watched_from)
     has_sent = bool(job.dealt_with) or _call_may_take_effect(job)
     if has_sent and job.kind in (JobKind.DELETE, JobKind.DELETE_SNAPSHOT):
@@ -52,6 +56,8 @@ def _call_may_take_effect(job: Job) -> bool:
 
 
 def _way_back(job: Job) -> str:
+    if job.kind is JobKind.HANDOVER:
+        return "; another handover can bring the workload back"
     if not job.replaces:
         return ""
     new, old = job.new_volume_ids[0], job.volume_ids[0]

@@ -14,7 +14,7 @@ from attachsvc.service.core.calls import CreateVolume, Outcome
 from attachsvc.service.core.dataset.known_volume import USABLE_STATES, Made
 from attachsvc.service.core.dataset.tags import JOB_TAG, REPLACES_TAG
 from attachsvc.service.core.job import specs
-from attachsvc.service.core.job.job import Creation, Job, JobKind
+from attachsvc.service.core.job.job import Creation, Job
 from attachsvc.service.core.job.steps import (
     SHOWS_WITHIN,
     JobChange,
@@ -149,7 +149,7 @@ def _create(given: JobInput, creation: Creation) -> JobStep:
 def _catch_up(given: JobInput, creation: Creation) -> JobChange | None:
     """A move's volume may have been changed in the hours that its snapshot took."""
     job = given.job
-    if job.kind is not JobKind.MOVE or job.attempt:  # a token holds only for the same parameters
+    if not job.moves or job.attempt:  # a token holds only for the same parameters
         return None
     old = given.volume(creation.replaces or "").value
     if old is None or (spec := specs.caught_up(creation.spec, old)) == creation.spec:

@@ -43,6 +43,7 @@ def plan(given: JobInput) -> JobStep | None:
 def in_hand(job: Job) -> Target | None:
     if job.undoes:
         made = reads.volumes(*job.new_volume_ids) + reads.snapshots(*job.snapshot_ids)
+        made += reads.snapshots(*job.early_snapshot_ids)
         targets = made if job.error else ()
     else:
         volume_ids = job.volume_ids if job.kind is JobKind.DELETE else ()

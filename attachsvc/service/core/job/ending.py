@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from attachsvc.common.events import Kind
+from attachsvc.common.events import SERVICE, Kind
 from attachsvc.service.core.attachment import requests
 from attachsvc.service.core.attachment.steps import Change
 from attachsvc.service.core.dataset import formatting
 from attachsvc.service.core.dataset.known_volume import KnownVolume, Replacement
-from attachsvc.service.core.job.job import JobKind, JobState
+from attachsvc.service.core.job.job import Job, JobKind, JobState
 from attachsvc.service.core.job.steps import JobChange, JobInput, StoredJob, event_on_job
 
 
@@ -42,7 +42,7 @@ def done(given: JobInput) -> JobChange:
 def _moved_blank(given: JobInput) -> Iterator[KnownVolume]:
     """A move's copies that may be formatted, although they came from a snapshot."""
     stored = given.stored
-    if given.job.kind is not JobKind.MOVE or stored.in_doubt:
+    if not given.job.moves or stored.in_doubt:
         return
     for each in given.job.creations:
         old, copy = stored.known(each.replaces or ""), stored.known(each.volume_id or "")
@@ -50,6 +50,22 @@ def _moved_blank(given: JobInput) -> Iterator[KnownVolume]:
             history = formatting.after_move(copy.history, old.history, shown, stored.history_from)
             if history != copy.history:
                 yield replace(copy, history=history)
+
+
+def clearing_up(job: Job, new_id: str) -> Job:
+    """The job that deletes a finished handover's early snapshots, which its last ones supersede.
+
+    It is a job of its own so that the program does not wait for it.
+    """
+    return Job(
+        new_id,
+        JobKind.DELETE_SNAPSHOT,
+        SERVICE,
+        job.updated_at,
+        reason=f"the handover {job.id} is done with its early snapshots",
+        group=job.group,
+        snapshots_to_delete=job.early_snapshot_ids,
+    )
 
 
 def failed(given: JobInput) -> JobChange:

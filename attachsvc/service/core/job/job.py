@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Protocol
 
+from attachsvc.common.agent_requests import AgentRequest, RequestKind
 from attachsvc.common.errors import Code, Problem
 from attachsvc.common.tags import CLASS_TAG
 from attachsvc.service.core.calls import Action, ModifyVolume, Result, VolumeSpec
+from attachsvc.service.core.job.release import Release, Stage
 
 
 class JobKind(StrEnum):
@@ -17,6 +19,7 @@ class JobKind(StrEnum):
     SNAPSHOT = "snapshot"
     RESTORE = "restore"
     MOVE = "move"
+    HANDOVER = "handover"
     DELETE = "delete"
     DELETE_SNAPSHOT = "delete_snapshot"
 
@@ -131,6 +134,7 @@ class Job:
     abandons: bool = False  # it replaces its volumes without waiting for them to be detached
     holder_ids: tuple[str, ...] = ()  # the instances that had those, whose agents were silent
     after_job_ids: tuple[str, ...] = ()  # it has ended these, and begins once they have wound up
+    release: Release | None = None  # if it first has a running workload stopped
 
     # How far it has got.
     state: JobState = JobState.RUNNING
@@ -142,6 +146,7 @@ class Job:
     has_called: bool = False
     free_since: float | None = None  # every read from then on has shown its volumes detached
     snapshots_completed: bool = False
+    early_snapshot_ids: tuple[str, ...] = ()  # a handover's, taken while the program ran
     earlier_modification_at: float | None = None  # by EC2's clock
     dealt_with: tuple[str, ...] = ()  # the volumes and snapshots that it has no more to delete
     # What `resuming.py` found, if the database may have been put back while the job was running.
@@ -156,12 +161,18 @@ class Job:
         return self.state is JobState.RUNNING
 
     @property
+    def moves(self) -> bool:
+        """Whether it copies its volumes to another zone, as a handover may too."""
+        return self.kind is JobKind.MOVE or (self.kind is JobKind.HANDOVER and bool(self.creations))
+
+    @property
     def replaces(self) -> bool:
-        return self.kind in (JobKind.RESTORE, JobKind.MOVE)
+        return self.kind is JobKind.RESTORE or self.moves
 
     @property
     def needs_detached(self) -> bool:
-        return self.replaces or self.kind is JobKind.DELETE
+        is_in_use = self.release is not None and not self.release.has_asked_detach
+        return (self.replaces and not is_in_use) or self.kind is JobKind.DELETE
 
     @property
     def detached_ids(self) -> tuple[str, ...]:
@@ -217,7 +228,34 @@ class Job:
 
     @property
     def bars_attaching(self) -> bool:
-        return self.running and (self.needs_detached or self.kind is JobKind.CREATE)
+        is_detaching = self.release is not None and self.release.stage is Stage.DETACHING
+        return self.running and (self.needs_detached or is_detaching or self.kind is JobKind.CREATE)
+
+    @property
+    def agent_requests(self) -> dict[str, AgentRequest]:
+        """What it asks of agents just now, by instance."""
+        release = self.release
+        # A job that is failing keeps the holder waiting only while that could not have its volumes.
+        if release is None or not self.running or (self.error and not self.bars_attaching):
+            return {}
+        if release.stage is Stage.PREPARING:
+            return {}
+        kind, instance_id = RequestKind.RELEASE, release.holder_id
+        if release.stage is Stage.ASKING_SUCCESSOR:
+            kind, instance_id = RequestKind.EXPECT, release.recipient_id
+        id, purpose = f"{self.id}.{release.round}", f"the {self.kind} {self.id}"
+        return {instance_id: AgentRequest(id, kind, release.volume_ids, purpose)}
+
+    @property
+    def kept_for(self) -> str | None:
+        """The one instance that is to claim its datasets, once it has had them detached."""
+        release = self.release
+        if release is None or not release.has_asked_detach:
+            return None
+        if self.error and not (release.handover and release.handover.is_taken):
+            return release.holder_id
+        has_them = self.state is JobState.DONE and not self.replaces
+        return None if has_them else release.recipient_id
 
     @property
     def places_needed(self) -> Counter[str]:
@@ -239,6 +277,9 @@ class Job:
             names = ("size_gib", "type", "iops", "throughput")
             values = ((name, getattr(self.modification, name)) for name in names)
             return f"{volumes} is to have " + ", ".join(f"{k} {v}" for k, v in values if v)
+        if self.release and self.release.handover:
+            instances = f"from {self.release.holder_id} to {self.release.recipient_id}"
+            return f"asked for {volumes} to go {instances}" + (f" in {spec.zone}" if spec else "")
         if spec is None:
             return f"asked for {volumes or ', '.join(self.snapshots_to_delete)}"
         source = (

@@ -14,6 +14,7 @@ from attachsvc.service.core.job import (
     deleting,
     ending,
     modifying,
+    releasing,
     resuming,
     snapshotting,
     vacating,
@@ -44,6 +45,7 @@ from attachsvc.service.core.steps import (
 _STAGES = (
     vacating.await_ended_jobs,
     creating.admit,
+    releasing.plan,
     vacating.plan,
     snapshotting.plan,
     creating.plan,
@@ -87,22 +89,24 @@ def _plan(given: JobInput) -> JobStep:
     return (given.look(given.guarded, GUARD_AGE) if job.replaces else None) or ending.done(given)
 
 
-def next_timeout(job: Job, now: float, queue_timeout: float) -> float | None:
+def next_timeout(job: Job, now: float, queue_timeout: float, driven_since: float) -> float | None:
     """In how many seconds the passing of time alone may change the plan."""
     moments = [] if _has_begun(job) else [job.created_at + queue_timeout]
     moments += [retry_at(job.attempt)] if job.attempt and job.attempt.result else []
+    moments += releasing.moments(job, driven_since, queue_timeout)
     return seconds_until_next(moments, now)
 
 
 def _has_begun(job: Job) -> bool:
-    """Whether EC2 has done, or may have done, something for the job. If so, it never expires."""
+    """Whether EC2 or an agent may have done something for the job. If so, it never expires."""
     attempt = job.attempt
     result = attempt.result if attempt else None
     in_effect = bool(attempt and attempt.may_land_until) or bool(
         result and result.outcome is Outcome.ACCEPTED
     )
+    has_asked = job.early_snapshot_ids or (job.release and job.release.has_asked_holder)
     return in_effect or bool(
-        job.snapshot_ids or job.new_volume_ids or job.dealt_with or job.resumed_at
+        has_asked or job.snapshot_ids or job.new_volume_ids or job.dealt_with or job.resumed_at
     )
 
 

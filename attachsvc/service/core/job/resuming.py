@@ -136,7 +136,7 @@ def _would_be_left_out(job: Job, volume: ObservedVolume) -> bool:
     its_set = VolumeSet.of(spec.tags, key)
     if not its_set or VolumeSet.of(volume.tags, key) != its_set or volume.id in job.all_volume_ids:
         return False
-    if job.kind is JobKind.MOVE:
+    if job.moves:
         return volume.zone != spec.zone
     return job.kind is JobKind.RESTORE and creating.in_hand(job) is not None
 

@@ -10,7 +10,7 @@ from attachsvc.common.errors import Code, Problem
 from attachsvc.service.core import reads
 from attachsvc.service.core.attachment.requests import unknown_problem
 from attachsvc.service.core.calls import CreateSnapshot, CreateSnapshots, Outcome
-from attachsvc.service.core.dataset.tags import JOB_TAG
+from attachsvc.service.core.dataset.tags import EARLY_TAG, JOB_TAG
 from attachsvc.service.core.job.job import Capture, Job, JobKind
 from attachsvc.service.core.job.snapshot_tags import for_snapshots
 from attachsvc.service.core.job.steps import (
@@ -49,7 +49,11 @@ def find_effect(given: JobInput) -> JobStep | None:
         return look
     read, earliest = given.read(search), dict[str, ObservedSnapshot]()
     for each in sorted(read.value or (), key=lambda each: (each.started_at, each.id)):
-        if each.id in given.job.outdated_snapshot_ids:
+        # An early one whose call landed late lacks the program's last writes.
+        is_of_another_round = (EARLY_TAG in each.tags) != (
+            EARLY_TAG in (given.job.snapshot_tags or {})
+        )
+        if each.id in given.job.outdated_snapshot_ids or is_of_another_round:
             continue
         # A call for several volumes takes whichever the instance has when the call lands.
         if len(capture.volume_ids) > 1 or each.volume_id in capture.volume_ids:

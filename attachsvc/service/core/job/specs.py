@@ -13,7 +13,7 @@ from attachsvc.service.core.dataset.backups import live_until
 from attachsvc.service.core.dataset.classes import Classes, VolumeClass, class_of
 from attachsvc.service.core.dataset.known_volume import KnownVolume
 from attachsvc.service.core.dataset.tags import JOB_TAG, MOST_TAGS, MOVED_TO_TAG, TOGETHER_TAG
-from attachsvc.service.core.job.job import Capture, Creation, Job
+from attachsvc.service.core.job.job import Capture, Creation, Job, JobKind
 from attachsvc.service.core.observation import ObservedSnapshot, ObservedVolume
 from attachsvc.service.core.reads import Resource, Target
 
@@ -186,4 +186,21 @@ def as_move(job: Job, members: list[ObservedVolume], zone: str, classes: Classes
         making(job, [successor_of(each, zone, class_of(classes, each)) for each in leaving]),
         captures=tuple(Capture((each.id,)) for each in leaving),
         snapshot_tags={MOVED_TO_TAG: zone},
+    )
+
+
+def as_move_of_sets(job: Job, sets: list[list[ObservedVolume]], zone: str, classes: Classes) -> Job:
+    """The same for several sets or lone volumes. Each copy's tags tell only of its own set."""
+    moves = [as_move(replace(job, kind=JobKind.MOVE), each, zone, classes) for each in sets]
+    creations = tuple(
+        replace(each, client_token=f"{each.client_token}-{number}")
+        for number, move in enumerate(moves)
+        for each in move.creations
+    )
+    return replace(
+        moves[0],
+        kind=job.kind,
+        creations=creations,
+        volume_ids=tuple(id for each in moves for id in each.volume_ids),
+        captures=tuple(capture for each in moves for capture in each.captures),
     )

@@ -8,6 +8,7 @@ from typing import Any
 from attachsvc.common.errors import Code, Problem
 from attachsvc.common.events import Event, Kind
 from attachsvc.service.core import reads
+from attachsvc.service.core.attachment.instance import Instance
 from attachsvc.service.core.attachment.record import Record
 from attachsvc.service.core.attachment.steps import Change, Rules
 from attachsvc.service.core.calls import Call, Outcome, Result
@@ -15,6 +16,7 @@ from attachsvc.service.core.dataset.classes import Classes
 from attachsvc.service.core.dataset.known_volume import KnownVolume
 from attachsvc.service.core.dataset.spare import Cache, OldCopy
 from attachsvc.service.core.job.job import Attempt, Job
+from attachsvc.service.core.job.release import Successors
 from attachsvc.service.core.observation import ObservedVolume, Read
 from attachsvc.service.core.planning import awaiting_answer, is_fresh, refused_call, with_result
 from attachsvc.service.core.reads import Observation, Target
@@ -50,6 +52,9 @@ class StoredJob:
     history_from: float = math.inf  # for a move: since when the past of new volumes is known
     reporting_holders: tuple[str, ...] = ()  # those of its `holder_ids` whose agents are back
     winding_up: tuple[Job, ...] = ()  # those of its `after_job_ids` that are still running
+    # For a release: its holder and the instances that could follow, each with its agent's report.
+    instances: Mapping[str, Instance] = field(default_factory=dict)
+    successors: Successors = field(default_factory=Successors)
     is_awaited: bool = False  # by the claim that started it
     paused: bool = False
 
@@ -94,6 +99,7 @@ class JobInput:
     now: float
     rules: Rules
     classes: Classes
+    driven_since: float = 0  # by this leader
 
     @property
     def job(self) -> Job:

@@ -24,6 +24,7 @@ from attachsvc.service.store.sql.session import Need
 from attachsvc.service.store.transaction import Transaction
 
 _CANDIDATES = 8  # of a large pool's free volumes, beyond those that others come first for
+_RESERVED_FOR = 180.0  # seconds after its job, for an agent that is restarting or cut off to claim
 
 
 def own_needs(instance_id: str) -> list[Need]:
@@ -189,9 +190,34 @@ def _for_dataset(
         in_jobs={**in_jobs, **stored.busy},
         known=known,
         datasets=found,
+        kept_for={id: its for e in found if (its := _kept_for(tx, e)) for id in e.volume_ids},
         new=new,
         promised=[each for each in promised if each.instance_id != claim.instance_id],
     )
+
+
+def _kept_for(tx: Transaction, dataset: Dataset) -> str | None:
+    """The instance that the dataset is reserved for, unless that can no longer be waited for."""
+    if (reservation := dataset.reservation) is None:
+        return None
+    if (since := reservation.job_ended_at) is None:
+        return reservation.instance_id
+    if tx.now >= since + _RESERVED_FOR:
+        return None
+    # An attach that fails does not end it, since the instance will try again. A release does.
+    for each in attachments.of_volumes(tx, dataset.volume_ids):
+        has_asked = (
+            each.instance_id == reservation.instance_id and each.asked and each.asked.at > since
+        )
+        if (
+            has_asked
+            and not (each.attach or each.error)
+            and (each.leaving or not each.holds_volume)
+        ):
+            return None
+    instance = instances.get(tx, reservation.instance_id)
+    is_running = instance.observed is not None and instance.observed.state == "running"
+    return instance.id if is_running and not instance.report.notice else None
 
 
 def _datasets(

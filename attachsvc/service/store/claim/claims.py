@@ -110,6 +110,11 @@ def waiting(tx: Transaction) -> list[Claim]:
     return _load(tx, _BODIES.where(_WAITING).order_by(*_IN_LINE))
 
 
+def waiting_in(tx: Transaction, group: str) -> list[Claim]:
+    """The group's waiting claims, in their order."""
+    return _load(tx, _BODIES.where(_WAITING, table.c.group_name == group).order_by(*_IN_LINE))
+
+
 def count_waiting(tx: Transaction) -> int:
     return int(tx.run(select(func.count()).where(_WAITING)).scalar_one())
 

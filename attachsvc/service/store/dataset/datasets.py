@@ -13,6 +13,7 @@ from attachsvc.service.core.dataset.dataset import (
     Claimed,
     Dataset,
     Member,
+    Reservation,
     VolumeSet,
     set_told_by,
     with_claimed,
@@ -161,6 +162,12 @@ def note_replaced(tx: Transaction, old_id: str, new_id: str, zone: str) -> None:
             )
     elif old and old_id in old.volume_ids:
         save(tx, replace(old.with_successor(old_id, new_id), zone=zone))
+
+
+def keep(tx: Transaction, volume_ids: Collection[str], reservation: Reservation | None) -> None:
+    """Keep these volumes' datasets for one instance, or with None for nobody."""
+    for dataset in {each.id: each for each in of_volumes(tx, volume_ids).values()}.values():
+        save(tx, replace(dataset, reservation=reservation))
 
 
 def give_up(tx: Transaction, volume_id: str) -> bool:

@@ -10,19 +10,20 @@ from sqlalchemy import Executable, delete, func, insert, select, tuple_
 
 from attachsvc.common.errors import Problem
 from attachsvc.common.events import Kind
+from attachsvc.service.core.dataset.dataset import Reservation
 from attachsvc.service.core.dataset.known_volume import busy_problem, replaced_problem
 from attachsvc.service.core.dataset.sets import NewVolume
 from attachsvc.service.core.dataset.tags import JOB_TAG
 from attachsvc.service.core.job.job import Job, JobKind, JobState
 from attachsvc.service.core.job.steps import event_on_job
 from attachsvc.service.core.observation import ObservedVolume
-from attachsvc.service.store.dataset import known_volumes
+from attachsvc.service.store.dataset import datasets, known_volumes
 from attachsvc.service.store.schema import job_keys, job_volumes
 from attachsvc.service.store.schema import jobs as table
 from attachsvc.service.store.sql import session
 from attachsvc.service.store.sql.bodies import Body
 from attachsvc.service.store.sql.keys import digest
-from attachsvc.service.store.topics import claim_topic, freed_topic, job_topic
+from attachsvc.service.store.topics import claim_topic, freed_topic, job_topic, requests_topic
 from attachsvc.service.store.transaction import Transaction
 
 _JOB = Body(Job, cached=512)
@@ -181,6 +182,8 @@ def save(tx: Transaction, job: Job, before: Job | None) -> Job:
     if job.snapshot_ids != (before.snapshot_ids if before else ()):
         known_volumes.note_snapshots(tx, job.id, job.snapshot_ids)
     tx.announce(job_topic(job.id))
+    if before and job.release:
+        _follow_release(tx, job, before)
     if before and before.running and not job.running:
         tx.announce(freed_topic(job.group))
         tx.announce(*([claim_topic(job.claim.instance_id, job.claim.name)] if job.claim else []))
@@ -194,6 +197,18 @@ def prune(tx: Transaction, before: float, limit: int) -> int:
         tx.run(delete(job_keys).where(job_keys.c.job_id.in_(ids)))
         tx.run(delete(table).where(table.c.id.in_(ids)))
     return len(ids)
+
+
+def _follow_release(tx: Transaction, job: Job, before: Job) -> None:
+    """Tell the agents and the waiting claims what the job has changed for them."""
+    if job.agent_requests != before.agent_requests:
+        tx.announce(*map(requests_topic, job.agent_requests | before.agent_requests))
+    if job.bars_attaching != before.bars_attaching:
+        tx.announce(freed_topic(job.group))
+    kept_for = job.kept_for
+    if kept_for != before.kept_for or (kept_for and job.running != before.running):
+        ended_at = None if job.running else tx.now
+        datasets.keep(tx, job.volume_ids, Reservation(kept_for, ended_at) if kept_for else None)
 
 
 def _load(tx: Transaction, query: Executable, **parameters: Any) -> list[Job]:

@@ -11,6 +11,7 @@ from attachsvc.service.control.admission import new_job
 from attachsvc.service.control.dependencies import Dependencies
 from attachsvc.service.control.mapping.presence import Hearing, Presence
 from attachsvc.service.control.requests.jobs.drafts import JobDrafts
+from attachsvc.service.control.requests.jobs.handovers import release_for_restore
 from attachsvc.service.control.requests.jobs.sources import Sources
 from attachsvc.service.core.attachment.instance import SILENT_AFTER
 from attachsvc.service.core.calls import VolumeSpec
@@ -26,6 +27,8 @@ from attachsvc.service.store.job import jobs
 from attachsvc.service.store.transaction import Transaction
 
 Source = ObservedSnapshot | ObservedVolume
+
+_OTHER_WAYS = ", or restore with stop, or use abandon if its zone is lost"
 
 
 class _Restore(NamedTuple):
@@ -62,14 +65,18 @@ class Restores:
                     f"abandon says that {members[0].zone} is lost, so give the zone to restore in"
                 )
                 raise Error(Code.INVALID_REQUEST, detail)
-        else:
-            await self._drafts.require_detached(members, ", or use abandon if its zone is lost")
+        release = None
+        if body.stop:
+            release = await self._store.read(lambda tx: release_for_restore(tx, members, body.zone))
+        if not body.abandon:
+            rest = [e for e in members if not (release and e.id in release.volume_ids)]
+            await self._drafts.require_detached(rest, "" if body.stop else _OTHER_WAYS)
         sources, is_foreign = await self._sources(members, body)
         new = [self._spec(*each, body) for each in zip(members, sources, strict=True)]
         job = new_job(
             self._deps, JobKind.RESTORE, actor, abandons=body.abandon, holder_ids=holder_ids
         )
-        job = specs.making(job, new)
+        job = replace(specs.making(job, new), release=release)
         if body.from_volume:
             pairs = zip(job.creations, sources, strict=True)
             job = replace(
@@ -179,5 +186,6 @@ def _shown(tx: Transaction, restore: _Restore) -> wire.RestorePlan:
         volumes=parts,
         foreign=restore.is_foreign,
         holder_ids=list(job.holder_ids),
+        stops_on=job.release.holder_id if job.release else None,
         ends_job_ids=sorted({each.id for each in holding if each.gives_way}),
     )

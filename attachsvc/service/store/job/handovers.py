@@ -1,0 +1,54 @@
+"""Finding what a handover takes from its holder, and the instances that could have that."""
+
+from collections import defaultdict
+from itertools import islice
+
+from attachsvc.service.core.claim.claim import Claim
+from attachsvc.service.core.claim.successors import Candidate, has_the_tags_of, objection_to
+from attachsvc.service.core.dataset.dataset import Dataset
+from attachsvc.service.core.job.release import Handover, Successors
+from attachsvc.service.store.attachment import attachments, instances, mounts
+from attachsvc.service.store.claim import claims
+from attachsvc.service.store.dataset import datasets
+from attachsvc.service.store.transaction import Transaction
+
+_MOST_CANDIDATES = 32  # from the head of the queue
+
+
+def of_the_workload(tx: Transaction, holder_id: str, first: Dataset) -> tuple[list[str], list[str]]:
+    """The holder's volumes that leave with the dataset, and the others that their workloads use.
+
+    Every dataset of a workload leaves with it, and every workload that uses one of those.
+    """
+    held = {e.volume_id for e in attachments.of_instance(tx, holder_id) if e.holds_volume}
+    dataset_of = {id: e for id, e in datasets.of_volumes(tx, held).items() if id in e.volume_ids}
+    lines = [e for e in mounts.of_instance(tx, holder_id) if e.workload and e.volume_id in held]
+    leaving = [each for each in first.volume_ids if each in held]
+    while True:
+        workloads = {each.workload for each in lines if each.volume_id in leaving}
+        used = sorted({each.volume_id or "" for each in lines if each.workload in workloads})
+        whole = (id for each in used if each in dataset_of for id in dataset_of[each].volume_ids)
+        if not (more := sorted(held.intersection(whole).difference(leaving))):
+            return leaving, [each for each in used if each not in leaving]
+        leaving += more
+
+
+def successors(tx: Transaction, holder_id: str, handover: Handover, group: str) -> Successors:
+    waiting: dict[str, list[Claim]] = defaultdict(list)
+    for claim in claims.waiting_in(tx, group):
+        if claim.instance_id != holder_id and has_the_tags_of(claim, handover):
+            waiting[claim.instance_id].append(claim)
+    found = Successors()
+    for instance_id, its_claims in islice(waiting.items(), _MOST_CANDIDATES):
+        lines = mounts.of_instance(tx, instance_id) if handover.other_volume_ids else ()
+        candidate = Candidate(
+            instances.get(tx, instance_id),
+            its_claims,
+            attachments.of_instance(tx, instance_id),
+            {each.volume_id for each in lines if each.volume_id},
+        )
+        if objection := objection_to(candidate, handover):
+            found.objections[instance_id] = objection
+        else:
+            found.zones[instance_id] = its_claims[0].zone or handover.zone
+    return found
