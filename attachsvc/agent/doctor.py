@@ -6,7 +6,7 @@ from pathlib import Path
 
 from attachsvc.agent.folders import Folders
 from attachsvc.agent.host import requirements
-from attachsvc.agent.host.commands import cause_of
+from attachsvc.agent.host.commands import cause_of, find_tool
 from attachsvc.agent.host.disks import scan_disks
 from attachsvc.agent.host.fstab import read_fstab
 from attachsvc.agent.host.mount_table import read_mount_table
@@ -15,10 +15,10 @@ from attachsvc.agent.identity.login import connect
 from attachsvc.agent.model.wanted import WantedMounts
 from attachsvc.agent.perform.wanted import gather_wanted
 from attachsvc.agent.plan.progress import MountState
-from attachsvc.agent.sources.workload_folder import WorkloadFolder
+from attachsvc.agent.sources.workload_folder import WorkloadFolder, read_wanted
 from attachsvc.agent.state.runtime_folder import runtime_problem
 from attachsvc.agent.status import read_status, why_state_is_full
-from attachsvc.common.errors import Code, Error, SetupError
+from attachsvc.common.errors import Code, Error, SetupError, quoted
 from attachsvc.common.findings import Finding, Verdict
 from attachsvc.settings import ClientSettings
 
@@ -121,6 +121,16 @@ def _service(settings: ClientSettings, instance: str | None) -> Iterator[Finding
         yield Finding("login", Verdict.OK, "the service lets this agent in")
 
 
+def _hooks(folders: Folders) -> Iterator[Finding]:
+    """A `stop` that cannot run would otherwise show only when it is needed."""
+    of_workload = {each.workload: each.hooks for each in read_wanted(folders).mounts if each.hooks}
+    for workload, hooks in of_workload.items():
+        for name, words in (("start", hooks.start), ("stop", hooks.stop)):
+            if words and find_tool(words[0]) is None:
+                detail = f"the {name} hook of {workload} needs {quoted(words[0])}, which is missing"
+                yield Finding("hooks", Verdict.FAILED, detail)
+
+
 def _agent(folders: Folders) -> Iterator[Finding]:
     try:
         status = read_status(folders)
@@ -134,6 +144,9 @@ def _agent(folders: Folders) -> Iterator[Finding]:
         yield Finding("agent", Verdict.WARNING, detail)
     if status.drained:
         yield Finding("agent", Verdict.WARNING, "it is drained; see `attachsvc agent undrain`")
+    if status.notice:
+        yield Finding("agent", Verdict.WARNING, f"it claims nothing, since {status.notice}")
+    yield from _hooks(folders)
     for line in status.mounts:
         if line.state == MountState.FAILED and line.path:
             yield Finding("mounts", Verdict.FAILED, f"{line.path}: {line.reason}")

@@ -50,6 +50,10 @@ class Folders:
         return self.runtime / DOCKER_MOUNTS
 
     @property
+    def running_hooks(self) -> Path:
+        return self.runtime / "hooks"
+
+    @property
     def drain_marker(self) -> Path:
         return self.state / "drained"
 

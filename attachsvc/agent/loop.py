@@ -21,8 +21,10 @@ from attachsvc.agent.model.disks import EBS_MODEL
 from attachsvc.agent.model.records import FOUND_WITHOUT_RECORD, LedgerContents
 from attachsvc.agent.model.summary import Summary
 from attachsvc.agent.model.wanted import WantedMounts
+from attachsvc.agent.perform.hook_steps import HookSteps
 from attachsvc.agent.perform.host_steps import HostSteps
 from attachsvc.agent.perform.leftovers import Leftover, find_leftovers
+from attachsvc.agent.perform.listening import Listener
 from attachsvc.agent.perform.runner import StepRunner
 from attachsvc.agent.perform.service_steps import ServiceSteps
 from attachsvc.agent.perform.summary import held_disks, present_volumes, reported_mounts, with_usage
@@ -74,6 +76,7 @@ class Agent:
         nvme_model: str = EBS_MODEL,
         other_sources: Iterable[Source] = (),
         after_pass: PassListener | None = None,
+        read_notice: Callable[[], str | None] | None = None,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._folders, self._xen, self._clock = folders, xen, clock
@@ -91,6 +94,7 @@ class Agent:
         self._performers = _performers(
             HostSteps(folders, self._ledger, client, clock),
             ServiceSteps(folders, instance, self._ledger, client, clock),
+            HookSteps(folders, self._ledger),
         )
         self._runner = StepRunner(
             lambda step: self._performers[type(step)](step), clock, self._events.wake
@@ -107,6 +111,10 @@ class Agent:
         self._plan: AgentPlan | None = None
         self._saved: Status | None = None
         self.status = Status()
+        self._client, self._listener = client, Listener(clock, self._hear)
+        self._has_news = False
+        if read_notice:
+            self._listener.watch_notices(read_notice)
 
     def __enter__(self) -> Self:
         return self
@@ -115,6 +123,7 @@ class Agent:
         self.close()
 
     def close(self) -> None:
+        self._listener.close()
         self._ledger.close()
         self._events.close()
         self._locks.release()
@@ -122,9 +131,19 @@ class Agent:
     def run(self, stopped: Callable[[], bool]) -> None:
         """Run as the daemon until `stopped` is true. Whoever makes it so should call `wake`."""
         self._stays = self._queues = True
+        self.take_requests()
         while not stopped():
             self.tick(_IDLE_INTERVAL)
         self._leave_the_queue()
+
+    def take_requests(self) -> None:
+        """From now on, ask for the service's requests. Only an agent that stays can see to them."""
+        self._listener.poll_requests(self._client, self._instance)
+        self._listener.wait_for_first_words(_STARTUP_WAIT)
+
+    def _hear(self) -> None:
+        self._has_news = True
+        self._events.wake()
 
     def wake(self) -> None:
         """Have the sources read now. For any thread, and for a signal handler."""
@@ -133,6 +152,7 @@ class Agent:
     def converge(self, timeout: float, stopped: Callable[[], bool] = lambda: False) -> Status:
         """Run until all is as asked, or waiting cannot help, or the time is up."""
         deadline, self._queues = self._clock() + timeout, False
+        self._listener.wait_for_first_words(_STARTUP_WAIT)
         self.tick(0)
         while not (self.is_at_rest or stopped()) and (left := deadline - self._clock()) > 0:
             self.tick(min(left, 0.1))
@@ -165,6 +185,8 @@ class Agent:
                 self._pass_due = min(self._pass_due, self._passed + _PAUSE_BEFORE[change])
         ended = self._runner.collect(0)
         changed = self._clock() >= self._read_due and self._read_sources()
+        if self._has_news:
+            self._has_news, changed = False, True
         if changed or is_drained(self._folders) != self.status.drained:
             self._runner.reset_backoff()
             self._pass()
@@ -196,9 +218,8 @@ class Agent:
             self._runner.start(self._plan.steps)
         problem = failure.cause if failure else None
         full = why_state_is_full(self._folders)
-        self._publish(
-            Status(self._plan.lines, self._leftovers, drained, problem, state_problem=full)
-        )
+        status = Status(self._plan.lines, self._leftovers, drained, problem, state_problem=full)
+        self._publish(replace(status, notice=self._listener.news.notice))
         if self._after_pass:
             running = self._runner.running.values()
             unmounting = {step.path for step in running if isinstance(step, steps.Unmount)}
@@ -229,7 +250,9 @@ class Agent:
         self._look_for_leftovers(host)
         lines = with_usage(host, planned.lines)
         disks = present_volumes(host) if self._stays else None
-        summary = Summary(reported_mounts(lines), disks, held_disks(host))
+        summary = Summary(
+            reported_mounts(lines), disks, held_disks(host), host.news.notice, planned.answers
+        )
         return self._with_report(replace(planned, lines=lines), host.ledger, summary)
 
     def _plan_without_facts(self, error: OSError) -> tuple[AgentPlan, float]:
@@ -237,7 +260,7 @@ class Agent:
         planned = AgentPlan((), (StatusLine(None, None, None, MountState.FAILED, reason),))
         if self._report is None or self._report.summary is None:
             return planned, math.inf  # a report would lift the protection of the held disks
-        summary = Summary(reported_mounts(planned.lines), None, self._report.summary.held)
+        summary = replace(self._report.summary, mounts=reported_mounts(planned.lines), disks=None)
         return self._with_report(planned, self._ledger.now, summary)
 
     def _with_report(
@@ -302,6 +325,7 @@ class Agent:
             queues=self._queues,
             startup_wait_over=self._startup_wait_over,
             now=now,
+            news=self._listener.news,
         )
 
     def _look_for_leftovers(self, host: HostFacts) -> None:
@@ -332,7 +356,9 @@ def _recovered_ledger(folders: Folders, instance: str) -> Ledger:
     return ledger
 
 
-def _performers(host: HostSteps, service: ServiceSteps) -> dict[type, Callable[[Any], None]]:
+def _performers(
+    host: HostSteps, service: ServiceSteps, hooks: HookSteps
+) -> dict[type, Callable[[Any], None]]:
     return {
         steps.RecordPaths: host.record_paths,
         steps.Seal: host.seal,
@@ -357,6 +383,10 @@ def _performers(host: HostSteps, service: ServiceSteps) -> dict[type, Callable[[
         steps.Detach: service.detach,
         steps.GiveUp: service.give_up,
         steps.EndClaim: service.end_claim,
+        steps.RememberHooks: hooks.remember,
+        steps.StartWorkload: hooks.start,
+        steps.StopWorkload: hooks.stop,
+        steps.Refuse: hooks.refuse,
     }
 
 

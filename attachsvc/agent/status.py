@@ -14,6 +14,7 @@ from pydantic import TypeAdapter
 from attachsvc.agent.docker.records import DockerRecords
 from attachsvc.agent.folders import Folders
 from attachsvc.agent.host.commands import cause_of
+from attachsvc.agent.model.news import News
 from attachsvc.agent.perform.leftovers import Leftover, find_leftovers
 from attachsvc.agent.perform.summary import with_usage
 from attachsvc.agent.perform.survey import survey
@@ -38,10 +39,12 @@ class Status:
     delete_on_termination: tuple[str, ...] = ()  # volumes that would go with this instance
     state_problem: str | None = None
     forgotten: tuple[str, ...] = ()  # workloads whose files are ignored
+    notice: str | None = None
 
     @property
     def as_asked(self) -> bool:
-        return all(line.state in (MountState.MOUNTED, MountState.DRAINED) for line in self.mounts)
+        settled = MountState.MOUNTED, MountState.DRAINED
+        return all(line.state in settled and not line.awaits_start for line in self.mounts)
 
     def to_json(self) -> str:
         return json.dumps(dataclasses.asdict(self), indent=2)
@@ -83,7 +86,8 @@ def read_status(folders: Folders) -> Status:
     (saved, namespace), running = _saved_status(folders), is_running(folders)
     # A unit with ProtectSystem or the like sees flags that are not the mounts' own.
     sandboxed = namespace not in (None, _mount_namespace())
-    lines = plan(replace(host, sandboxed=sandboxed)).lines
+    notice = None if running is False else saved.notice
+    lines = plan(replace(host, sandboxed=sandboxed, news=News(notice))).lines
     explained = {_subject(line): line for line in saved.mounts}
     mounts = [
         _explained(line, explained.get(_subject(line)), running is not False) for line in lines
@@ -101,6 +105,7 @@ def read_status(folders: Folders) -> Status:
         ),
         running=running,
         forgotten=wanted.forgotten,
+        notice=notice,
         state_problem=why_state_is_full(folders),
     )
 
@@ -122,7 +127,9 @@ def _explained(line: StatusLine, saved: StatusLine | None, is_current: bool) -> 
     if line.state == MountState.MOUNTED:
         # The agent can see faults that a sandboxed or unprivileged command cannot.
         not_ready = saved.state in (MountState.WAITING, MountState.FAILED)
-        return saved if is_current and not_ready else line
+        return saved if not_ready and (is_current or line.awaits_start) else line
+    if saved.awaits_start:  # that was said while it was mounted
+        return line
     in_progress = line.state in (MountState.WAITING, MountState.RELEASING)
     return saved if in_progress and saved.state in (line.state, MountState.FAILED) else line
 

@@ -21,7 +21,7 @@ from attachsvc.common.logs import configure_logging
 
 # Each with what tells one call of it from another.
 EFFECTS = [
-    (record_files, "write_atomically", lambda path, text: (path.name, text)),
+    (record_files, "write_atomically", lambda path, text, **_: (path.name, text)),
     (record_files, "remove_durably", lambda path: path.name),
     (os, "rmdir", lambda path: path),
     (os, "mkdir", lambda path, *_, **__: str(path)),

@@ -1,6 +1,6 @@
 """The guide "A zone is lost", followed with real agents and a real PostgreSQL.
 
-The test starts and stops PostgreSQL as its unit would, and shortens the three minutes of silence.
+The test plays PostgreSQL's unit, and shortens the three minutes of silence.
 """
 
 import contextlib
@@ -68,8 +68,10 @@ def test_postgres_comes_back_in_another_zone(machines, service, ec2, monkeypatch
         old_host = setup.launch("postgres", "pg")
         setup.follow("Set it up", old_host)
         stack.callback((old := Database(old_host)).stop)
+        setup.await_hooks(old_host, "start")
         old.create()
         old.start()
+        setup.systemctl[old_host].unit = old
         old.sql("CREATE TABLE orders (name text); INSERT INTO orders VALUES ('backed-up')")
         snapshot = guide.follow("Before it happens")[0].split()[0]
         old.sql("INSERT INTO orders VALUES ('later')")
@@ -85,7 +87,9 @@ def test_postgres_comes_back_in_another_zone(machines, service, ec2, monkeypatch
             patch.setattr(presence, "SILENT_AFTER", 0)
             guide.follow("3. Restore", new_host)
         stack.callback((new := Database(new_host)).stop)
+        setup.await_hooks(new_host, "start")
         new.start()
+        setup.systemctl[new_host].unit = new
         assert new.sql("SELECT * FROM orders") == ["backed-up"]
         assert [each.volume_id for each in service.client.status().troubled_dataset_list] == [
             volume
@@ -93,17 +97,13 @@ def test_postgres_comes_back_in_another_zone(machines, service, ec2, monkeypatch
 
         ec2.regain_zone(ZONE)
         setup.start_agent(old_host)
-        eventually(lambda: [e for e in service.client.mounts() if "postgres" in (e.reason or "")])
-        assert ec2.holders(volume) == [old_host.instance]
-        old.stop()
+        setup.await_hooks(old_host, "start stop")
         eventually(lambda: service.client.dataset("pg-primary").waiting_instance_ids, 90)
         explained, dataset = guide.follow("4. When the zone is back", OLD=volume)
         assert not ec2.holders(volume) and not service.client.status().troubled_datasets
         assert "REPLACED" in explained and old_host.instance in dataset
 
-        guide.run("attachsvc agent drain --wait", old_host)
-        new.stop()
-        guide.follow("Going back to the old volume", new_host, OLD=volume)
-        new.start()
+        guide.follow("Going back to the old volume", OLD=volume)
+        setup.await_hooks(new_host, "start stop start")
         assert new.sql("SELECT * FROM orders") == ["backed-up", "later"]
         assert guide.followed == guide.commands.keys()

@@ -1,6 +1,6 @@
 """The guides to classes, followed with real agents: their settings, workloads and commands.
 
-Only sizes, paths and an owner are changed, and a question is answered with --yes.
+Only sizes, paths, an owner and `systemctl` are changed, and a question is answered with --yes.
 """
 
 import contextlib
@@ -16,6 +16,7 @@ from tests.support.ec2sim import ZONE
 from tests.support.environment import ATTACHSVC, eventually
 from tests.support.process import run_here
 from tests.support.service_thread import ServiceThread
+from tests.support.systemctl import Systemctl
 
 pytestmark = pytest.mark.slow
 
@@ -48,11 +49,13 @@ class Reader:
         sections = (each.split("\n", 1) for each in text.split("\n## ")[1:])
         blocks = {name: re.findall(r"```sh\n(.*?)```", body, re.DOTALL) for name, body in sections}
         self.commands = {name: "".join(each) for name, each in blocks.items() if each}
-        self.followed, self.agents = set(), {}
+        self.followed, self.agents, self.systemctl = set(), {}, {}
 
     def launch(self, workload, group, zone=ZONE):
         host = self.machines.add_host(tags={"attachsvc:group": group}, zone=zone)
         written = re.search(rf"workloads.d/{workload}.toml\n(.*?)```", self.text, re.DOTALL)[1]
+        self.systemctl[host] = self.stack.enter_context(Systemctl())
+        written = self.systemctl[host].put_into(written)
         host.file(workload).write_text(written.replace('path = "/', f'path = "{host.path("")}/'))
         self.start_agent(host)
         return host
@@ -62,6 +65,9 @@ class Reader:
         agent = self.stack.enter_context(subprocess.Popen(command, env=self.env))
         self.stack.callback(agent.terminate)
         self.agents[host] = agent
+
+    def await_hooks(self, host, verbs):
+        eventually(lambda: self.systemctl[host].calls == verbs.split(), within=60)
 
     def cut_off(self, host):
         """The service hears no more of its agent. Its mounts stay."""
@@ -102,7 +108,7 @@ def volumes_in(status):
     }
 
 
-def test_a_database_is_backed_up_restored_and_moved(read):
+def test_a_database_is_backed_up_restored_and_moved(read, service):
     guide = read("database-across-zones")
     first = guide.launch("postgres", "pg")
     guide.follow("Set it up", first)
@@ -112,17 +118,20 @@ def test_a_database_is_backed_up_restored_and_moved(read):
     snapshot = taken.split()[0]
     rows.write_text("ruined")
 
-    guide.follow("Restore it", first, SNAPSHOT=snapshot)
+    guide.follow("Restore it")
+    guide.await_hooks(first, "start stop start")
     assert snapshot in listed and rows.read_text() == "before the upgrade"
 
     rows.write_text("the last write")
-    guide.follow("Change zone", first)
     second = guide.launch("postgres", "pg", ELSEWHERE)
-    guide.run("attachsvc agent wait postgres", second)
+    eventually(lambda: service.client.dataset("pg-primary").waiting_instance_ids)
+    guide.follow("Change zone")
+    guide.await_hooks(second, "start")
+    guide.await_hooks(first, "start stop start stop")
     datasets, jobs, volumes = guide.follow("Watch it")
     assert second.path("srv/postgres/rows").read_text() == "the last write"
     assert re.search(rf"pg-primary .* {ELSEWHERE} .* {second.instance} ", datasets)
-    assert " move " in jobs and volumes.count("replaced by") == 2
+    assert " handover " in jobs and volumes.count("replaced by") == 2
 
 
 def test_brokers_keep_their_pairs_and_one_pair_is_restored_whole(read, ec2):
@@ -144,7 +153,8 @@ def test_brokers_keep_their_pairs_and_one_pair_is_restored_whole(read, ec2):
     for each in files:
         each.write_text("ruined")
 
-    guide.follow("Restore a pair", host, SNAPSHOT=taken.split(",")[0], **ids)
+    guide.follow("Restore a pair", SNAPSHOT=taken.split(",")[0], **ids)
+    guide.await_hooks(host, "start stop start")
     guide.follow("Delete the old pair", **ids)
 
     assert "2 volumes" in listed and [each.read_text() for each in files] == list(old)

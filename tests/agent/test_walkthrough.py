@@ -23,6 +23,7 @@ from tests.support import postgres
 from tests.support.environment import ATTACHSVC, eventually, free_port, sealed_environment
 from tests.support.host import reasons
 from tests.support.process import ServiceProcess
+from tests.support.systemctl import Systemctl
 
 pytestmark = [
     pytest.mark.slow,
@@ -35,7 +36,7 @@ XFS_SHUT_DOWN, WITHOUT_FLUSHING = 0x8004587D, struct.pack("I", 2)
 
 
 class Instance:
-    def __init__(self, machines, service, tags):
+    def __init__(self, machines, service, tags, systemctl):
         self.host, self.port = machines.add_host(tags=tags), free_port()
         self.id, self.path = self.host.instance, self.host.path("postgres")
         self.log, self.units = self.host.root / "log", {}
@@ -44,7 +45,8 @@ class Instance:
         token.write_text(created.stdout)
         config.write_text(f'url = "{service.url}"\ntoken_file = "{token}"\n')
         workload = manual.files()["/etc/attachsvc/workloads.d/postgres.toml"]
-        self.host.file("postgres").write_text(self._moved(workload))
+        self.host.file("postgres").write_text(systemctl.put_into(self._moved(workload)))
+        self.hooks_run, systemctl.unit = systemctl.calls, self
 
     def start_agent(self):
         command = self._words(manual.service_section("attachsvc-agent")["ExecStart"])
@@ -52,11 +54,19 @@ class Instance:
 
     def follow(self, heading):
         for line in manual.commands(heading):
-            if line.startswith("systemctl "):
-                actions = {"start": self.start_postgres, "stop": self.stop_postgres}
-                actions[line.removeprefix("systemctl ").removesuffix(" postgres-primary")]()
+            if line == "systemctl restart postgres-primary":
+                self.stop()
+                assert self.start_postgres()
             else:
                 assert self._spawn(self._words(line)).wait(100) == 0, self.log.read_text()
+
+    def start(self):
+        """Without a database, the unit would fail and try again."""
+        if (self.path / "data").exists():
+            assert self.start_postgres()
+
+    def await_hooks(self, verbs):
+        eventually(lambda: self.hooks_run == verbs.split(), within=90)
 
     def start_postgres(self, timeout=60):
         """False if the unit that it requires would still be waiting."""
@@ -70,7 +80,7 @@ class Instance:
         self.units["postgres"] = self._spawn(command, user=account.pw_uid, group=account.pw_gid)
         return eventually(self._accepts_connections, within=60)
 
-    def stop_postgres(self):
+    def stop(self):
         self._end(
             "postgres", signal.Signals[manual.service_section("postgres-primary")["KillSignal"]]
         )
@@ -145,7 +155,7 @@ def launch(machines, guarded):
     with contextlib.ExitStack() as running:
 
         def launch(tags):
-            instance = Instance(machines, guarded, tags)
+            instance = Instance(machines, guarded, tags, running.enter_context(Systemctl()))
             running.callback(instance.lose_power)
             return instance
 
@@ -161,21 +171,26 @@ def test_rows_survive_a_planned_move_and_a_takeover(machines, guarded, launch, e
     with first.host.agent(Client(guarded.url)) as without_a_token:
         assert "token_file or audience" in reasons(without_a_token.converge(30))
     first.start_agent()
+    first.await_hooks("start")
     first.follow("3. Create the database, once")
     first.sql("CREATE TABLE orders AS SELECT generate_series(1, 1000) AS id")
 
     second.start_agent()
     eventually(lambda: HELD in second.last_said(), within=60)
     assert not second.start_postgres(timeout=0.1) and os.listdir(second.path) == []
-    first.follow("4. Move it")
-    assert first.host.mounts() == [] and second.start_postgres()
+    (hand_over,) = manual.commands("At a moment of your choice")
+    token = guarded.run("token", "create", "--role", "operator").stdout.strip()
+    command = [ATTACHSVC, *shlex.split(hand_over.replace("VOLUME", volume))[1:]]
+    subprocess.run(command, env=sealed_environment(url=guarded.url, token=token), check=True)
+    second.await_hooks("start")
+    assert first.host.mounts() == [] and first.hooks_run == ["start", "stop"]
     assert second.sql("SELECT count(*) FROM orders") == (1000,)
     second.sql("INSERT INTO orders SELECT generate_series(1001, 2000)")
 
     second.lose_power()
     ec2.stop(second.id)
-    first.run("attachsvc agent undrain")
-    assert first.start_postgres() and ec2.holders(volume) == [first.id]
+    first.await_hooks("start stop start")
+    assert ec2.holders(volume) == [first.id]
     assert first.sql("SELECT count(*), sum(id) FROM orders") == (2000, sum(range(2001)))
     assert "automatic recovery in progress" in first.log.read_text()
 

@@ -231,11 +231,12 @@ class Host:
     def file(self, name):
         return self.folders.workloads / f"{name}.toml"
 
-    def want(self, name, volume=None, **keys):
+    def want(self, name, volume=None, hooks=None, **keys):
         """Write a workload of one mount, and return its path."""
         keys = {"path": str(self.path(name))} | ({"volume": volume} if volume else {}) | keys
         lines = "".join(f"{key} = {_toml(value)}\n" for key, value in keys.items())
-        self.file(name).write_text("[[mount]]\n" + lines)
+        head = f"hooks = {_toml(hooks)}\n" if hooks else ""
+        self.file(name).write_text(head + "[[mount]]\n" + lines)
         return Path(keys["path"])
 
     def drop(self, name):

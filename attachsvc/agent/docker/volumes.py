@@ -218,7 +218,11 @@ class DockerVolumes:
             if line and line.state == MountState.MOUNTED and self._find_bind(key):
                 return
             # The user may have mended the fault since the last pass.
-            if line and line.state == MountState.FAILED and line is not earlier:
+            if (
+                line
+                and line.state in (MountState.FAILED, MountState.DRAINED)
+                and line is not earlier
+            ):
                 raise RefusedError(line.reason)
             if has_left():
                 raise RefusedError("Docker no longer waits for it")

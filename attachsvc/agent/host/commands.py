@@ -5,7 +5,7 @@ import shutil
 import subprocess
 from collections.abc import Callable, Collection
 
-_SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
+SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 class HostError(Exception):
@@ -20,7 +20,7 @@ class HostError(Exception):
 
 
 def find_tool(tool: str) -> str | None:
-    return shutil.which(tool) or shutil.which(tool, path=_SYSTEM_PATH)
+    return shutil.which(tool) or shutil.which(tool, path=SYSTEM_PATH)
 
 
 def run(
@@ -44,7 +44,7 @@ def run(
         capture_output=True,
         text=True,
         errors="backslashreplace",
-        env={"PATH": os.environ.get("PATH", _SYSTEM_PATH), "LC_ALL": "C"},
+        env={"PATH": os.environ.get("PATH", SYSTEM_PATH), "LC_ALL": "C"},
         pass_fds=[lock],
     )
     if done.returncode not in accept:

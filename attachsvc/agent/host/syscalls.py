@@ -16,6 +16,7 @@ _NUMBERS = {
     "move_mount": 429,
     "fsconfig": 431,
     "fspick": 433,
+    "pidfd_open": 434,
     "openat2": 437,
     "mount_setattr": 442,
 }
@@ -45,6 +46,11 @@ _libc = ctypes.CDLL(None, use_errno=True)
 def openat2(path: str, flags: int, resolve: int, directory: int = _AT_FDCWD) -> int:
     how = struct.pack("QQQ", flags | os.O_CLOEXEC, 0, resolve)
     return _call("openat2", path, directory, os.fsencode(path), how, len(how))
+
+
+def pidfd_open(pid: int) -> int:
+    """The packages' Python is built for older kernels, and so has no `os.pidfd_open`."""
+    return _call("pidfd_open", None, pid, 0)
 
 
 def clone_mount(directory: int, *, recursive: bool = False) -> int:

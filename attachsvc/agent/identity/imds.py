@@ -1,5 +1,6 @@
 """The instance metadata service, version 2 only: who this instance is, and its credentials."""
 
+import contextlib
 import json
 import os
 import re
@@ -13,6 +14,7 @@ from attachsvc.settings import is_loopback
 
 _ENDPOINTS = {"ipv4": "http://169.254.169.254", "ipv6": "http://[fd00:ec2::254]"}
 _TIMEOUT = 2  # seconds
+_SHORT_SESSION, _WATCH_SESSION = 60, 21_600  # seconds; the second is the longest allowed
 _MAX_REPLY = 16 * 1024
 _HINTS = {
     401: "its session token was not accepted",
@@ -22,7 +24,25 @@ _HINTS = {
 
 
 class Imds:
-    """Every method raises `Error`. Nothing is sent until one is called, and nothing is cached."""
+    """Every method raises `Error`. Nothing is sent until one is called, and no item is cached."""
+
+    def __init__(self) -> None:
+        self._watching: httpx2.Client | None = None  # with its session token
+
+    def watched(self, path: str) -> str | None:
+        """An item that is read every few seconds, or None while it is absent.
+
+        These reads share a connection and a session token, and are for one thread.
+        """
+        self._watching = self._watching or _session(_WATCH_SESSION)
+        try:
+            return _fetch(self._watching, "GET", f"/latest/meta-data/{path}")
+        except _Absent:
+            return None
+        except Error:  # its token may have run out
+            self._watching.close()
+            self._watching = None
+            raise
 
     def instance_id(self) -> str:
         return self._value("instance-id", r"i-([0-9a-f]{17}|[0-9a-f]{8})")
@@ -61,16 +81,27 @@ class Imds:
         return Credentials(*values)
 
     def _read(self, path: str) -> str:
-        # The endpoint is plain HTTP, so there is no use in loading a CA bundle.
-        with httpx2.Client(
-            base_url=endpoint(), timeout=_TIMEOUT, trust_env=False, verify=False
-        ) as http:
-            lifetime = {"X-aws-ec2-metadata-token-ttl-seconds": "60"}
-            token = _fetch(http, "PUT", "/latest/api/token", lifetime)
-            if not re.fullmatch(r"[!-~]+", token):
-                raise _failure("gave a malformed session token")
-            session = {"X-aws-ec2-metadata-token": token}
-            return _fetch(http, "GET", f"/latest/meta-data/{path}", session)
+        with contextlib.closing(_session(_SHORT_SESSION)) as http:
+            return _fetch(http, "GET", f"/latest/meta-data/{path}")
+
+
+class _Absent(Error):
+    """The metadata service answered, and has no such item."""
+
+
+def _session(seconds: int) -> httpx2.Client:
+    # The endpoint is plain HTTP, so there is no use in loading a CA bundle.
+    http = httpx2.Client(base_url=endpoint(), timeout=_TIMEOUT, trust_env=False, verify=False)
+    try:
+        lifetime = {"X-aws-ec2-metadata-token-ttl-seconds": str(seconds)}
+        token = _fetch(http, "PUT", "/latest/api/token", lifetime)
+        if not re.fullmatch(r"[!-~]+", token):
+            raise _failure("gave a malformed session token")
+    except Error:
+        http.close()
+        raise
+    http.headers["X-aws-ec2-metadata-token"] = token
+    return http
 
 
 def endpoint() -> httpx2.URL:
@@ -94,12 +125,13 @@ def endpoint() -> httpx2.URL:
     return url
 
 
-def _fetch(http: httpx2.Client, method: str, path: str, headers: dict[str, str]) -> str:
+def _fetch(
+    http: httpx2.Client, method: str, path: str, headers: dict[str, str] | None = None
+) -> str:
     deadline, body = time.monotonic() + _TIMEOUT, b""
     try:
-        with http.stream(method, path, headers=headers | {"Accept-Encoding": "identity"}) as reply:
-            if reply.status_code != 200:
-                raise _failure(_refused(path, reply.status_code))
+        headers = (headers or {}) | {"Accept-Encoding": "identity"}
+        with http.stream(method, path, headers=headers) as reply:
             for chunk in reply.iter_raw():
                 body += chunk
                 if len(body) > _MAX_REPLY or time.monotonic() > deadline:
@@ -110,6 +142,9 @@ def _fetch(http: httpx2.Client, method: str, path: str, headers: dict[str, str])
             f"at {http.base_url} did not answer ({type(error).__name__}); is this an EC2 "
             "instance? In a container, its HttpPutResponseHopLimit must be 2 or more"
         ) from None
+    if reply.status_code != 200:
+        kind = _Absent if reply.status_code == 404 else Error
+        raise _failure(_refused(path, reply.status_code), kind)
     return body.decode(errors="replace").strip()
 
 
@@ -119,5 +154,5 @@ def _refused(path: str, status: int) -> str:
     return f"answered HTTP {status} for {path}" + (f": {hint}" if hint else "")
 
 
-def _failure(what: str) -> Error:
-    return Error(Code.UNAVAILABLE, f"the instance metadata service {what}")
+def _failure(what: str, kind: type[Error] = Error) -> Error:
+    return kind(Code.UNAVAILABLE, f"the instance metadata service {what}")

@@ -6,6 +6,7 @@ The field names of each kind of record are their names on disk.
 from dataclasses import dataclass, field
 
 from attachsvc.agent.model.disks import Contents, Disk, Partition
+from attachsvc.agent.model.hooks import HookState
 from attachsvc.agent.model.summary import Summary
 from attachsvc.agent.model.wanted import TagClaim
 from attachsvc.wire import Attachment
@@ -131,12 +132,14 @@ class Reported:
 
 @dataclass(frozen=True, slots=True)
 class LedgerContents:
-    """All that the ledger holds at one moment. Only the first four fields are stored."""
+    """All that the ledger holds at one moment. Only the first five fields are stored."""
 
     volumes: dict[str, VolumeRecord] = field(default_factory=dict)
     claims: dict[str, str | None] = field(default_factory=dict)  # each with its volume
     seals: dict[str, str] = field(default_factory=dict)  # paths, each with its workload
     former: dict[str, str] = field(default_factory=dict)  # as in `FormerRecord`
+    hooks: dict[str, HookState] = field(default_factory=dict)  # by workload
+    refusals: dict[str, str] = field(default_factory=dict)  # the reasons, by request
     cached: dict[str, VolumeCache] = field(default_factory=dict)
     awaited: dict[str, Awaited] = field(default_factory=dict)  # by the claim's name
     sealed_now: frozenset[str] = frozenset()  # seen bare and sealed since the last bind or start

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
+from attachsvc.agent.model.hooks import Hooks
+
 WORKLOAD_FOLDER = ""  # the name of that source
 
 
@@ -60,6 +62,7 @@ class WantedMount:
     fsck: bool = False
     skip_damaged: bool = False
     queue: bool = True  # someone is waiting for it, so its claim may wait its turn
+    hooks: Hooks | None = None  # its workload's
     # Where the workload is silent, a mount that the agent adopts keeps what it has.
     names_options: bool = field(default=False, compare=False)
     names_read_only: bool = field(default=False, compare=False)

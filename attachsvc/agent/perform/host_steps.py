@@ -119,6 +119,8 @@ class HostSteps:
                 contents = self._probe(step.volume, step.disk, step.part, descriptor)
             # A filesystem that is mounted already keeps its driver and its options.
             beside = step.beside
+            for workload in set(self._record(step.volume).paths.values()) if beside else ():
+                self._ledger.owe_start(workload)  # a mount that is adopted is never bound
             self._ledger.change(
                 step.volume,
                 touched=True,
@@ -155,6 +157,7 @@ class HostSteps:
             self._folders.docker_mounts.mkdir(mode=0o700, exist_ok=True)
         if step.mount.permissions:
             self.set_permissions(step)
+        self._ledger.owe_start(step.mount.workload)
         try:
             binds.bind(step.staging, step.mount.subpath, step.path, step.mount.flags, step.inner)
         except BaseException:

@@ -53,7 +53,11 @@ class StepRunner:
 
     @property
     def failures(self) -> dict[str, Failure]:
-        return {key: tried.failure for key, tried in self._tried.items() if tried.failure}
+        return {
+            key: replace(tried.failure, tries=tried.failures)
+            for key, tried in self._tried.items()
+            if tried.failure
+        }
 
     @property
     def tried_in_vain(self) -> set[str]:

@@ -1,10 +1,12 @@
 """Carrying out the steps that talk to the service."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
 
 import structlog
 
+from attachsvc import wire
 from attachsvc.agent.folders import Folders
 from attachsvc.agent.host import disks
 from attachsvc.agent.host.commands import HostError
@@ -14,6 +16,7 @@ from attachsvc.agent.plan import steps
 from attachsvc.agent.plan.ownership import is_own_attachment
 from attachsvc.agent.state.ledger import Ledger
 from attachsvc.client import Client
+from attachsvc.common.agent_requests import AgentAnswer
 from attachsvc.common.errors import Code, Error
 from attachsvc.wire import Attachment, ReportReply
 
@@ -168,6 +171,8 @@ class ServiceSteps:
                 mounts=summary.mounts,
                 disks=summary.disks,
                 held=summary.held,
+                notice=summary.notice,
+                answers=_on_the_wire(summary.answers),
             )
         except Error as error:
             error.retryable |= error.code == Code.REVISION_MISMATCH
@@ -317,3 +322,7 @@ class ServiceSteps:
             self._ledger.change(step.volume, in_use=True)
             return None
         return self._client.detach(step.volume, self._instance, generation=generation, wait=_WAIT)
+
+
+def _on_the_wire(answers: Sequence[AgentAnswer] | None) -> list[wire.AgentAnswer] | None:
+    return None if answers is None else [wire.AgentAnswer(**asdict(each)) for each in answers]

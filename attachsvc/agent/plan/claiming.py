@@ -23,7 +23,8 @@ def plan_claims(host: HostFacts) -> Iterator[StepAndLine]:
             without_volume[mount.claim.name].append(mount)
     for mounts in without_volume.values():
         yield from _plan_claim(host, mounts)
-    wanted = {mount.claim.name for mount in host.to_mount if mount.claim}
+    wanted = {mount.claim.name for mount in host.to_keep if mount.claim}
+    wanted -= without_volume.keys() if host.news.notice else set()
     for name, volume in host.ledger.claims.items():
         if name not in wanted and volume not in host.ledger.volumes:
             progress = releasing(f"ending the claim {name}", steps.EndClaim(name))
@@ -80,6 +81,8 @@ def _plan_claim(host: HostFacts, mounts: Sequence[WantedMount]) -> Iterator[Step
 def _progress(host: HostFacts, mounts: Sequence[WantedMount]) -> MountProgress:
     claim = joint_claim(mounts)
     assert claim
+    if host.news.notice:
+        return MountProgress(MountState.DRAINED, host.news.notice)
     if host.is_giving_up(claim.name):
         volume = host.ledger.claims[claim.name]
         why = "was replaced by a restore" if host.is_abandoned(volume) else "is damaged"

@@ -5,14 +5,23 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from attachsvc.agent.model.disks import FILESYSTEMS, XEN_PREFIXES, Disk, Disks, Health
+from attachsvc.agent.model.hooks import Hooks
 from attachsvc.agent.model.mounts import VOLUMES, MountEntry, MountTable, folders_above, is_rescue
+from attachsvc.agent.model.news import News
 from attachsvc.agent.model.records import (
     UNKNOWN_WORKLOAD,
     LedgerContents,
     VolumeCache,
     VolumeRecord,
 )
-from attachsvc.agent.model.wanted import Mistake, WantedMount, WantedMounts, source_of
+from attachsvc.agent.model.wanted import (
+    WORKLOAD_FOLDER,
+    Mistake,
+    WantedMount,
+    WantedMounts,
+    source_of,
+)
+from attachsvc.common.agent_requests import AgentRequest, RequestKind
 from attachsvc.common.letters import letter_of
 
 
@@ -23,6 +32,7 @@ class Failure:
     damaged: bool = False  # the fault is in what the volume holds
     held_elsewhere: bool = False  # another instance has the volume that was asked for by its id
     matches: int | None = None  # how many other volumes have the tags of the claim that was refused
+    tries: int = 1  # that have failed in a row
 
 
 @dataclass(frozen=True)
@@ -46,6 +56,7 @@ class HostFacts:
     queues: bool = False  # the agent stays, so it can mount what a waiting claim gets later
     fstab_paths: frozenset[str] = frozenset()
     fstab_problem: str | None = None  # why `fstab_paths` is not known
+    news: News = field(default_factory=News)
 
     @cached_property
     def mount_at(self) -> dict[str, WantedMount]:
@@ -71,9 +82,72 @@ class HostFacts:
                 inside.setdefault(folder, []).append(path)
         return inside
 
-    @property
+    @cached_property
+    def workload_at(self) -> dict[str, str]:
+        """For each recorded path, whose it is. Where the record was lost, a file may tell."""
+        named = {mount.path: mount.workload for mount in self.wanted.mounts}
+        return {
+            path: workload or named.get(path, UNKNOWN_WORKLOAD)
+            for record in self.ledger.volumes.values()
+            for path, workload in record.paths.items()
+        }
+
+    @cached_property
+    def to_keep(self) -> tuple[WantedMount, ...]:
+        """The wanted mounts, without those that a drain or a notice rules out."""
+        staying = (each for each in self.wanted.mounts if not self.is_leaving(each.workload))
+        return tuple(each for each in staying if not self.news.notice or self._has_its_disk(each))
+
+    @cached_property
     def to_mount(self) -> tuple[WantedMount, ...]:
-        return () if self.drained else self.wanted.mounts
+        """Those to keep, without those whose volumes the service has asked to have released."""
+        return tuple(each for each in self.to_keep if self.volume_of(each) not in self.to_release)
+
+    @cached_property
+    def to_release(self) -> dict[str, AgentRequest]:
+        """By volume, the requests for a release that the agent has not refused."""
+        asked = (each for each in self.news.requests or () if each.kind == RequestKind.RELEASE)
+        return {id: each for each in asked if not self.refusal_of(each) for id in each.volume_ids}
+
+    @cached_property
+    def _wanted_hooks(self) -> dict[str, Hooks | None]:
+        return {mount.workload: mount.hooks for mount in self.wanted.mounts}
+
+    def hooks_of(self, workload: str) -> Hooks | None:
+        """Those of its file, or the remembered ones if that is gone or has a mistake."""
+        remembered = self.ledger.hooks.get(workload)
+        return self._wanted_hooks.get(workload, remembered.hooks if remembered else None)
+
+    def has_stop_hook(self, workload: str) -> bool:
+        return bool((hooks := self.hooks_of(workload)) and hooks.stop)
+
+    def is_leaving(self, workload: str) -> bool:
+        """Whether a drain or a notice has the workload released, whatever its file says."""
+        return self.drained or (self.news.notice is not None and self.has_stop_hook(workload))
+
+    def workloads_of(self, request: AgentRequest) -> list[str]:
+        paths = (path for id in request.volume_ids for path in self.ledger.record_of(id).paths)
+        return sorted({self.workload_at[path] for path in paths})
+
+    def refusal_of(self, request: AgentRequest) -> str | None:
+        """Why the agent does not do what is asked, if it does not."""
+        if request.kind == RequestKind.EXPECT:
+            return "the instance is drained" if self.drained else self.news.notice
+        if request.kind != RequestKind.RELEASE:
+            return f"this agent knows no request of the kind {request.kind}; upgrade it"
+        for workload in self.workloads_of(request):
+            if source_of(workload) != WORKLOAD_FOLDER:
+                return f"a container uses it as {workload}; stop that container"
+            if mistake := next((e for e in self.wanted.mistakes if _is_of(e, workload)), None):
+                return f"the workload has to be mended first: {mistake.detail}"
+        return self.ledger.refusals.get(request.id)
+
+    def _has_its_disk(self, mount: WantedMount) -> bool:
+        return any(
+            record.in_use and mount.path in record.paths and mount.volume in (None, volume)
+            for volume, record in self.ledger.volumes.items()
+            if self.xen or any(disk.volume == volume for disk in self.disks.whole)
+        )
 
     def staging_path(self, volume: str) -> str:
         """Where the volume is mounted once, to be bound from there to the wanted paths."""
@@ -116,6 +190,10 @@ class HostFacts:
             if any(name.lower() in mistake.text.lower() for name in names):
                 return mistake
         return None
+
+
+def _is_of(mistake: Mistake, workload: str) -> bool:
+    return mistake.source == WORKLOAD_FOLDER and mistake.workload in (None, workload)
 
 
 @dataclass(frozen=True, slots=True)

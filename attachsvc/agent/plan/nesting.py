@@ -20,7 +20,7 @@ from attachsvc.agent.plan.progress import MountProgress, MountState, StatusLine,
 
 
 def wait_for_outer(host: HostFacts, path: str) -> MountProgress | None:
-    asked = {mount.path for mount in host.wanted.mounts} if host.drained else set()
+    asked = {mount.path for mount in host.wanted.mounts}
     for outer in folders_above(path):
         if outer in host.mount_at:
             if not _is_in_place(host, outer):

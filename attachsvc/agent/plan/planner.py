@@ -9,6 +9,7 @@ from attachsvc.agent.plan import steps
 from attachsvc.agent.plan.binding import seal_step
 from attachsvc.agent.plan.claiming import plan_claims
 from attachsvc.agent.plan.facts import HostFacts, volume_facts
+from attachsvc.agent.plan.hooks import with_hooks_first, with_starts
 from attachsvc.agent.plan.mounting import plan_wanted
 from attachsvc.agent.plan.moving import plan_moves
 from attachsvc.agent.plan.nesting import leaving_around, not_ready_without_inner
@@ -22,21 +23,26 @@ from attachsvc.agent.plan.progress import (
 )
 from attachsvc.agent.plan.releasing import plan_unwanted
 from attachsvc.agent.plan.reporting import report_due_at, report_step
+from attachsvc.agent.plan.requests import answers, plan_refusals, plan_release
 from attachsvc.agent.plan.steps import AgentStep
+from attachsvc.common.agent_requests import AgentAnswer
 
 
 @dataclass(frozen=True, slots=True)
 class AgentPlan:
     steps: tuple[AgentStep, ...]  # of those that share a resource, the first that is due runs
     lines: tuple[StatusLine, ...]
+    answers: tuple[AgentAnswer, ...] | None = None
 
 
 def plan(host: HostFacts) -> AgentPlan:
     planned = [*_report(host), *_volumes(host), *plan_claims(host), *_paths(host)]
+    planned = list(with_hooks_first(host, planned))
     by_key: dict[str, AgentStep] = {}
     for step in (step for step, _ in planned if step):
         by_key.setdefault(step.key, step)
     lines = not_ready_without_inner(host, [line for _, line in planned if line])
+    starts, lines = with_starts(host, list(by_key.values()), lines)
     lines += [
         StatusLine(
             m.workload,
@@ -48,7 +54,8 @@ def plan(host: HostFacts) -> AgentPlan:
         for m in host.wanted.mistakes
     ]
     lines.sort(key=lambda line: (line.workload is None, line.workload or "", line.path or ""))
-    return AgentPlan(tuple(by_key.values()), tuple(lines))
+    all_steps = (*by_key.values(), *starts, *plan_refusals(host, planned))
+    return AgentPlan(all_steps, tuple(lines), answers(host, planned))
 
 
 def _report(host: HostFacts) -> Iterator[StepAndLine]:
@@ -58,7 +65,7 @@ def _report(host: HostFacts) -> Iterator[StepAndLine]:
 
 def _volumes(host: HostFacts) -> Iterator[StepAndLine]:
     wanted: dict[str, list[WantedMount]] = defaultdict(list)
-    for mount in host.to_mount:
+    for mount in host.to_keep:
         if volume := host.volume_of(mount):
             wanted[volume].append(mount)
     for volume in sorted(wanted.keys() | host.ledger.volumes.keys()):
@@ -68,6 +75,9 @@ def _volumes(host: HostFacts) -> Iterator[StepAndLine]:
             progress = failed("the pool gave it a volume that another path already has")
             yield None, progress.line(host, mount.workload, mount.path, volume)
         facts = volume_facts(host, volume, tuple(mount for mount in mounts if mount not in refused))
+        if facts.mounts and (request := host.to_release.get(volume)):
+            yield from plan_release(host, facts, request)
+            continue
         yield from plan_moves(host, facts)
         yield from plan_unwanted(host, facts)
         if facts.mounts:
@@ -85,13 +95,12 @@ def _got_a_taken_volume(
 
 def _paths(host: HostFacts) -> Iterator[StepAndLine]:
     """Seal each path for as long as a file asks for it, during a drain too, and then unseal it."""
-    in_use = set(host.recorded_paths)
+    in_use = {*host.recorded_paths, *(mount.path for mount in host.to_keep)}
+    reason = "`attachsvc agent undrain` mounts it again" if host.drained else host.news.notice
     for mount in host.wanted.mounts:
         yield seal_step(host, mount), None
-        if host.drained and mount.path not in in_use:
-            progress = MountProgress(
-                MountState.DRAINED, "`attachsvc agent undrain` mounts it again"
-            )
+        if reason and mount.path not in in_use:
+            progress = MountProgress(MountState.DRAINED, reason)
             yield None, progress.line(host, mount.workload, mount.path, mount.volume)
     in_use |= {mount.path for mount in host.wanted.mounts}
     for path, workload in host.ledger.seals.items():

@@ -52,7 +52,7 @@ def _may_return(host: HostFacts, workload: str, path: str) -> bool:
 def _left_to_fstab(host: HostFacts, facts: VolumeFacts, path: str) -> MountProgress | None:
     """Leave an adopted mount that fstab still names, since removing its file undoes the import."""
     is_another_disk = host.table.all_at(path) and path not in {*facts.binds, *facts.not_granted}
-    if host.drained or path in host.mount_at or is_another_disk:
+    if host.is_leaving(host.workload_at[path]) or path in host.mount_at or is_another_disk:
         return None
     adopted = is_adopted(host, facts, path)
     if host.fstab_problem and (adopted or facts.record.paths[path] == UNKNOWN_WORKLOAD):
@@ -66,7 +66,7 @@ def _left_to_fstab(host: HostFacts, facts: VolumeFacts, path: str) -> MountProgr
 def _reason_to_keep(
     host: HostFacts, facts: VolumeFacts, workload: str, path: str | None
 ) -> MountProgress | None:
-    if host.drained or facts.record.abandoned:
+    if host.is_leaving(host.workload_at.get(path or "", workload)) or facts.record.abandoned:
         return None
     if mistake := host.doubt_about(workload, facts.volume, path or facts.volume):
         whose = f"the file of {mistake.workload}" if mistake.workload else "the workloads folder"

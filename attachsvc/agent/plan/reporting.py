@@ -1,6 +1,7 @@
 """When the service is sent a report. Pure."""
 
 import math
+from dataclasses import replace
 
 from attachsvc.agent.model.records import LedgerContents
 from attachsvc.agent.model.summary import Summary
@@ -9,7 +10,7 @@ from attachsvc.wire import ReportedMount
 
 REPORT_INTERVAL = 60
 # The least time since the last report. Even a disk that flaps then costs half of `agent_rate`.
-_FOR_DISKS = 0.1
+_FOR_URGENT = 0.1
 _FOR_MOUNTS = 2  # a mount passes through several states, of which only the last matters
 _POINTS_WORTH_TELLING = 5
 
@@ -34,8 +35,8 @@ def report_due_at(ledger: LedgerContents, summary: Summary | None = None) -> flo
 
 
 def _pause(told: Summary, summary: Summary) -> float:
-    if (told.disks, told.held) != (summary.disks, summary.held):
-        return _FOR_DISKS
+    if replace(told, mounts=()) != replace(summary, mounts=()):
+        return _FOR_URGENT
     same = len(told.mounts) == len(summary.mounts) and all(map(_alike, told.mounts, summary.mounts))
     return REPORT_INTERVAL if same else _FOR_MOUNTS
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from attachsvc.agent.model.disks import Contents, Disk, Partition
+from attachsvc.agent.model.hooks import Hooks
 from attachsvc.agent.model.mounts import MountEntry
 from attachsvc.agent.model.records import Awaited
 from attachsvc.agent.model.summary import Summary
@@ -163,6 +164,51 @@ class Seal(_PathStep):
 @dataclass(frozen=True)
 class Unseal(_PathStep):
     pass
+
+
+@dataclass(frozen=True)
+class RememberHooks(AgentStep):
+    workload: str
+    hooks: Hooks | None  # None forgets them
+    renamed_from: str | None = None  # the workload whose paths it has taken over
+
+    @property
+    def resources(self) -> tuple[str, ...]:
+        return (f"hooks:{self.workload}",)
+
+
+@dataclass(frozen=True)
+class StopWorkload(AgentStep):
+    workload: str
+    hooks: Hooks
+
+    @property
+    def resources(self) -> tuple[str, ...]:
+        return (f"program:{self.workload}",)
+
+
+@dataclass(frozen=True)
+class StartWorkload(AgentStep):
+    workload: str
+    hooks: Hooks
+    owed: int  # as in `HookState`
+    paths: tuple[str, ...]
+
+    @property
+    def resources(self) -> tuple[str, ...]:
+        return (f"program:{self.workload}", *self.paths)
+
+
+@dataclass(frozen=True)
+class Refuse(AgentStep):
+    """Give up one of the service's requests, for good."""
+
+    request_id: str
+    reason: str
+
+    @property
+    def resources(self) -> tuple[str, ...]:
+        return (f"request:{self.request_id}",)
 
 
 @dataclass(frozen=True)

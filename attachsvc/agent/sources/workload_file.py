@@ -6,6 +6,7 @@ import json
 import re
 import sys
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -20,7 +21,9 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails
 
+from attachsvc.agent.model.hooks import Hooks
 from attachsvc.agent.model.wanted import TagClaim, WantedMount
+from attachsvc.agent.sources.hook_keys import HOOK_KEYS, parse_hooks
 from attachsvc.agent.sources.options import parse_options
 from attachsvc.common.errors import Error, quoted
 from attachsvc.common.ids import parse_volume_id
@@ -202,23 +205,32 @@ KEYS = [field.alias or name for name, field in MountKeys.model_fields.items()]
 
 
 def parse_workload(name: str, document: dict[str, Any]) -> list[WantedMount]:
-    if unknown := document.keys() - {"mount"}:
-        key = min(unknown)
-        hint = "; it belongs below [[mount]]" if key in KEYS else _suggestion(key, ["mount"])
-        raise WorkloadError(f"unknown key {quoted(key)}{hint}")
+    if unknown := document.keys() - {"mount", "hooks"}:
+        raise WorkloadError(_unknown_key(min(unknown), ["mount", "hooks"]))
     tables = document.get("mount")
     if not tables:
         # An editor or a full disk can leave a file empty, which must not release anything.
         raise WorkloadError("it has no [[mount]]; to release its mounts, remove the file")
     if not isinstance(tables, list) or not all(isinstance(each, dict) for each in tables):
         raise WorkloadError("mount: write [[mount]], with two brackets, above each mount")
-    mounts = []
+    hooks, mounts = _hooks(document.get("hooks", {})), []
     for place, table in enumerate(tables, start=1):
         try:
-            mounts.append(parse_mount(name, table))
+            mounts.append(replace(parse_mount(name, table), hooks=hooks))
         except WorkloadError as error:
             raise WorkloadError(f"mount {place}: {error}") from None
     return mounts
+
+
+def _hooks(table: object) -> Hooks | None:
+    if not isinstance(table, dict):
+        raise WorkloadError("hooks: write [hooks], with one bracket, above the hooks")
+    if unknown := table.keys() - set(HOOK_KEYS):
+        raise WorkloadError(f"hooks: {_unknown_key(min(unknown), HOOK_KEYS)}")
+    try:
+        return parse_hooks(table)
+    except ValueError as error:
+        raise WorkloadError(f"hooks: {error}") from None
 
 
 def parse_mount(workload: str, table: dict[str, Any]) -> WantedMount:
@@ -267,7 +279,7 @@ def _claim(tags: dict[str, str], keys: MountKeys) -> TagClaim:
 def _describe(error: ErrorDetails) -> str:
     key = str(error["loc"][0]) if error["loc"] else ""
     if error["type"] == "extra_forbidden":
-        return f"unknown key {quoted(key)}{_suggestion(key, KEYS)}"
+        return _unknown_key(key, KEYS)
     if error["type"] == "missing":
         return f"{key} is missing"
     return f"{key}: {_fault(error)}" if key else _fault(error)
@@ -290,6 +302,11 @@ def _fault(error: ErrorDetails) -> str:
     }.get(error["type"], f"{given}: {error['msg']}")
 
 
-def _suggestion(key: str, known: Collection[str]) -> str:
+def _unknown_key(key: str, known: Collection[str]) -> str:
     close = difflib.get_close_matches(key.lower(), known, n=1)
-    return f"; did you mean {close[0]}?" if close else ""
+    hint = f"; did you mean {close[0]}?" if close else ""
+    if key in KEYS:
+        hint = "; it belongs below [[mount]]"
+    elif key in (*HOOK_KEYS, "hooks"):
+        hint = "; hooks belong in a table [hooks] of their own"
+    return f"unknown key {quoted(key)}{hint}"

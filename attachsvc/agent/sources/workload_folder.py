@@ -11,6 +11,7 @@ from pathlib import Path
 
 from attachsvc.agent.folders import Folders
 from attachsvc.agent.host.hanging import answers
+from attachsvc.agent.host.trust import why_not_roots_alone
 from attachsvc.agent.model.wanted import Mistake, WantedMounts
 from attachsvc.agent.sources.combine import Workload, combine
 from attachsvc.agent.sources.workload_file import WorkloadError, parse_workload
@@ -100,6 +101,12 @@ def _read(path: Path) -> Workload | Mistake:
     try:
         modified = path.stat().st_mtime_ns
         parsed = _parse(path, read_text(path, "the workload file"))
+        if isinstance(parsed, Workload) and parsed.mounts[0].hooks:
+            if why := why_not_roots_alone(path):
+                detail = f"{path}: hooks run as root, so root alone may write the file, but {why}"
+                return Mistake(path.stem, detail, parsed.text)
+            # Only what is read after that check is surely root's.
+            parsed = _parse(path, read_text(path, "the workload file"))
         return replace(parsed, modified=modified) if isinstance(parsed, Workload) else parsed
     except OSError as error:
         return Mistake(path.stem, f"cannot read {path}: {error.strerror}", garbled=True)

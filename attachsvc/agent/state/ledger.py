@@ -12,6 +12,8 @@ import structlog
 
 from attachsvc.agent.folders import Folders
 from attachsvc.agent.host.commands import HostError
+from attachsvc.agent.host.trust import why_not_roots_alone
+from attachsvc.agent.model.hooks import HookRecord, Hooks, HookState
 from attachsvc.agent.model.mounts import VOLUMES
 from attachsvc.agent.model.records import (
     FOUND_WITHOUT_RECORD,
@@ -28,7 +30,8 @@ from attachsvc.agent.state import record_files
 VOLUME_NAME = re.compile(r"vol-(?:[0-9a-f]{17}|[0-9a-f]{8})")
 
 _CLAIM_NAME = re.compile(r"(?:tags|pool)-[0-9a-f]{20}")
-_SEALS, _FORMER = "sealed", "former"
+_SEALS, _FORMER, _HOOKS = "sealed", "former", "hooks"
+_MOST_REFUSALS = 512
 _MOST_FORMER = 4096  # more than a host can have of mounts and Docker volumes together
 log = structlog.get_logger()
 
@@ -81,6 +84,8 @@ class Ledger:
                 self._write(_SEALS, SealRecord(self.now.seals))
             if self.now.former and _FORMER not in present:
                 self._write(_FORMER, FormerRecord(self.now.former))
+            if self.now.hooks and _HOOKS not in present:
+                self._write(_HOOKS, HookRecord(self.now.hooks))
 
     def forget(self, volume: str) -> None:
         with self.lock:
@@ -131,6 +136,34 @@ class Ledger:
                 self._write(_SEALS, SealRecord(seals))
                 self._set(seals=seals)
 
+    def set_hooks(self, workload: str, state: HookState | None) -> None:
+        with self.lock:
+            hooks = _without(self.now.hooks, workload) | ({workload: state} if state else {})
+            if hooks != self.now.hooks:
+                self._write(_HOOKS, HookRecord(hooks))
+                self._set(hooks=hooks)
+
+    def change_hook_state(self, workload: str, **fields: Any) -> None:
+        """Note what a hook has done. A full state disk must not hold up a release or a remount."""
+        with self.lock:
+            if (before := self.now.hooks.get(workload)) and replace(before, **fields) != before:
+                self._set(hooks=self.now.hooks | {workload: replace(before, **fields)})
+                with contextlib.suppress(OSError):
+                    self._write(_HOOKS, HookRecord(self.now.hooks))
+
+    def owe_start(self, workload: str, hooks: Hooks | None = None) -> None:
+        """Note, before a mount or a `stop`, that the workload's `start` is to follow."""
+        with self.lock:
+            if hooks and workload not in self.now.hooks:
+                self._set(hooks=self.now.hooks | {workload: HookState(hooks)})
+            owed = self.now.hooks.get(workload, HookState()).starts_owed
+            self.change_hook_state(workload, starts_owed=owed + 1, stopped=False)
+
+    def cache_refusal(self, request_id: str, reason: str) -> None:
+        with self.lock:
+            refusals = [*self.now.refusals.items(), (request_id, reason)]
+            self._set(refusals=dict(refusals[-_MOST_REFUSALS:]))
+
     def cache_sealed(self, path: str, sealed: bool) -> None:
         with self.lock:
             self._set(sealed_now=self.now.sealed_now - {path} | ({path} if sealed else set()))
@@ -172,11 +205,23 @@ class Ledger:
             volumes={name: record for name, record in volumes.items() if record},
             claims={name: record.volume for name, record in claims.items() if record},
             seals=seals.paths,
+            hooks=self._read_hooks() if _HOOKS in names else {},
         )
         for name in volumes.keys() - self.now.volumes.keys():
             self.forget(name)
         for name in claims.keys() - self.now.claims.keys():
             self.forget_claim(name)
+
+    def _read_hooks(self) -> dict[str, HookState]:
+        """The remembered hooks, unless someone other than root could have written them."""
+        try:
+            if why := why_not_roots_alone(self._file(_HOOKS)):
+                if self._instance:
+                    log.warning("the remembered hooks are ignored", reason=why)
+                return {}
+            return (self._read(_HOOKS, HookRecord, HookRecord()) or HookRecord()).workloads
+        except (PermissionError, FileNotFoundError):  # only root may read them
+            return {}
 
     def _read(
         self, name: str, kind: type[record_files.R], if_damaged: record_files.R

@@ -11,15 +11,17 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter
 
 from attachsvc.agent.host.commands import cause_of
+from attachsvc.agent.model.hooks import HookRecord
 from attachsvc.agent.model.records import ClaimRecord, FormerRecord, SealRecord, VolumeRecord
 from attachsvc.common.errors import SetupError
 
 FORMAT = 1
 
 
-R = TypeVar("R", VolumeRecord, ClaimRecord, SealRecord, FormerRecord)
+R = TypeVar("R", VolumeRecord, ClaimRecord, SealRecord, FormerRecord, HookRecord)
 _ADAPTERS: dict[type, TypeAdapter[Any]] = {
-    kind: TypeAdapter(kind) for kind in (VolumeRecord, ClaimRecord, SealRecord, FormerRecord)
+    kind: TypeAdapter(kind)
+    for kind in (VolumeRecord, ClaimRecord, SealRecord, FormerRecord, HookRecord)
 }
 
 
@@ -43,10 +45,11 @@ def read_record(path: Path, kind: type[R]) -> tuple[str, R] | None:
 
 def write_record(path: Path, instance: str, record: R) -> None:
     document = {"format": FORMAT, "instance": instance, **dataclasses.asdict(record)}
-    write_atomically(path, json.dumps(document, indent=2) + "\n")
+    is_private = isinstance(record, HookRecord)  # a hook's words may hold a password
+    write_atomically(path, json.dumps(document, indent=2) + "\n", private=is_private)
 
 
-def write_atomically(path: Path, text: str, *, durably: bool = True) -> None:
+def write_atomically(path: Path, text: str, *, durably: bool = True, private: bool = False) -> None:
     """Replace the file's text, so that a reader finds either the old or the new.
 
     On a full disk, a file that exists is overwritten in place, which needs no new block. Trailing
@@ -57,6 +60,8 @@ def write_atomically(path: Path, text: str, *, durably: bool = True) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with draft.open("w") as file:
+            if private:
+                os.fchmod(file.fileno(), 0o600)
             file.write(text)
             file.flush()
             if durably:

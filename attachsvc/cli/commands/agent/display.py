@@ -54,6 +54,11 @@ def _remarks(found: "Status") -> Iterable[str]:
         yield f"The last report to the service failed: {found.service_problem}"
     if found.state_problem:
         yield found.state_problem
+    if found.notice:
+        yield (
+            f"Notice: {found.notice}. Workloads with a stop hook are released, the others stay "
+            "mounted, and nothing more is claimed."
+        )
     if found.drained:
         yield "This instance is drained."
     if found.running is False:

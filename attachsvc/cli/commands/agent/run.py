@@ -57,6 +57,7 @@ def run(
     from attachsvc.agent.host.syscalls import keep_heap_small
     from attachsvc.agent.identity.imds import Imds
     from attachsvc.agent.identity.login import connect
+    from attachsvc.agent.identity.notices import Notices
     from attachsvc.agent.loop import Agent
     from attachsvc.agent.sources.workload_folder import read_wanted
     from attachsvc.common.logs import configure_logging
@@ -79,6 +80,7 @@ def run(
         nvme_model=settings.nvme_model,
         other_sources=[docker.workloads] if docker else [],
         after_pass=docker.take_lines if docker else None,
+        read_notice=Notices(Imds()),
     ) as agent:
         on_signal.append(agent.wake)
         if not once:

@@ -49,7 +49,10 @@ def wait(
             raise Stop(ExitCode.FAILED, f"{folders.workloads} has no workload {quoted(workload)}")
         if unseen := paths - {line.path for line in lines}:  # the file changed between two reads
             return [StatusLine(workload, unseen.pop(), None, MountState.WAITING, "")]
-        return [line for line in lines if line.state != MountState.MOUNTED]
+        if found.notice and any(line.state == MountState.DRAINED for line in lines):
+            raise Stop(ExitCode.FAILED, f"it is not mounted, since {found.notice}")
+        # The start hook may itself be waiting for this command.
+        return [e for e in lines if e.state != MountState.MOUNTED and not e.awaits_start]
 
     wait_until_none(missing, folders, timeout, "not mounted")
 
