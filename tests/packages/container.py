@@ -1,9 +1,11 @@
 """A guest under systemd-nspawn. Its disks are loop devices, which its /sys/block shows as EBS."""
 
+import contextlib
 import os
 import signal
 import stat
 import subprocess
+import tempfile
 from pathlib import Path
 
 from tests.support.environment import eventually
@@ -14,19 +16,21 @@ from tests.support.host import sh
 class Container(Guest):
     def __init__(self, cloud, stack, image, binds):
         """`binds` has folders of this machine by their paths in the container."""
-        super().__init__(cloud)
-        self.root, self._sysfs = cloud.folder / "root", cloud.folder / "block"
+        super().__init__(cloud, stack)
+        self.folder = cloud.folder / self.instance
+        self.root, self._sysfs = self.folder / "root", self.folder / "block"
         self._binds = binds | {"/sys/block": self._sysfs, "/mnt/dist": DIST}
         self._loops, self._nspawn, self._init = {}, None, None
         sh("mount", "-t", "tmpfs", "tmpfs", "/run")  # for nspawn's own files
-        self._sysfs.mkdir()
+        self._sysfs.mkdir(parents=True)
         self.root.mkdir()
-        copy = cloud.folder / "root.img"
+        copy = self.folder / "root.img"
         sh("cp", "--sparse=always", image, copy)
         stack.callback(copy.unlink)
         sh("mount", "-o", "loop,nobarrier", copy, self.root)
         stack.callback(sh, "umount", self.root)
         stack.callback(lambda: [self.unplug(each) for each in list(self._loops)])
+        self._cgroups = stack.enter_context(_cgroups_of_its_own())
         stack.callback(self.shut_down)
         self.prepare(self.root)
         sh("systemctl", f"--root={self.root}", "disable", "postgresql")
@@ -35,8 +39,11 @@ class Container(Guest):
         options = ["--quiet", "--boot", "--register=no", "--keep-unit", "--console=passive"]
         options += ["--link-journal=no", "--resolv-conf=off", f"--directory={self.root}"]
         options += [f"--bind-ro={source}:{path}" for path, source in self._binds.items()]
-        with (self.cloud.folder / "console.log").open("a") as log:
-            self._nspawn = subprocess.Popen(["systemd-nspawn", *options], stdout=log, stderr=log)
+        options += [f"--machine={self.instance}"]
+        enter = "".join(f"echo $$ > {each}/cgroup.procs; " for each in self._cgroups)
+        command = ["sh", "-ec", f'{enter}exec systemd-nspawn "$@"', "sh", *options]
+        with (self.folder / "console.log").open("a") as log:
+            self._nspawn = subprocess.Popen(command, stdout=log, stderr=log)
         self._init = eventually(self._find_init, within=60)
         for loop in self._loops.values():
             self._make_node(loop)
@@ -69,7 +76,7 @@ class Container(Guest):
     def plug(self, volume):
         loop = self._loops[volume] = Path(sh("losetup", "--find", "--show", self.image(volume)))
         self._make_node(loop)
-        draft = self.cloud.folder / loop.name
+        draft = self.folder / loop.name
         for name in ("dev", "size"):
             put(draft, f"/{name}", Path("/sys/block", loop.name, name).read_text())
         put(draft, "/device/serial", volume.replace("-", ""))
@@ -78,7 +85,7 @@ class Container(Guest):
 
     def unplug(self, volume):
         loop = self._loops.pop(volume)
-        (self._sysfs / loop.name).rename(self.cloud.folder / f"gone-{os.urandom(4).hex()}")
+        (self._sysfs / loop.name).rename(self.folder / f"gone-{os.urandom(4).hex()}")
         if self._init:
             os.unlink(f"/proc/{self._init}/root{loop}")
         sh("losetup", "--detach", loop)
@@ -93,3 +100,25 @@ class Container(Guest):
             if os.path.exists(f"/proc/{child}/root/run/systemd/private"):
                 return int(child)
         return None
+
+
+@contextlib.contextmanager
+def _cgroups_of_its_own():
+    """Below the test's own. Two systemds in one cgroup would stop each other's units."""
+    own = dict(
+        line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().splitlines()
+    )
+    parents = []
+    for line in Path("/proc/self/mounts").read_text().splitlines():
+        _, path, kind, options, *_ = line.split()
+        if kind == "cgroup2" or (kind == "cgroup" and "name=systemd" in options):
+            parents.append(path + own["" if kind == "cgroup2" else "name=systemd"])
+    made = [tempfile.mkdtemp(prefix="attachsvc-test-", dir=each) for each in parents]
+    try:
+        for each in made:
+            os.chmod(each, 0o755)
+        yield made
+    finally:
+        for each in made:
+            for folder, _, _ in os.walk(each, topdown=False):
+                os.rmdir(folder)

@@ -102,7 +102,7 @@ def test_a_unit_that_waits_for_its_volume_does_not_hold_up_boot(guest):
     workload = "/etc/attachsvc/workloads.d/postgres.toml"
     guest.write(workload, manual.files()[workload])
     guest.run("cp /root/deploy/systemd/postgres-primary.service /etc/systemd/system/")
-    guest.run("systemctl enable postgres-primary")
+    guest.run("systemctl add-wants attachsvc-workloads.target postgres-primary.service")
 
     guest.shut_down()
     guest.boot()  # which waits for multi-user.target
@@ -195,7 +195,7 @@ def test_a_database_in_the_agents_folder_is_moved_whole(guest):
 def test_a_start_during_a_drain_waits_and_the_services_sandbox_pins_no_volume(guest):
     volume = guest.line("postgres")["volume_id"]
     guest.run("rm /usr/local/bin/attachsvc; systemctl is-active attachsvc")
-    guest.run("\n".join(manual.commands("4. Move it")))
+    guest.run("attachsvc agent drain --wait")
     guest.wait_until_released(volume)
 
     guest.run("systemctl start --no-block postgres-primary")

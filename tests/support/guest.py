@@ -43,16 +43,16 @@ def isolate():
 
 
 class Cloud:
-    """The real service with TLS and login, fakes of what it and one instance call, and dist/."""
+    """The real service with TLS and login, fakes of what it and its instances call, and dist/."""
 
     def __init__(self, stack, folder):
         self.folder, self.certificate = folder, folder / "tls.crt"
         self.ec2 = Ec2Sim(attach_seconds=0.1, detach_seconds=0.1)
-        self.instance = self.ec2.add_instance(tags=GROUP)
+        self.guests = {}  # by instance
+        self.ec2.on_attached = lambda volume, instance: self.guests[instance].plug(volume)
+        self.ec2.on_detached = lambda volume, instance: self.guests[instance].unplug(volume)
         self.endpoint = stack.enter_context(SimServer(self.ec2)).url
         self.sts = stack.enter_context(FakeSts())
-        keys = self.sts.issue(self.instance)
-        self.imds = stack.enter_context(FakeImds(self.instance, identity=keys))
         request = (
             "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
         )
@@ -61,18 +61,6 @@ class Cloud:
         login = {"auth": "on", "audience": "production", "sts_endpoint": self.sts.url}
         self.service = stack.enter_context(ServiceProcess(self.endpoint, folder, **tls, **login))
         self.files = stack.enter_context(_serving(DIST))
-
-    @property
-    def variables(self):
-        """What points every program of the guest at the fakes."""
-        return {
-            "AWS_EC2_METADATA_DISABLED": "true",
-            "AWS_EC2_METADATA_SERVICE_ENDPOINT": self.imds.url,
-            "AWS_ENDPOINT_URL": self.endpoint,
-            "AWS_ENDPOINT_URL_STS": self.sts.url,
-            "AWS_ACCESS_KEY_ID": "test",
-            "AWS_SECRET_ACCESS_KEY": "test",
-        }
 
     def user_data(self):
         """deploy/user-data.sh, filled in as its reader would."""
@@ -90,14 +78,28 @@ class Cloud:
 class Guest:
     """A subclass has `attempt(script) -> (exit code, output)`, `plug` and `unplug`."""
 
-    def __init__(self, cloud):
+    def __init__(self, cloud, stack):
         self.cloud, self.ec2 = cloud, cloud.ec2
-        self.ec2.on_attached = lambda volume, _: self.plug(volume)
-        self.ec2.on_detached = lambda volume, _: self.unplug(volume)
+        self.instance = self.ec2.add_instance(tags=GROUP)
+        keys = cloud.sts.issue(self.instance)
+        self.imds = stack.enter_context(FakeImds(self.instance, identity=keys))
+        cloud.guests[self.instance] = self
+
+    @property
+    def variables(self):
+        """What points every program of the guest at the fakes."""
+        return {
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_EC2_METADATA_SERVICE_ENDPOINT": self.imds.url,
+            "AWS_ENDPOINT_URL": self.cloud.endpoint,
+            "AWS_ENDPOINT_URL_STS": self.cloud.sts.url,
+            "AWS_ACCESS_KEY_ID": "test",
+            "AWS_SECRET_ACCESS_KEY": "test",
+        }
 
     def prepare(self, root):
         """Before the first boot, with the guest's root mounted."""
-        variables = " ".join(f"{key}={text}" for key, text in self.cloud.variables.items())
+        variables = " ".join(f"{key}={text}" for key, text in self.variables.items())
         put(
             root,
             "/etc/systemd/system.conf.d/fakes.conf",
@@ -122,7 +124,7 @@ class Guest:
         return volume
 
     def run(self, script):
-        exports = " ".join(f"{key}={text}" for key, text in self.cloud.variables.items())
+        exports = " ".join(f"{key}={text}" for key, text in self.variables.items())
         code, output = self.attempt(f"set -e; export PATH={PATH} {exports}\n{script}")
         assert code == 0, f"{script}\n{output}\n{self.attempt('journalctl -n 30 --no-pager')[1]}"
         return output.strip()

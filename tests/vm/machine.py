@@ -50,7 +50,7 @@ _FILES = {
 
 class Machine(Guest):
     def __init__(self, cloud, stack, image):
-        super().__init__(cloud)
+        super().__init__(cloud, stack)
         self.folder, self.attached = cloud.folder, []
         self._qemu, self._lock = None, threading.RLock()
         self._disk, root = self.folder / "root.img", self.folder / "root"
@@ -73,7 +73,7 @@ class Machine(Guest):
         settings = f'url = "{self.cloud.service.url}"\naudience = "production"\n'
         put(root, "/etc/attachsvc/agent.toml", f'{settings}nvme_model = "QEMU NVMe Ctrl"\n')
         (root / "etc/attachsvc/workloads.d").mkdir()
-        urls = (self.cloud.service.url, self.cloud.imds.url)
+        urls = (self.cloud.service.url, self.imds.url)
         forwards = (f"forward@{urlsplit(url).port}.socket" for url in urls)
         sh("systemctl", f"--root={root}", "enable", *_ENABLED, *forwards)
         sh("systemctl", f"--root={root}", "mask", *_SLOW_AND_UNUSED.split())

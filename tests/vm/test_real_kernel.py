@@ -114,7 +114,7 @@ def test_a_disk_that_is_pulled_while_in_use_is_asked_for_again(guest, name):
         assert_not_ready(guest, name)
 
     assert_sound(guest)
-    assert guest.ec2.holders(volume) == [guest.cloud.instance]
+    assert guest.ec2.holders(volume) == [guest.instance]
 
 
 def test_a_reboot_with_other_disk_names_mounts_each_volume_at_its_own_path(guest):
