@@ -10,7 +10,7 @@ import tests.conftest  # noqa: F401 (seals the environment)
 from tests.simulation import examples, stored_seeds
 from tests.simulation.mutants import MUTANTS, applied
 from tests.simulation.run import Verdict, run
-from tests.simulation.seeds import TWISTS, is_of_volumes, twist_of
+from tests.simulation.seeds import HANDOVER_TWISTS, TWISTS, kind_of, twist_of
 from tests.simulation.speed.database import quick_database
 
 _BATCH = 25
@@ -84,9 +84,13 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, default=1000, help="how many to run")
     parser.add_argument("--first", type=int, default=0, help="the seed to start from")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="how many processes")
-    parser.add_argument("--only", choices=("attachments", "volumes"), help="skip the other stories")
     parser.add_argument(
-        "--twist", choices=list(filter(None, TWISTS)), help="skip the other stories"
+        "--only", choices=("attachments", "volumes", "handovers"), help="skip the other stories"
+    )
+    parser.add_argument(
+        "--twist",
+        choices=list(filter(None, TWISTS | HANDOVER_TWISTS)),
+        help="skip the other stories",
     )
     parser.add_argument(
         "--find-seeds", action="store_true", help="give each mutant and each example a seed"
@@ -95,7 +99,7 @@ if __name__ == "__main__":
     given = parser.parse_args()
     chosen = range(given.first, given.first + given.seeds)
     if given.only:
-        chosen = [each for each in chosen if is_of_volumes(each) == (given.only == "volumes")]
+        chosen = [each for each in chosen if kind_of(each) == given.only]
     if given.twist:
         chosen = [each for each in chosen if twist_of(each) == given.twist]
     if given.find_seeds:

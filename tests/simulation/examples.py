@@ -3,7 +3,7 @@
 from tests.simulation import occurrences, stored_seeds
 from tests.simulation.run import run
 
-NAMES = [*occurrences.OF_ATTACHMENTS, *occurrences.OF_VOLUMES]
+NAMES = [name for each in occurrences.BY_KIND.values() for name in each]
 # The twists in which the rarer ones are looked for.
 _TWISTS = {
     "a claim waits through a restart, and is served": "queue_up",
@@ -20,6 +20,7 @@ _TWISTS = {
     "a replaced volume is written to": "go_back",
     "data outlives a lost database": "lose_the_database",
     "a finished job runs again in a database that was put back": "put_the_database_back",
+    "a handover fails after its detach": "think_again",
 }
 
 
@@ -28,5 +29,5 @@ def find_seed(database, name):
         verdict = run(database, seed)
         return name in verdict.occurred and not verdict.failures
 
-    of_volumes = name in occurrences.OF_VOLUMES
-    return stored_seeds.find(name, shows_it, of_volumes=of_volumes, twist=_TWISTS.get(name))
+    [kind] = (kind for kind, names in occurrences.BY_KIND.items() if name in names)
+    return stored_seeds.find(name, shows_it, kind=kind, twist=_TWISTS.get(name))

@@ -9,6 +9,7 @@ def narrate(story):
         *_of_agents(story),
         *_of_service(story),
         *_of_claims(story),
+        *_of_programs(story),
         *_of_ec2(story),
     ]
     lines = [f"{at - EPOCH:8.3f} {text}" for at, text in sorted(lines, key=lambda each: each[0])]
@@ -71,6 +72,17 @@ def _of_service(story):
 def _of_claims(story):
     for each in story.claims.spells if hasattr(story, "claims") else ():
         yield each.began, f"claim: {each.instance} {each.name} {each.state} {each.chosen or ''}"
+
+
+def _of_programs(story):
+    if not hasattr(story, "fleet"):
+        return
+    for each in story.fleet.runs:
+        yield each.began, f"program: starts on {each.instance} with {each.found}"
+        if each.left:
+            yield each.stop_began, f"program: stops on {each.instance} for {each.stopped_for}"
+    for each in story.absences:
+        yield each.began, f"trouble: {each.subject} is away until {each.ended - EPOCH:.3f}"
 
 
 def _of_ec2(story):

@@ -5,13 +5,14 @@ A check proves nothing about what never happens, so a test looks for each of the
 
 import math
 
+from tests.simulation.handovers.checks import OCCURRENCES as OF_HANDOVERS
+from tests.simulation.seeds import kind_of
 from tests.simulation.volumes.checks import deleting, growing
-from tests.simulation.volumes.past import VolumePast
 
 
 def in_story(past):
     """The names of those that occurred."""
-    tests = OF_VOLUMES if isinstance(past, VolumePast) else OF_ATTACHMENTS
+    tests = BY_KIND[kind_of(past.story.seed)]
     return frozenset(name for name, occurred in tests.items() if occurred(past))
 
 
@@ -135,3 +136,4 @@ OF_VOLUMES = {
     "data outlives a lost database": _data_outlived_the_database,
     "a finished job runs again in a database that was put back": _finished_job_ran_again,
 }
+BY_KIND = {"attachments": OF_ATTACHMENTS, "volumes": OF_VOLUMES, "handovers": OF_HANDOVERS}

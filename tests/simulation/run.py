@@ -7,8 +7,12 @@ from dataclasses import dataclass
 from tests.simulation import actions, calm, checks, occurrences
 from tests.simulation.checks import state
 from tests.simulation.checks.past import Broken, Past
+from tests.simulation.handovers import actions as handover_actions
+from tests.simulation.handovers import checks as handover_checks
+from tests.simulation.handovers import twists as handover_twists
+from tests.simulation.handovers.story import HandoverStory
 from tests.simulation.narration import narrate, note_new_events
-from tests.simulation.seeds import is_of_volumes
+from tests.simulation.seeds import kind_of
 from tests.simulation.speed.loop import TimerLoop
 from tests.simulation.story import Story
 from tests.simulation.volumes import actions as volume_actions
@@ -47,7 +51,7 @@ def run(database, seed, *, narrated=False):
 
 
 async def _judge(database, seed, narrated, crashes):
-    kind = _OF_VOLUMES if is_of_volumes(seed) else _OF_ATTACHMENTS
+    kind = _KINDS[kind_of(seed)]
     story, failures = kind.story(database, seed), []
 
     def apply(check, subject):
@@ -103,5 +107,16 @@ async def _tell_of_volumes(story):
     await volume_calm.make_feasible_requests(story)
 
 
-_OF_ATTACHMENTS = Kind(Story, _tell_of_attachments, Past, checks.OF_HISTORY)
-_OF_VOLUMES = Kind(VolumeStory, _tell_of_volumes, VolumePast, volume_checks.OF_HISTORY)
+async def _tell_of_handovers(story):
+    await handover_actions.gather(story)
+    await handover_twists.play(story)
+    await handover_actions.play(story)
+    await handover_actions.come_to_rest_and_hand_over(story)
+    await state.check_mappings(story)
+
+
+_KINDS = {
+    "attachments": Kind(Story, _tell_of_attachments, Past, checks.OF_HISTORY),
+    "volumes": Kind(VolumeStory, _tell_of_volumes, VolumePast, volume_checks.OF_HISTORY),
+    "handovers": Kind(HandoverStory, _tell_of_handovers, Past, handover_checks.OF_HISTORY),
+}

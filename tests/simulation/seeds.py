@@ -24,16 +24,23 @@ TWISTS = {
     "lose_the_database": 3,
     "put_the_database_back": 4,
 }
+# The same for handovers/twists.py, whose plots come before the rounds of a story of handovers.
+HANDOVER_TWISTS = {None: 4, "pause_first": 1, "lose_the_standbys": 1, "think_again": 1, "go_far": 1}
 
 
 def is_of_volumes(seed):
     return seed % 3 == 2
 
 
+def kind_of(seed):
+    if is_of_volumes(seed):
+        return "volumes"
+    return "handovers" if seed % 12 == 10 else "attachments"
+
+
 def twist_of(seed):
-    if not is_of_volumes(seed):
-        return None
-    return Random(f"{seed} twist").choices(list(TWISTS), list(TWISTS.values()))[0]
+    twists = {"volumes": TWISTS, "handovers": HANDOVER_TWISTS}.get(kind_of(seed))
+    return twists and Random(f"{seed} twist").choices(list(twists), list(twists.values()))[0]
 
 
 def is_brief(seed):

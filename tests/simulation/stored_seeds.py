@@ -7,19 +7,19 @@ import json
 from itertools import chain, count, islice
 from pathlib import Path
 
-from tests.simulation.seeds import is_brief, is_of_volumes, twist_of
+from tests.simulation.seeds import is_brief, kind_of, twist_of
 
 _FILE = Path(__file__).with_name("stored_seeds.json")
 _MOST_TRIES = 250  # what escapes so many stories needs a twist that suits it
 
 
-def find(name, is_hit, *, of_volumes, twist):
+def find(name, is_hit, *, kind, twist):
     """The first suitable seed that is a hit, if any. The stored one is tried first."""
 
     def suits(seed):
         if twist:
             return twist_of(seed) == twist and is_brief(seed)
-        return is_of_volumes(seed) == of_volumes
+        return kind_of(seed) == kind
 
     stored = json.loads(_FILE.read_text()).get(name, 0)
     others = islice(filter(suits, count()), _MOST_TRIES)

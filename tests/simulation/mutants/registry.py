@@ -21,9 +21,10 @@ class Mutant:
     twist: str | None  # that a story needs in order to catch it
 
     def find_seed(self, database):
-        of_volumes = not self.damage.__module__.endswith(".attachments")
+        module = self.damage.__module__.rpartition(".")[2]
+        kind = module if module in ("attachments", "handovers") else "volumes"
         is_hit = partial(self.is_caught, database)
-        return stored_seeds.find(self.name, is_hit, of_volumes=of_volumes, twist=self.twist)
+        return stored_seeds.find(self.name, is_hit, kind=kind, twist=self.twist)
 
     def is_caught(self, database, seed):
         """A story that draws these complaints without the mutant proves nothing."""
