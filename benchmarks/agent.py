@@ -3,13 +3,16 @@
   steady  the daemon's memory and CPU while idle, and the time of one pass
   docker  its memory and CPU while idle, when the mounts are Docker's and each has a container
   mount   from writing a workload file to a usable mount, and from removing it to detached
+  handover  from asking for a handover to the start hook on the successor
 
 Each mount is a volume of its own, ext4 on a loop device. The daemon is the installed command, with
-an agent's token, and idles for long enough to send a report. A pass is timed in this process, on
-the same state folder: it reads the workload files, the mount table and sysfs, and plans.
+an agent's token and a metadata service to watch, and idles for long enough to send a report. A pass
+is timed in this process, on the same state folder: it reads the workload files, the mount table and
+sysfs, and plans.
 
 In `mount`, EC2's own time is taken off: half a write's round trip, and a transition of 1 to 4 s.
 The Describes are counted until a little after the end, so that none that it caused is missed.
+In `handover` that is taken off for both the detach and the attach, and the hooks take no time.
 """
 
 import asyncio
@@ -31,11 +34,13 @@ from benchmarks.figures import between, parser_for, require, run
 from tests.support import host as hosts
 from tests.support.ec2sim import Ec2Sim
 from tests.support.environment import ATTACHSVC, sealed_environment
+from tests.support.imds import FakeImds
 
 MEGABYTES_TARGET, CPU_TARGET, PASS_TARGET = 60, 0.9, 1
 DOCKER_MEGABYTES_TARGET = 70
-ADDED_TARGET, DESCRIBES_TARGET = 0.6, 7
+ADDED_TARGET, DESCRIBES_TARGET, HANDOVER_TARGET = 0.6, 7, 1.5
 PASSES, AFTERMATH = 100, 1.3
+BETWEEN_HANDOVERS = 12  # seconds, so that EC2's reads have settled since the last
 SETTLING = 5  # seconds for what follows the last mount: the check for growth, and a report
 GROUP = {"attachsvc:group": "benchmark"}
 
@@ -43,7 +48,8 @@ GROUP = {"attachsvc:group": "benchmark"}
 async def steady(figures, options, folder):
     with _instance(Ec2Sim(attach_seconds=0.1), folder) as (host, url, token):
         for place in range(options.mounts):
-            host.want(f"workload-{place}", host.machines.add_volume({}, tags=GROUP))
+            volume, hooks = host.machines.add_volume({}, tags=GROUP), {"stop": ["true"]}
+            host.want(f"workload-{place}", volume, hooks)
         figures.heading(f"{options.mounts} mounts that are already right")
         with _daemon(host, url, token) as daemon:
             _idle(figures, host, daemon, options.idle, MEGABYTES_TARGET)
@@ -103,6 +109,37 @@ async def mount(figures, options, folder):
         figures.show("Describes", reads, at_most=targets[1])
 
 
+async def handover(figures, options, folder):
+    ec2, tags = Ec2Sim(seed=1, attach_seconds=(1, 4), detach_seconds=(1, 4)), {"role": "primary"}
+    with contextlib.ExitStack() as stack:
+        deployment, machines = stack.enter_context(_fleet(ec2, folder))
+        volume, url = machines.add_volume({}, tags=GROUP | tags), deployment.service.url
+        client, starts = stack.enter_context(Client(url, token=deployment.token)), folder / "starts"
+        hooks = {"start": ["sh", "-c", f"date +%s.%N >> {starts}"], "stop": ["true"]}
+        for host in (machines.add_host(tags=GROUP) for _ in range(2)):
+            host.want("db", hooks=hooks, tags=tags)
+            token = deployment.agent_tokens([host.instance])[host.instance]
+            stack.enter_context(_daemon(host, url, token))
+            _wait_for(starts.exists, every=0.5)
+        added = []
+        for done in range(1, options.rounds + 1):
+            _wait_for(lambda: list(client.claims(state="waiting")), every=0.5)
+            await asyncio.sleep(BETWEEN_HANDOVERS)
+            began = time.time()
+            client.follow_job(client.hand_over(volume), timeout=120)
+            _wait_for(lambda n=done: len(starts.read_text().split()) > n, every=0.1)
+            own = [each.seconds for each in ec2.transitions if each.began >= began]
+            require(len(own) == 2, f"{len(own)} transitions, where two were asked for")
+            added.append(
+                float(starts.read_text().split()[-1]) - began - sum(own) - WRITE_ROUND_TRIP
+            )
+    figures.heading(f"From asking for a handover to the successor's start, {options.rounds} times")
+    figures.show(
+        "Mean time added to EC2's own, s", statistics.fmean(added), at_most=HANDOVER_TARGET
+    )
+    figures.show("The most, s", max(added))
+
+
 def _cost(ec2, began, is_done):
     """The seconds beyond EC2's own, and the number of Describes."""
     _wait_for(is_done, every=0.005)
@@ -122,12 +159,18 @@ def _wait_for(check, every):
 
 
 @contextlib.contextmanager
-def _instance(ec2, folder):
-    """A host, its service's URL and its agent's token."""
+def _fleet(ec2, folder):
     require(hosts.available(), f"it {hosts.SKIP_REASON}")
     hosts.enter_private_mount_namespace()
     structlog.configure(wrapper_class=structlog.make_filtering_bound_logger("error"))
     with deployed(ec2, folder) as deployment, contextlib.closing(hosts.Machines(ec2)) as machines:
+        yield deployment, machines
+
+
+@contextlib.contextmanager
+def _instance(ec2, folder):
+    """A host, its service's URL and its agent's token."""
+    with _fleet(ec2, folder) as (deployment, machines):
         host = machines.add_host(tags=GROUP)
         token = deployment.agent_tokens([host.instance])[host.instance]
         yield host, deployment.service.url, token
@@ -137,7 +180,10 @@ def _instance(ec2, folder):
 def _daemon(host, url, token, *flags):
     command = [ATTACHSVC, "agent", "run", "--instance-id", host.instance, *host.flags, *flags]
     environment = sealed_environment(url=url, token=token)
-    with subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL) as daemon:
+    with (
+        FakeImds(host.instance) as imds,
+        subprocess.Popen(command, env=environment | imds.env, stderr=subprocess.DEVNULL) as daemon,
+    ):
         try:
             yield daemon
             require(daemon.poll() is None, f"the agent exited with {daemon.returncode}")
@@ -183,10 +229,12 @@ def _megabytes(pid, name):
 
 
 if __name__ == "__main__":
-    parts = {"steady": steady, "docker": docker, "mount": mount}
+    parts = {"steady": steady, "docker": docker, "mount": mount, "handover": handover}
     parser = parser_for(__doc__, parts)
     parser.add_argument("--mounts", type=between(1, 25), default=25, help="default 25")
-    parser.add_argument("--rounds", type=between(1, 100), default=8, help="of mount; default 8")
+    parser.add_argument(
+        "--rounds", type=between(1, 100), default=8, help="of mount and handover; default 8"
+    )
     idle = REPORT_INTERVAL + 10
     parser.add_argument("--idle", type=between(1, 86400), default=idle, help=f"default {idle} s")
     run(parser, parts)

@@ -28,7 +28,7 @@ def report_of(volumes):
         for number, volume in enumerate(volumes)
     ]
     lists = {"mounted": volumes, "filesystems": volumes, "disks": volumes, "held": []}
-    return lists | {"mounts": mounts}
+    return lists | {"mounts": mounts, "answers": []}
 
 
 @contextlib.asynccontextmanager
@@ -61,16 +61,16 @@ class Agents:
 
     @contextlib.asynccontextmanager
     async def polling(self):
-        """Each holds one long poll after another on its own connection. Counts their statuses."""
+        """Each polls for the service's requests on its own connection. Counts the statuses."""
         statuses, gap = Counter(), POLL_WAIT / len(self._volumes)
 
         async def poll(number, instance):
             await asyncio.sleep(number * gap)
-            path = f"/v1/instances/{instance}/devices?wait={POLL_WAIT}"
+            path = f"/v1/instances/{instance}/requests?wait={POLL_WAIT}"
             with self._deployment.caller(self._tokens[instance]) as caller:
-                etag = (await caller.request("GET", path)).headers["etag"]
+                seen = (await caller.request("GET", path)).ok()["version"]
                 while True:
-                    statuses[(await caller.request("GET", path, etag=etag)).status] += 1
+                    statuses[(await caller.request("GET", f"{path}&seen={seen}")).status] += 1
 
         async with _meanwhile(asyncio.gather(*itertools.starmap(poll, enumerate(self._volumes)))):
             yield statuses

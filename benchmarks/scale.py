@@ -247,7 +247,7 @@ async def polls(figures, options, folder):
             share = (deployment.processor_seconds() - spent) / (time.monotonic() - began)
             figures.show("per cent of a core, with the sweeps", 100 * share)
             figures.show("polls answered", statuses.total())
-            figures.show("polls refused or failed", statuses.total() - statuses[304], at_most=0)
+            figures.show("polls refused or failed", statuses.total() - statuses[200], at_most=0)
             megabytes = deployment.peak_megabytes()
             figures.show("peak memory, MB", megabytes, at_most=MAX_MEGABYTES_WITH_POLLS)
 
