@@ -1,14 +1,13 @@
 """Routes that exist for agents: login, mount reports, requests and the format grant."""
 
-from typing import Annotated
-
-from fastapi import Query
+from fastapi import Response
+from pydantic import BaseModel, Field
 
 from attachsvc import wire
 from attachsvc.common.errors import Code
-from attachsvc.service.api.intake.guard import as_guess
+from attachsvc.service.api.intake.guard import FastRoute, as_guess
 from attachsvc.service.api.intake.request import ApiRequest
-from attachsvc.service.api.routes import shapes
+from attachsvc.service.api.routes import by_hand, shapes
 from attachsvc.service.api.routes.shapes import refusals
 from attachsvc.service.core.attachment.record import Pair
 from attachsvc.wire import InstanceId, VolumeId
@@ -46,20 +45,31 @@ async def get_report(request: ApiRequest, instance_id: InstanceId) -> wire.Repor
     return await request.service.reports.last(instance_id)
 
 
-@router.get("/v1/instances/{instance_id}/requests")
-async def get_requests(
-    request: ApiRequest,
-    instance_id: InstanceId,
-    seen: Annotated[
-        str | None, Query(pattern=wire.REQUESTS_VERSION, description="The last reply's `version`.")
-    ] = None,
-    wait: shapes.Wait = 0,
-) -> wire.AgentRequests:
+class _Poll(BaseModel):
+    seen: str | None = Field(
+        None, pattern=wire.REQUESTS_VERSION, description="The last reply's `version`."
+    )
+    wait: float = Field(0, ge=0, le=wire.MAX_WAIT, description="Seconds to hold on.")
+
+
+async def get_requests(request: ApiRequest) -> Response:
     """What the service asks of the instance's agent. `wait` holds on while that is as `seen`."""
+    instance_id, poll = by_hand.instance_id(request), by_hand.query(request, _Poll)
     # Every agent holds one open all the time, so these must not use up `max_waiting`.
     by_agent = request.who.is_agent or request.who.token_id is None
-    wait = request.hold(wait, counted=not by_agent)
-    return await request.service.agent_requests.poll(instance_id, seen, wait, by_agent=by_agent)
+    wait = request.hold(poll.wait, counted=not by_agent)
+    requests = request.service.agent_requests
+    return shapes.json(await requests.poll(instance_id, poll.seen, wait, by_agent=by_agent), 200)
+
+
+# What FastAPI keeps while it runs a route would be kept once for each agent of the fleet.
+router.add_api_route(
+    "/v1/instances/{instance_id}/requests",
+    get_requests,
+    route_class_override=FastRoute,
+    response_model=wire.AgentRequests,
+    openapi_extra={"parameters": by_hand.parameters(_Poll)},
+)
 
 
 @router.put(

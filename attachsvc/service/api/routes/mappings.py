@@ -1,18 +1,14 @@
 """Routes that read the mapping cache."""
 
-from typing import Any
-
 from fastapi import Response
-from fastapi.exceptions import RequestValidationError
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
 from attachsvc import wire
 from attachsvc.common.errors import Code, Error, quoted
-from attachsvc.common.ids import parse_instance_id
 from attachsvc.common.letters import letter_of
 from attachsvc.service.api.intake.guard import FastRoute
 from attachsvc.service.api.intake.request import ApiRequest
-from attachsvc.service.api.routes import shapes
+from attachsvc.service.api.routes import by_hand, shapes
 from attachsvc.service.api.routes.shapes import refusals
 from attachsvc.service.control.mapping.cache import matches
 
@@ -28,33 +24,21 @@ class _Options(BaseModel):
     )
 
 
-class _InPath(BaseModel):
-    instance_id: wire.InstanceId
-
-
-def _parameters(model: type[BaseModel], where: str) -> list[dict[str, Any]]:
-    return [
-        {"name": name, "in": where, "required": where == "path", "schema": schema}
-        for name, schema in model.model_json_schema()["properties"].items()
-    ]
-
-
 _USUAL = _Options()
 _TAGGED: shapes.Responses = {
     200: shapes.headers("ETag"),
     304: {"description": "Unchanged.", **shapes.headers("ETag")},
 }
 _PARAMETERS = [
-    *_parameters(_InPath, "path"),
-    *_parameters(_Options, "query"),
+    *by_hand.parameters(_Options),
     {"name": "If-None-Match", "in": "header", "required": False, "schema": {"type": "string"}},
 ]
 
 
 async def get_mapping(request: ApiRequest) -> Response:
     """Which volume is at which letter. The ETag ignores `observed_at`."""
-    instance_id = request.instance_id or parse_instance_id(request.path_params["instance_id"])
-    options = _options(request) if request.scope["query_string"] else _USUAL
+    instance_id = by_hand.instance_id(request)
+    options = by_hand.query(request, _Options) if request.scope["query_string"] else _USUAL
     if options.fresh:
         request.limits.admit_to_ec2(request.who)
     cache, known = request.service.cache, request.headers.get("if-none-match")
@@ -68,7 +52,7 @@ async def get_mapping(request: ApiRequest) -> Response:
     return Response(mapping.body, 200, {"etag": mapping.etag}, "application/json")
 
 
-# The one fast path. This is the busiest route, and FastAPI's parsing would take most of its time.
+# This is the busiest route, and FastAPI's parsing would take most of its time.
 router.add_api_route(
     _DEVICES,
     get_mapping,
@@ -94,11 +78,3 @@ async def get_device(
     if not found:
         raise Error(Code.DEVICE_NOT_FOUND, f"{instance_id} has nothing at {quoted(name)}")
     return found[0]
-
-
-def _options(request: ApiRequest) -> _Options:
-    try:
-        return _Options.model_validate(dict(request.query_params))
-    except ValidationError as error:
-        located = [{**each, "loc": ("query", *each["loc"])} for each in error.errors()]
-        raise RequestValidationError(located) from None
