@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import threading
 from dataclasses import replace
 
 import pytest
@@ -129,6 +130,21 @@ async def test_slow_work_does_not_keep_the_commit_from_those_before_it(database)
 
     with contextlib.closing(Store(database, Clock(lambda: ticks[0]), Metrics())) as store:
         assert len(set(await asyncio.gather(*(store.write(slow) for _ in range(3))))) == 3
+
+
+async def test_a_write_that_was_failed_while_it_waited_is_not_made_later(store, monkeypatch):
+    monkeypatch.setattr("attachsvc.service.store.store._CHECK_EVERY", 0.01)
+    store.shared, answers_again = True, threading.Event()
+    hanging = store.write(lambda tx: answers_again.wait(10))
+    writes = asyncio.gather(hanging, store.write(count, COUNT), return_exceptions=True)
+    await asyncio.sleep(0)
+
+    store.changes.complete = False
+    assert [each.code for each in await writes] == [Code.UNAVAILABLE] * 2
+    store.changes.complete = True
+    answers_again.set()
+
+    assert await store.write(count, COUNT) == 1
 
 
 async def test_connections_that_were_cut_while_idle_fail_no_work(postgres):

@@ -29,6 +29,7 @@ class Task:
     rank: Rank = Rank.OTHER
     author: object = None
     alone: bool = False  # it shares no transaction
+    withdrawn: bool = False  # its caller has been told that it failed, so it must not start
     result: "asyncio.Future[Outcome]" = field(
         default_factory=lambda: asyncio.get_running_loop().create_future()
     )

@@ -189,6 +189,7 @@ class Store:
         while not task.result.done():
             await asyncio.wait([task.result], timeout=_CHECK_EVERY if self.shared else None)
             if not task.result.done():
+                task.withdrawn = not self.changes.complete
                 self._check_present()
         outcome = task.result.result()
         if outcome.error:
@@ -235,10 +236,10 @@ class Store:
 
     def _perform(self, session: Session, task: Task, *, write: bool) -> Outcome:
         """Work that fails before it has written anything leaves the transaction fit for others."""
-        tx, writes = (
-            Transaction(session, self._clock.now(), self._clock.wall_offset),
-            session.writes,
-        )
+        if task.withdrawn:
+            return Outcome(task)
+        tx = Transaction(session, self._clock.now(), self._clock.wall_offset)
+        writes = session.writes
         try:
             value = task.work(tx)
         except (Error, Closed) as error:
