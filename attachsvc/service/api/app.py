@@ -7,9 +7,11 @@ from fastapi import FastAPI, Request, Response
 from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 from starlette.routing import Match
+from starlette.types import Receive, Scope, Send
 
 from attachsvc.common.errors import Code
 from attachsvc.service.api import problems, spec
+from attachsvc.service.api.intake.guard import FastRoute
 from attachsvc.service.api.intake.limits import Limits
 from attachsvc.service.api.routes import (
     agents,
@@ -32,6 +34,7 @@ ROUTES = [
     for route in module.router.routes
     if isinstance(route, APIRoute)
 ]
+_FAST = [(each, each.get_route_handler()) for each in ROUTES if isinstance(each, FastRoute)]
 
 
 class _App(FastAPI):
@@ -45,6 +48,18 @@ class _App(FastAPI):
             exception_handlers={HTTPException: _no_route},
         )
         self.router.routes += ROUTES
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Take a `FastRoute` past FastAPI's middleware, which keeps 10 KB for each open request."""
+        for route, guarded in _FAST:
+            found = scope.get("method") in (route.methods or ()) and route.path_regex.match(
+                scope["path"]
+            )
+            if found:
+                scope["app"], scope["path_params"] = self, found.groupdict()
+                response = await guarded(Request(scope, receive))
+                return await response(scope, receive, send)
+        return await super().__call__(scope, receive, send)
 
     def openapi(self) -> dict[str, Any]:
         return spec.complete(super().openapi(), ROUTES)
