@@ -235,6 +235,11 @@ class Choice:
             return detail, None
         if dispute := next(filter(None, map(self.dispute, self.matches)), None):
             return dispute, None
+        of_own_set = (
+            e for e in self.matches if self.own_set and self.search.set_of(e) == self.own_set
+        )
+        if busy := next(filter(None, (self.stored.busy.get(e.id) for e in of_own_set)), None):
+            return busy.detail, None
         if not nearby:
             return f"none of the volumes with these tags is in {zone}", None
         own = [each for each in nearby if self.own_set in (None, self.search.set_of(each))]

@@ -192,6 +192,7 @@ def _own_sets(it):
         if any(past.states(each, it.instance, it.since, it.at))
         or it.instance in past.promised_to(each, it.since, it.at)
         or past.job_of(each) in it.own_jobs
+        or any(each in job.shown.volume_ids for job in it.own_jobs)
     }
 
 
