@@ -336,6 +336,8 @@ class Choice:
         is_kept = self.stored.kept_for.get(volume.id) == self.here
         if is_own or is_kept or volume.id == self.claim.volume_id:
             return False
+        if first.phase is Phase.FREEING:
+            return volume.id in first.freeing
         parts = (None if first.terms.of_pool else self.members_of(its_set)) or [volume]
         if not first.terms.takeover and Rank.TAKEOVER in map(self.rank, parts):
             return False

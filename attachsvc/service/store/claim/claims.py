@@ -23,7 +23,9 @@ BY_INSTANCE = Lookup(table.c.instance_id, table.c.body)
 _WAITING = table.c.phase == Phase.WAITING.value
 _IN_LINE = (table.c.place, table.c.instance_id, table.c.name)
 _KEY = (table.c.instance_id, table.c.name)
-_IN_QUEUE = _WAITING & (table.c.group_name == bindparam("group"))
+# One that waits for its choice to leave a holder has nothing else to keep that from later claims.
+_QUEUEING = [each.value for each in (Phase.WAITING, Phase.FREEING)]
+_IN_QUEUE = table.c.phase.in_(_QUEUEING) & (table.c.group_name == bindparam("group"))
 QUEUE_LENGTH = Query(select(func.count()).where(_IN_QUEUE))
 _EARLIER = (
     tuple_(table.c.place, table.c.instance_id) < tuple_(bindparam("place"), bindparam("i"))
@@ -80,14 +82,14 @@ def due(tx: Transaction) -> list[tuple[str, str]]:
 
 
 def ahead_of(tx: Transaction, claim: Claim, group: str, volumes: int) -> list[Claim]:
-    """The waiting claims of the group's other instances that come first, in their order.
+    """The waiting and freeing claims of the group's other instances that come first, in order.
 
     Of those that want the same of a pool, it leaves out all for which no volume would be left out
     of that many `volumes`.
     """
 
     def is_in_queue(row: Mapping[str, Any]) -> bool:
-        return (row["phase"], row["group_name"]) == (Phase.WAITING, group)
+        return row["phase"] in _QUEUEING and row["group_name"] == group
 
     if not (volumes and tx.count_at_most(QUEUE_LENGTH.given(group=group), table, is_in_queue)):
         return []
