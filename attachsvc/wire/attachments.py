@@ -86,6 +86,11 @@ class Attachment(Reply):
     )
     queued: bool = Field(False, description="Of a claim that waits its turn, and has no volume.")
     matches: int | None = Field(None, description="Of a queued claim, as in a problem.")
+    wanted_back: list[str] = Field(
+        default_factory=list,
+        description="Of a queued claim: this instance's volumes for which the holder of the "
+        "claim's own has waited longer.",
+    )
     revoked: bool = False
     updated_at: datetime
 

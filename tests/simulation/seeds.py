@@ -25,7 +25,14 @@ TWISTS = {
     "put_the_database_back": 4,
 }
 # The same for handovers/twists.py, whose plots come before the rounds of a story of handovers.
-HANDOVER_TWISTS = {None: 4, "pause_first": 1, "lose_the_standbys": 1, "think_again": 1, "go_far": 1}
+HANDOVER_TWISTS = {
+    None: 3,
+    "come_apart": 1,
+    "pause_first": 1,
+    "lose_the_standbys": 1,
+    "think_again": 1,
+    "go_far": 1,
+}
 
 
 def is_of_volumes(seed):

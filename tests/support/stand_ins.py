@@ -220,6 +220,8 @@ class StandIn:
             lambda it: it.claims.claim(self._caller, self.instance, disk, body, 1)
         )
         while not found.finished:
+            if not self.run and {*found.wanted_back} & {*self._in_use.values()}:
+                await self._give_back(list(self._in_use))
             found = await self._ask(lambda it: it.claims.get(self.instance, disk, _POLL))
         if found.state == "attached":
             self._in_use[disk] = self._had[disk] = volume = found.volume_id
@@ -230,6 +232,23 @@ class StandIn:
             del self._in_use[disk]
             self._to_tell.set()
         await asyncio.sleep(_RETRY)
+
+    async def lose(self, *disks):
+        """The program stops, and a part of its volumes goes to the queue."""
+        if self.run and await self._stop_program(None):
+            with contextlib.suppress(Error, Killed):
+                await self._give_back(disks)
+
+    async def _give_back(self, disks):
+        self._unmount([self._in_use[each] for each in disks if each in self._in_use])
+        try:
+            await self._report()
+            for disk in disks:
+                await self._ask(
+                    lambda it, e=disk: it.claims.release(self._caller, self.instance, e, 60)
+                )
+        finally:
+            self._wake()
 
     async def _yield(self, request):
         if self.run and not await self._stop_program(request.purpose):

@@ -99,6 +99,8 @@ def _progress(host: HostFacts, mounts: Sequence[WantedMount]) -> MountProgress:
         return waiting(f"leaving the queue: {reason}", steps.EndClaim(claim.name))
     if not awaited.answer.queued:
         return waiting(reason, ask)  # repeating the claim waits for the same job
+    if any(each.workload in host.giving_way for each in mounts):
+        reason += "; that instance has waited longer, so it is given the rest of the workload"
     is_as_asked = awaited.terms == ClaimTerms(claim, takeover, prefer, queue)
     return waiting(f"in the queue: {reason}", steps.AwaitTurn(awaited) if is_as_asked else ask)
 

@@ -1,5 +1,6 @@
 """Everything that a plan depends on, as values, and one volume's share of it."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,6 +11,7 @@ from attachsvc.agent.model.mounts import VOLUMES, MountEntry, MountTable, folder
 from attachsvc.agent.model.news import News
 from attachsvc.agent.model.records import (
     UNKNOWN_WORKLOAD,
+    Awaited,
     LedgerContents,
     VolumeCache,
     VolumeRecord,
@@ -94,9 +96,28 @@ class HostFacts:
 
     @cached_property
     def to_keep(self) -> tuple[WantedMount, ...]:
-        """The wanted mounts, without those that a drain or a notice rules out."""
-        staying = (each for each in self.wanted.mounts if not self.is_leaving(each.workload))
-        return tuple(each for each in staying if not self.news.notice or self._has_its_disk(each))
+        """The wanted mounts, without those that a drain, a notice or giving way rules out."""
+        return tuple(each for each in self.wanted.mounts if self._stays(each))
+
+    @cached_property
+    def giving_way(self) -> frozenset[str]:
+        """The workloads that let go of their part, since an earlier instance has the rest.
+
+        They keep their places in the queue. One that shares its part with another workload gives
+        way only if that does too, or the volumes could not leave.
+        """
+        asked: dict[str, set[str]] = defaultdict(set)
+        for mount in self.wanted.mounts:
+            if awaited := self._awaited(mount):
+                asked[mount.workload].update(awaited.answer.wanted_back)
+        parts: dict[str, set[str]] = defaultdict(set)
+        for mount in (each for each in self.wanted.mounts if asked.get(each.workload)):
+            volume = self.volume_of(mount)
+            if volume and volume in asked[mount.workload] and self._is_idle(mount.workload):
+                parts[mount.workload].add(self._dataset_of(volume))
+        others = (each for each in self.wanted.mounts if parts and each.workload not in parts)
+        kept = {self._dataset_of(volume) for each in others if (volume := self.volume_of(each))}
+        return frozenset(workload for workload, its in parts.items() if its.isdisjoint(kept))
 
     @cached_property
     def to_mount(self) -> tuple[WantedMount, ...]:
@@ -122,8 +143,9 @@ class HostFacts:
         return bool((hooks := self.hooks_of(workload)) and hooks.stop)
 
     def is_leaving(self, workload: str) -> bool:
-        """Whether a drain or a notice has the workload released, whatever its file says."""
-        return self.drained or (self.news.notice is not None and self.has_stop_hook(workload))
+        """Whether the workload is released, whatever its file says."""
+        has_notice = self.news.notice is not None and self.has_stop_hook(workload)
+        return self.drained or has_notice or workload in self.giving_way
 
     def workloads_of(self, request: AgentRequest) -> list[str]:
         paths = (path for id in request.volume_ids for path in self.ledger.record_of(id).paths)
@@ -141,6 +163,25 @@ class HostFacts:
             if mistake := next((e for e in self.wanted.mistakes if _is_of(e, workload)), None):
                 return f"the workload has to be mended first: {mistake.detail}"
         return self.ledger.refusals.get(request.id)
+
+    def _stays(self, mount: WantedMount) -> bool:
+        if self.drained or self.news.notice:
+            return not self.is_leaving(mount.workload) and self._has_its_disk(mount)
+        return mount.workload not in self.giving_way or self._awaited(mount) is not None
+
+    def _awaited(self, mount: WantedMount) -> Awaited | None:
+        return self.ledger.awaited.get(mount.claim.name) if mount.claim else None
+
+    def _is_idle(self, workload: str) -> bool:
+        """Whether its program has yet to be started, and could be stopped if it runs even so."""
+        state = self.ledger.hooks.get(workload)
+        paths = (each.path for each in self.wanted.mounts if each.workload == workload)
+        is_unstarted = (state and state.starts_owed) or not any(map(self.table.all_at, paths))
+        return bool(is_unstarted) and self.has_stop_hook(workload)
+
+    def _dataset_of(self, volume: str) -> str:
+        """What is the same for the volumes that can only leave together."""
+        return self.ledger.record_of(volume).set_value or volume
 
     def _has_its_disk(self, mount: WantedMount) -> bool:
         return any(

@@ -20,6 +20,7 @@ from attachsvc.agent.plan.progress import (
     StepAndLine,
     failed,
     releasing,
+    waiting,
 )
 from attachsvc.agent.plan.releasing import plan_unwanted
 from attachsvc.agent.plan.reporting import report_due_at, report_step
@@ -99,8 +100,9 @@ def _paths(host: HostFacts) -> Iterator[StepAndLine]:
     reason = "`attachsvc agent undrain` mounts it again" if host.drained else host.news.notice
     for mount in host.wanted.mounts:
         yield seal_step(host, mount), None
-        if reason and mount.path not in in_use:
-            progress = MountProgress(MountState.DRAINED, reason)
+        if mount.path not in in_use:
+            giving_way = waiting("giving way to an instance that has the rest of the workload")
+            progress = MountProgress(MountState.DRAINED, reason) if reason else giving_way
             yield None, progress.line(host, mount.workload, mount.path, mount.volume)
     in_use |= {mount.path for mount in host.wanted.mounts}
     for path, workload in host.ledger.seals.items():

@@ -181,6 +181,7 @@ def claim(stored: Claim, record: Record | None, its_job: Job | None) -> wire.Att
         "job_id": its_job and its_job.id,
         "queued": stored.phase is ClaimPhase.WAITING,
         "matches": stored.matches,
+        "wanted_back": list(stored.wanted_back),
     }
     return attachment(record).model_copy(update=unfinished)
 

@@ -14,7 +14,6 @@ from tests.simulation.notes import Request
 from tests.simulation.seeds import is_brief
 from tests.simulation.volumes.actions import spoil_next_call
 from tests.support.replica import Killed
-from tests.support.stand_ins import TWO_DATASETS
 
 ROUNDS = 3
 _LONGEST_JOB, _LONGEST_WITHOUT_PROGRAM = 300, 400  # seconds
@@ -145,7 +144,6 @@ async def come_to_rest_and_hand_over(story):
     await calm.come_to_rest(story)
     story.begin_part("calm")
     fleet = story.fleet
-    await _reunite(story)
     runs = await until(story, lambda: fleet.running, _LONGEST_WITHOUT_PROGRAM)
     require(runs, "in the calm, no instance runs the program")
     await asyncio.sleep(5)
@@ -155,20 +153,6 @@ async def come_to_rest_and_hand_over(story):
     moved = await until(story, lambda: fleet.runs[-1].instance == job.successor_id, 60)
     require(moved, "in the calm, the successor does not run the program:", job)
     await calm.come_to_rest(story)
-
-
-async def _reunite(story):
-    """Datasets that are no set queue apart, so a notice can part them. An operator then drains."""
-    fleet = story.fleet
-    is_parted = lambda: sum(bool(each.mounted) for each in fleet.agents.values()) > 1  # noqa: E731
-    if story.workload is TWO_DATASETS and any(e.left and not e.stopped_for for e in fleet.runs):
-        await until(story, lambda: fleet.running or is_parted(), _LONGEST_WITHOUT_PROGRAM)
-        others = list(fleet.agents.values())[1:] if is_parted() else []
-        for each in others:
-            each.give_notice()
-        await until(story, lambda: fleet.running, _LONGEST_WITHOUT_PROGRAM)
-        for each in others:
-            each.give_notice(None)
 
 
 async def until(story, condition, seconds, every=0.5):

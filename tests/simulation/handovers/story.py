@@ -41,6 +41,8 @@ class HandoverStory(Story):
 
     def _more_settings(self):
         self.workload = self.random.choice((DATABASE, DATABASE, A_SET, TWO_DATASETS))
+        if self.twist == "come_apart":
+            self.workload = TWO_DATASETS
         usual = {"groups": [GROUPS[0]], "size": "8GiB", "max_volumes": 99, "follow_zone": True}
         return {"classes": {"db": usual | {"count": 1 + (self.workload is TWO_DATASETS)}}}
 

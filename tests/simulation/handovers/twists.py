@@ -38,6 +38,11 @@ async def think_again(story):
         await actions.cancel(story)
 
 
+async def come_apart(story):
+    """A standby gets one of two datasets, and the holder keeps the other."""
+    await story.fleet.agents[story.fleet.runs[-1].instance].lose("index")
+
+
 async def go_far(story):
     """Every standby is in the other zone."""
     await _hand_over(story)

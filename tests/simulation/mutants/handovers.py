@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from attachsvc.service.core.claim import standoffs
 from attachsvc.service.core.job import planner, releasing
 from attachsvc.service.core.job.release import Stage
 from attachsvc.service.store.dataset import datasets
@@ -59,3 +60,8 @@ def never_tells_an_agent_that_its_request_has_ended(patch):
         return saved
 
     patch.setattr(jobs, "save", quietly)
+
+
+@caught_as("no instance runs the program", twist="come_apart")
+def leaves_a_workload_split(patch):
+    patch.setattr(standoffs, "wanted_back", lambda _: ())

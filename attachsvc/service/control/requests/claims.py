@@ -81,7 +81,8 @@ class Claims:
         if standing and standing.claim.unfinished:
             if standing.claim.terms.queue and standing.claim.asked_until < deadline:
                 await self._store.write(lambda tx: _keep_alive(tx, instance_id, name, deadline))
-            standing = await self._wait(standing, lambda _: False, deadline)
+            before = standing.claim.wanted_back
+            standing = await self._wait(standing, lambda it: _wants_more_back(it, before), deadline)
         if standing and _speaks_for_itself(standing):
             self._cache.outdate(instance_id)
             return present.claim(*standing)
@@ -277,3 +278,8 @@ def _release(tx: Transaction, instance_id: str, name: str) -> _Standing | None:
         return None
     claim = claiming.released(standing.claim, standing.record, tx.now)
     return _with_its_work(tx, claims.save(tx, claim, standing.claim))
+
+
+def _wants_more_back(claim: Claim, before: tuple[str, ...]) -> bool:
+    """Whether its caller has something to do before the claim can be served."""
+    return not set(claim.wanted_back) <= set(before)

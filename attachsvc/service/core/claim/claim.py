@@ -95,6 +95,7 @@ class Claim:
     # While it waits for a dataset, every volume that matches is kept for it but for these two.
     passes_over: tuple[str, ...] = ()  # it has seen these, and could not use them even if free
     follows: bool = False  # it would have one moved from another zone
+    wanted_back: tuple[str, ...] = ()  # its instance's volumes, as `standoffs.py` finds them
 
     # What it has chosen.
     volume_id: str | None = None
@@ -161,6 +162,7 @@ class Claim:
             freeing=(),
             evicted=(),
             passes_over=(),
+            wanted_back=(),
             matches=None,
         )
         return after if after.state == self.state else replace(after, since=now)
@@ -229,7 +231,7 @@ def _joined(claim: Claim, terms: Terms) -> Terms:
 def place_in_queue(claim: Claim, own: Sequence[Claim], waiting: Sequence[Claim]) -> float:
     """Where a new claim queues, given its instance's other claims and all that wait.
 
-    An instance has one place, so that two never each get half of a workload. It keeps that place
+    An instance has one place, so that all of a workload is served in one turn. It keeps that place
     while it holds a dataset for which another instance waits.
     """
     awaited = [each.terms.tags for each in waiting if each.instance_id != claim.instance_id]

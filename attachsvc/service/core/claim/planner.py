@@ -20,7 +20,7 @@ from attachsvc.common.tags import GROUP_TAG
 from attachsvc.service.core import reads
 from attachsvc.service.core.attachment.drift import correct
 from attachsvc.service.core.attachment.requests import group_problem, unknown_problem
-from attachsvc.service.core.claim import changes, creation, failures, moves, searches
+from attachsvc.service.core.claim import changes, creation, failures, moves, searches, standoffs
 from attachsvc.service.core.claim.choice import Choice
 from attachsvc.service.core.claim.claim import Claim, Phase, finished
 from attachsvc.service.core.claim.failures import Fault
@@ -339,6 +339,7 @@ def _refuse(given: ClaimInput, error: Error, choice: Choice | None = None) -> Cl
         accepted=True,
         matches=matches,
         passes_over=choice.passed_over(),
+        wanted_back=standoffs.wanted_back(choice),
         follows=moves.would_move(given, error),
         volume_id=None,
         volume_set=None,
