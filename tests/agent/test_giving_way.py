@@ -95,3 +95,18 @@ def test_a_part_that_may_be_in_use_is_kept(standoff, why):
     states = sorted(line.state for line in agent.status.mounts)
     assert states == ["mounted"] * (1 + (why == "shared")) + ["waiting"]
     assert "waited longer" not in reasons(agent.status)
+
+
+@pytest.mark.parametrize(("outer", "inner"), [("db", "wal"), ("wal", "db")])
+def test_workloads_of_which_one_is_inside_the_other_give_way_as_one(standoff, outer, inner):
+    hosts = standoff.earlier.host, standoff.later.host
+    for host in hosts:
+        for name, path in ((outer, host.path(outer)), (inner, host.path(outer) / inner)):
+            host.want(name, tags=standoff.tags[name], path=str(path), hooks={"stop": ["true"]})
+    agent = standoff.start_agent(standoff.earlier)
+    standoff.run_until(lambda: "in the queue" in reasons(agent.status))
+
+    standoff.start_agent(standoff.later)
+
+    standoff.run_until(lambda: agent.status.as_asked)
+    assert hosts[0].path(outer) / inner in hosts[0].mounts() and hosts[1].mounts() == []

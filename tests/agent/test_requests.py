@@ -120,3 +120,19 @@ def test_a_restore_of_a_running_workload_points_to_stop_and_then_passes_the_queu
     assert f"The workload on {old.host.instance} is stopped" in done.stderr
     eventually(lambda: old.rows.exists() and old.rows.read_text() == "start\nstart\n")
     assert pair.new.log == []
+
+
+def test_a_workload_inside_another_goes_with_that_and_not_without_it(pair, machines):
+    old, new, inner_tags = pair.old, pair.new, {"Name": f"wal-{pair.name}"}
+    machines.add_volume({"canary": "alive"}, tags=inner_tags)
+    for each in (old, new):
+        each.host.want("wal", tags=inner_tags, path=str(each.rows.parent / "wal"))
+        pair.launch(each)
+    eventually(lambda: pair.service.client.dataset(inner_tags["Name"]).waiting_instance_ids)
+    eventually(lambda: len([*pair.service.client.mounts(old.host.instance, state="mounted")]) == 2)
+
+    assert "hand that over instead" in pair.refusal("handover", inner_tags["Name"])
+    assert pair.run("handover", pair.name).returncode == 0
+
+    eventually(lambda: new.log == ["start"])
+    assert (new.rows.parent / "wal/canary").read_text() == "alive" and old.host.mounts() == []

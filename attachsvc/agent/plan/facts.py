@@ -7,7 +7,14 @@ from functools import cached_property
 
 from attachsvc.agent.model.disks import FILESYSTEMS, XEN_PREFIXES, Disk, Disks, Health
 from attachsvc.agent.model.hooks import Hooks
-from attachsvc.agent.model.mounts import VOLUMES, MountEntry, MountTable, folders_above, is_rescue
+from attachsvc.agent.model.mounts import (
+    VOLUMES,
+    MountEntry,
+    MountTable,
+    folders_above,
+    is_rescue,
+    is_within,
+)
 from attachsvc.agent.model.news import News
 from attachsvc.agent.model.records import (
     UNKNOWN_WORKLOAD,
@@ -103,21 +110,18 @@ class HostFacts:
     def giving_way(self) -> frozenset[str]:
         """The workloads that let go of their part, since an earlier instance has the rest.
 
-        They keep their places in the queue. One that shares its part with another workload gives
-        way only if that does too, or the volumes could not leave.
+        They keep their places in the queue.
         """
         asked: dict[str, set[str]] = defaultdict(set)
         for mount in self.wanted.mounts:
-            if awaited := self._awaited(mount):
-                asked[mount.workload].update(awaited.answer.wanted_back)
-        parts: dict[str, set[str]] = defaultdict(set)
-        for mount in (each for each in self.wanted.mounts if asked.get(each.workload)):
-            volume = self.volume_of(mount)
-            if volume and volume in asked[mount.workload] and self._is_idle(mount.workload):
-                parts[mount.workload].add(self._dataset_of(volume))
-        others = (each for each in self.wanted.mounts if parts and each.workload not in parts)
-        kept = {self._dataset_of(volume) for each in others if (volume := self.volume_of(each))}
-        return frozenset(workload for workload, its in parts.items() if its.isdisjoint(kept))
+            if (awaited := self._awaited(mount)) and awaited.answer.wanted_back:
+                for workload in self._workloads_that_need(mount):
+                    asked[workload].update(awaited.answer.wanted_back)
+        parts = [e for e in self.wanted.mounts if self.volume_of(e) in asked.get(e.workload, ())]
+        willing = {each.workload for each in parts if self._is_idle(each.workload)}
+        others = [each for each in self.wanted.mounts if each.workload not in willing]
+        tied = (each for each in parts if any(self._depends_on(other, each) for other in others))
+        return frozenset(willing - {each.workload for each in tied})
 
     @cached_property
     def to_mount(self) -> tuple[WantedMount, ...]:
@@ -172,6 +176,14 @@ class HostFacts:
     def _awaited(self, mount: WantedMount) -> Awaited | None:
         return self.ledger.awaited.get(mount.claim.name) if mount.claim else None
 
+    def _workloads_that_need(self, mount: WantedMount) -> set[str]:
+        """Its own, and those with a path inside or around it, which cannot start without it."""
+        return {
+            each.workload
+            for each in self.wanted.mounts
+            if is_within(each.path, mount.path) or is_within(mount.path, each.path)
+        }
+
     def _is_idle(self, workload: str) -> bool:
         """Whether its program has yet to be started, and could be stopped if it runs even so."""
         state = self.ledger.hooks.get(workload)
@@ -179,9 +191,12 @@ class HostFacts:
         is_unstarted = (state and state.starts_owed) or not any(map(self.table.all_at, paths))
         return bool(is_unstarted) and self.has_stop_hook(workload)
 
-    def _dataset_of(self, volume: str) -> str:
-        """What is the same for the volumes that can only leave together."""
-        return self.ledger.record_of(volume).set_value or volume
+    def _depends_on(self, mount: WantedMount, other: WantedMount) -> bool:
+        """Whether it is mounted inside the other, or has its volume or a part of its set."""
+        volumes = (self.volume_of(each) or "" for each in (mount, other))
+        its, others = (self.ledger.record_of(each).set_value or each for each in volumes)
+        is_inside = is_within(mount.path, other.path) and self.table.all_at(mount.path)
+        return bool(is_inside) or its == others
 
     def _has_its_disk(self, mount: WantedMount) -> bool:
         return any(

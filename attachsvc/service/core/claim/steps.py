@@ -35,7 +35,7 @@ class StoredClaim:
     instance_state: str | None = None  # as the mapping has it
     watched_from: float = 0  # the database may have missed anything before then
 
-    # Other instances' waiting and freeing claims that come first, as far as they can bear on this one.
+    # Other instances' waiting and freeing claims that come first, as far as they bear on this one.
     ahead: Sequence[Claim] = ()
     promised: Sequence[Claim] = ()  # other instances' claims that are freeing or providing a set
     unfinished_attachments: int = 0  # in the whole fleet

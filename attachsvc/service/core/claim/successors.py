@@ -1,6 +1,6 @@
 """Whether an instance that waits for a dataset could really have it, if its holder let go."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from attachsvc.service.core.attachment.instance import Instance, free_slots
@@ -17,10 +17,10 @@ class Candidate:
     named_volume_ids: Collection[str]  # those that its agent's mounts name
 
 
-def has_the_tags_of(claim: Claim, handover: Handover) -> bool:
-    """Whether the claim is for one of the handover's volumes, whatever keeps it from that."""
+def has_the_tags_of(claim: Claim, volumes: Mapping[str, Mapping[str, str]]) -> bool:
+    """Whether the claim is for one of these volumes, whatever keeps it from that."""
     wanted = claim.terms.tags.items()
-    return not claim.terms.of_pool and any(wanted <= e.items() for e in handover.tags.values())
+    return not claim.terms.of_pool and any(wanted <= e.items() for e in volumes.values())
 
 
 def objection_to(candidate: Candidate, handover: Handover) -> str | None:
@@ -40,6 +40,9 @@ def objection_to(candidate: Candidate, handover: Handover) -> str | None:
         return f"it has no claim that could have {volume_id}"
     if shared := [each for each in handover.other_volume_ids if each in candidate.named_volume_ids]:
         return f"it also needs {shared[0]}, which is mounted by its id and so is not handed over"
+    for volume_id, tags in handover.outer.items():
+        if any(has_the_tags_of(each, {volume_id: tags}) for each in candidate.claims):
+            return f"it also needs {volume_id}, which this is mounted in; hand that over instead"
     used = len(candidate.instance.foreign(candidate.records))
     free = free_slots(observed, used + sum(each.occupies_slot for each in candidate.records))
     if free is not None and free < len(handover.tags):

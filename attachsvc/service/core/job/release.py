@@ -24,6 +24,8 @@ class Handover:
     zone: str  # the holder's
     tags: dict[str, dict[str, str]]  # of each volume that the holder has
     other_volume_ids: tuple[str, ...] = ()  # the workload's that are of no dataset, and stay
+    # The tags of each dataset that stays, and that a part of the workload is mounted inside.
+    outer: dict[str, dict[str, str]] = field(default_factory=dict)
     successor_id: str = ""
     passed_over: dict[str, str] = field(default_factory=dict)  # instances, each with why
     is_taken: bool = False  # the successor has a part, so the holder cannot have it back whole

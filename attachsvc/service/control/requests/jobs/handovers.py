@@ -35,9 +35,10 @@ class Handovers:
         )
 
     async def _draft(self, volume_or_name: str, request: JobRequest) -> Job:
-        holder, ids, others = await self._store.read(lambda tx: _held(tx, volume_or_name))
+        holder, (ids, others, outer) = await self._store.read(lambda tx: _held(tx, volume_or_name))
         volumes = await asyncio.gather(*map(self._drafts.volume, ids))
-        handover = Handover(volumes[0].zone, {e.id: e.tags for e in volumes}, tuple(others))
+        around = {e.id: e.tags for e in await asyncio.gather(*map(self._drafts.volume, outer))}
+        handover = Handover(volumes[0].zone, {e.id: e.tags for e in volumes}, others, around)
 
         def read(tx: Transaction) -> tuple[str, Successors]:
             observed = instances.get(tx, holder).observed
@@ -101,15 +102,15 @@ def release_for_restore(
     return Release(holder, ids, since=tx.now)
 
 
-def _held(tx: Transaction, volume_or_name: str) -> tuple[str, list[str], list[str]]:
-    """The dataset's holder, and the two lists of `handovers.of_the_workload`."""
+def _held(tx: Transaction, volume_or_name: str) -> tuple[str, handovers.Parts]:
+    """The dataset's holder, and what leaves that."""
     dataset = find_dataset(tx, volume_or_name)
     for volume_id, job in jobs.holding(tx, dataset.volume_ids).items():
         raise error_of(busy_problem(volume_id, job.id, job.kind))
     if not (records := _holding(tx, dataset.volume_ids)):
         detail = f"no instance holds {quoted(dataset.name)}, so there is nothing to hand over"
         raise Error(Code.NO_SUCCESSOR, f"{detail}; the first claim that can have it gets it")
-    return records[0].instance_id, *handovers.of_the_workload(tx, records[0].instance_id, dataset)
+    return records[0].instance_id, handovers.of_the_workload(tx, records[0].instance_id, dataset)
 
 
 def _holding(tx: Transaction, volume_ids: list[str]) -> list[Record]:
