@@ -89,6 +89,8 @@ async def _follow(story, request):
     if request.kind == "claim":  # it may go on to another volume
         last = await until_over(story, lambda it: it.claims.get(request.instance, CLAIM, 300))
         request.last_volume = last and last.volume_id
+        if request.accepted and not request.volume and last:  # it was between two volumes
+            request.end, request.volume = last, last.volume_id
 
 
 async def until_over(story, get):

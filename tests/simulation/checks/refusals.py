@@ -17,7 +17,7 @@ def check_refusals(past):
     for request in past.requests:
         if request.refused:
             _judge(past, request, request.reply, request.ended)
-        elif request.accepted and request.end.error and ends_alone(past, request):
+        elif request.accepted and request.end and request.end.error and ends_alone(past, request):
             _judge(past, request, request.end.error, request.closed)
 
 
