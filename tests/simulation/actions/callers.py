@@ -91,6 +91,8 @@ async def _follow(story, request):
         request.last_volume = last and last.volume_id
         if request.accepted and not request.volume and last:  # it was between two volumes
             request.end, request.volume = last, last.volume_id
+        elif last and last.error and request.end and request.end.state == "detached":
+            request.end = last  # its last volume was still leaving, and it found no other
 
 
 async def until_over(story, get):
