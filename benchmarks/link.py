@@ -18,10 +18,11 @@ class Link:
     @contextlib.contextmanager
     def relaying(self):
         loop = asyncio.new_event_loop()
-        server = loop.run_until_complete(asyncio.start_server(self._relay, "127.0.0.1", 0))
-        self.port = server.sockets[0].getsockname()[1]
         thread = threading.Thread(target=loop.run_forever, daemon=True)
         thread.start()
+        starting = asyncio.start_server(self._relay, "127.0.0.1", 0)
+        server = asyncio.run_coroutine_threadsafe(starting, loop).result(10)
+        self.port = server.sockets[0].getsockname()[1]
         try:
             yield self
         finally:
