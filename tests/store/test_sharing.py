@@ -12,6 +12,7 @@ from sqlalchemy import delete
 
 from attachsvc.common.errors import Code, Error
 from attachsvc.common.events import Event, Kind
+from attachsvc.service import fairness
 from attachsvc.service.clock import Clock
 from attachsvc.service.core.attachment.record import Phase, Record
 from attachsvc.service.core.attachment.steps import change
@@ -119,6 +120,19 @@ async def test_work_that_must_run_once_shares_no_transaction(store):
     await asyncio.gather(*writes, return_exceptions=True)
 
     assert len(runs) == 1
+
+
+async def test_one_groups_work_under_way_does_not_hold_up_anothers_new_request(store):
+    async def write(group, **rank):
+        fairness.work_for(lambda: group)
+        return await store.write(count, COUNT, **rank)
+
+    busy = [write("ci", author=object()) for _ in range(20)]
+    new, *_, other, urgent = await asyncio.gather(
+        write("ci"), *busy, write("db"), write("ci", urgent=True)
+    )
+
+    assert (urgent, other, new) == (1, 3, 23)
 
 
 async def test_slow_work_does_not_keep_the_commit_from_those_before_it(database):

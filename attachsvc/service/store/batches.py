@@ -2,12 +2,14 @@
 
 import asyncio
 import contextlib
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from itertools import takewhile
 from typing import Any
 
+from attachsvc.service import fairness
 from attachsvc.service.store.sql.session import Need
 from attachsvc.service.store.transaction import Transaction
 
@@ -15,9 +17,9 @@ BATCH_SIZE = 32
 
 
 class Rank(IntEnum):
-    """Lower ranks go first, so that a burst of new requests cannot starve those under way."""
+    """In a group lower ranks go first, so that new requests cannot starve those under way."""
 
-    URGENT = 0
+    URGENT = 0  # before all other work, of whichever group
     ENGINE = 1
     OTHER = 2
 
@@ -29,6 +31,7 @@ class Task:
     rank: Rank = Rank.OTHER
     author: object = None
     alone: bool = False  # it shares no transaction
+    group: str = field(default_factory=fairness.current_group)
     withdrawn: bool = False  # its caller has been told that it failed, so it must not start
     result: "asyncio.Future[Outcome]" = field(
         default_factory=lambda: asyncio.get_running_loop().create_future()
@@ -65,9 +68,8 @@ class Line:
         self._busy = bool(self._waiting)
         if not self._waiting:
             return
-        self._waiting.sort(key=lambda each: each.rank)
-        sharing = takewhile(lambda each: not each.alone, self._waiting[:BATCH_SIZE])
-        batch = list(sharing) or self._waiting[:1]
+        first = _in_turns(self._waiting)[:BATCH_SIZE]
+        batch = list(takewhile(lambda each: not each.alone, first)) or first[:1]
         with contextlib.suppress(RuntimeError):  # the store has been closed
             self._run(batch).add_done_callback(lambda done: self._ended(batch, done))
 
@@ -82,3 +84,12 @@ class Line:
             self._settle(outcomes)
         finally:
             self._next()
+
+
+def _in_turns(tasks: list[Task]) -> list[Task]:
+    """What is urgent, then each group's first task, then each group's second, and so on."""
+    taken, turns = Counter[str](), {}
+    for task in sorted(tasks, key=lambda each: each.rank):
+        taken[task.group] += task.rank is not Rank.URGENT
+        turns[task] = taken[task.group]
+    return sorted(tasks, key=turns.__getitem__)
