@@ -226,10 +226,11 @@ class StandIn:
         if found.state == "attached":
             self._in_use[disk] = self._had[disk] = volume = found.volume_id
             mountable = volume in (await self._report()).mountable
-            if mountable and self.world.ec2.attachment(volume, self.instance):
+            is_kept = self._in_use.get(disk) == volume  # it may have been given back meanwhile
+            if mountable and is_kept and self.world.ec2.attachment(volume, self.instance):
                 self.mounted[disk] = volume
                 return
-            del self._in_use[disk]
+            self._in_use.pop(disk, None)
             self._to_tell.set()
         await asyncio.sleep(_RETRY)
 

@@ -354,3 +354,19 @@ async def test_a_claim_queues_once_its_last_volume_has_left(begin):
     await follow(world, holder, wait=30)
 
     assert answer.state != "failed" and await waiting(world) == [holder]
+
+
+async def test_a_claim_that_fails_while_its_last_volume_leaves_goes_on_telling_why(begin):
+    world, _ = await begin()
+    [holder], old = instances(world, 1), world.ec2.add_volume(tags=IN_DB | PRIMARY)
+    await world.claim("db", holder, PRIMARY)
+    world.ec2.hold(old)
+    await world.detach(old, holder, wait=0)
+    world.ec2.set_tags(old, IN_DB)
+
+    await world.claim("db", holder, PRIMARY, wait=0)
+    await asyncio.sleep(30)
+    world.ec2.release(old)
+    await asyncio.sleep(60)
+
+    assert (await follow(world, holder)).error.code == "no_volume_free"

@@ -31,6 +31,8 @@ def _judge(past, request, error, at):
     elif error.code == Code.UNAVAILABLE:
         leaderless = request.kind == "claim" and past.may_have_lacked_a_leader(request.began, at)
         right = leaderless or past.could_not_read(request.began, at)
+    elif error.code == Code.INSTANCE_TERMINATED:  # also for a claim on a pool that is empty
+        right = past.ec2.instance_state(request.instance, at) in ("shutting-down", "terminated")
     else:
         right = any(map(cause, refusals))
     require(right, "refused without cause:", error.code, request, error.detail)
@@ -146,10 +148,6 @@ def _instance_full(it):
     if it.error.aws_code:
         return _ec2_refused(it)
     return 1 + len({volume for volume, _ in _occupants(it)}) >= it.past.story.slots
-
-
-def _instance_terminated(it):
-    return it.past.ec2.instance_state(it.instance, it.at) in ("shutting-down", "terminated")
 
 
 def _root_volume(it):
@@ -285,7 +283,6 @@ CAUSES = {
     Code.DEVICE_IN_USE: _device_in_use,
     Code.DEVICE_MISMATCH: _device_mismatch,
     Code.INSTANCE_FULL: _instance_full,
-    Code.INSTANCE_TERMINATED: _instance_terminated,
     Code.ROOT_VOLUME: _root_volume,
     Code.VOLUME_MOUNTED: _volume_mounted,
     Code.REVOKED: _revoked,

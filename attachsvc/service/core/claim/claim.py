@@ -249,8 +249,12 @@ def check_repeat(claim: Claim, terms: Terms) -> None:
 
 
 def finished(claim: Claim, record: Record | None, now: float, problem: Problem | None) -> Claim:
-    """The claim once its request is over. It goes on holding a volume that it has."""
-    if claim.has(record):
+    """The claim once its request is over. It goes on holding a volume that it has.
+
+    If it has failed while that volume is leaving, it ends, so that GET goes on telling why.
+    """
+    has_failed = problem is not None and problem.code != Code.SUPERSEDED
+    if claim.has(record) and not (has_failed and record and record.leaving):
         return replace(claim.entering(Phase.HELD, now), problem=problem, cancelled=None)
     return replace(claim.entering(Phase.ENDED, now), problem=problem)
 

@@ -154,7 +154,15 @@ def _stands_in_the_way(it, volume, *, follows):
         or _is_awaited(it, volume)
         or _is_disputed(it, volume)
         or (elsewhere and not follows)
+        or ("same" in it.options and _was_not_yet_seen_to_leave(it, volume))
     )
+
+
+def _was_not_yet_seen_to_leave(it, volume):
+    """Another instance's release of it was still open, so its set was still that instance's."""
+    past, others = it.past, (each for each in it.past.story.instances if each != it.instance)
+    had_it = (each for each in others if any(past.states(volume, each, 0, it.at)))
+    return any(past.was_let_go(volume, each, it.asked_from, it.at) for each in had_it)
 
 
 def _is_here(it, volume):
