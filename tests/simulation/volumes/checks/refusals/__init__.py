@@ -37,7 +37,7 @@ CAUSES = {
     Code.EC2_REFUSED: Refusal.ec2_refused,
     Code.EXPIRED: lambda it: it.waited_in_vain() or claims.lapsed(it),
     Code.UNAVAILABLE: Refusal.was_not_attended_to,
-    Code.TOO_MANY_REQUESTS: Refusal.could_not_read,
+    Code.TOO_MANY_REQUESTS: claims.not_read_in_time,
 }
 
 

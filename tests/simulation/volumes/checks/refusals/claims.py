@@ -6,6 +6,8 @@ from tests.simulation.checks.past import BLIND, SLACK
 from tests.simulation.story import SETTINGS
 from tests.simulation.volumes.story import CLASS, CLASS_TAG, MAX_SIZE, POOL, SET_KEY
 
+_LEAST_WAIT = 2  # seconds that a claim has for its reads, however short its wait
+
 
 def no_volume_free(it):
     if it.kind != "claim":
@@ -261,6 +263,13 @@ def _was_known(it, volume):
     call = it.past.made_by[volume]
     cut_short = it.past.troubled(call.at, call.at + SLACK)
     return call.answered and not (call.fault or cut_short) and call.at < it.asked_from - SLACK
+
+
+def not_read_in_time(it):
+    """EC2 could not be read, or several claims shared its reads during the shortest wait."""
+    is_short = it.kind == "claim" and it.at - it.request.began < _LEAST_WAIT + SLACK
+    crowded = len(it.past.of_kind("claim", it.request.began, it.at)) >= 3
+    return it.could_not_read() or (is_short and crowded)
 
 
 def forbidden(it):

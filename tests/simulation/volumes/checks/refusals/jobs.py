@@ -33,13 +33,13 @@ def volume_not_found(it):
 
 
 def zone_taken(it):
-    """The claims are per zone, and that zone has or has lost the live copy of another line."""
+    """The claims are per zone, and that zone has, has lost or is getting a dataset of its own."""
     past, own = it.past, {it.past.line_of(each)[-1] for each in it.named}
     others = (e for e in past.story.volumes if past.line_of(e)[-1] not in own)
-    return "per_zone" in past.story.workload.terms and any(
-        past.at_birth(each).zone == it.options.get("zone") and "disk" in past.first_tags(each)
-        for each in it.live(others)
-    )
+    zones = {past.at_birth(e).zone for e in it.live(others) if "disk" in past.first_tags(e)}
+    makers = (each.shown.instance_id for each in past.jobs_during(it.since, it.at))
+    zones |= {past.ec2.instance(each).zone for each in makers if each}
+    return "per_zone" in past.story.workload.terms and it.options.get("zone") in zones
 
 
 def cancelled(it):
