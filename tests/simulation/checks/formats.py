@@ -130,7 +130,8 @@ def _has_cause(past, note):
     used_before = sum(len(_serials(each)) for each in ever) > 1
     by_hand = any(each.volume == volume.id and each.at <= note.ended for each in past.notes.by_hand)
     old = volume.created_at < past.story.began or _may_seem_old(past, volume, note.ended)
-    unknown = volume.encrypted and (old or used_before or by_hand)
+    unwatched = past.may_seem_longer(past.story.began, note.ended)
+    unknown = volume.encrypted and (old or used_before or by_hand or unwatched)
     return note.reply.code == Code.FORMAT_REFUSED and (never or not_now or (note.uuid and unknown))
 
 

@@ -47,7 +47,15 @@ def check_leaks(past):
             owned = record and record.occupies_slot and record.managed
             require(owned, "leaked:", attachment, record)
             done = [each.began for each in past.asked("detach", *pair) if each.succeeded]
-            asked = (e.closed if e.unanswered else e.ended for e in past.asked("attach", *pair))
+            asked = (_wanted_until(past, each) for each in past.asked("attach", *pair))
             wanted = any(at >= max(done, default=0) for at in asked)
             kept = record.error and record.error.code == Code.VOLUME_MOUNTED
             require(wanted or kept, "still attached after its detach:", attachment)
+
+
+def _wanted_until(past, request):
+    """An attach by id takes the volume from a claim that is choosing, which then chooses anew."""
+    others = past.asked("attach", request.volume, request.instance)
+    by_id = any(e.kind == "attach" and request.began <= e.began <= request.closed for e in others)
+    chose_anew = request.kind == "claim" and by_id
+    return request.closed if request.unanswered or chose_anew else request.ended

@@ -63,7 +63,10 @@ def _could_have_had(past, wait, volume, at):
     full = past.story.max_volumes < sum(past.born_at(e) <= at for e in past.story.volumes) + len(
         past.story.workload.disks
     )
-    if not past.could_bring(here, volume) or (elsewhere and (options.get("per_zone") or full)):
+    own_jobs = (e for e in past.story.jobs.values() if e.shown.instance_id == here)
+    called_off = any(past.was_cancelled(each.shown.id, at) for each in own_jobs)
+    stays = options.get("per_zone") or full or called_off
+    if not past.could_bring(here, volume) or (elsewhere and stays):
         return False
     parts = past.with_their_sets([volume])
     held = (e for each in parts for e in past.attachments(each, at - SETTLE_TIME, at))
