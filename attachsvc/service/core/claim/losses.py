@@ -27,7 +27,7 @@ def check_nothing_lost(
     found = {e.id for e in search.volumes if search.matches(e) and e.state not in DELETED_STATES}
     found |= {each.name for each in unlisted if search.wanted_tags.items() <= each.tags.items()}
     _check_earlier_claims(given, choice, its_set, found)
-    _check_earlier_copies(choice, its_set)
+    _check_earlier_copies(choice, its_set, found)
     if choice.terms.prefer:
         _check_former_volume(given, choice, choice.terms.prefer, found)
 
@@ -45,12 +45,19 @@ def _check_earlier_claims(
                 raise _lost(volume_id, dataset.volume_set)
 
 
-def _check_earlier_copies(choice: Choice, its_set: VolumeSet | None) -> None:
-    """Raises if a replaced volume matches, which tells of a live copy even without a database."""
+def _check_earlier_copies(choice: Choice, its_set: VolumeSet | None, found: set[str]) -> None:
+    """Raises if a replaced volume matches, which tells of a live copy even without a database.
+
+    With `per_zone`, only this zone's counts, and only if its live copy is found in no zone.
+    """
     search, terms, stored = choice.search, choice.terms, choice.stored
     old = (each for each in search.volumes if each.id in stored.replaced and search.matches(each))
     for volume in (each for each in old if not stored.is_given_up(each.id)):
-        if (terms.unique and not terms.per_zone) or (its_set and search.set_of(volume) == its_set):
+        is_lost_here = (
+            volume.zone == search.instance.zone and stored.live_copy_of(volume.id) not in found
+        )
+        is_the_one = terms.unique and (is_lost_here or not terms.per_zone)
+        if is_the_one or (its_set and search.set_of(volume) == its_set):
             raise _lost(volume.id, its_set, "had a later copy of")
 
 
