@@ -27,11 +27,13 @@ from attachsvc.service.core.attachment.record import (
 from attachsvc.service.core.attachment.steps import change
 from attachsvc.service.core.calls import Action
 from attachsvc.service.core.dataset.known_snapshot import KnownSnapshot
+from attachsvc.service.core.job.job import Job, JobKind, JobState
 from attachsvc.service.core.observation import ObservedInstance
 from attachsvc.service.metrics import Metrics
 from attachsvc.service.store import schema
 from attachsvc.service.store.attachment import attachments, instances
 from attachsvc.service.store.dataset import histories, known_snapshots, known_volumes
+from attachsvc.service.store.job import jobs
 from attachsvc.service.store.operation import events, lease, meta, tokens
 from attachsvc.service.store.sql.database import Database, _alembic
 from attachsvc.service.store.store import Refused, Store, transact
@@ -255,3 +257,18 @@ async def test_a_replica_hears_of_changes_and_catches_up_after_a_lost_connection
         for each in (writer, reader):
             each.close()
             each.database.close()
+
+
+def test_a_failed_job_is_not_hidden_by_later_failures_of_another_kind(database):
+    def fail(tx, number, kind):
+        job = Job(f"job-{number}", kind, "on-call", tx.now, volume_ids=("vol-1",))
+        jobs.save(tx, replace(job, state=JobState.FAILED), None)
+
+    transact(database, 100, lambda tx: fail(tx, 0, JobKind.DELETE))
+    transact(database, 200, lambda tx: [fail(tx, n, JobKind.SNAPSHOT) for n in range(1, 20)])
+
+    def failed(tx):
+        asked = (("vol-1", 100), ("vol-1", 101), ("vol-2", 100))
+        return [jobs.failed_since(tx, JobKind.DELETE, *each) for each in asked]
+
+    assert transact(database, 300, failed) == [True, False, False]

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sqlalchemy import delete, func, insert, select, tuple_
+from sqlalchemy import ColumnElement, Select, delete, func, insert, select, tuple_
 
 from attachsvc.common.errors import Problem
 from attachsvc.common.events import Kind
@@ -83,8 +83,7 @@ def running(tx: Transaction) -> list[Job]:
 
 def failures_since(tx: Transaction, moment: float) -> list[Job]:
     """The jobs that have failed since then, the latest first."""
-    query = _BODIES.where(table.c.state == JobState.FAILED.value, table.c.updated_at >= moment)
-    return _JOB.load(tx, query.order_by(table.c.updated_at.desc()))
+    return _JOB.load(tx, _failed_since(moment).order_by(table.c.updated_at.desc()))
 
 
 def running_ids(tx: Transaction) -> frozenset[str]:
@@ -103,8 +102,7 @@ def page(tx: Transaction, query: Query) -> list[Job]:
     if query.state:
         found = found.where(table.c.state == query.state)
     if query.volume_id:
-        of_volume = select(job_volumes.c.job_id).where(job_volumes.c.volume_id == query.volume_id)
-        found = found.where(table.c.id.in_(of_volume))
+        found = found.where(_is_on(query.volume_id))
     if query.before:
         if (last := get(tx, query.before)) is None:
             return []
@@ -120,8 +118,8 @@ def just_taken(tx: Transaction, volume_id: str, since: float) -> set[str]:
 
 def failed_since(tx: Transaction, kind: JobKind, volume_id: str, moment: float) -> bool:
     """Whether a job of this kind has failed on the volume, no earlier than that."""
-    failed = page(tx, Query(len(JobKind), JobState.FAILED.value, volume_id))
-    return any(each.kind is kind and each.updated_at >= moment for each in failed)
+    failed = _JOB.load(tx, _failed_since(moment).where(_is_on(volume_id)))
+    return any(each.kind is kind for each in failed)
 
 
 def holding(tx: Transaction, volume_ids: Collection[str]) -> dict[str, Job]:
@@ -246,3 +244,11 @@ def _row(job: Job) -> dict[str, Any]:
         "reserves_places": job.reserves_places,
         "body": job,
     }
+
+
+def _failed_since(moment: float) -> Select[Any]:
+    return _BODIES.where(table.c.state == JobState.FAILED.value, table.c.updated_at >= moment)
+
+
+def _is_on(volume_id: str) -> ColumnElement[bool]:
+    return table.c.id.in_(select(job_volumes.c.job_id).where(job_volumes.c.volume_id == volume_id))
