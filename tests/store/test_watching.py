@@ -65,16 +65,20 @@ class Replica:
             self.clock, Rules(10, 90, 120, 600), lambda _: EPOCH + self.seconds
         )
 
-    def is_paused_after(self, seconds):
+    def is_paused_after(self, seconds, *, fails=False):
         def renew(tx):
             self.keeper.catch_up(tx)
+            if fails:
+                raise RuntimeError("it fails before its commit")
             timeline.set_mark(tx, self.clock, EPOCH + self.seconds)
             return meta.pause(tx) is not None
 
         self.seconds += seconds
         with contextlib.closing(Database(self.url)) as database:
             database.prepare()
-            return transact(database, self.clock.now(), renew)
+            paused = transact(database, self.clock.now(), renew)
+        self.keeper.confirm()
+        return paused
 
 
 @pytest.mark.parametrize(("seconds_lost", "paused"), [(0, False), (60, True)])
@@ -89,3 +93,19 @@ def test_rows_that_are_copied_under_a_running_replica_pause_it_only_if_they_are_
     run("psql", url, "--set=ON_ERROR_STOP=1", given=dump)
 
     assert [replica.is_paused_after(2), Replica(url).is_paused_after(2)] == [paused, paused]
+
+
+@pytest.mark.parametrize("fails_while", ["the table is empty", "it first sees the dump"])
+def test_a_renewal_that_fails_does_not_hide_a_dump(postgres, fails_while):
+    replica = Replica(url := postgres.new_database())
+    assert not replica.is_paused_after(2)
+    dump = run("pg_dump", url, "--data-only", "--table=meta")
+    assert not (replica.is_paused_after(600) or replica.is_paused_after(1))
+
+    for sql, moment in (("TRUNCATE meta", "the table is empty"), (dump, "it first sees the dump")):
+        run("psql", url, "--set=ON_ERROR_STOP=1", given=sql)
+        if moment == fails_while:
+            with pytest.raises(RuntimeError):
+                replica.is_paused_after(1, fails=True)
+
+    assert replica.is_paused_after(1)

@@ -55,6 +55,7 @@ class Leadership:
                 urgent=True,
                 alone=True,
             )
+            self._timekeeper.confirm()
             self._held_until = at + term if taken.holder == self._name else 0
             self.swept_at = max(self.swept_at, taken.swept_at)
 

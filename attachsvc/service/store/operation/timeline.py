@@ -96,7 +96,7 @@ def _latest_stored(tx: Transaction) -> float:
 class Timekeeper:
     """Keeps a running replica's clock on the service time that the database is in.
 
-    Its methods run inside the transaction that takes or renews the lease.
+    Its methods run inside the transaction that takes or renews the lease, but for `confirm`.
     """
 
     def __init__(
@@ -105,6 +105,7 @@ class Timekeeper:
         self._clock, self._rules, self._reference = clock, rules, reference
         self._started = False
         self._mark: Mark | None = None
+        self._confirmed: Mark | None = None  # the last mark seen by a transaction that committed
         self._unproven = 0.0  # what `resume` returned, until there is a newer mark
         self._skew = 0.0
 
@@ -132,6 +133,10 @@ class Timekeeper:
             loaded_copy.drop_requests_and_pause(tx, SERVICE)
         self._mark = mark
 
+    def confirm(self) -> None:
+        """Note that the transaction has committed. Until then, what it noticed is noticed again."""
+        self._confirmed = self._mark or self._confirmed
+
     def postpone_waits(self, tx: Transaction) -> None:
         """Put off the waits that ran into an unproven downtime. The leader then sets a new mark."""
         if not (self._mark and self._unproven):
@@ -146,7 +151,7 @@ class Timekeeper:
                 jobs.save(tx, later_job, job)
 
     def _has_gone_back(self, mark: Mark | None) -> bool:
-        return bool(mark and self._mark and mark.at < self._mark.at - _LEAST_STEP_BACK)
+        return bool(mark and self._confirmed and mark.at < self._confirmed.at - _LEAST_STEP_BACK)
 
     def _why_behind(self, tx: Transaction, mark: Mark | None) -> str | None:
         if self._has_gone_back(mark):
