@@ -110,7 +110,7 @@ def undoes_own_attach(past, call, target):
         each.succeeded and target.attach_time + BLIND < each.began and each.ended < call.at - BLIND
         for each in past.asked("attach", *pair_of(call))
     )
-    return stuck or (late and not confirmed)
+    return (stuck or late) and not confirmed
 
 
 def unseen_replacement(call, target):

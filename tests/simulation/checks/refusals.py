@@ -159,7 +159,8 @@ def _instance_full(it):
         volume
         for volume in set(past.story.volumes) - {it.volume}
         if past.open("detach", volume, it.instance, it.asked_from, it.at)
-        if any(e.fault for e in past.calls_for(volume, it.instance, it.asked_from - WATCH, it.at))
+        for call in past.calls_for(volume, it.instance, it.asked_from - WATCH, it.at)
+        if call.fault and call.action == "AttachVolume"
     }
     return 1 + len({volume for volume, _ in _occupants(it)} | withdrawn) >= past.story.slots
 

@@ -99,10 +99,10 @@ def check_half_restored(past):
 def _known_as_a_set(past, volume, job):
     """Only a claim tells the service which tag ties a set together, until an admin's `forget`."""
     line = past.line_of(volume)
-    if any(each.volume == volume for each in past.of_kind("forget", 0, job.began)):
-        return False
-    return line[-1] in past.made_by or any(
+    forgets = (e for e in past.of_kind("forget", 0, job.began) if not e.refused)
+    given_up_at = max((e.closed for e in forgets if e.volume == volume), default=0)
+    return (line[-1] in past.made_by and not given_up_at) or any(
         each.kind == "claim" and each.volume in line and each.closed < job.began - SETTLE_TIME
         for each in past.requests
-        if not past.was_forgotten(each.closed, job.began)
+        if each.began > given_up_at and not past.was_forgotten(each.closed, job.began)
     )
