@@ -128,7 +128,10 @@ async def test_without_the_database_mappings_are_stale_and_work_resumes_after(st
     assert not (await world.mapping(quiet)).stale
 
 
-async def test_an_attach_that_landed_before_a_long_outage_is_not_undone_after_it(start):
+@pytest.mark.parametrize("failed_reads", [0, 10])
+async def test_an_attach_that_landed_before_a_long_outage_is_not_undone_after_it(
+    start, failed_reads
+):
     world = await start()
     volume, instance = world.ec2.add_volume(), world.ec2.add_instance()
     world.ec2.land_late("AttachVolume", 60)
@@ -137,8 +140,11 @@ async def test_an_attach_that_landed_before_a_long_outage_is_not_undone_after_it
     await world.ask(lambda it: it.fleet.pause("on-call", None))  # so the call is not repeated
     await asyncio.sleep(40)
 
-    await world.crash_and_restart(after=20 * 60)
+    world.replica.kill()
+    await asyncio.sleep(20 * 60)
+    world.ec2.fail_before("DescribeVolumes", failed_reads)
+    await world.start()
     await world.ask(lambda it: it.fleet.resume("on-call"))
-    await asyncio.sleep(60)
+    await asyncio.sleep(200)
 
     assert world.sent("DetachVolume") == [] and world.truth(volume, instance)[0] == "attached"

@@ -120,7 +120,7 @@ class Service:
         self.authentication = Authentication(deps, identify)
         polling = Polling()
         kinds: list[WorkKind] = [
-            AttachmentWorkKind(deps, polling),
+            AttachmentWorkKind(deps, polling, lambda: self.inventory.swept_at),
             ClaimWorkKind(deps, lambda: self.inventory.swept_at),
             JobWorkKind(deps, polling),
         ]

@@ -27,6 +27,16 @@ async def restore(world, copy):
     await world.ask(lambda it: it.fleet.resume("on-call"))
 
 
+def hold_up_sweeps(monkeypatch, seconds):
+    sweep = Inventory.sweep
+
+    async def late(inventory):
+        await asyncio.sleep(seconds)
+        return await sweep(inventory)
+
+    monkeypatch.setattr(Inventory, "sweep", late)
+
+
 def release(world, instance):
     return world.ask(lambda it: it.claims.release(ANYONE, instance, "db", 300))
 
@@ -121,12 +131,47 @@ async def test_a_claim_before_the_first_sweep_does_not_get_an_outdated_copy(
     left = {key: value for key, value in world.ec2.volume(live).tags.items() if key not in tags}
     world.ec2.set_tags(live, left)
     await asyncio.sleep(30)
-    monkeypatch.setattr(Inventory, "sweep", lambda _: asyncio.sleep(3600))
+    hold_up_sweeps(monkeypatch, 3600)
     await world.lose_database()
 
     error = await refusal(world.claim("db", instance, tags, class_name="db", **terms))
 
     assert error.code == "no_volume_free" and f"had a later copy of {old}" in error.detail
+
+
+@pytest.mark.parametrize("tags", [IN_DB, {}])
+@pytest.mark.parametrize("moves", [1, 2])
+async def test_an_attach_by_id_before_the_first_sweep_does_not_get_an_outdated_copy(
+    begin, tags, moves, monkeypatch
+):
+    world, jobs = await begin()
+    instance, old = world.ec2.add_instance(tags=IN_DB), world.ec2.add_volume(tags=tags)
+    live = (await jobs.move(old)).volume_id
+    if moves == 2:  # only the lineage then ties the live copy to the first
+        await jobs.move(live, world.ec2.volume(old).zone)
+        await jobs.delete(live)
+    await asyncio.sleep(30)
+    hold_up_sweeps(monkeypatch, 100)
+    await world.lose_database()
+
+    waiting = await world.attach(old, instance, wait=10)
+    error = await refusal(world.attach(old, instance))
+
+    assert "the first sweep" in waiting.waiting_for
+    assert error.code == "replaced" and world.sent("AttachVolume") == []
+
+
+async def test_other_attaches_do_not_wait_for_the_first_sweep(begin, monkeypatch):
+    world, jobs = await begin()
+    instance = world.ec2.add_instance(tags=IN_DB)
+    old, other = (world.ec2.add_volume(tags=IN_DB) for _ in range(2))
+    await jobs.move(old)
+    await asyncio.sleep(30)
+    hold_up_sweeps(monkeypatch, 3600)
+    await world.lose_database()
+
+    assert (await world.attach(other, instance, wait=30)).state == "attached"
+    assert (await world.attach(old, instance, wait=30, restore=True)).state == "attached"
 
 
 async def test_a_volume_that_gets_its_group_back_before_the_call_gets_no_blank_twin(begin):

@@ -291,3 +291,46 @@ async def test_a_copy_that_is_put_in_place_by_hand_starts_paused_and_drops_its_d
     await world.ask(lambda it: it.fleet.resume("on-call"))
     await asyncio.sleep(130)
     assert list(world.ec2.holders(volume)) == [instance]
+
+
+@pytest.mark.parametrize("first_call", ["lost", "late", "answered"])
+async def test_no_moment_of_a_withdrawn_attach_undoes_a_later_one(begin, first_call):
+    world, _ = await begin()
+    volume, instance = world.ec2.add_volume(), world.ec2.add_instance()
+    if first_call == "lost":
+        world.ec2.lose_call("AttachVolume")
+    elif first_call == "late":
+        world.ec2.land_late("AttachVolume", 60)
+    await world.attach(volume, instance, wait=0)
+    await world.until(lambda: world.sent("AttachVolume"))
+    moments = rows_at_every_write(world)
+    await world.detach(volume, instance)
+    await asyncio.sleep(120)
+    world.on_write = lambda *_: None
+    assert (await world.attach(volume, instance)).state == "attached"
+    sent = len(world.sent("DetachVolume"))
+
+    for rows in moments:
+        await put_back(world, rows)
+        await asyncio.sleep(60)
+
+    assert moments and len(world.sent("DetachVolume")) == sent
+    assert world.truth(volume, instance)[0] == "attached"
+
+
+async def test_an_attach_that_lands_after_the_database_was_put_back_is_still_undone(begin):
+    world, _ = await begin()
+    volume, instance = world.ec2.add_volume(), world.ec2.add_instance()
+    world.ec2.land_late("AttachVolume", 300)
+    await world.attach(volume, instance, wait=0)
+    await world.until(lambda: world.sent("AttachVolume"))
+    await world.detach(volume, instance)
+    world.replica.kill()
+    world.step_clock("host", LONG)  # after a reboot, this looks like a database that is behind
+    world.reboot()
+    await world.start()
+
+    await asyncio.sleep(400)
+
+    assert behind(world) and len(world.sent("DetachVolume")) == 1
+    assert list(world.ec2.holders(volume)) == []

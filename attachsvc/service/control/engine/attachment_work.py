@@ -1,5 +1,6 @@
 """Attachments as a kind of work for the engine."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from enum import Enum, auto
 
@@ -12,8 +13,9 @@ from attachsvc.service.core.attachment.planner import advance, next_timeout
 from attachsvc.service.core.attachment.record import Pair, Phase
 from attachsvc.service.core.attachment.steps import Change, PlanInput, StoredState, change
 from attachsvc.service.core.calls import Action, Outcome
+from attachsvc.service.core.dataset.unswept import rule_out_later_copy
 from attachsvc.service.core.reads import Observation
-from attachsvc.service.core.steps import Decision, EndedCall
+from attachsvc.service.core.steps import Decision, EndedCall, Look, Wait
 from attachsvc.service.store.attachment import attachments
 from attachsvc.service.store.sql.session import Need
 from attachsvc.service.store.topics import (
@@ -31,19 +33,28 @@ from attachsvc.service.store.transaction import Transaction
 class AttachmentWorkKind:
     subject = Subject.ATTACHMENT
 
-    def __init__(self, deps: Dependencies, polling: Polling) -> None:
-        self._deps, self._polling = deps, polling
+    def __init__(
+        self, deps: Dependencies, polling: Polling, volumes_swept_at: Callable[[], float]
+    ) -> None:
+        self._deps, self._polling, self._volumes_swept_at = deps, polling, volumes_swept_at
 
     def unfinished(self, tx: Transaction) -> list[Topic]:
         return [attachment_topic(pair) for pair in attachments.active(tx)]
 
     def work_on(self, topic: Topic) -> "AttachmentWork":
-        return AttachmentWork(Pair(*topic.ids), self._deps, self._polling)
+        return AttachmentWork(Pair(*topic.ids), self._deps, self._polling, self._volumes_swept_at)
 
 
 class AttachmentWork:
-    def __init__(self, pair: Pair, deps: Dependencies, polling: Polling) -> None:
+    def __init__(
+        self,
+        pair: Pair,
+        deps: Dependencies,
+        polling: Polling,
+        volumes_swept_at: Callable[[], float],
+    ) -> None:
         self._pair, self._deps, self._polling = pair, deps, polling
+        self._volumes_swept_at = volumes_swept_at
         self.ids = tuple(pair)
         self.topics = (volume_topic(pair.volume_id), report_topic(pair.instance_id), PAUSE)
         self.nearby_topics = (instance_topic(pair.instance_id),)
@@ -78,7 +89,16 @@ class AttachmentWork:
         turn: Action | None,
         ended: EndedCall | None,
     ) -> Decision[StoredState, Change]:
-        return advance(PlanInput(stored, seen, now, self._deps.rules), turn, ended)
+        given = PlanInput(stored, seen, now, self._deps.rules, self._lineage_check(stored, seen))
+        return advance(given, turn, ended)
+
+    def _lineage_check(self, stored: StoredState, seen: Observation) -> Look | Wait | None:
+        """A claim has made its own check, and an admin's `restore` asks for an old copy."""
+        record = stored.record
+        by_id = record.attach and not record.attach.restore and not record.claim
+        if not by_id or self._volumes_swept_at() > stored.watched_from:
+            return None
+        return rule_out_later_copy(record.volume_id, seen, stored.watched_from)
 
     def save(self, tx: Transaction, before: StoredState, change: Change) -> None:
         attachments.apply(tx, change, before.instance)

@@ -22,6 +22,7 @@ from attachsvc.service.core.dataset.inventory import (
     is_ours_without_group,
 )
 from attachsvc.service.core.dataset.known_volume import KnownVolume
+from attachsvc.service.core.dataset.tags import replaced_among
 from attachsvc.service.core.observation import ObservedVolume, Read
 from attachsvc.service.ec2.gateway import MOST_IDS
 from attachsvc.service.store.attachment import attachments
@@ -84,13 +85,16 @@ class Inventory(Sweeper[ObservedVolume]):
     async def _after_reading_all(self) -> None:
         """Store the replacements and datasets that only the tags tell of, as after a lost database.
 
-        A volume that the inventory lacks is read first: it may exist, and be in no group.
+        A volume that the inventory lacks is read first. It may exist and be in no group, and then
+        only a copy that is in none either can have replaced it.
         """
         told = await self._store.read(lineage.told_by_tags)
-        listed = await self._store.read(lambda tx: inventory.get_many(tx, told)) if told else {}
+        ids = {*told, *told.values()}
+        listed = await self._store.read(lambda tx: inventory.get_many(tx, ids)) if told else {}
         async for part in self._read_by_id([each for each in told if each not in listed]):
             for volume_id, read in part.reads.items():
-                if read.value:
+                copies = [entry.volume] if (entry := listed.get(told[volume_id])) else []
+                if read.value and volume_id not in replaced_among(copies, {volume_id: read.value}):
                     del told[volume_id]
         if told:
             await self._store.write(lambda tx: lineage.learn(tx, told))

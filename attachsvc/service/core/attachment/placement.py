@@ -45,6 +45,8 @@ def plan(given: PlanInput) -> Step:
         return fail_attach(record, Problem(Code.VOLUME_BUSY, detail))
     if obstacle := _unfit(request, volume, read.value) or _not_ready(volume, read.value):
         return _stopped_by(record, obstacle)
+    if given.lineage_check:
+        return given.lineage_check
     held = takeover.check(given, request, volume)
     if held is not None and not isinstance(held, takeover.Eviction):
         return held

@@ -30,6 +30,7 @@ from attachsvc.service.core.observation import ObservedAttachment
 from attachsvc.service.core.planning import gather_changes, result_to_store, seconds_until_next
 from attachsvc.service.core.steps import (
     GUARD_AGE,
+    IN_DOUBT,
     Decision,
     Done,
     EndedCall,
@@ -102,12 +103,15 @@ def _by_the_clock(given: PlanInput) -> Change | None:
 
 
 def _expire(given: PlanInput) -> Change | None:
-    """End a request that has stayed unsent for queue_timeout."""
+    """End a request that has stayed unsent for queue_timeout, or a detach that may be outdated."""
     record, cutoff = given.record, given.now - given.rules.queue_timeout
     detail = f"still unsent after {given.rules.queue_timeout:g} s: {record.waiting_for}"
-    detach = record.detach
-    if detach and detach.at <= cutoff and detach.lapses and record.phase is not Phase.DETACHING:
+    detach = None if record.phase is Phase.DETACHING else record.detach
+    if detach and detach.at <= cutoff and detach.lapses:
         return detaching.refuse(given, Problem(Code.EXPIRED, f"the detach was {detail}"))
+    if detach and detach.at < given.stored.watched_from:
+        detail = f"the detach was still unsent when {IN_DOUBT}, so the volume may be in use again"
+        return detaching.refuse(given, Problem(Code.EXPIRED, detail))
     if record.attach and record.attach.queued_at <= cutoff and not _attach_was_sent(given):
         return fail_attach(record, Problem(Code.EXPIRED, f"the attach was {detail}"))
     return None
@@ -128,8 +132,8 @@ def _attach_was_sent(given: PlanInput) -> bool:
 def _may_have_landed_unseen(given: PlanInput) -> bool:
     """Whether an unanswered call, whose watch has run out, may have worked with nobody looking.
 
-    That is so after a long outage, or in a database that was put back. The volume may have been in
-    use ever since, so its attach must not expire and then be undone.
+    That is so after a long outage, or in a database that was put back. Such an attach is answered
+    as attached, and not as expired.
     """
     record = given.record
     if not any(each.action is Action.ATTACH for each in record.unanswered):
@@ -167,14 +171,17 @@ def _plan_apart(given: PlanInput) -> Step:
 def _take_note(given: PlanInput, shown: ObservedAttachment) -> Change:
     """Start to follow an attachment that EC2 shows, and that no call in hand accounts for."""
     record, now = given.record, given.now
+    attached_at = given.read.attached_at(shown) or now
     # It may have landed in time, and we be late in looking.
-    landed_by = min(given.read.at - given.rules.settle_time, given.read.attached_at(shown) or now)
-    ours = shown.letter in record.may_land(Action.ATTACH, landed_by)
+    landed_by = min(given.read.at - given.rules.settle_time, attached_at)
+    wanted = record.attach and letter_of(record.attach.device or shown.device or "") == shown.letter
+    # One from before the database's watch may be a later request's, and in use. It is never undone.
+    unwatched = attached_at < given.stored.watched_from and not wanted
+    ours = shown.letter in record.may_land(Action.ATTACH, landed_by) and not unwatched
     noted = _noted(given, shown, ours=ours)
     if not ours:
         return replace(change(noted), foreign=True) + detaching.refuse_if_replaced(given, noted)
     noted = noted.accounted_for(Action.ATTACH, shown.device or "")
-    wanted = record.attach and letter_of(record.attach.device or noted.device or "") == shown.letter
     if wanted or record.detach:
         return change(noted)
     undo = DetachRequest(SERVICE, Cause.STRAY, at=now)

@@ -50,6 +50,7 @@ class StoredState:
     running_jobs: frozenset[str] = frozenset()  # their ids, and likewise only then
     # Since when a claim of the taker has been freeing the volume, if the detach is a takeover's.
     claimed_by_taker_at: float | None = None
+    watched_from: float = 0  # the database may lack what happened before this
 
     @property
     def mounted(self) -> bool:
@@ -90,6 +91,8 @@ class PlanInput:
     seen: Observation
     now: float
     rules: Rules
+    # What must come before an attach, while the store may not know that the volume was replaced.
+    lineage_check: Look | Wait | None = None
 
     @property
     def record(self) -> Record:

@@ -16,7 +16,7 @@ from attachsvc.service.store.attachment import instances
 from attachsvc.service.store.claim import claims
 from attachsvc.service.store.dataset import histories, known_volumes
 from attachsvc.service.store.job import jobs
-from attachsvc.service.store.operation import meta
+from attachsvc.service.store.operation import meta, watching
 from attachsvc.service.store.schema import attachments as table
 from attachsvc.service.store.sql import bodies
 from attachsvc.service.store.sql.session import Lookup, Need, Query
@@ -77,6 +77,7 @@ def needs(pair: Pair) -> list[Need]:
         jobs.HOLDER.of(pair.volume_id),
         jobs.RUNNING_IDS,
         meta.PAUSE_NEED,
+        watching.NEED,
     ]
 
 
@@ -93,6 +94,7 @@ def stored_state(tx: Transaction, pair: Pair) -> StoredState:
         bar=jobs.bar_on(tx, pair.volume_id) if may_call else None,
         running_jobs=jobs.running_ids(tx) if may_call else frozenset(),
         claimed_by_taker_at=_claimed_by_taker_at(tx, record),
+        watched_from=watching.watched_from(tx),
     )
 
 
