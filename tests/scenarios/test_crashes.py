@@ -148,3 +148,17 @@ async def test_an_attach_that_landed_before_a_long_outage_is_not_undone_after_it
     await asyncio.sleep(200)
 
     assert world.sent("DetachVolume") == [] and world.truth(volume, instance)[0] == "attached"
+
+
+async def test_a_detach_that_ec2_finished_during_a_long_outage_succeeds(start):
+    world = await start()
+    volume, instance = world.ec2.add_volume(), world.ec2.add_instance()
+    await world.attach(volume, instance)
+    await world.detach(volume, instance, override=True, wait=0)
+    await world.until(lambda: world.sent("DetachVolume"))
+
+    await world.crash_and_restart(after=20 * 60)
+    await asyncio.sleep(60)
+
+    [record] = world.records()
+    assert (record.state, record.is_revoked, record.error) == ("detached", True, None)

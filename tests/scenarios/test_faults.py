@@ -62,17 +62,23 @@ async def test_an_attach_that_lands_long_after_it_was_withdrawn_is_undone(start)
     await world.until(lambda: not world.truth(volume, instance), within=30)
 
 
-async def test_a_withdrawn_attach_that_lands_while_the_service_is_down_is_undone(start):
+@pytest.mark.parametrize(("down_for", "undone"), [(800, True), (3600, False)])
+async def test_a_withdrawn_attach_that_lands_while_the_service_is_down_is_undone(
+    start, down_for, undone
+):
+    """But a long outage looks like a database put back, which may lack a later attach."""
     world = await start()
     instance, volume = world.ec2.add_instance(), world.ec2.add_volume()
     world.ec2.land_late("AttachVolume", 300)
     await world.attach(volume, instance, wait=1)
     await world.detach(volume, instance)
+    await asyncio.sleep(200)
 
-    await world.crash_and_restart(after=3600)
+    await world.crash_and_restart(after=down_for)
 
     assert world.truth(volume, instance)
-    await world.until(lambda: not world.truth(volume, instance), within=30)
+    await asyncio.sleep(30)
+    assert (world.truth(volume, instance) is None) == undone
 
 
 @pytest.mark.slow

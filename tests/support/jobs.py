@@ -5,6 +5,7 @@ import asyncio
 from attachsvc import wire
 from attachsvc.common.access import ANYONE
 from attachsvc.service.control.requests.jobs.accepting import JobRequest
+from attachsvc.service.control.sweeps.inventory import Inventory
 from attachsvc.service.store.job import jobs
 from tests.support.ec2sim import ZONE
 
@@ -73,3 +74,13 @@ class JobClient:
     def _ask(self, wait, key, request):
         asked = JobRequest("on-call", wait, "a drill", key)
         return self.world.ask(lambda it: request(it.volume_jobs, asked))
+
+
+def hold_up_sweeps(monkeypatch, seconds):
+    sweep = Inventory.sweep
+
+    async def late(inventory):
+        await asyncio.sleep(seconds)
+        return await sweep(inventory)
+
+    monkeypatch.setattr(Inventory, "sweep", late)

@@ -19,7 +19,7 @@ from attachsvc.service.store.operation import watching
 from attachsvc.service.store.topics import report_topic
 from attachsvc.service.store.transaction import Transaction
 
-_FOR_LIVE_COPIES_ONLY = (JobKind.CHANGE, JobKind.MOVE, JobKind.RESTORE, JobKind.HANDOVER)
+FOR_LIVE_COPIES_ONLY = (JobKind.CHANGE, JobKind.MOVE, JobKind.RESTORE, JobKind.HANDOVER)
 _MOST_RIVALS = 1000
 
 
@@ -36,7 +36,7 @@ def accept_job(deps: Dependencies, tx: Transaction, job: Job) -> Job:
             return holder
         if not (_ends(job, holder) or _follows(job, holder)):
             raise _busy(job, volume_id, holder)
-    if job.kind in _FOR_LIVE_COPIES_ONLY:
+    if job.kind in FOR_LIVE_COPIES_ONLY:
         _check_live(tx, job)
     if job.moves or (job.replaces and _leaves_its_zone(tx, job)):
         _check_zone(tx, job)

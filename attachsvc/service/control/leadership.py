@@ -10,7 +10,7 @@ import structlog
 
 from attachsvc.common.errors import Code, Error
 from attachsvc.service.control.dependencies import Dependencies
-from attachsvc.service.store.operation import lease, timeline
+from attachsvc.service.store.operation import lease, timeline, watching
 from attachsvc.service.store.operation.timeline import Timekeeper
 from attachsvc.service.store.transaction import Transaction
 
@@ -31,6 +31,7 @@ class Leadership:
         self._resigned = False
         self._one_at_a_time = asyncio.Lock()
         self.swept_at = 0.0  # when the last complete sweep began, on whichever replica
+        self.watched_from = 0.0  # as of the last renewal; see store/operation/watching.py
 
     @property
     def held(self) -> bool:
@@ -49,7 +50,7 @@ class Leadership:
                 return
             term = self._term if self._store.shared else _FOR_GOOD
             # Alone, since the timekeeper must not see a transaction twice.
-            taken, at = await self._store.write(
+            taken, at, self.watched_from = await self._store.write(
                 lambda tx: self._take(tx, term),
                 [lease.NEED, *timeline.NEEDS],
                 urgent=True,
@@ -72,14 +73,14 @@ class Leadership:
                 with contextlib.suppress(Error):
                     await self._store.write(self._give_up, urgent=True)
 
-    def _take(self, tx: Transaction, term: float) -> tuple[lease.Lease, float]:
+    def _take(self, tx: Transaction, term: float) -> tuple[lease.Lease, float, float]:
         self._timekeeper.catch_up(tx)
         alone = not self._store.shared
         taken = lease.take(tx, self._name, term, self.swept_at, even_if_held=alone)
         if taken.holder == self._name:
             self._timekeeper.postpone_waits(tx)
             self._store.mark_time(tx)
-        return taken, tx.now
+        return taken, tx.now, watching.watched_from(tx)
 
     def _give_up(self, tx: Transaction) -> None:
         if self._store.shared:

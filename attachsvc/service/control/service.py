@@ -94,7 +94,8 @@ class Service:
         self.reconciler = Reconciler(deps, self.leadership)
         self.cache = MappingCache(deps, self.reconciler)
         self.attachments = Attachments(deps, self.cache, self.leadership)
-        self.jobs = Jobs(deps)
+        self.inventory = Inventory(deps, self.leadership)
+        self.jobs = Jobs(deps, self.inventory.is_swept)
         drafts = JobDrafts(deps)
         self._presence = Presence(deps)
         self.restores = Restores(deps, drafts, self._presence)
@@ -113,15 +114,14 @@ class Service:
         self._schedules = Schedules(deps)
         self.pruning = pruning.Pruning(deps)
         self.datasets = Datasets(deps)
-        self.inventory = Inventory(deps)
         self.volumes = Volumes(deps, self.inventory, self.mounts)
         self.fleet = Fleet(deps, self.leadership, self.mounts)
         self.history = History(deps)
         self.authentication = Authentication(deps, identify)
         polling = Polling()
         kinds: list[WorkKind] = [
-            AttachmentWorkKind(deps, polling, lambda: self.inventory.swept_at),
-            ClaimWorkKind(deps, lambda: self.inventory.swept_at),
+            AttachmentWorkKind(deps, polling, self.inventory.is_swept),
+            ClaimWorkKind(deps, self.inventory.is_swept),
             JobWorkKind(deps, polling),
         ]
         self._worker = Worker(kinds, deps, self.leadership, polling)

@@ -6,12 +6,11 @@ from contextlib import closing, suppress
 import pytest
 
 from attachsvc.common.access import ANYONE
-from attachsvc.service.control.sweeps.inventory import Inventory
 from attachsvc.service.store import backup
 from attachsvc.service.store.job import jobs as stored_jobs
 from attachsvc.service.store.sql.database import Database
 from attachsvc.settings import sqlite_url
-from tests.support.jobs import IN_DB, OTHER_ZONE
+from tests.support.jobs import IN_DB, OTHER_ZONE, hold_up_sweeps
 from tests.support.replica import Killed
 from tests.support.world import refusal, wipe
 
@@ -25,16 +24,6 @@ async def restore(world, copy):
         backup.restore(copy, database, world.now(), "on-call")
     await world.start()
     await world.ask(lambda it: it.fleet.resume("on-call"))
-
-
-def hold_up_sweeps(monkeypatch, seconds):
-    sweep = Inventory.sweep
-
-    async def late(inventory):
-        await asyncio.sleep(seconds)
-        return await sweep(inventory)
-
-    monkeypatch.setattr(Inventory, "sweep", late)
 
 
 def release(world, instance):
@@ -159,6 +148,27 @@ async def test_an_attach_by_id_before_the_first_sweep_does_not_get_an_outdated_c
 
     assert "the first sweep" in waiting.waiting_for
     assert error.code == "replaced" and world.sent("AttachVolume") == []
+
+
+@pytest.mark.parametrize("kind", ["move", "restore", "change"])
+async def test_no_job_before_the_first_sweep_works_on_an_outdated_copy(begin, kind, monkeypatch):
+    world, jobs = await begin()
+    old = world.ec2.add_volume(tags=IN_DB)
+    [backup_id] = (await jobs.snapshot(old)).snapshot_ids
+    live = (await jobs.move(old)).volume_id
+    await asyncio.sleep(30)
+    hold_up_sweeps(monkeypatch, 3600)
+    await world.lose_database()
+    ask = {
+        "move": lambda volume: jobs.move(volume, "us-east-1c"),
+        "restore": lambda volume: jobs.restore(volume, backup_id, foreign=True),
+        "change": lambda volume: jobs.change(volume, size_gib=100),
+    }[kind]
+
+    error = await refusal(ask(old))
+
+    assert error.code == "replaced" and live in error.detail and jobs.all() == []
+    assert (await ask(live)).state == "done"
 
 
 async def test_other_attaches_do_not_wait_for_the_first_sweep(begin, monkeypatch):

@@ -16,7 +16,7 @@ from attachsvc.service.store import backup, schema
 from attachsvc.service.store.sql.database import Database
 from attachsvc.settings import sqlite_url
 from tests.support.attention import of_kind
-from tests.support.jobs import IN_DB, OTHER_ZONE
+from tests.support.jobs import IN_DB, OTHER_ZONE, hold_up_sweeps
 from tests.support.world import refusal
 
 pytestmark = [pytest.mark.slow, pytest.mark.ordinary_database, pytest.mark.looptime(noop_cycles=0)]
@@ -334,3 +334,52 @@ async def test_an_attach_that_lands_after_the_database_was_put_back_is_still_und
 
     assert behind(world) and len(world.sent("DetachVolume")) == 1
     assert list(world.ec2.holders(volume)) == []
+
+
+@pytest.mark.parametrize("rebooted", [False, True])
+async def test_no_moment_of_a_refused_detach_is_carried_out_later(begin, rebooted):
+    world, _ = await begin()
+    volume, instance = world.ec2.add_volume(), world.ec2.add_instance()
+    await world.attach(volume, instance)
+    moments = rows_at_every_write(world)
+    world.ec2.refuse("DetachVolume", "UnauthorizedOperation")
+    await refusal(world.detach(volume, instance))
+    world.on_write = lambda *_: None
+
+    for rows in moments:
+        if rebooted:
+            world.reboot()
+        await put_back(world, rows)
+        await asyncio.sleep(LONG)
+        assert (await world.get(volume, instance, wait=0)).state == "attached"
+
+    assert len(moments) > 1 and len(world.sent("DetachVolume")) == 1
+    assert (await world.detach(volume, instance)).state == "detached"
+
+
+async def test_the_claim_that_once_had_a_volume_does_not_vouch_for_it(begin, monkeypatch):
+    world, jobs = await begin()
+    instance, old = world.ec2.add_instance(tags=IN_DB), world.ec2.add_volume(tags=IN_DB | PRIMARY)
+    await claim(world, instance)
+    rows = rows_of(world)
+    await release(world, instance)
+    await jobs.move(old)
+    hold_up_sweeps(monkeypatch, 100)
+    await put_back(world, rows)
+
+    assert (await refusal(world.attach(old, instance))).code == "replaced"
+
+
+@pytest.mark.parametrize("after", [5, 130])
+async def test_a_running_replica_learns_of_a_copy_without_a_group_again(begin, after):
+    world, jobs = await begin({"shared": True})
+    instance, old = world.ec2.add_instance(), world.ec2.add_volume()
+    await asyncio.sleep(30)
+    rows = rows_of(world)
+    await jobs.move(old)
+    await asyncio.sleep(1260)
+
+    load(world, rows)
+    await asyncio.sleep(after)
+
+    assert behind(world) and (await refusal(world.attach(old, instance))).code == "replaced"

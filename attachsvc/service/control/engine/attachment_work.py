@@ -33,16 +33,14 @@ from attachsvc.service.store.transaction import Transaction
 class AttachmentWorkKind:
     subject = Subject.ATTACHMENT
 
-    def __init__(
-        self, deps: Dependencies, polling: Polling, volumes_swept_at: Callable[[], float]
-    ) -> None:
-        self._deps, self._polling, self._volumes_swept_at = deps, polling, volumes_swept_at
+    def __init__(self, deps: Dependencies, polling: Polling, is_swept: Callable[[], bool]) -> None:
+        self._deps, self._polling, self._is_swept = deps, polling, is_swept
 
     def unfinished(self, tx: Transaction) -> list[Topic]:
         return [attachment_topic(pair) for pair in attachments.active(tx)]
 
     def work_on(self, topic: Topic) -> "AttachmentWork":
-        return AttachmentWork(Pair(*topic.ids), self._deps, self._polling, self._volumes_swept_at)
+        return AttachmentWork(Pair(*topic.ids), self._deps, self._polling, self._is_swept)
 
 
 class AttachmentWork:
@@ -51,10 +49,10 @@ class AttachmentWork:
         pair: Pair,
         deps: Dependencies,
         polling: Polling,
-        volumes_swept_at: Callable[[], float],
+        is_swept: Callable[[], bool],
     ) -> None:
         self._pair, self._deps, self._polling = pair, deps, polling
-        self._volumes_swept_at = volumes_swept_at
+        self._is_swept = is_swept
         self.ids = tuple(pair)
         self.topics = (volume_topic(pair.volume_id), report_topic(pair.instance_id), PAUSE)
         self.nearby_topics = (instance_topic(pair.instance_id),)
@@ -94,9 +92,8 @@ class AttachmentWork:
 
     def _lineage_check(self, stored: StoredState, seen: Observation) -> Look | Wait | None:
         """A claim has made its own check, and an admin's `restore` asks for an old copy."""
-        record = stored.record
-        by_id = record.attach and not record.attach.restore and not record.claim
-        if not by_id or self._volumes_swept_at() > stored.watched_from:
+        record, request = stored.record, stored.record.attach
+        if request is None or request.by_claim or request.restore or self._is_swept():
             return None
         return rule_out_later_copy(record.volume_id, seen, stored.watched_from)
 

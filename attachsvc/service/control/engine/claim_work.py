@@ -34,8 +34,8 @@ LargePools = TTLCache[object, bool]
 class ClaimWorkKind:
     subject = Subject.CLAIM
 
-    def __init__(self, deps: Dependencies, volumes_swept_at: Callable[[], float]) -> None:
-        self._deps, self._volumes_swept_at = deps, volumes_swept_at
+    def __init__(self, deps: Dependencies, is_swept: Callable[[], bool]) -> None:
+        self._deps, self._is_swept = deps, is_swept
         # It only spares each claim the search that would tell it so.
         self._large_pools: LargePools = TTLCache(_MOST_POOLS, _LARGE_FOR, deps.clock.now)
 
@@ -43,7 +43,7 @@ class ClaimWorkKind:
         return [claim_topic(*each) for each in claims.due(tx)]
 
     def work_on(self, topic: Topic) -> "ClaimWork":
-        return ClaimWork(topic, self._deps, self._large_pools, self._volumes_swept_at)
+        return ClaimWork(topic, self._deps, self._large_pools, self._is_swept)
 
 
 class ClaimWork:
@@ -54,11 +54,11 @@ class ClaimWork:
         topic: Topic,
         deps: Dependencies,
         large_pools: LargePools,
-        volumes_swept_at: Callable[[], float],
+        is_swept: Callable[[], bool],
     ) -> None:
         self._instance_id, self._name = self.ids = topic.ids
         self._deps, self._large_pools, self._driven_since = deps, large_pools, deps.clock.now()
-        self._volumes_swept_at, self._pool_is_large = volumes_swept_at, False
+        self._is_swept, self._pool_is_large = is_swept, False
         self.topics = (topic,)
 
     def more_topics(self, stored: StoredClaim) -> tuple[Topic, ...]:
@@ -182,7 +182,7 @@ class ClaimWork:
             deps.new_generation,
             slow_reads,
             driven_since=self._driven_since,
-            volumes_swept_at=self._volumes_swept_at(),
+            is_swept=self._is_swept(),
             pool_is_large=self._pool_is_large,
             instance_filters_fail=deps.ec2.instance_filter_fails,
         )

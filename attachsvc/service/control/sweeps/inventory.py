@@ -12,6 +12,7 @@ from functools import partial
 from attachsvc.common.errors import Error
 from attachsvc.common.tags import GROUP_TAG, JOB_TAG
 from attachsvc.service.control.dependencies import Dependencies
+from attachsvc.service.control.leadership import Leadership
 from attachsvc.service.control.observe.batcher import Part
 from attachsvc.service.control.sweeps.sweeper import Absorbed, Sweeper
 from attachsvc.service.core.chunks import chunks
@@ -48,9 +49,17 @@ class Inventory(Sweeper[ObservedVolume]):
     PER_TRANSACTION = 100
     GATHER_FOR = 2.0
 
-    def __init__(self, deps: Dependencies) -> None:
+    def __init__(self, deps: Dependencies, leadership: Leadership) -> None:
         super().__init__(deps, deps.observer.volumes)
-        self._listings = 0
+        self._leadership, self._listings = leadership, 0
+
+    def is_swept(self) -> bool:
+        """Whether the store surely knows of every replaced volume.
+
+        A database that was lost or put back learns of them from a sweep, and nothing need show that
+        it was put back. So this takes a sweep by this process, after any gap that has been noticed.
+        """
+        return self.swept_at > self._leadership.watched_from
 
     async def refresh(self) -> None:
         """Sweep for a caller, who is told of a failure only by the volumes' `observed_at`."""
@@ -70,7 +79,7 @@ class Inventory(Sweeper[ObservedVolume]):
         Each key is a listing of its own: moto matches only what has all of a filter's keys.
         """
         ec2, clock = self._deps.ec2, self._deps.clock
-        by_job = self._listings % _BY_JOB_EVERY == 0
+        by_job = self._listings % _BY_JOB_EVERY == 0 or not self.is_swept()
         for key in (GROUP_TAG, JOB_TAG) if by_job else (GROUP_TAG,):
             async for page in ec2.volume_pages({"tag-key": [key]}, background=True):
                 times = page.at, clock.now(), clock.ec2_offset

@@ -34,7 +34,7 @@ from attachsvc.service.core.attachment.steps import (
 )
 from attachsvc.service.core.calls import Action, DetachVolume, Outcome, Result
 from attachsvc.service.core.observation import ObservedAttachment
-from attachsvc.service.core.steps import Look, Send, Wait
+from attachsvc.service.core.steps import IN_DOUBT, Look, Send, Wait
 
 # The second read that shows an instance down may be this many seconds old at our call.
 _DOWN_AGE = 1.0
@@ -73,6 +73,10 @@ def send(given: PlanInput, own: ObservedAttachment) -> Step:
         return Wait(reason, also=reads.instances(record.instance_id))
     if instance.is_root(own):
         return refuse(given, root_problem(record))
+    has_begun = record.phase is Phase.DETACHING and record.landed
+    if request.at < given.stored.watched_from and not has_begun:
+        detail = f"{IN_DOUBT}, so the detach may have been given up; ask again if it is wanted"
+        return _blocked(given, Problem(Code.EXPIRED, detail))
     if request.by_agent and not record.belongs_to_agent and (step := _check_group(given)):
         return step
     if request.taker and _wanted_since(given, request) is None:

@@ -30,7 +30,6 @@ from attachsvc.service.core.observation import ObservedAttachment
 from attachsvc.service.core.planning import gather_changes, result_to_store, seconds_until_next
 from attachsvc.service.core.steps import (
     GUARD_AGE,
-    IN_DOUBT,
     Decision,
     Done,
     EndedCall,
@@ -103,15 +102,12 @@ def _by_the_clock(given: PlanInput) -> Change | None:
 
 
 def _expire(given: PlanInput) -> Change | None:
-    """End a request that has stayed unsent for queue_timeout, or a detach that may be outdated."""
+    """End a request that has stayed unsent for queue_timeout."""
     record, cutoff = given.record, given.now - given.rules.queue_timeout
     detail = f"still unsent after {given.rules.queue_timeout:g} s: {record.waiting_for}"
-    detach = None if record.phase is Phase.DETACHING else record.detach
-    if detach and detach.at <= cutoff and detach.lapses:
+    detach = record.detach
+    if detach and detach.at <= cutoff and detach.lapses and record.phase is not Phase.DETACHING:
         return detaching.refuse(given, Problem(Code.EXPIRED, f"the detach was {detail}"))
-    if detach and detach.at < given.stored.watched_from:
-        detail = f"the detach was still unsent when {IN_DOUBT}, so the volume may be in use again"
-        return detaching.refuse(given, Problem(Code.EXPIRED, detail))
     if record.attach and record.attach.queued_at <= cutoff and not _attach_was_sent(given):
         return fail_attach(record, Problem(Code.EXPIRED, f"the attach was {detail}"))
     return None

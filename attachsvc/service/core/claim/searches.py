@@ -105,7 +105,7 @@ def find(given: ClaimInput, search: Search, *, more: bool = False) -> Search:
         whole = reads.volumes_with(tags, most=SMALL_POOL + 1)
         if given.pool_is_large or reads.is_cut_short(whole, given.read(whole)):
             return _find_in_large_pool(given, search, more=more)
-    if not terms.of_pool and given.volumes_swept_at <= given.stored.watched_from:
+    if not (terms.of_pool or given.is_swept):
         # Only a sweep tells a database that was lost or put back of a copy that no longer has the
         # claim's tags. Until then, the store finds the replaced matches through this read.
         given.read_all([whole, reads.volumes_with(group, key=REPLACES_TAG)])

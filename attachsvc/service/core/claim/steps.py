@@ -131,7 +131,7 @@ class ClaimInput:
     new_generation: Callable[[], str]
     slow_reads: Callable[[], Problem]  # says why reads have not come in time
     driven_since: float = 0  # by this leader
-    volumes_swept_at: float = 0  # when this leader's last complete sweep of them began
+    is_swept: bool = False  # the store surely knows of every replaced volume
     pool_is_large: bool = False  # a recent search found it so
     instance_filters_fail: bool = False  # as they do while a zone is disrupted
     consulted: dict[Target, None] = field(default_factory=dict)  # what this pass has needed

@@ -1,23 +1,29 @@
 """Accepting jobs of any kind, waiting for them, cancelling and listing them."""
 
+import asyncio
 import hashlib
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
 from attachsvc import wire
 from attachsvc.common.access import Caller
-from attachsvc.common.errors import Code, Error
+from attachsvc.common.errors import Code, Error, error_of
 from attachsvc.common.events import Kind
 from attachsvc.service.control import present
-from attachsvc.service.control.admission import accept_job
+from attachsvc.service.control.admission import FOR_LIVE_COPIES_ONLY, accept_job
 from attachsvc.service.control.dependencies import Dependencies
 from attachsvc.service.control.engine.answers import wait_for_end
 from attachsvc.service.control.requests.refusals import Failed, require_admin
+from attachsvc.service.core import reads
 from attachsvc.service.core.claim.claim import CancelledJob
+from attachsvc.service.core.claim.searches import volumes_in
+from attachsvc.service.core.dataset.known_volume import KnownVolume, replaced_problem
+from attachsvc.service.core.dataset.unswept import COPIES
 from attachsvc.service.core.job import cancelling
 from attachsvc.service.core.job.job import Job, JobKind
 from attachsvc.service.core.job.steps import event_on_job
 from attachsvc.service.store.claim import claims
+from attachsvc.service.store.dataset import lineage
 from attachsvc.service.store.job import jobs
 from attachsvc.service.store.operation import watching
 from attachsvc.service.store.topics import job_topic
@@ -38,8 +44,9 @@ class JobRequest:
 
 
 class Jobs:
-    def __init__(self, deps: Dependencies) -> None:
+    def __init__(self, deps: Dependencies, is_swept: Callable[[], bool]) -> None:
         self._deps, self._store, self._clock = deps, deps.store, deps.clock
+        self._is_swept = is_swept
 
     async def run(
         self, request: JobRequest, what: str, draft: Callable[[], Awaitable[Job]]
@@ -53,7 +60,7 @@ class Jobs:
         key = request.idempotency_key and f"{request.actor}\n{request.idempotency_key}"
         job = await self._store.read(lambda tx: _repeated(tx, key, digest)) if key else None
         if job is None:
-            drafted = await self._deps.observer.within_wait(request.wait, draft())
+            drafted = await self._deps.observer.within_wait(request.wait, self._checked(draft))
             new = replace(drafted, reason=request.reason or None, request_digest=digest)
             job = await self._store.write(
                 lambda tx: _repeated(tx, key, digest) or self._accept_under(tx, key, new)
@@ -62,6 +69,20 @@ class Jobs:
         if job.error and not job.running:
             raise Failed(replace(job.error, detail=f"{job.error.detail} ({job.id})", job_id=job.id))
         return present.job(job)
+
+    async def _checked(self, draft: Callable[[], Awaitable[Job]]) -> Job:
+        """The drafted job. Raises if EC2's tags tell of a later copy that the store may lack."""
+        job = await draft()
+        if job.kind not in FOR_LIVE_COPIES_ONLY or self._is_swept():
+            return job
+        targets = (*reads.volumes(*job.volume_ids), COPIES)
+        shown = await asyncio.gather(*map(self._deps.observer.read, targets))
+        volumes = {each.id: each for read in shown for each in volumes_in(read.value)}
+        later = await self._store.read(lambda tx: lineage.replacements_among(tx, volumes.values()))
+        for each in job.volume_ids:
+            if problem := replaced_problem(KnownVolume(each, replaced_by=later.get(each))):
+                raise error_of(problem)
+        return job
 
     def _accept_under(self, tx: Transaction, key: str | None, new: Job) -> Job:
         """Accept the job and store its Idempotency-Key, even if it only joins a running one."""
