@@ -161,16 +161,18 @@ async def _costed(deployment, size):
     """One sweep's time and EC2 calls, and whether anything was committed meanwhile."""
     await asyncio.sleep(REFILL)
     with deployment.database() as database, database.engine.connect() as watcher:
-        before, began = _version(watcher), time.time()
+        # Asking for the sweep is a use of a token, which is stored once a minute.
+        version = partial(_version, watcher, but_for={"tokens"})
+        before, began = version(), time.time()
         await _sweep(deployment, size)
         seconds = time.time() - began
-        wrote = _version(watcher) != before
+        wrote = version() != before
     return seconds, [each for each in deployment.ec2.calls if each.at >= began], wrote
 
 
-def _version(connection):
+def _version(connection, but_for=()):
     """It changes with any write but those of the lease and the clock, which go on all the time."""
-    tables = metadata.tables.keys() - {"lease", "meta"} | {"meta WHERE key <> 'clock'"}
+    tables = metadata.tables.keys() - {"lease", "meta", *but_for} | {"meta WHERE key <> 'clock'"}
     what = "*" if connection.dialect.name == "sqlite" else "sum(xmin::text::bigint)"
     rows = (connection.exec_driver_sql(f"SELECT {what} FROM {each}") for each in sorted(tables))
     return [hash(tuple(each)) for each in rows]
