@@ -162,3 +162,30 @@ async def test_a_detach_that_ec2_finished_during_a_long_outage_succeeds(start):
 
     [record] = world.records()
     assert (record.state, record.is_revoked, record.error) == ("detached", True, None)
+
+
+async def test_a_detach_just_after_a_long_outage_does_not_expire_with_an_earlier_one(start):
+    world = await start()
+    volume, instance = world.ec2.add_volume(), world.ec2.add_instance()
+    await world.attach(volume, instance)
+    world.ec2.lose_call("DetachVolume")
+    await world.detach(volume, instance, force=True, wait=0)
+    await world.until(lambda: world.sent("DetachVolume"))
+
+    await world.crash_and_restart(after=20 * 60)
+
+    assert (await world.detach(volume, instance)).state == "detached"
+    assert [bool(each.params.get("Force")) for each in world.sent("DetachVolume")] == [True, False]
+
+
+async def test_an_attach_that_is_still_stuck_after_a_long_outage_tries_another_letter(start):
+    world = await start()
+    volume, instance = world.ec2.add_volume(), world.ec2.add_instance()
+    world.ec2.hang_attach()
+    world.ec2.lose_call("DetachVolume")
+    await world.attach(volume, instance, wait=0)
+    await world.until(lambda: world.sent("DetachVolume"))
+
+    await world.crash_and_restart(after=20 * 60)
+
+    assert (await world.get(volume, instance, wait=2000)).state == "attached"

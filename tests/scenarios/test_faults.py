@@ -79,6 +79,9 @@ async def test_a_withdrawn_attach_that_lands_while_the_service_is_down_is_undone
     assert world.truth(volume, instance)
     await asyncio.sleep(30)
     assert (world.truth(volume, instance) is None) == undone
+    if not undone:
+        assert f"attachsvc detach {volume}" in (await world.get(volume, instance)).error.detail
+        assert (await world.detach(volume, instance)).state == "detached"
 
 
 @pytest.mark.slow

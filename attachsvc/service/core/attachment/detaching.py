@@ -73,8 +73,7 @@ def send(given: PlanInput, own: ObservedAttachment) -> Step:
         return Wait(reason, also=reads.instances(record.instance_id))
     if instance.is_root(own):
         return refuse(given, root_problem(record))
-    has_begun = record.phase is Phase.DETACHING and record.landed
-    if request.at < given.stored.watched_from and not has_begun:
+    if given.stored.detach_is_outdated and own.state != "attaching":  # which nothing can be using
         detail = f"{IN_DOUBT}, so the detach may have been given up; ask again if it is wanted"
         return _blocked(given, Problem(Code.EXPIRED, detail))
     if request.by_agent and not record.belongs_to_agent and (step := _check_group(given)):

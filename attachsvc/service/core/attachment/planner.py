@@ -13,7 +13,7 @@ from attachsvc.service.core import reads
 from attachsvc.service.core.attachment import attaching, detaching, placement
 from attachsvc.service.core.attachment.calls import end_call
 from attachsvc.service.core.attachment.drift import correction_for, detached_by_others
-from attachsvc.service.core.attachment.events import event_on
+from attachsvc.service.core.attachment.events import event_on, failure_on
 from attachsvc.service.core.attachment.evidence import MAX_SKEW, own_attachment
 from attachsvc.service.core.attachment.record import Cause, DetachRequest, Phase, Record
 from attachsvc.service.core.attachment.steps import (
@@ -30,6 +30,7 @@ from attachsvc.service.core.observation import ObservedAttachment
 from attachsvc.service.core.planning import gather_changes, result_to_store, seconds_until_next
 from attachsvc.service.core.steps import (
     GUARD_AGE,
+    IN_DOUBT,
     Decision,
     Done,
     EndedCall,
@@ -170,19 +171,29 @@ def _take_note(given: PlanInput, shown: ObservedAttachment) -> Change:
     attached_at = given.read.attached_at(shown) or now
     # It may have landed in time, and we be late in looking.
     landed_by = min(given.read.at - given.rules.settle_time, attached_at)
+    ours = shown.letter in record.may_land(Action.ATTACH, landed_by)
     wanted = record.attach and letter_of(record.attach.device or shown.device or "") == shown.letter
-    # One from before the database's watch may be a later request's, and in use. It is never undone.
-    unwatched = attached_at < given.stored.watched_from and not wanted
-    ours = shown.letter in record.may_land(Action.ATTACH, landed_by) and not unwatched
-    noted = _noted(given, shown, ours=ours)
-    if not ours:
-        return replace(change(noted), foreign=True) + detaching.refuse_if_replaced(given, noted)
+    in_doubt = ours and not wanted and attached_at < given.stored.watched_from
+    noted = _noted(given, shown, ours=ours and not in_doubt)
+    if in_doubt or not ours:
+        left = _not_undone(noted) if in_doubt else change(noted)
+        return replace(left, foreign=True) + detaching.refuse_if_replaced(given, left.records[0])
     noted = noted.accounted_for(Action.ATTACH, shown.device or "")
     if wanted or record.detach:
         return change(noted)
     undo = DetachRequest(SERVICE, Cause.STRAY, at=now)
     detail = "an attach that had been withdrawn has landed, and is being undone"
     return change(replace(noted, detach=undo), event_on(noted, Kind.DETACH_REQUESTED, detail))
+
+
+def _not_undone(record: Record) -> Change:
+    """Leave an attachment from a gap in the database's watch. It may be a later request's."""
+    detail = (
+        f"an attach that had been withdrawn seems to have landed while {IN_DOUBT}, so it may be in "
+        f"use; if it is not, run `attachsvc detach {record.volume_id} {record.instance_id}`"
+    )
+    problem = Problem(Code.EXPIRED, detail)
+    return change(replace(record, error=problem), failure_on(record, problem, SERVICE))
 
 
 def _noted(given: PlanInput, shown: ObservedAttachment, *, ours: bool) -> Record:

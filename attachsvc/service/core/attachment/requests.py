@@ -81,7 +81,7 @@ def accept_detach(
         detail = f"the attach of {record.volume_id} was withdrawn: {request.actor} asked to detach"
         result = fail_attach(record, Problem(Code.SUPERSEDED, detail))
         record = replace(result.records[0], error=None)
-    if record.detach and record.detach.cause is Cause.ASKED:
+    if record.detach and record.detach.cause is Cause.ASKED and not stored.detach_is_outdated:
         joined = _join_detach(record.detach, request)
         if joined == record.detach:
             return result + change(record)

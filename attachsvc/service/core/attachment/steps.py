@@ -57,6 +57,18 @@ class StoredState:
         """Whether the agent has mounted the volume, or has seen something else holding its disk."""
         return self.instance.report.in_use(self.record.volume_id)
 
+    @property
+    def detach_is_outdated(self) -> bool:
+        """Whether the pending detach is from before a gap, and EC2 is not known to have begun it.
+
+        A database that was put back may lack that it was given up, and the volume be in use again.
+        """
+        record, request = self.record, self.record.detach
+        if request is None or request.took_effect:
+            return False
+        has_begun = record.phase is Phase.DETACHING and record.landed
+        return request.at < self.watched_from and not has_begun
+
     def sibling(self, instance_id: str | None) -> Record | None:
         return next((each for each in self.siblings if each.instance_id == instance_id), None)
 

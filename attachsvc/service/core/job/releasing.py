@@ -187,10 +187,9 @@ def _await_holder(given: JobInput, release: Release) -> JobStep:
         request = DetachRequest(
             job.actor, reason=f"for the {job.kind} {job.id}", generation=record.generation
         )
+        stored = StoredState(record, holder, watched_from=given.stored.watched_from)
         try:
-            detaches += accept_detach(
-                StoredState(record, holder), request, given.now, looks_down=False
-            )
+            detaches += accept_detach(stored, request, given.now, looks_down=False)
         except Error as error:
             return fail(given, problem_of(error))
     return replace(_enter(given, release, Stage.DETACHING), attachments=detaches)
