@@ -189,3 +189,33 @@ async def test_an_attach_that_is_still_stuck_after_a_long_outage_tries_another_l
     await world.crash_and_restart(after=20 * 60)
 
     assert (await world.get(volume, instance, wait=2000)).state == "attached"
+
+
+async def test_a_stuck_attach_that_finished_during_a_long_outage_succeeds(start):
+    world = await start()
+    volume, instance = world.ec2.add_volume(), world.ec2.add_instance()
+    world.ec2.set_times(volume, attach=900)
+    world.ec2.lose_call("DetachVolume")
+    await world.attach(volume, instance, wait=0)
+    await world.until(lambda: world.sent("DetachVolume"))
+
+    await world.crash_and_restart(after=20 * 60)
+    await asyncio.sleep(60)
+
+    [record] = world.records()
+    assert (record.state, record.error, len(world.sent("DetachVolume"))) == ("attached", None, 1)
+
+
+@pytest.mark.parametrize("minutes", [10, 20])
+async def test_a_plain_detach_after_an_outage_keeps_an_admins_revocation(start, minutes):
+    world = await start()
+    volume, instance = world.ec2.add_volume(), world.ec2.add_instance()
+    await world.attach(volume, instance)
+    world.ec2.lose_reply("DetachVolume")
+    await world.detach(volume, instance, force=True, wait=0)
+    await world.until(lambda: world.sent("DetachVolume"))
+
+    await world.crash_and_restart(after=minutes * 60)
+    await world.detach(volume, instance)
+
+    assert (await refusal(world.attach(volume, instance))).code == "revoked"

@@ -74,6 +74,8 @@ def send(given: PlanInput, own: ObservedAttachment) -> Step:
     if instance.is_root(own):
         return refuse(given, root_problem(record))
     if given.stored.detach_is_outdated and own.state != "attaching":  # which nothing can be using
+        if request.cause is Cause.STUCK and record.attach:
+            return _leave_to_the_attach(given)
         detail = f"{IN_DOUBT}, so the detach may have been given up; ask again if it is wanted"
         return _blocked(given, Problem(Code.EXPIRED, detail))
     if request.by_agent and not record.belongs_to_agent and (step := _check_group(given)):
@@ -151,10 +153,8 @@ def refuse_if_replaced(given: PlanInput, noted: Record) -> Change:
     given = replace(given, stored=replace(given.stored, record=noted))
     if request.generation:
         return refuse(given, generation_problem(noted))
-    if request.cause is Cause.STUCK and noted.attach:  # which can have that attachment instead
-        return change(
-            replace(noted, detach=None, attach=replace(noted.attach, queued_at=given.now))
-        )
+    if request.cause is Cause.STUCK and noted.attach:
+        return _leave_to_the_attach(given)
     if request.cause is Cause.TAKEOVER and request.took_effect:
         why = "it was detached for this takeover, but someone else has attached it again"
         return refuse(given, takeover.in_use(noted.volume_id, noted.instance_id, why))
@@ -162,6 +162,13 @@ def refuse_if_replaced(given: PlanInput, noted: Record) -> Change:
         detail = f"{noted.volume_id} was detached, but someone else has attached it again"
         return refuse(given, Problem(Code.SUPERSEDED, detail))
     return Change(())
+
+
+def _leave_to_the_attach(given: PlanInput) -> Change:
+    """Drop the detach of a stuck attach, which can have the attachment that EC2 shows instead."""
+    record = given.record
+    assert record.attach is not None
+    return change(replace(record, detach=None, attach=replace(record.attach, queued_at=given.now)))
 
 
 def _gone(given: PlanInput) -> Change:

@@ -86,6 +86,7 @@ def accept_detach(
         if joined == record.detach:
             return result + change(record)
     else:
+        record = replace(record, revoked=record.is_revoked)  # it outlasts the request that goes
         took_effect = record.detach is not None and record.detach.took_effect
         joined = replace(request, number=record.requests + 1, at=now, took_effect=took_effect)
         joined = replace(

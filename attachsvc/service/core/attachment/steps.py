@@ -64,10 +64,8 @@ class StoredState:
         A database that was put back may lack that it was given up, and the volume be in use again.
         """
         record, request = self.record, self.record.detach
-        if request is None or request.took_effect:
-            return False
         has_begun = record.phase is Phase.DETACHING and record.landed
-        return request.at < self.watched_from and not has_begun
+        return request is not None and request.at < self.watched_from and not has_begun
 
     def sibling(self, instance_id: str | None) -> Record | None:
         return next((each for each in self.siblings if each.instance_id == instance_id), None)
