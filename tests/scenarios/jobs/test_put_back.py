@@ -5,6 +5,7 @@ the rows back.
 """
 
 import asyncio
+import json
 from contextlib import closing
 from types import SimpleNamespace
 from uuid import uuid4
@@ -355,6 +356,30 @@ async def test_no_moment_of_a_refused_detach_is_carried_out_later(begin, reboote
 
     assert len(moments) > 1 and len(world.sent("DetachVolume")) == 1
     assert (await world.detach(volume, instance)).state == "detached"
+
+
+async def test_a_detach_that_had_worked_does_not_end_a_later_attachment(begin):
+    world, _ = await begin({"queue_timeout": 3600})  # so the queued attach outlasts the gap
+    volume, instance = world.ec2.add_volume(), world.ec2.add_instance()
+    world.ec2.lose_call("AttachVolume")  # so the later attachment may be taken for this call's
+    await world.attach(volume, instance, wait=600)
+    await world.detach(volume, instance, wait=0)
+    await world.until(lambda: world.sent("DetachVolume"))
+    await world.attach(volume, instance, wait=0)
+    rows = rows_of(world)
+    # The moment in which the detach has worked, but is not answered since EC2's reads disagree.
+    [row] = rows[schema.attachments]
+    body = json.loads(row["body"])
+    row["body"] = json.dumps(
+        body | {"phase": "apart", "detach": body["detach"] | {"took_effect": True}}
+    )
+    await asyncio.sleep(60)
+
+    await put_back(world, rows)
+    await asyncio.sleep(60)
+
+    assert len(world.sent("DetachVolume")) == 1
+    assert (await world.get(volume, instance, wait=0)).state == "attached"
 
 
 async def test_the_claim_that_once_had_a_volume_does_not_vouch_for_it(begin, monkeypatch):
