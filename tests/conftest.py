@@ -36,8 +36,10 @@ def postgres():
 def url(request, tmp_path):
     """Of an empty database of either kind."""
     if request.param == "postgresql":
-        return request.getfixturevalue("postgres").new_database()
-    return f"sqlite:///{tmp_path}/state.db"
+        with request.getfixturevalue("postgres").scratch_database() as url:
+            yield url
+    else:
+        yield f"sqlite:///{tmp_path}/state.db"
 
 
 @pytest.fixture(scope="module")

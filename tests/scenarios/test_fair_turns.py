@@ -37,6 +37,7 @@ async def test_a_call_in_another_group_passes_a_burst_which_keeps_its_order(star
     ask = getattr(world, verb)
     runners = [pair_of(world, "ci", attached=verb == "detach") for _ in range(40)]
     database = pair_of(world, "db", attached=verb == "detach")
+    await world.ask(lambda it: it.inventory.sweep())  # until then an attach needs one more read
     for each in runners:
         await ask(*each, wait=0.05)
 

@@ -31,8 +31,10 @@ def migrated_url(request, tmp_path):
     """Of a copy of a migrated database, which is quicker to make than a migration is to run."""
     if request.param == "postgresql":
         like = request.getfixturevalue("migrated_in_postgres")
-        return request.getfixturevalue("postgres").new_database(like)
-    return f"sqlite:///{shutil.copy(request.getfixturevalue('migrated_file'), tmp_path)}"
+        with request.getfixturevalue("postgres").scratch_database(like) as url:
+            yield url
+    else:
+        yield f"sqlite:///{shutil.copy(request.getfixturevalue('migrated_file'), tmp_path)}"
 
 
 @pytest.fixture

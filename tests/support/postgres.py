@@ -88,6 +88,12 @@ class Postgres:
         self.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
         return self.url(name)
 
+    @contextlib.contextmanager
+    def scratch_database(self, like=None):
+        """A new database that is dropped afterwards. Hundreds would take minutes to delete."""
+        yield (url := self.new_database(like))
+        self.execute(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
+
     def execute(self, statement):
         with self._connect() as connection:
             connection.execute(statement)
