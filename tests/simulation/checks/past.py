@@ -159,7 +159,8 @@ class Past:
 
     def company(self, request, volume):
         """The request and those that it may have joined, with which it shares its fate."""
-        return self.open(request.kind, volume, request.instance, request.began, request.closed)
+        found = self.open(request.kind, volume, request.instance, request.began, request.closed)
+        return found or [request]  # a claim that has named no volume is not found by one
 
     def evidence_from(self, request, volume):
         """The earliest moment that an answer to the request may be about."""
