@@ -408,3 +408,48 @@ async def test_a_running_replica_learns_of_a_copy_without_a_group_again(begin, a
     await asyncio.sleep(after)
 
     assert behind(world) and (await refusal(world.attach(old, instance))).code == "replaced"
+
+
+@pytest.mark.parametrize("how", ["while it runs", "with a long queue", "after a stuck attach"])
+async def test_no_moment_of_a_claims_attach_gives_out_a_copy_that_was_replaced_since(begin, how):
+    queue = {"queue_timeout": 3600} if how == "with a long queue" else {}
+    world, jobs = await begin({"shared": how == "while it runs", **queue})
+    instance, old = world.ec2.add_instance(tags=IN_DB), world.ec2.add_volume(tags=IN_DB | PRIMARY)
+    await asyncio.sleep(30)
+    if how == "after a stuck attach":
+        world.ec2.hang_attach()
+    moments = rows_at_every_write(world)
+    await claim(world, instance)
+    world.on_write = lambda *_: None
+    await release(world, instance)
+    await jobs.move(old)
+    sent = len(world.sent("AttachVolume"))
+    await asyncio.sleep(100)
+
+    # Of the moments that differ only in the lease and the clock, one is enough.
+    distinct = {str(rows[schema.attachments]): rows for rows in moments}
+    for rows in distinct.values():
+        if how == "while it runs":
+            load(world, rows)
+        else:
+            await put_back(world, rows)
+        await asyncio.sleep(60)
+
+    assert len(distinct) > 3 and len(world.sent("AttachVolume")) == sent
+    assert (await refusal(world.attach(old, instance))).code == "replaced"
+
+
+@pytest.mark.parametrize("minutes", [10, 20])
+async def test_a_forced_detach_that_ec2_has_begun_outlasts_an_outage_and_revokes(begin, minutes):
+    world, _ = await begin()
+    volume, instance = world.ec2.add_volume(), world.ec2.add_instance()
+    await world.attach(volume, instance)
+    world.ec2.set_times(volume, detach=1500)
+    world.ec2.lose_reply("DetachVolume")
+    await world.detach(volume, instance, force=True, wait=0)
+    await world.until(lambda: world.sent("DetachVolume"))
+
+    await world.crash_and_restart(after=minutes * 60)
+
+    assert (await world.get(volume, instance, wait=1500)).state == "detached"
+    assert (await refusal(world.attach(volume, instance))).code == "revoked"

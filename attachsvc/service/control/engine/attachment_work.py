@@ -91,9 +91,12 @@ class AttachmentWork:
         return advance(given, turn, ended)
 
     def _lineage_check(self, stored: StoredState, seen: Observation) -> Look | Wait | None:
-        """A claim has made its own check, and an admin's `restore` asks for an old copy."""
+        """Rule out a later copy of the volume, unless an admin's `restore` asks for an old one.
+
+        A claim's attach needs this too: the claim may have chosen before the database was put back.
+        """
         record, request = stored.record, stored.record.attach
-        if request is None or request.by_claim or request.restore or self._is_swept():
+        if request is None or request.restore or self._is_swept():
             return None
         return rule_out_later_copy(record.volume_id, seen, stored.watched_from)
 

@@ -73,7 +73,8 @@ def send(given: PlanInput, own: ObservedAttachment) -> Step:
         return Wait(reason, also=reads.instances(record.instance_id))
     if instance.is_root(own):
         return refuse(given, root_problem(record))
-    if given.stored.detach_is_outdated and own.state != "attaching":  # which nothing can be using
+    # Nothing can be using a volume that is still attaching, and one that is leaving cannot stay.
+    if given.stored.detach_is_outdated and own.state == "attached":
         if request.cause is Cause.STUCK and record.attach:
             return _leave_to_the_attach(given)
         detail = f"{IN_DOUBT}, so the detach may have been given up; ask again if it is wanted"

@@ -75,7 +75,6 @@ class AttachRequest:
     shared: bool = False
     restore: bool = False
     group: str | None = None  # set for agents, who are confined to it
-    by_claim: bool = False  # a claim has chosen the volume, and no caller has named it
     number: int = 0
     at: float = 0
     queued_at: float = 0  # since when it has been unsent

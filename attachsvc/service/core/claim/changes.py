@@ -28,11 +28,7 @@ def attach(
     claim, terms = given.claim, given.claim.terms
     before = given.stored.own_record(volume.id) or Record(claim.instance_id, volume.id)
     request = AttachRequest(
-        terms.actor,
-        given.new_generation(),
-        takeover=terms.takeover,
-        group=search.agents_group,
-        by_claim=True,
+        terms.actor, given.new_generation(), takeover=terms.takeover, group=search.agents_group
     )
     cache = _cache_label(given, volume, before) if terms.of_pool else None
     label = ClaimLabel(claim.name, its_set.value if its_set else None, cache)
