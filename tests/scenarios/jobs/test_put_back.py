@@ -12,59 +12,25 @@ from uuid import uuid4
 
 import pytest
 
-from attachsvc.common.access import ANYONE, Caller, Role
+from attachsvc.common.access import Caller, Role
 from attachsvc.service.store import backup, schema
 from attachsvc.service.store.sql.database import Database
 from attachsvc.settings import sqlite_url
 from tests.support.attention import of_kind
 from tests.support.jobs import IN_DB, OTHER_ZONE, hold_up_sweeps
+from tests.support.put_back import (
+    LONG,
+    PRIMARY,
+    claim,
+    load,
+    put_back,
+    release,
+    rows_at_every_write,
+    rows_of,
+)
 from tests.support.world import refusal
 
 pytestmark = [pytest.mark.slow, pytest.mark.ordinary_database, pytest.mark.looptime(noop_cycles=0)]
-
-PRIMARY, LONG = {"role": "primary"}, 16 * 60
-
-
-def rows_of(world):
-    with world.database.begin(write=False) as connection:
-        tables = schema.metadata.sorted_tables
-        return {e: [dict(row) for row in connection.execute(e.select()).mappings()] for e in tables}
-
-
-def load(world, rows):
-    with world.database.begin(write=True) as connection:
-        for table, its_rows in rows.items():
-            connection.execute(table.delete())
-            if its_rows:
-                connection.execute(table.insert(), its_rows)
-
-
-async def put_back(world, rows, after=LONG):
-    world.replica.kill()
-    await asyncio.sleep(after)
-    load(world, rows)
-    world.ec2._tokens.clear()  # EC2 keeps client tokens for some hours only
-    await world.start()
-
-
-def rows_at_every_write(world):
-    """A list that grows by the database's rows at each write, until the next restart."""
-    seen, replica = [], world.replica
-
-    def note(writer, moment):
-        if writer is replica and moment == "after":
-            seen.append(rows_of(world))
-
-    world.on_write = note
-    return seen
-
-
-def claim(world, instance):
-    return world.claim("db", instance, PRIMARY, unique=True, class_name="db", wait=3000)
-
-
-def release(world, instance):
-    return world.ask(lambda it: it.claims.release(ANYONE, instance, "db", 300))
 
 
 async def all_ended(world, jobs):
@@ -408,48 +374,3 @@ async def test_a_running_replica_learns_of_a_copy_without_a_group_again(begin, a
     await asyncio.sleep(after)
 
     assert behind(world) and (await refusal(world.attach(old, instance))).code == "replaced"
-
-
-@pytest.mark.parametrize("how", ["while it runs", "with a long queue", "after a stuck attach"])
-async def test_no_moment_of_a_claims_attach_gives_out_a_copy_that_was_replaced_since(begin, how):
-    queue = {"queue_timeout": 3600} if how == "with a long queue" else {}
-    world, jobs = await begin({"shared": how == "while it runs", **queue})
-    instance, old = world.ec2.add_instance(tags=IN_DB), world.ec2.add_volume(tags=IN_DB | PRIMARY)
-    await asyncio.sleep(30)
-    if how == "after a stuck attach":
-        world.ec2.hang_attach()
-    moments = rows_at_every_write(world)
-    await claim(world, instance)
-    world.on_write = lambda *_: None
-    await release(world, instance)
-    await jobs.move(old)
-    sent = len(world.sent("AttachVolume"))
-    await asyncio.sleep(100)
-
-    # Of the moments that differ only in the lease and the clock, one is enough.
-    distinct = {str(rows[schema.attachments]): rows for rows in moments}
-    for rows in distinct.values():
-        if how == "while it runs":
-            load(world, rows)
-        else:
-            await put_back(world, rows)
-        await asyncio.sleep(60)
-
-    assert len(distinct) > 3 and len(world.sent("AttachVolume")) == sent
-    assert (await refusal(world.attach(old, instance))).code == "replaced"
-
-
-@pytest.mark.parametrize("minutes", [10, 20])
-async def test_a_forced_detach_that_ec2_has_begun_outlasts_an_outage_and_revokes(begin, minutes):
-    world, _ = await begin()
-    volume, instance = world.ec2.add_volume(), world.ec2.add_instance()
-    await world.attach(volume, instance)
-    world.ec2.set_times(volume, detach=1500)
-    world.ec2.lose_reply("DetachVolume")
-    await world.detach(volume, instance, force=True, wait=0)
-    await world.until(lambda: world.sent("DetachVolume"))
-
-    await world.crash_and_restart(after=minutes * 60)
-
-    assert (await world.get(volume, instance, wait=1500)).state == "detached"
-    assert (await refusal(world.attach(volume, instance))).code == "revoked"

@@ -93,7 +93,7 @@ class AttachmentWork:
     def _lineage_check(self, stored: StoredState, seen: Observation) -> Look | Wait | None:
         """Rule out a later copy of the volume, unless an admin's `restore` asks for an old one.
 
-        A claim's attach needs this too: the claim may have chosen before the database was put back.
+        A claim's attach needs this too, as the database may have been put back unnoticed.
         """
         record, request = stored.record, stored.record.attach
         if request is None or request.restore or self._is_swept():

@@ -73,12 +73,8 @@ def send(given: PlanInput, own: ObservedAttachment) -> Step:
         return Wait(reason, also=reads.instances(record.instance_id))
     if instance.is_root(own):
         return refuse(given, root_problem(record))
-    # Nothing can be using a volume that is still attaching, and one that is leaving cannot stay.
-    if given.stored.detach_is_outdated and own.state == "attached":
-        if request.cause is Cause.STUCK and record.attach:
-            return _leave_to_the_attach(given)
-        detail = f"{IN_DOUBT}, so the detach may have been given up; ask again if it is wanted"
-        return _blocked(given, Problem(Code.EXPIRED, detail))
+    if given.stored.detach_is_outdated and own.state != "attaching":  # which nothing can be using
+        return _outdated(given, request, own)
     if request.by_agent and not record.belongs_to_agent and (step := _check_group(given)):
         return step
     if request.taker and _wanted_since(given, request) is None:
@@ -163,6 +159,16 @@ def refuse_if_replaced(given: PlanInput, noted: Record) -> Change:
         detail = f"{noted.volume_id} was detached, but someone else has attached it again"
         return refuse(given, Problem(Code.SUPERSEDED, detail))
     return Change(())
+
+
+def _outdated(given: PlanInput, request: DetachRequest, own: ObservedAttachment) -> Step:
+    """The step in place of a call for a request from before a gap."""
+    detail = f"{IN_DOUBT}, so the detach may have been given up; ask again if it is wanted"
+    if own.leaving:
+        return Wait(f"EC2 is detaching it, and the call is not repeated: {detail}")
+    if request.cause is Cause.STUCK and given.record.attach:
+        return _leave_to_the_attach(given)
+    return _blocked(given, Problem(Code.EXPIRED, detail))
 
 
 def _leave_to_the_attach(given: PlanInput) -> Change:

@@ -12,7 +12,12 @@ from attachsvc.service.core.attachment.calls import with_call
 from attachsvc.service.core.attachment.drift import contradicted
 from attachsvc.service.core.attachment.instance import free_slots, unrecorded
 from attachsvc.service.core.attachment.record import AttachmentCall, AttachRequest, Phase, Record
-from attachsvc.service.core.attachment.requests import barred, group_problem, unknown_problem
+from attachsvc.service.core.attachment.requests import (
+    OUTDATED_ATTACH,
+    barred,
+    group_problem,
+    unknown_problem,
+)
 from attachsvc.service.core.attachment.steps import Change, PlanInput, Step, change, fail_attach
 from attachsvc.service.core.calls import Action, AttachVolume
 from attachsvc.service.core.observation import (
@@ -28,9 +33,7 @@ def plan(given: PlanInput) -> Step:
     """The AttachVolume call if every guard passes, or else the step that has to come first."""
     record, request, volume = given.record, given.record.attach, given.read.value
     assert request is not None
-    if request.stuck and (request.device or len(request.stuck) >= given.rules.stuck_letters):
-        return fail_attach(record, _stuck_everywhere(record, request))
-    if problem := barred(given.stored.bar, request):
+    if problem := _ruled_out(given, request):
         return fail_attach(record, problem)
     read = given.instance(record.instance_id)
     if read is None:
@@ -57,6 +60,15 @@ def plan(given: PlanInput) -> Step:
     if held:
         return change(reserved) + takeover.evict(given, request, held)
     return _await_late_detach(given, device) or given.hold() or _send(given, reserved, device)
+
+
+def _ruled_out(given: PlanInput, request: AttachRequest) -> Problem | None:
+    """Why no call may be sent, whatever EC2 shows."""
+    if given.stored.attach_is_outdated:
+        return OUTDATED_ATTACH
+    if request.stuck and (request.device or len(request.stuck) >= given.rules.stuck_letters):
+        return _stuck_everywhere(given.record, request)
+    return barred(given.stored.bar, request)
 
 
 def _stopped_by(record: Record, obstacle: Problem | Wait) -> Step:

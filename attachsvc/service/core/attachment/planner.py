@@ -16,6 +16,7 @@ from attachsvc.service.core.attachment.drift import correction_for, detached_by_
 from attachsvc.service.core.attachment.events import event_on, failure_on
 from attachsvc.service.core.attachment.evidence import MAX_SKEW, own_attachment
 from attachsvc.service.core.attachment.record import Cause, DetachRequest, Phase, Record
+from attachsvc.service.core.attachment.requests import OUTDATED_ATTACH
 from attachsvc.service.core.attachment.steps import (
     Change,
     PlanInput,
@@ -103,15 +104,19 @@ def _by_the_clock(given: PlanInput) -> Change | None:
 
 
 def _expire(given: PlanInput) -> Change | None:
-    """End a request that has stayed unsent for queue_timeout."""
+    """End a request that has stayed unsent for queue_timeout, or an unsent attach after a gap."""
     record, cutoff = given.record, given.now - given.rules.queue_timeout
     detail = f"still unsent after {given.rules.queue_timeout:g} s: {record.waiting_for}"
     detach = record.detach
     if detach and detach.at <= cutoff and detach.lapses and record.phase is not Phase.DETACHING:
         return detaching.refuse(given, Problem(Code.EXPIRED, f"the detach was {detail}"))
-    if record.attach and record.attach.queued_at <= cutoff and not _attach_was_sent(given):
-        return fail_attach(record, Problem(Code.EXPIRED, f"the attach was {detail}"))
-    return None
+    is_late = record.attach is not None and record.attach.queued_at <= cutoff
+    if not (is_late or given.stored.attach_is_outdated) or _attach_was_sent(given):
+        return None
+    if not record.managed:  # what others have attached was not adopted, so no claim has it
+        record = replace(record, claim=None)
+    late = Problem(Code.EXPIRED, f"the attach was {detail}")
+    return fail_attach(record, late if is_late else OUTDATED_ATTACH)
 
 
 def _attach_was_sent(given: PlanInput) -> bool:

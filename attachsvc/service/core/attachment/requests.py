@@ -20,8 +20,12 @@ from attachsvc.service.core.attachment.record import (
 from attachsvc.service.core.attachment.steps import Change, Rules, StoredState, change, fail_attach
 from attachsvc.service.core.calls import Action
 from attachsvc.service.core.observation import ObservedVolume, Read
+from attachsvc.service.core.steps import IN_DOUBT
 
 _FIRST_READ = "reading the volume and the instance from EC2"
+OUTDATED_ATTACH = Problem(
+    Code.EXPIRED, f"{IN_DOUBT}, so the attach may have been withdrawn; ask again if it is wanted"
+)
 
 
 def accept_attach(

@@ -58,14 +58,26 @@ class StoredState:
         return self.instance.report.in_use(self.record.volume_id)
 
     @property
+    def attach_is_outdated(self) -> bool:
+        """Whether the pending attach is from before a gap, so that no call may be sent for it.
+
+        A database that was put back may lack that it was withdrawn, or that its claim would now
+        choose another volume.
+        """
+        asked = self.record.asked if self.record.attach else None
+        return asked is not None and asked.at < self.watched_from
+
+    @property
     def detach_is_outdated(self) -> bool:
         """Whether the pending detach is from before a gap, and EC2 is not known to have begun it.
 
         A database that was put back may lack that it was given up, and the volume be in use again.
+        No read tells whether a detach was forced, so a forced one never counts as begun.
         """
         record, request = self.record, self.record.detach
-        has_begun = record.phase is Phase.DETACHING and record.landed
-        return request is not None and request.at < self.watched_from and not has_begun
+        if request is None or request.at >= self.watched_from:
+            return False
+        return request.force or not (record.phase is Phase.DETACHING and record.landed)
 
     def sibling(self, instance_id: str | None) -> Record | None:
         return next((each for each in self.siblings if each.instance_id == instance_id), None)

@@ -40,7 +40,7 @@ from attachsvc.service.core.claim.steps import (
 )
 from attachsvc.service.core.job.job import JobState
 from attachsvc.service.core.observation import ObservedInstance, ObservedVolume
-from attachsvc.service.core.steps import Done, Look, Wait
+from attachsvc.service.core.steps import IN_DOUBT, Done, Look, Wait
 
 _NO_FAULT_OF_THE_JOB = (Code.SUPERSEDED, Code.EXPIRED, Code.NO_VOLUME_FREE)
 _REST_AFTER_FAILURE = 3  # in units of settle_time
@@ -106,11 +106,15 @@ def _deadline(given: ClaimInput) -> float | None:
     return claim.choose_by if claim.phase in (Phase.CHOOSING, Phase.FREEING) else None
 
 
+def _is_outdated(given: ClaimInput) -> bool:
+    """Whether the request is from before a gap, so that the claim may have been released since."""
+    return given.claim.fresh_after < given.stored.watched_from
+
+
 def _too_late(given: ClaimInput) -> Problem | None:
-    claim, stored, deadline = given.claim, given.stored, _deadline(given)
-    if claim.fresh_after < stored.watched_from:  # it may have been released since
-        detail = "the service was down for long, or its database was put back; ask again"
-        return Problem(Code.EXPIRED, detail)
+    claim, deadline = given.claim, _deadline(given)
+    if _is_outdated(given):
+        return Problem(Code.EXPIRED, f"{IN_DOUBT}; ask again")
     if deadline is None or given.now < deadline:
         return None
     if claim.may_wait:
@@ -298,7 +302,8 @@ def _follow_attach(given: ClaimInput) -> ClaimStep:
         )
     problem = answer.problem
     fault = failures.fault_of(problem, unique=claim.terms.unique) if problem else None
-    if problem is None or fault is None or claim.released or claim.has(record):
+    may_be_released = claim.released or _is_outdated(given)
+    if problem is None or fault is None or may_be_released or claim.has(record):
         return outcomes.end(given, problem)
     return _move_on(given, problem, fault)
 

@@ -71,10 +71,10 @@ def load(
     stored = StoredClaim(claim, attachments.of_instance(tx, claim.instance_id))
     if claim.phase is Phase.HELD:
         return stored
+    stored = replace(stored, watched_from=watching.watched_from(tx))
     if claim.phase is Phase.ATTACHING:
         failed = stored.record and stored.record.error and [stored.record.volume_id]
         return replace(stored, set_aside=inventory.set_aside_among(tx, failed or []))
-    stored = replace(stored, watched_from=watching.watched_from(tx))
     if claim.phase is Phase.PROVIDING:
         return replace(stored, job=jobs.get(tx, claim.job_id or ""))
     read, group = seen.instance(claim.instance_id), _group(claim, seen)

@@ -7,11 +7,13 @@ away from an outdated copy, but it is never a reason to delete one.
 from collections.abc import Collection, Mapping
 
 from attachsvc.common.tags import GROUP_TAG, JOB_TAG
+from attachsvc.service.core.attachment import requests
 from attachsvc.service.core.dataset.classes import Classes, class_of
 from attachsvc.service.core.dataset.dataset import set_told_by
 from attachsvc.service.core.dataset.known_volume import USABLE_STATES, told_by
 from attachsvc.service.core.dataset.tags import DATASET, REPLACES_TAG, USE_TAG, replaced_among
 from attachsvc.service.core.observation import ObservedVolume
+from attachsvc.service.store.attachment import attachments
 from attachsvc.service.store.claim import claims
 from attachsvc.service.store.dataset import datasets, inventory, known_volumes
 from attachsvc.service.store.job import jobs
@@ -59,7 +61,12 @@ def learn(tx: Transaction, replacements: Mapping[str, str]) -> None:
     told = {old: new for old, new in told_by_tags(tx).items() if old in replacements}
     olds = known_volumes.get_each(tx, told)
     later = inventory.get_many(tx, told.values())
-    known_volumes.save(tx, [told_by(later[told[e.volume_id]].volume, e, tx.now) for e in olds])
+    replaced = [told_by(later[told[e.volume_id]].volume, e, tx.now) for e in olds]
+    known_volumes.save(tx, replaced)
+    # A database that was put back still has the attachments that the restore abandoned.
+    for record in attachments.of_volumes(tx, [e.volume_id for e in replaced if e.abandoned]):
+        if record.occupies_slot or record.attach:
+            attachments.apply(tx, requests.abandoned(record))
     # Their agents are to release those that were abandoned, so a repeated report is news again.
     held = (e.volume.attachments for e in inventory.get_many(tx, told).values())
     tx.announce(*(report_topic(e.instance_id) for some in held for e in some if e.instance_id))
