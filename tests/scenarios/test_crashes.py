@@ -178,7 +178,7 @@ async def test_a_detach_just_after_a_long_outage_does_not_expire_with_an_earlier
     assert [bool(each.params.get("Force")) for each in world.sent("DetachVolume")] == [True, False]
 
 
-async def test_an_attach_that_is_still_stuck_after_a_long_outage_tries_another_letter(start):
+async def test_an_attach_that_is_still_stuck_after_a_long_outage_is_detached_and_expires(start):
     world = await start()
     volume, instance = world.ec2.add_volume(), world.ec2.add_instance()
     world.ec2.hang_attach()
@@ -188,7 +188,12 @@ async def test_an_attach_that_is_still_stuck_after_a_long_outage_tries_another_l
 
     await world.crash_and_restart(after=20 * 60)
 
-    assert (await world.get(volume, instance, wait=2000)).state == "attached"
+    record = await world.get(volume, instance, wait=2000)
+    assert (record.state, record.error.code) == ("failed", "expired")
+    assert list(world.ec2.holders(volume)) == []
+    assert (await world.attach(volume, instance)).state == "attached"
+    first, second = world.sent("AttachVolume")
+    assert first.params["Device"] != second.params["Device"]
 
 
 async def test_a_stuck_attach_that_finished_during_a_long_outage_succeeds(start):

@@ -207,3 +207,16 @@ async def test_a_forced_detach_that_ec2_has_begun_outlasts_an_outage_and_revokes
 
     assert (await world.get(volume, instance, wait=1500)).state == "detached"
     assert (await refusal(world.attach(volume, instance))).code == "revoked"
+
+
+@pytest.mark.parametrize("outage", [600, LONG])
+async def test_force_that_is_asked_for_after_an_outage_is_sent(begin, outage):
+    world, _ = await begin()
+    volume, instance = world.ec2.add_volume(), world.ec2.add_instance()
+    await world.attach(volume, instance)
+    world.ec2.hold(volume, instance)
+    await world.detach(volume, instance, wait=30)
+
+    await world.crash_and_restart(after=outage)
+
+    assert (await world.detach(volume, instance, force=True)).state == "detached"

@@ -111,7 +111,9 @@ def _expire(given: PlanInput) -> Change | None:
     if detach and detach.at <= cutoff and detach.lapses and record.phase is not Phase.DETACHING:
         return detaching.refuse(given, Problem(Code.EXPIRED, f"the detach was {detail}"))
     is_late = record.attach is not None and record.attach.queued_at <= cutoff
-    if not (is_late or given.stored.attach_is_outdated) or _attach_was_sent(given):
+    is_own = record.holds_volume and record.made_by_our_call
+    is_outdated = given.stored.attach_is_outdated and not is_own
+    if not (is_late or is_outdated) or _attach_was_sent(given):
         return None
     if not record.managed:  # what others have attached was not adopted, so no claim has it
         record = replace(record, claim=None)

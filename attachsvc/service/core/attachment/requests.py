@@ -85,9 +85,10 @@ def accept_detach(
         detail = f"the attach of {record.volume_id} was withdrawn: {request.actor} asked to detach"
         result = fail_attach(record, Problem(Code.SUPERSEDED, detail))
         record = replace(result.records[0], error=None)
-    if record.detach and record.detach.cause is Cause.ASKED and not stored.detach_is_outdated:
-        joined = _join_detach(record.detach, request)
-        if joined == record.detach:
+    pending = record.detach
+    if pending and pending.cause is Cause.ASKED and pending.at >= stored.watched_from:
+        joined = _join_detach(pending, request)
+        if joined == pending:
             return result + change(record)
     else:
         record = replace(record, revoked=record.is_revoked)  # it outlasts the request that goes
