@@ -136,12 +136,19 @@ def _is_on_record(past, made_at, now):
     return not (setback and setback.back_to + WATCH < made_at < setback.at < now)
 
 
+def _size_of_dataset(past, at):
+    """How many volumes it had been given by then, lost or not. A set gains them one by one."""
+    story = past.story
+    made = (past.ec2.first_version(each) for each in story.volumes if not story.is_copy(each))
+    return min(len(story.workload), sum(each.created_at <= at for each in made))
+
+
 def _had_live_volumes(past, at):
     """Whether each of the dataset's volumes existed, as far as a read could tell."""
     story, count = past.story, 0
     for volume in (each for each in story.volumes if not story.is_copy(each)):
         count += any(past.ec2.volume(volume, e) for e in past.moments(volume, at - BLIND, at))
-    return count >= len(story.workload)
+    return count >= _size_of_dataset(past, at)
 
 
 def _whole_backups(past, at):
@@ -149,7 +156,8 @@ def _whole_backups(past, at):
     for each in filter(None, (past.ec2.snapshot(id, at) for id in past.story.fleet.moments)):
         if _SCHEDULED_TAG in each.tags and each.state == "completed":
             by_job[each.tags[_JOB_TAG]].append(each)
-    return [e for e in by_job.values() if len({s.volume for s in e}) == len(past.story.workload)]
+    size = _size_of_dataset(past, at)
+    return [each for each in by_job.values() if len({e.volume for e in each}) == size]
 
 
 def _checks(past):
